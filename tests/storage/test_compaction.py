@@ -61,7 +61,7 @@ def test_writers_keep_the_runs_few_and_apart(db):
 
 def test_back_pressure(db, lake, monkeypatch):
     """With no budget a writer merges nothing, until the runs pile up. It then waits its turn."""
-    monkeypatch.setattr(policy, "writers_share", lambda *_: policy.CompactionBudget(max_rows=0))
+    monkeypatch.setattr(policy, "writer_budget", lambda *_: policy.CompactionBudget(max_rows=0))
     db.sql(
         "CREATE TABLE t (k INT PRIMARY KEY) WITH (file_rows = 100); CREATE INDEX by_k ON t (k DESC)"
     )
@@ -81,7 +81,7 @@ def test_back_pressure(db, lake, monkeypatch):
 
 
 def test_runs_that_share_no_key_are_no_burden(db, monkeypatch):
-    monkeypatch.setattr(policy, "writers_share", lambda *_: policy.CompactionBudget(max_rows=0))
+    monkeypatch.setattr(policy, "writer_budget", lambda *_: policy.CompactionBudget(max_rows=0))
     db.sql("CREATE TABLE t (k INT PRIMARY KEY) WITH (file_rows = 100)")
     for turn in range(policy.THRESHOLDS.stall_at + 1):
         db.sql(f"INSERT INTO t FROM range({turn * 100}, {turn * 100 + 100})")

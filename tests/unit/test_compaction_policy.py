@@ -173,12 +173,12 @@ def test_summaries_get_four_times_the_budget_newest_first(max_rows, expected):
     [(1, 0, 1_000_000), (125_000, 0, 1_000_000), (200_000, 50_000, 2_000_000)],
 )
 def test_a_writers_budget(added, removed, max_rows):
-    assert policy.writers_share(table_data([10]), added, removed).max_rows == max_rows
+    assert policy.writer_budget(table_data([10]), added, removed).max_rows == max_rows
 
 
 @pytest.mark.parametrize(("cube_count", "expected"), [(15, [1, 2, 3, 4]), (16, [2, 4]), (32, [3])])
 def test_among_many_cubes_not_every_delete_counts_deleted_rows(cube_count, expected):
-    budgets = {n: policy.writers_share(table_data([10] * cube_count, n), 0, 1) for n in range(1, 5)}
+    budgets = {n: policy.writer_budget(table_data([10] * cube_count, n), 0, 1) for n in range(1, 5)}
     assert [n for n, budget in budgets.items() if budget.counts_deleted] == expected
 
 
@@ -194,7 +194,7 @@ def test_among_many_cubes_not_every_delete_counts_deleted_rows(cube_count, expec
 )
 def test_writers_stall_when_one_value_can_be_in_twelve_cubes(table, key_ranges, stalls):
     data = table_data([1000] * len(key_ranges), key_ranges=key_ranges)
-    assert bool(policy.cubes_to_thin_out(Layout.of_table(table), data)) is stalls
+    assert bool(policy.cubes_to_end_stall(Layout.of_table(table), data)) is stalls
 
 
 @pytest.mark.parametrize(("tail_cubes", "stalls"), [(11, False), (12, True)])

@@ -32,7 +32,7 @@ from skipstone.sql.quoting import identifier
 from skipstone.table.executor import BuildRequest, DistributedResult
 from skipstone.table.writer.cube_writer import CubeWriter
 
-Takes = Callable[[int, int], bool]
+_SizeTest = Callable[[int, int], bool]
 
 
 class BuildInput:
@@ -55,12 +55,12 @@ class BuildInput:
         self._types = [type_ for _, type_ in columns]
 
     def write(
-        self, cursor: EngineCursor, takes: Takes, may_split: bool
+        self, cursor: EngineCursor, is_large: _SizeTest, may_split: bool
     ) -> list[CubeWriter] | DistributedResult | None:
         """Run the build on the workers, if that is possible and worthwhile.
 
         Args:
-            takes: Says whether so many rows, or bytes, are worth distributing.
+            is_large: Says whether so many rows, or bytes, are worth distributing.
             may_split: False if only this connection can evaluate the source query.
 
         Returns:
@@ -77,7 +77,7 @@ class BuildInput:
             return None
         calls = self._exporter.file_calls(source.sql) if may_split else []
         if calls := [each for each in calls if each.input_splits]:
-            if not takes(0, sum(each.bytes for each in calls)):
+            if not is_large(0, sum(each.bytes for each in calls)):
                 return None
             try:
                 with suppress(*CANNOT_DISTRIBUTE):
@@ -85,7 +85,7 @@ class BuildInput:
                     return run(partial(self._from_files, calls, optimized))
             except DataError:
                 return None
-        return self._through_coordinator(cursor, takes)
+        return self._through_coordinator(cursor, is_large)
 
     def _from_the_lake(self, exchange: Exchange) -> list[CubeWriter]:
         """Build from one scan of a table, as a merge or an index build does."""
@@ -111,7 +111,7 @@ class BuildInput:
         return self._write_cubes(exchange, fragment, fragment.rows)
 
     def _through_coordinator(
-        self, cursor: EngineCursor, takes: Takes
+        self, cursor: EngineCursor, is_large: _SizeTest
     ) -> list[CubeWriter] | DistributedResult:
         """Build from rows that only the coordinator can read, and only once.
 
@@ -130,7 +130,7 @@ class BuildInput:
 
         for batch in batches:
             seen.append(batch)
-            if takes(sum(map(len, seen)), sum(each.nbytes for each in seen)):
+            if is_large(sum(map(len, seen)), sum(each.nbytes for each in seen)):
                 return self._coordinator.run(self._job_options, work, can_repeat=False)
         registrations = [cursor.register(pa.Table.from_batches(seen))] if seen else []
         rows = ShuffleInput(types)

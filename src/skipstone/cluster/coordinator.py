@@ -91,7 +91,7 @@ class Coordinator:
                     raise OperationalError(f"The warehouse has failed. {error}") from None
         raise AssertionError
 
-    def each_file(
+    def map_files(
         self, job_options: JobOptions, work: FileWork[T], files: Sequence[RowGroupSelection]
     ) -> list[T]:
         """Run `work` on the workers for each file, and return the results in order."""
@@ -120,10 +120,8 @@ class Coordinator:
             key=None if secrets is None else "", storage_options=storage.external_files.settings,
             cache_dir=str(self._cache) if is_local or storage.settings.cache_dir else None,
         )  # fmt: skip
-        lake_id, workers_per_machine = (
-            self.lake.catalog.database.lake_id,
-            warehouse.workers * is_local,
-        )
+        lake_id = self.lake.catalog.database.lake_id
+        workers_per_machine = warehouse.workers * is_local
         config = WorkerConfig(
             lake_id, settings, tuple(exporter.statements), secrets, workers_per_machine
         )

@@ -128,7 +128,7 @@ class WarehouseExecutor(Executor):
             count = _FILES_PER_WORKER * (job_options := self._job_options()).warehouse.workers
             with suppress(UnplannableError):  # the workers lack the files, or an index's handler
                 while files:
-                    yield from self._coordinator.each_file(job_options, work, files[:count])
+                    yield from self._coordinator.map_files(job_options, work, files[:count])
                     files = files[count:]
         yield from super().each_file(file_context, engine, work, files)
 

@@ -1,4 +1,8 @@
-"""Verifies a lake: files against the catalog, bounds against data, and copies against tables."""
+"""Looks for damage in a lake, and changes nothing.
+
+It compares files with their checksums, min/max statistics with the data, and indexes with their
+tables.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,11 @@ from pyroaring import BitMap64
 from skipstone.engine.engine import Engine
 from skipstone.engine.results import Row
 from skipstone.errors import ConflictError, CorruptionError, DatabaseError, DataError, InternalError
-from skipstone.maintain.compaction.summary_builder import can_build, denies, keys_by_file
+from skipstone.maintain.compaction.summary_builder import (
+    can_build,
+    has_false_negative,
+    keys_by_file,
+)
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
 from skipstone.model.state.cube import Cube, CubeSet, DataFile
 from skipstone.model.state.layout import Layout
@@ -33,23 +41,30 @@ from skipstone.table.scan.scanner import Scanner
 
 
 def problems(lake: Lake, engine: Engine) -> Iterator[str]:
-    """Of the latest version; of older ones, only the files are checked."""
+    """Yield a sentence for each problem in the lake.
+
+    The latest version is checked in full. Of earlier versions, only the files are verified.
+    """
     yield from (f"The catalog is damaged: {text}" for text in lake.catalog.damage())
     snapshot, history = lake.catalog.snapshot(), lake.catalog.history
     checker = _Checker(lake, engine, snapshot)
     for table in snapshot.definitions.tables:
         yield from checker.table(table)
-    for store in filter(None, (view.store for view in snapshot.definitions.materialized)):
-        yield from checker.table(store, "View", " (REFRESH MATERIALIZED VIEW ... FULL mends it)")
-    for part in history.former_parts_with_files():
-        if isinstance(part, Cube):
-            found = checker.files(part, ())
+    for backing_table in filter(None, (view.store for view in snapshot.definitions.materialized)):
+        yield from checker.table(
+            backing_table, "View", " (REFRESH MATERIALIZED VIEW ... FULL mends it)"
+        )
+    for entry in history.former_parts_with_files():
+        if isinstance(entry, Cube):
+            found = checker.files(entry, ())
         else:
-            found = _failure(partial(lake.read_entry, part))
+            found = _problems_from(partial(lake.read_entry, entry))
         yield from (f"An earlier version: {problem}" for problem in found)
 
 
 class _Checker:
+    """Checks the tables of one snapshot. Its `_check` methods raise at the first problem."""
+
     def __init__(self, lake: Lake, engine: Engine, snapshot: Snapshot) -> None:
         self._lake = lake
         self._engine = engine
@@ -57,20 +72,28 @@ class _Checker:
         self._seen: dict[str, list[str]] = {}
 
     def table(self, table: Table, kind: str = "Table", remedy: str = "") -> Iterator[str]:
-        table_data, own_is_sound = self._snapshot.table_data(table), True
+        """Yield the problems of a table, its copies and its summaries.
+
+        An index is compared with the table only if the table itself is intact.
+
+        Args:
+            kind: What the messages call the table.
+            remedy: Advice that they give after its name.
+        """
+        table_data, own_is_intact = self._snapshot.table_data(table), True
         layouts = self._snapshot.definitions.layouts(table)
-        if table.external:  # whose source may have moved on, which is no damage
+        if table.external:  # its source may have changed, which is not damage
             files = (file for cube in table_data.own.cubes for file in self._lake.files(cube))
-            own_is_sound = all(map(self._lake.store.is_unchanged, files))
-        for layout in layouts if own_is_sound else layouts[1:]:
+            own_is_intact = all(map(self._lake.store.is_unchanged, files))
+        for layout in layouts if own_is_intact else layouts[1:]:
             cubes = table_data.cubes(layout.id).cubes
             found = [
                 problem for cube in cubes for problem in self.files(cube, layout.written_columns)
             ]
-            if not found and own_is_sound:
-                found = _failure(partial(self._check_rows, layout, table_data))
-                found = found or _failure(partial(self._check_partitions, layout, cubes))
-            own_is_sound &= layout.is_copy or not found
+            if not found and own_is_intact:
+                found = _problems_from(partial(self._check_rows, layout, table_data))
+                found = found or _problems_from(partial(self._check_partitions, layout, cubes))
+            own_is_intact &= layout.is_copy or not found
             title = f'{kind} "{table.schema}.{table.name}"{remedy}'
             if layout.is_copy:
                 title += f', index "{layout.name}" (ALTER INDEX ... REBUILD mends it)'
@@ -79,37 +102,46 @@ class _Checker:
             title = f'Table "{table.schema}.{table.name}", index "{index.name}"'
             for cube in table_data.own.cubes:
                 if summary := table_data.summaries.get(index.id, {}).get(cube.id):
-                    check = partial(self._check_summary, index, cube, summary, own_is_sound)
-                    for problem in _failure(check):
+                    check = partial(self._check_summary, index, cube, summary, own_is_intact)
+                    for problem in _problems_from(check):
                         yield f"{title} (ALTER INDEX ... REBUILD mends it): {problem}"
 
     def _check_summary(self, index: Layout, cube: Cube, summary: Summary, compares: bool) -> None:
-        """Asked for some of the values that a file has, it must not deny one."""
+        """Read a summary in full. If `compares`, also probe it for values that its files have."""
         with self._lake.reading(summary.id):
-            pieces = self._lake.summaries.read_all(summary)
+            file_summaries = self._lake.summaries.read_all(summary)
             if compares and can_build(self._engine, index):
                 files = zip(
-                    keys_by_file(self._lake, self._engine, index, cube), pieces, strict=False
+                    keys_by_file(self._lake, self._engine, index, cube),
+                    file_summaries,
+                    strict=False,
                 )
-                if any(denies(index, keys, piece) for keys, piece in files):
+                if any(
+                    has_false_negative(index, keys, file_summary) for keys, file_summary in files
+                ):
                     path = self._lake.store.show(summary_path(summary.id))
                     raise CorruptionError(f'"{path}" denies values that the table has.')
-            for _ in pieces:
+            for _ in file_summaries:
                 pass
 
     def files(self, cube: Cube, columns: tuple[Column, ...]) -> list[str]:
-        """A cube that clones or versions share is read once, and reported only for tables."""
+        """Return the problems of a cube's files, and of their statistics for these columns.
+
+        A cube that clones or versions share is read only once. Its problems are repeated for each
+        table, but not for an earlier version, which passes no columns.
+        """
         if cube.id in self._seen:
             return self._seen[cube.id] if columns else []
         files: list[DataFile] = []
-        found = self._seen[cube.id] = _failure(lambda: files.extend(self._lake.files(cube)))
+        found = self._seen[cube.id] = _problems_from(lambda: files.extend(self._lake.files(cube)))
         for number, file in enumerate(files):
-            found += _failure(partial(self._check_file, cube, number, file, columns))
+            found += _problems_from(partial(self._check_file, cube, number, file, columns))
         return found
 
     def _check_file(
         self, cube: Cube, number: int, file: DataFile, columns: tuple[Column, ...]
     ) -> None:
+        """Verify a file's checksum, and that the recorded statistics cover each block's values."""
         with self._lake.reading(cube.id):
             self._lake.store.verify(file, afresh=True)
         manifest, path = self._lake.manifest(cube), self._lake.store.show(file.path)
@@ -132,7 +164,7 @@ class _Checker:
                     )
 
     def _check_rows(self, layout: Layout, table_data: TableData) -> None:
-        """The layout has each live id once, and a copy has the table's values for it."""
+        """Check that the layout has each live row once, and that a copy agrees with the table."""
         cubes = table_data.cubes(layout.id)
         log = () if layout.is_copy else table_data.log.entries()
         sets = [cube.ids for cube in cubes.cubes]
@@ -152,6 +184,7 @@ class _Checker:
             raise CorruptionError("Its rows differ from the table's.")
 
     def _check_partitions(self, layout: Layout, cubes: Sequence[Cube]) -> None:
+        """Check that each cube has rows of only the partition that the catalog gives for it."""
         for cube in (cube for cube in cubes if cube.files and layout.is_partitioned):
             files = self._lake.files(cube)
             with self._engine.cursor() as cursor, self._lake.reading(cube.id):
@@ -162,9 +195,13 @@ class _Checker:
                 raise CorruptionError(f'The cube of "{path}" has rows of another partition.')
 
     def _digest(self, layout: Layout, cubes: CubeSet, table_data: TableData, end_row: int) -> Row:
-        """Of the live rows below `end_row`: their number, those of ids and keys, and a hash."""
+        """Return four figures for the live rows below `end_row`.
+
+        They are the numbers of rows, of distinct row ids and of distinct primary keys, and a hash
+        of all values that does not depend on their order.
+        """
         selections = select(cubes, None, self._lake.manifest)
-        # Afresh, so that the entries are read again.
+        # A new cache, so that the log's entries are really read.
         log = Memtables(self._lake.read_entry).slices(layout.table, table_data.log)
         keys = ", ".join(key_values(() if layout.is_copy else layout.table.key_columns)) or ROW_ID
         names = identifiers([ROW_ID, *(column.stored_name for column in layout.columns)])
@@ -182,7 +219,8 @@ class _Checker:
                 self._lake.blame(error, selections)
 
 
-def _failure(check: Callable[[], object]) -> list[str]:
+def _problems_from(check: Callable[[], object]) -> list[str]:
+    """Run a check, and return the message of the damage that it raises, if any."""
     try:
         check()
     except ConflictError:
@@ -193,6 +231,7 @@ def _failure(check: Callable[[], object]) -> list[str]:
 
 
 def _covers(zones: ZoneMap, at: int, column_id: int, found: ColumnStats) -> bool:
+    """Whether the statistics of zone `at` allow all the values that were `found` in it."""
     bounds = zones.bounds(column_id)
     if bounds is None:
         return True

@@ -1,4 +1,7 @@
-"""Iceberg's metadata files. They follow from the catalog, so a lost write of one is made good."""
+"""Writes the Iceberg metadata files of published tables.
+
+Their contents follow from the catalog alone, so the next call repairs a write that was lost.
+"""
 
 from __future__ import annotations
 
@@ -21,29 +24,39 @@ def metadata_path(publication: Publication) -> str:
 
 
 def expose(lake: Lake) -> None:
-    """Each table's latest file lists just the snapshots that are kept. Expired files go."""
-    place = lake.store.place
+    """Bring the metadata files of all published tables into line with the catalog.
+
+    A table's latest file lists just the retained snapshots. The metadata files of expired snapshots
+    are deleted, and so is the Iceberg folder of a table that is no longer published.
+    """
+    backend = lake.store.place
 
     def write(connection: CatalogConnection) -> None:
-        """Under the lock, so that no older state is written last."""
+        """Run under the catalog's write lock, so that an older state is never written last."""
         found = publications.read(connection)
-        for table_id, kept in found.items():
+        for table_id, retained in found.items():
             folder = f"{ICEBERG}/{table_id}/metadata"
-            metadata = json.dumps(_metadata(place.show(f"{ICEBERG}/{table_id}"), kept), indent=1)
-            texts = {metadata_path(kept[-1]): metadata, f"{folder}/{_HINT}": str(kept[-1].number)}
-            there = place.folders([folder])[folder].sizes
+            metadata = json.dumps(
+                _metadata(backend.show(f"{ICEBERG}/{table_id}"), retained), indent=1
+            )
+            texts = {
+                metadata_path(retained[-1]): metadata,
+                f"{folder}/{_HINT}": str(retained[-1].number),
+            }
+            existing = backend.folders([folder])[folder].sizes
             for path, text in texts.items():
-                if path not in there or place.get(path) != text.encode():
-                    place.put(path, len(text), [text.encode()])
-            place.delete_files(there.keys() - {*texts, *map(metadata_path, kept)})
-        unpublished = set(filter(_TABLE_ID.fullmatch, place.names(ICEBERG))) - found.keys()
-        place.delete(place.folders([f"{ICEBERG}/{table_id}" for table_id in unpublished]))
+                if path not in existing or backend.get(path) != text.encode():
+                    backend.put(path, len(text), [text.encode()])
+            backend.delete_files(existing.keys() - {*texts, *map(metadata_path, retained)})
+        unpublished = set(filter(_TABLE_ID.fullmatch, backend.names(ICEBERG))) - found.keys()
+        backend.delete(backend.folders([f"{ICEBERG}/{table_id}" for table_id in unpublished]))
 
     lake.catalog.database.write(write)
 
 
-def _metadata(location: str, kept: Sequence[Publication]) -> Json:
-    last, snapshots = kept[-1], [each.snapshot for each in kept]
+def _metadata(location: str, retained: Sequence[Publication]) -> Json:
+    """Return Iceberg's table metadata for these publications, of which the last is current."""
+    last, snapshots = retained[-1], [each.snapshot for each in retained]
     return {
         "format-version": 2,
         "table-uuid": last.uuid,
@@ -52,9 +65,9 @@ def _metadata(location: str, kept: Sequence[Publication]) -> Json:
         "last-updated-ms": last.snapshot["timestamp-ms"],
         "last-column-id": last.last_column_id,
         "current-schema-id": last.schema["schema-id"],
-        "schemas": list({each.schema["schema-id"]: each.schema for each in kept}.values()),
+        "schemas": list({each.schema["schema-id"]: each.schema for each in retained}.values()),
         "default-spec-id": last.spec["spec-id"],
-        "partition-specs": list({each.spec["spec-id"]: each.spec for each in kept}.values()),
+        "partition-specs": list({each.spec["spec-id"]: each.spec for each in retained}.values()),
         "last-partition-id": last.last_partition_id,
         "default-sort-order-id": 0,
         "sort-orders": [{"order-id": 0, "fields": []}],

@@ -1,7 +1,8 @@
-"""The upkeep of keys. REKEY replaces each file where it lies, so history and clones follow.
+"""Rotates encryption keys, and encrypts files again under the new ones (REKEY).
 
-It may be stopped or paused at any point: a file says which key it has, and
-catalog/keys/rekey_leases.py keeps that key from being destroyed.
+Each file is replaced at its own path, so earlier versions and clones need no change. The work may
+be stopped or paused at any point: a file names the key that it is encrypted with, and
+`catalog/keys/rekey_leases.py` keeps that key from being destroyed.
 """
 
 from __future__ import annotations
@@ -26,19 +27,26 @@ _THREADS = 4
 
 
 class Rekeyed(NamedTuple):
+    """What a REKEY has done: the files and bytes encrypted again, and the keys destroyed."""
+
     files: int
     bytes: int
     keys_destroyed: int
 
 
 def rotate_if_due(lake: Lake) -> None:
+    """Retire each active encryption key that is older than ROTATION_DAYS. No file is rewritten."""
     database, oldest = lake.catalog.database, now() - ROTATION_DAYS * 86_400 * 10**6
     if (keyring := database.keyring) and keyring.has_active_before(oldest):
         database.write(lambda c: rotation.rotate(c, keyring, lambda key: key.created < oldest))
 
 
 def rekey(lake: Lake, keyring: Keyring, table_id: str | None) -> Rekeyed:
-    """For a table, also the files that it shares with the one that it is a clone of."""
+    """Encrypt again all that is under a retired key, and destroy the keys that are then unused.
+
+    With a `table_id`, only that table's keys are replaced. If it is a clone, the files that it
+    shares with the original also move to its key.
+    """
     database = lake.catalog.database
     with lease(database, "rekey", inf):
         stored = {each.id: each for each in keyring.stored()}
@@ -56,7 +64,7 @@ def rekey(lake: Lake, keyring: Keyring, table_id: str | None) -> Rekeyed:
             or (folder_id in own and stored[key_id].owner_id != table_id)
             or (folder_id in claimed and (table_id is None or folder_id in own))
         }
-        sizes, failures = _move_all(lake, keyring, due)
+        sizes, failures = _reencrypt_all(lake, keyring, due)
         for old in retired:
             while database.write(partial(rotation.move_rows, keyring=keyring, old=old)):
                 pass
@@ -68,14 +76,24 @@ def rekey(lake: Lake, keyring: Keyring, table_id: str | None) -> Rekeyed:
     return Rekeyed(len(sizes), sum(sizes), destroyed)
 
 
-def _move_all(lake: Lake, keyring: Keyring, due: dict[str, str]) -> tuple[list[int], list[Error]]:
-    """A damaged folder keeps its key, and does not hold up the others."""
+def _reencrypt_all(
+    lake: Lake, keyring: Keyring, due: dict[str, str]
+) -> tuple[list[int], list[Error]]:
+    """Encrypt each due folder under its owner's key. Return the files' sizes, and the failures.
+
+    A damaged folder keeps its old key, and does not hold up the others.
+
+    Args:
+        due: For each folder's id, the id of the owner whose key it is to get.
+    """
     pool, sizes, failures = ThreadPoolExecutor(_THREADS), [], list[Error]()
     try:
-        moves = {id_: pool.submit(_move, lake, keyring, id_, owner) for id_, owner in due.items()}
-        for folder_id, move in moves.items():
+        futures = {
+            id_: pool.submit(_reencrypt, lake, keyring, id_, owner) for id_, owner in due.items()
+        }
+        for folder_id, future in futures.items():
             try:
-                sizes += move.result()
+                sizes += future.result()
             except (ConflictError, CorruptionError) as error:
                 with lake.catalog.database.connect() as connection:
                     is_kept = folder_id in rotation.folder_keys(connection)
@@ -85,8 +103,8 @@ def _move_all(lake: Lake, keyring: Keyring, due: dict[str, str]) -> tuple[list[i
     return sizes, failures
 
 
-def _move(lake: Lake, keyring: Keyring, folder_id: str, owner_id: str) -> list[int]:
-    """The sizes of the files that it has encrypted anew."""
+def _reencrypt(lake: Lake, keyring: Keyring, folder_id: str, owner_id: str) -> list[int]:
+    """Encrypt a folder's files under the owner's active key. Return the sizes of those changed."""
     store, database, folder = lake.store, lake.catalog.database, data_folder(folder_id)
     assert isinstance(store, StagedStore)
     claim = database.write(lambda c: rekey_leases.claim(c, keyring, folder_id, owner_id))
@@ -94,7 +112,7 @@ def _move(lake: Lake, keyring: Keyring, folder_id: str, owner_id: str) -> list[i
         return []
     files, sizes = store.place.folders([folder])[folder].sizes, []
     unfinished = [path for path in files if path.endswith(UNFINISHED)]
-    store.place.delete_files(unfinished)  # so that a run which has been paused cannot finish them
+    store.place.delete_files(unfinished)  # so that a paused REKEY cannot finish them later
     renew = partial(database.write, lambda c: rekey_leases.renew(c, claim))
     with lake.reading(folder_id):
         for path, size in files.items():

@@ -77,11 +77,9 @@ class Schedule:
     ) -> None:
         self._rows = [max(1, each.rows) for each in splits]
         self._preferred_workers = [preferred_worker(each.affinity, workers) for each in splits]
-        self._min_rows, self._may_steal, self._prefers_affinity = (
-            min_rows,
-            may_steal,
-            prefers_affinity,
-        )
+        self._min_rows = min_rows
+        self._may_steal = may_steal
+        self._prefers_affinity = prefers_affinity
         self._queues = [_Queue() for _ in range(workers)]
         self._enqueue(at for at, each in enumerate(splits) if any(each.parts.values()))
 

@@ -1,4 +1,4 @@
-"""Puts the advice together: what to build within the budget, and what nothing uses."""
+"""ADVISE: which indexes and views to create within a budget, and which are unused."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from typing import NamedTuple
 from skipstone.catalog.versions.history import WriteCounts
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.engine import Engine
-from skipstone.maintain.advisor.candidates import Candidate, Names
-from skipstone.maintain.advisor.index_candidates import Indexes
+from skipstone.maintain.advisor.candidates import Candidate, SqlNames
+from skipstone.maintain.advisor.index_candidates import IndexCandidates
 from skipstone.maintain.advisor.selection import Gain, StorageBudget, choose, extras_of
-from skipstone.maintain.advisor.view_costing import Views
+from skipstone.maintain.advisor.view_costing import ViewCosting
 from skipstone.maintain.advisor.what_if import Samples
-from skipstone.maintain.advisor.workload import WorkloadQuery, demands_of
+from skipstone.maintain.advisor.workload import WorkloadQuery, replan_workload
 from skipstone.model.schema.definitions import Index, Table, View
 from skipstone.model.schema.query_history import QueryStats
 from skipstone.model.state.name_resolution import Namespace
@@ -31,7 +31,14 @@ _MARGIN = 1.05  # sizes are estimates
 
 
 class Advice(NamedTuple):
-    """A DROP has negative `bytes`. APPLY runs the statement if it `is_ours`."""
+    """One statement that the advisor recommends.
+
+    Attributes:
+        bytes: The estimated size of what it creates, or minus the size of what it drops.
+        queries_helped: How many recorded runs would have used what it creates.
+        table: The table whose budget it counts against.
+        may_apply: Whether APPLY runs it. That is false for dropping what a user has created.
+    """
 
     statement: str
     bytes: int
@@ -42,7 +49,11 @@ class Advice(NamedTuple):
 
 
 class Advisor:
-    """`namespace` is that in which its statements will run."""
+    """Derives advice from the query history, for one snapshot. It changes nothing in the lake.
+
+    Args:
+        namespace: Where its statements will run. That decides how names are qualified in them.
+    """
 
     def __init__(
         self,
@@ -61,55 +72,61 @@ class Advisor:
     def advise(
         self, history: Sequence[QueryStats], tables: Sequence[Table], budget: AdviceBudget
     ) -> list[Advice]:
+        """Return the advice for these tables: what to create, best first, and then what to drop."""
         with self._engine.cursor() as cursor:
-            names = Names(cursor, self._namespace)
-            run = QueryContext.of_our_own(
+            names = SqlNames(cursor, self._namespace)
+            context = QueryContext.of_our_own(
                 self._lake, self._snapshot, self._planner_state.evaluator, cursor
             )
-            demands = list(demands_of(run, self._planner_state, history))
-            proposals = self._proposals(run, names, demands, tables)
+            workload = list(replan_workload(context, self._planner_state, history))
+            candidates = self._candidates(context, names, workload, tables)
         used = {id_ for each in history for id_ in each.sources}
-        used |= {id_ for demand in demands for id_ in demand.sources}
+        used |= {id_ for query in workload for id_ in query.sources}
         drops = [each for table in tables for each in self._unused(table, used, names)]
-        room = StorageBudget(budget, self._snapshot, tables)
+        storage_budget = StorageBudget(budget, self._snapshot, tables)
         for drop in drops:
-            room.take(drop.table, drop.bytes if drop.is_ours else 0)
+            storage_budget.spend(drop.table, drop.bytes if drop.is_ours else 0)
         gains = choose(
-            proposals, lambda design: room.has((p.table, p.bytes * _MARGIN) for p in design)
+            candidates,
+            lambda design: storage_budget.has((p.table, p.bytes * _MARGIN) for p in design),
         )
         if not gains:
-            why = "fits the budget" if choose(proposals, lambda _: True) else "would clearly pay"
+            why = "fits the budget" if choose(candidates, lambda _: True) else "would clearly pay"
             _log.warning("No new index or view %s.", why)
         return [*(_advice(gain, names) for gain in gains), *drops]
 
-    def _proposals(
+    def _candidates(
         self,
-        run: QueryContext,
-        names: Names,
-        demands: Sequence[WorkloadQuery],
+        context: QueryContext,
+        names: SqlNames,
+        workload: Sequence[WorkloadQuery],
         tables: Sequence[Table],
     ) -> list[Candidate]:
-        if not demands:
+        """Return the indexes and views that would save some recorded query any work."""
+        if not workload:
             return []
         writes = self._lake.catalog.history.writes_since(
-            min(d.recorded.first_seen for d in demands)
+            min(d.recorded.first_seen for d in workload)
         )
         with ExitStack() as stack:
-            samples = Samples(run, stack)
+            samples = Samples(context, stack)
             found = [
-                *Views(run, self._planner_state, samples, names, demands, writes).proposals(tables)
+                *ViewCosting(
+                    context, self._planner_state, samples, names, workload, writes
+                ).candidates(tables)
             ]
             for table in tables:
                 own = writes.get(table.id, WriteCounts())
-                found += Indexes(run, samples, names, table, demands, own).proposals()
+                found += IndexCandidates(context, samples, names, table, workload, own).candidates()
         return [each for each in found if each.savings]
 
-    def _unused(self, table: Table, used: set[str], names: Names) -> Iterator[Advice]:
-        """Only of a table that has been queried."""
-        extras, on = (
-            list(extras_of(self._snapshot, table)),
-            names.relation(table.schema, table.name),
-        )
+    def _unused(self, table: Table, used: set[str], names: SqlNames) -> Iterator[Advice]:
+        """Yield a DROP for each of the table's indexes and views whose id is not in `used`.
+
+        A table that no recorded query has read gets none, since nothing is known about it.
+        """
+        extras = list(extras_of(self._snapshot, table))
+        on = names.relation(table.schema, table.name)
         if used.isdisjoint([table.id, *(each.id for each, _ in extras)]):
             return
         for extra, size in extras:
@@ -119,13 +136,13 @@ class Advisor:
                 what = f"MATERIALIZED VIEW {names.relation(extra.schema, extra.name)}"
             else:
                 index = extra.index if isinstance(extra, View) and extra.index else extra
-                what = f"INDEX {names.one(index.name)} ON {on}"
+                what = f"INDEX {names.quoted(index.name)} ON {on}"
             remark = "" if extra.is_advised else ", but it is yours to drop"
             statement = f"DROP {what} -- no recorded query uses it{remark}"
             yield Advice(statement, -size, 0, 1.0, table, extra.is_advised)
 
     def _serves_otherwise(self, table: Table, extra: Index | View) -> bool:
-        """Upserts use the summaries of a primary key, and views may name a view."""
+        """Whether it has a use besides queries: upserts probe it, or another view names it."""
         if isinstance(extra, Index):
             return extra.is_summary and extra.input_ids <= {each.id for each in table.key_columns}
         views = (
@@ -136,11 +153,11 @@ class Advisor:
         )
 
 
-def _advice(gain: Gain, names: Names) -> Advice:
-    proposal, table = gain.proposal, gain.proposal.table
-    name = names.new(proposal.stem)
-    what = f"INDEX {names.one(name)}"
-    if proposal.is_view:
+def _advice(gain: Gain, names: SqlNames) -> Advice:
+    candidate, table = gain.candidate, gain.candidate.table
+    name = names.unused(candidate.stem)
+    what = f"INDEX {names.quoted(name)}"
+    if candidate.is_view:
         what = f"MATERIALIZED VIEW {names.relation(table.schema, name)}"
-    statement = f"CREATE {what} {proposal.definition}"
-    return Advice(statement, proposal.bytes, gain.runs, round(gain.speedup, 1), table)
+    statement = f"CREATE {what} {candidate.definition}"
+    return Advice(statement, candidate.bytes, gain.runs, round(gain.speedup, 1), table)

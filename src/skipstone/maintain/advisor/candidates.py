@@ -1,4 +1,4 @@
-"""What the advisor may propose, and how it names that."""
+"""A candidate index or view with its costs and savings, and the names in its statement."""
 
 from __future__ import annotations
 
@@ -19,18 +19,21 @@ _LONGEST_NAME = 60
 
 
 class Saving(NamedTuple):
-    """The `work` that takes the place of those reads of a demand, by their positions."""
+    """A cheaper way to run part of a query: `work` replaces its scans at these positions."""
 
-    reads: tuple[int, ...]
+    scans: tuple[int, ...]
     work: float
 
 
 @dataclass(eq=False)
 class Candidate:
-    """An index of the `table`, or a view that counts against its budget.
+    """An index or a materialized view that the advisor might propose.
 
-    Its statement has a name, of which it suggests the `stem`, and then the `definition`. `upkeep`
-    is the time, in seconds, that it would have added to the recorded writes.
+    Attributes:
+        table: The table whose budget it counts against.
+        stem: A suggestion for its name.
+        definition: What follows the name in its CREATE statement.
+        maintenance_seconds: The time that it would have added to the recorded writes.
     """
 
     table: Table
@@ -38,16 +41,17 @@ class Candidate:
     stem: str
     definition: str
     bytes: int
-    compactor: float
+    maintenance_seconds: float
     savings: dict[WorkloadQuery, list[Saving]] = field(default_factory=dict)
 
-    def saves(self, demand: WorkloadQuery, saving: Saving) -> None:
-        if saving.work < sum(demand.reads[at].work for at in saving.reads):
-            self.savings.setdefault(demand, []).append(saving)
+    def add_saving(self, query: WorkloadQuery, saving: Saving) -> None:
+        """Record the saving, if it is less work than the scans that it replaces."""
+        if saving.work < sum(query.scans[at].work for at in saving.scans):
+            self.savings.setdefault(query, []).append(saving)
 
 
-class Names:
-    """Names as a person would write them, with quotes only where they are needed."""
+class SqlNames:
+    """Writes names as a person would: quoted and qualified only where that is needed."""
 
     def __init__(self, cursor: EngineCursor, namespace: Namespace) -> None:
         listed = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
@@ -60,23 +64,25 @@ class Names:
         }
         self._taken |= definitions.relation_names
 
-    def one(self, name: str) -> str:
+    def quoted(self, name: str) -> str:
         is_plain = _PLAIN.fullmatch(name) and fold_case(name) not in self._keywords
         return name if is_plain else identifier(name)
 
-    def several(self, names: Iterable[str]) -> str:
-        return ", ".join(map(self.one, names))
+    def quoted_list(self, names: Iterable[str]) -> str:
+        return ", ".join(map(self.quoted, names))
 
     def relation(self, schema: str, name: str) -> str:
+        """Return a name for a table or view that resolves to it in the namespace."""
         namespace = self._namespace
         is_clear = fold_case(schema) == DEFAULT_SCHEMA and set(namespace.search_path) <= {
             DEFAULT_SCHEMA
         }
         parts: tuple[str, ...] = (name,) if is_clear else (schema, name)
         parts = (CATALOG, schema, name) if namespace.is_temporary(parts) else parts
-        return ".".join(map(self.one, parts))
+        return ".".join(map(self.quoted, parts))
 
-    def new(self, stem: str) -> str:
+    def unused(self, stem: str) -> str:
+        """Return a new name, such as `by_day` or else `by_day_2`, and count it as taken."""
         stem = name = re.sub(r"\W+", "_", stem).strip("_")[:_LONGEST_NAME] or "advised"
         copies = 1
         while fold_case(name) in self._taken:

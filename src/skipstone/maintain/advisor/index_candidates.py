@@ -1,4 +1,4 @@
-"""The copies and summaries that might serve a table's reads, each with its size and its savings."""
+"""Lists the copies and summaries that might speed up a table's scans, and costs each."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from skipstone.catalog.versions.history import WriteCounts
 from skipstone.index.registry import spec_of, summary_handler
-from skipstone.maintain.advisor.candidates import Candidate, Names, Saving
+from skipstone.maintain.advisor.candidates import Candidate, Saving, SqlNames
 from skipstone.maintain.advisor.what_if import HypotheticalLayout, Samples
 from skipstone.maintain.advisor.workload import WorkloadQuery, WorkloadScan
 from skipstone.model.schema.definitions import Column, Index, SortKey, Table
@@ -28,62 +28,73 @@ from skipstone.table.format.sort_key_arrays import read_keys
 _MAX_COLUMNS = 4
 _MAX_ORDERS = 24
 _SAMPLED_FILES = 4
-# Measured on TPC-H, and with the three times that merges rewrite a row.
+# What an index costs writes. Measured on TPC-H, allowing for merges to rewrite a row three times.
 _SECONDS_A_COPIED_BYTE = 60e-9
-_SECONDS_A_SUMMED_UP_ROW = {"bloom": 0.5e-6, "ngram": 3e-6}
+_SECONDS_PER_SUMMARIZED_ROW = {"bloom": 0.5e-6, "ngram": 3e-6}
 
 
-class _Ask(NamedTuple):
-    demand: WorkloadQuery
+class _QueryScan(NamedTuple):
+    """A scan of the table, with its query and its position `at` among that query's scans."""
+
+    query: WorkloadQuery
     at: int
-    read: WorkloadScan
+    scan: WorkloadScan
 
 
-class Indexes:
+class IndexCandidates:
+    """Finds the candidate indexes of one table, from the conditions of its scans.
+
+    Args:
+        writes: What has been written to the table since the workload began.
+    """
+
     def __init__(
         self,
-        run: QueryContext,
+        context: QueryContext,
         samples: Samples,
-        names: Names,
+        names: SqlNames,
         table: Table,
-        demands: Sequence[WorkloadQuery],
+        workload: Sequence[WorkloadQuery],
         writes: WriteCounts,
     ) -> None:
-        self._run = run
+        self._context = context
         self._samples = samples
         self._names = names
         self._table = table
         self._writes = writes
-        self._asks = [
-            _Ask(demand, at, read)
-            for demand in demands
-            for at, read in enumerate(demand.reads)
-            if read.use.table.id == table.id and read.condition and read.work
+        self._query_scans = [
+            _QueryScan(query, at, scan)
+            for query in workload
+            for at, scan in enumerate(query.scans)
+            if scan.request.table.id == table.id and scan.condition and scan.work
         ]
 
-    def proposals(self) -> Iterator[Candidate]:
-        orders: dict[tuple[str, tuple[Column, ...]], list[_Ask]] = defaultdict(list)
+    def candidates(self) -> Iterator[Candidate]:
+        """Yield copies in the orders that the costliest scans could use, and then summaries."""
+        orders: dict[tuple[str, tuple[Column, ...]], list[_QueryScan]] = defaultdict(list)
         summaries: dict[tuple[str, Column], None] = {}
-        for ask in self._asks:
-            for order in self._orders(ask.read):
-                orders[order].append(ask)
-            summaries |= dict.fromkeys(self._summaries(ask.read))
-        costly = sorted(
-            orders, key=lambda o: -sum(a.demand.seconds(a.read.work) for a in orders[o])
-        )
+        for query_scan in self._query_scans:
+            for order in self._orders(query_scan.scan):
+                orders[order].append(query_scan)
+            summaries |= dict.fromkeys(self._summaries(query_scan.scan))
+        costly = sorted(orders, key=lambda o: -sum(a.query.seconds(a.scan.work) for a in orders[o]))
         for kind, keys in costly[:_MAX_ORDERS]:
             yield from self._copies(kind, keys, orders[kind, keys])
-        has_files_to_skip = self._run.snapshot.table_data(self._table).own.files > 1
+        has_files_to_skip = self._context.snapshot.table_data(self._table).own.files > 1
         for kind, column in summaries:
             if has_files_to_skip and not self._exists(kind, [column], {column.id}):
                 yield self._summary(kind, column)
 
-    def _orders(self, read: WorkloadScan) -> Iterator[tuple[str, tuple[Column, ...]]]:
-        if read.condition is None or read.use.keeps_order:
+    def _orders(self, scan: WorkloadScan) -> Iterator[tuple[str, tuple[Column, ...]]]:
+        """Yield the kind and the sort keys of each copy that could prune this scan.
+
+        Columns that are tested for equality come first, since they make the best leading keys.
+        """
+        if scan.condition is None or scan.request.keeps_order:
             return
-        ids = read.condition.column_ids
+        ids = scan.condition.column_ids
         columns = [c for c in self._table.columns if c.id in ids and key_space(c.type)]
-        equal = {column for kind, column in self._summaries(read) if kind == "bloom"}
+        equal = {column for kind, column in self._summaries(scan) if kind == "bloom"}
         columns = sorted(columns, key=lambda column: column not in equal)[:_MAX_COLUMNS]
         yield from (("sorted", (column,)) for column in columns)
         for pair in combinations(columns, 2):
@@ -91,8 +102,9 @@ class Indexes:
         if len(columns) > 2:
             yield "kdtree", tuple(columns)
 
-    def _summaries(self, read: WorkloadScan) -> Iterator[tuple[str, Column]]:
-        for part in conjuncts_of(read.condition) if read.condition else ():
+    def _summaries(self, scan: WorkloadScan) -> Iterator[tuple[str, Column]]:
+        """Yield the kind and the column of each summary that could prune this scan."""
+        for part in conjuncts_of(scan.condition) if scan.condition else ():
             subject = part.subject if isinstance(part, InRanges | ContainsText) else None
             if isinstance(subject, int) and (column := self._table.columns_by_id.get(subject)):
                 if isinstance(part, InRanges) and part.listed:
@@ -103,89 +115,113 @@ class Indexes:
                     yield "ngram", column
 
     def _copies(
-        self, kind: str, keys: tuple[Column, ...], wanted_by: Sequence[_Ask]
+        self, kind: str, keys: tuple[Column, ...], wanted_by: Sequence[_QueryScan]
     ) -> Iterator[Candidate]:
-        """One with the columns of each read that it was thought of for, and one with them all."""
+        """Yield copies in this order: one for each scan's columns, and one for all of them."""
         table, key_ids = self._table, frozenset(column.id for column in keys)
-        sample = self._samples.of(table)
+        sample = self._samples.for_table(table)
         if not sample.rows:
             return
-        to_weigh = self._samples.stretches(table, keys[0]) if kind == "sorted" else sample
-        mock = HypotheticalLayout(self._run, self._layout(kind, keys, False), sample, to_weigh)
-        asks = [ask for ask in self._asks if not ask.read.use.keeps_order]
-        works = [mock.work(ask.read.use, ask.read.condition) for ask in asks]
-        choices = [key_ids.union(ask.read.use.column_ids) for ask in wanted_by]
-        for held in dict.fromkeys([*choices, key_ids.union(*choices)]):
-            if self._exists(kind, keys, held):
+        size_sample = self._samples.key_ranges(table, keys[0]) if kind == "sorted" else sample
+        hypothetical = HypotheticalLayout(
+            self._context, self._layout(kind, keys, False), sample, size_sample
+        )
+        query_scans = [
+            query_scan
+            for query_scan in self._query_scans
+            if not query_scan.scan.request.keeps_order
+        ]
+        works = [
+            hypothetical.work(query_scan.scan.request, query_scan.scan.condition)
+            for query_scan in query_scans
+        ]
+        choices = [key_ids.union(query_scan.scan.request.column_ids) for query_scan in wanted_by]
+        for column_ids in dict.fromkeys([*choices, key_ids.union(*choices)]):
+            if self._exists(kind, keys, column_ids):
                 continue
-            others = [c.name for c in table.columns if c.id in held - key_ids] or [keys[0].name]
-            has_all = len(held) == len(table.columns)
-            include = "" if has_all else f" INCLUDE ({self._names.several(others)})"
-            size = mock.bytes(held)
-            compactor = self._writes.added * size / sample.total * _SECONDS_A_COPIED_BYTE
-            proposal = self._proposal(kind, keys, include, size, compactor)
-            for (demand, at, read), work in zip(asks, works, strict=True):
-                if held.issuperset(read.use.column_ids):
-                    proposal.saves(demand, Saving((at,), work))
-            yield proposal
+            others = [c.name for c in table.columns if c.id in column_ids - key_ids] or [
+                keys[0].name
+            ]
+            has_all = len(column_ids) == len(table.columns)
+            include = "" if has_all else f" INCLUDE ({self._names.quoted_list(others)})"
+            size = hypothetical.bytes(column_ids)
+            maintenance_seconds = self._writes.added * size / sample.total * _SECONDS_A_COPIED_BYTE
+            candidate = self._candidate(kind, keys, include, size, maintenance_seconds)
+            for (query, at, scan), work in zip(query_scans, works, strict=True):
+                if column_ids.issuperset(scan.request.column_ids):
+                    candidate.add_saving(query, Saving((at,), work))
+            yield candidate
 
     def _summary(self, kind: str, column: Column) -> Candidate:
-        """It is built for a few of the table's files, which are then asked."""
-        run, layout = self._run, self._layout(kind, (column,), True)
-        own = run.snapshot.table_data(self._table).own
+        """Return a summary's candidate, costed by building and probing it for a few files."""
+        context, layout = self._context, self._layout(kind, (column,), True)
+        own = context.snapshot.table_data(self._table).own
         files = [
             each._replace(blocks=blocks)
-            for each in select(own, None, run.lake.manifest)
+            for each in select(own, None, context.lake.manifest)
             for blocks in each.by_file().values()
         ]
         files.sort(key=lambda file: -file.rows())
-        files, pieces = files[:_SAMPLED_FILES], []
+        files, file_summaries = files[:_SAMPLED_FILES], []
         for file in files:
-            rows = run.scanner.scan(Projection((column,), decoded=False), DeletedRows(), [file])
-            pieces.append(
+            rows = context.scanner.scan(Projection((column,), decoded=False), DeletedRows(), [file])
+            file_summaries.append(
                 summary_handler(layout).summarize(
-                    spec_of(layout), read_keys(run.cursor, [column], rows)
+                    spec_of(layout), read_keys(context.cursor, [column], rows)
                 )
             )
-        size = sum(map(len, pieces)) * own.rows // sum(file.rows() for file in files)
-        compactor = self._writes.added * _SECONDS_A_SUMMED_UP_ROW[kind]
-        proposal = self._proposal(kind, (column,), "", size, compactor)
+        size = sum(map(len, file_summaries)) * own.rows // sum(file.rows() for file in files)
+        maintenance_seconds = self._writes.added * _SECONDS_PER_SUMMARIZED_ROW[kind]
+        candidate = self._candidate(kind, (column,), "", size, maintenance_seconds)
         hits: dict[object, list[bool]] = defaultdict(list)
-        asked = []
-        for ask in self._asks:
-            found = asks_for(ask.read.condition, [layout]) if ask.read.condition else []
+        probed = []
+        for query_scan in self._query_scans:
+            found = (
+                asks_for(query_scan.scan.condition, [layout]) if query_scan.scan.condition else []
+            )
             if probes := [each.probe for each in found if isinstance(each, IndexProbe)]:
-                asked.append(ask)
-                answers = (all(probe(memoryview(piece)) for probe in probes) for piece in pieces)
-                hits[ask.demand.recorded.key, ask.at] += answers
+                probed.append(query_scan)
+                answers = (
+                    all(probe(memoryview(file_summary)) for probe in probes)
+                    for file_summary in file_summaries
+                )
+                hits[query_scan.query.recorded.key, query_scan.at] += answers
         whole = sum(each.rows() for each in files) / len(files)
-        for demand, at, read in asked:
-            share = statistics.mean(hits[demand.recorded.key, at])
-            left = select(own, read.condition, run.lake.manifest)
-            unsifted = work_for(left, cost_of(left, read.use))
-            work = unsifted * max(share, whole / max(whole, sum(each.rows() for each in left)))
+        for query, at, scan in probed:
+            share = statistics.mean(hits[query.recorded.key, at])
+            left = select(own, scan.condition, context.lake.manifest)
+            unpruned = work_for(left, cost_of(left, scan.request))
+            work = unpruned * max(share, whole / max(whole, sum(each.rows() for each in left)))
             work += own.files * PROBE_COST
-            proposal.saves(demand, Saving((at,), work))
-        return proposal
+            candidate.add_saving(query, Saving((at,), work))
+        return candidate
 
-    def _exists(self, kind: str, keys: Sequence[Column], held: Set[int]) -> bool:
+    def _exists(self, kind: str, keys: Sequence[Column], column_ids: Set[int]) -> bool:
+        """Whether the table has an index of this kind and keys, with at least these columns."""
         return any(
-            (each.kind, each.key_columns) == (kind, list(keys)) and each.column_ids >= held
-            for each in self._run.snapshot.definitions.index_layouts(self._table)
+            (each.kind, each.key_columns) == (kind, list(keys)) and each.column_ids >= column_ids
+            for each in self._context.snapshot.definitions.index_layouts(self._table)
         )
 
     def _layout(self, kind: str, keys: Sequence[Column], is_summary: bool) -> Layout:
         table, sort_keys = self._table, tuple(SortKey(column.id) for column in keys)
-        index = Index("mock", table.id, "mock", kind, sort_keys, is_summary=is_summary)
+        index = Index(
+            "hypothetical", table.id, "hypothetical", kind, sort_keys, is_summary=is_summary
+        )
         return Layout.of_index(table, index)
 
-    def _proposal(
-        self, kind: str, keys: Sequence[Column], rest: str, size: int, compactor: float
+    def _candidate(
+        self, kind: str, keys: Sequence[Column], rest: str, size: int, maintenance_seconds: float
     ) -> Candidate:
         table, names = self._table, [column.name for column in keys]
         using = "" if kind == "sorted" else f" USING {kind}"
         on = f"ON {self._names.relation(table.schema, table.name)}{using}"
-        stem = f"{kind if kind in _SECONDS_A_SUMMED_UP_ROW else 'by'}_{'_'.join(names)}"
+        stem = f"{kind if kind in _SECONDS_PER_SUMMARIZED_ROW else 'by'}_{'_'.join(names)}"
         return Candidate(
-            table, False, stem, f"{on} ({self._names.several(names)}){rest}", size, compactor
+            table,
+            False,
+            stem,
+            f"{on} ({self._names.quoted_list(names)}){rest}",
+            size,
+            maintenance_seconds,
         )

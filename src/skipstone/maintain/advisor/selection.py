@@ -1,4 +1,7 @@
-"""Chooses the proposals that together save the most time within a budget."""
+"""Chooses the candidates that together save the most time within a storage budget.
+
+A design is a set of candidates that would all be built.
+"""
 
 from __future__ import annotations
 
@@ -18,33 +21,49 @@ _WORTH_MORE_SPACE = 1.2
 
 
 class Gain(NamedTuple):
-    """Of the runs that use a proposal: their number, and how much faster the design makes them."""
+    """A chosen candidate, how many `runs` would use it, and how much the design speeds them up."""
 
-    proposal: Candidate
+    candidate: Candidate
     runs: int
     speedup: float
 
 
-def choose(proposals: Sequence[Candidate], fits: Fits) -> list[Gain]:
-    """Greedily, by gain for a byte and by gain alone: either can be far from the best by itself."""
-    demands = {demand for proposal in proposals for demand in proposal.savings}
-    designs = [_greedy(proposals, fits, by_size) for by_size in (True, False)]
-    frugal, bold = (_seconds(demands, each) + sum(p.compactor for p in each) for each in designs)
-    design = designs[1] if bold * _WORTH_MORE_SPACE < frugal else designs[0]
+def choose(candidates: Sequence[Candidate], fits: Fits) -> list[Gain]:
+    """Return the best design that `fits`, with the candidate that saves the most first.
+
+    Greedy selection by saving per byte can be far from the best, and so can that by saving alone.
+    So both are run, and the second is taken only if it is clearly faster.
+    """
+    workload = {query for candidate in candidates for query in candidate.savings}
+    designs = [_greedy(candidates, fits, by_size) for by_size in (True, False)]
+    by_density, by_saving = (
+        _seconds(workload, each) + sum(option.maintenance_seconds for option in each)
+        for each in designs
+    )
+    design = designs[1] if by_saving * _WORTH_MORE_SPACE < by_density else designs[0]
     gains = []
-    for proposal in design:
-        helped = [each for each in proposal.savings if proposal in _plan(each, design)[1]]
+    for candidate in design:
+        helped = [each for each in candidate.savings if candidate in _plan(each, design)[1]]
         speedup = _seconds(helped, ()) / _seconds(helped, design)
-        gains.append(Gain(proposal, round(sum(each.count for each in helped)), speedup))
-    return sorted(gains, key=lambda gain: -_net(gain.proposal, ()))
+        gains.append(Gain(candidate, round(sum(each.count for each in helped)), speedup))
+    return sorted(gains, key=lambda gain: -_net_saving(gain.candidate, ()))
 
 
-def _greedy(proposals: Sequence[Candidate], fits: Fits, by_size: bool) -> list[Candidate]:
+def _greedy(candidates: Sequence[Candidate], fits: Fits, by_size: bool) -> list[Candidate]:
+    """Add the best candidate that fits, until none is worthwhile. `by_size` ranks per byte."""
     design: list[Candidate] = []
-    left = list(proposals)
+    left = list(candidates)
     while True:
-        # One may outdo earlier ones, whose space it then has.
-        options = [(_net(p, design), p, _needed([*design, p])) for p in left if _pays(p, design)]
+        # A new candidate may make earlier ones redundant, and can then use their space.
+        options = [
+            (
+                _net_saving(option, design),
+                option,
+                _without_redundant([*design, option]),
+            )
+            for option in left
+            if _is_worthwhile(option, design)
+        ]
         options = [each for each in options if each[1] in each[2] and fits(each[2])]
         if not options:
             return design
@@ -52,64 +71,81 @@ def _greedy(proposals: Sequence[Candidate], fits: Fits, by_size: bool) -> list[C
         left.remove(best)
 
 
-def _needed(design: list[Candidate]) -> list[Candidate]:
-    for proposal in design[:-1]:
-        others = [each for each in design if each is not proposal]
-        if proposal.savings.keys() & design[-1].savings.keys() and not _pays(proposal, others):
+def _without_redundant(design: list[Candidate]) -> list[Candidate]:
+    """Return the design without the candidates that its last one makes not worthwhile."""
+    for candidate in design[:-1]:
+        others = [each for each in design if each is not candidate]
+        shares_a_query = candidate.savings.keys() & design[-1].savings.keys()
+        if shares_a_query and not _is_worthwhile(candidate, others):
             design = others
     return design
 
 
-def _pays(proposal: Candidate, design: Sequence[Candidate]) -> bool:
-    """It must make some shape clearly faster, and save more than it costs the writes."""
-    shapes: dict[object, list[WorkloadQuery]] = {}
-    for demand in proposal.savings:
-        shapes.setdefault(demand.recorded.key, []).append(demand)
-    with_it = [*design, proposal]
-    speedups = (_seconds(each, design) / _seconds(each, with_it) for each in shapes.values())
-    return any(each >= _MIN_SPEEDUP for each in speedups) and _net(proposal, design) > 0
+def _is_worthwhile(candidate: Candidate, design: Sequence[Candidate]) -> bool:
+    """Whether adding the candidate makes some fingerprint clearly faster, and saves time in all."""
+    by_fingerprint: dict[object, list[WorkloadQuery]] = {}
+    for query in candidate.savings:
+        by_fingerprint.setdefault(query.recorded.key, []).append(query)
+    with_it = [*design, candidate]
+    speedups = (
+        _seconds(each, design) / _seconds(each, with_it) for each in by_fingerprint.values()
+    )
+    return any(each >= _MIN_SPEEDUP for each in speedups) and _net_saving(candidate, design) > 0
 
 
-def _net(proposal: Candidate, design: Sequence[Candidate]) -> float:
-    demands = proposal.savings
-    return _seconds(demands, design) - _seconds(demands, [*design, proposal]) - proposal.compactor
+def _net_saving(candidate: Candidate, design: Sequence[Candidate]) -> float:
+    """Return the seconds that adding the candidate saves queries, less its cost to writes."""
+    workload = candidate.savings
+    return (
+        _seconds(workload, design)
+        - _seconds(workload, [*design, candidate])
+        - candidate.maintenance_seconds
+    )
 
 
-def _seconds(demands: Iterable[WorkloadQuery], design: Sequence[Candidate]) -> float:
-    return sum(_plan(demand, design)[0] for demand in demands)
+def _seconds(workload: Iterable[WorkloadQuery], design: Sequence[Candidate]) -> float:
+    return sum(_plan(query, design)[0] for query in workload)
 
 
-def _plan(
-    demand: WorkloadQuery, design: Sequence[Candidate]
-) -> tuple[float, set[Candidate | None]]:
-    """Its seconds, and what it would use. A view of a join is weighed after its tables' indexes."""
-    works = [read.work for read in demand.reads]
+def _plan(query: WorkloadQuery, design: Sequence[Candidate]) -> tuple[float, set[Candidate | None]]:
+    """Return a query's seconds under a design, and the candidates that it would use.
+
+    A view of a join must beat its tables as they are with their indexes, so it is considered last.
+    """
+    works = [scan.work for scan in query.scans]
     users: list[Candidate | None] = [None] * len(works)
-    joined = {at for at, read in enumerate(demand.reads) if read.is_joined}
-    savings = [(saving, each) for each in design for saving in each.savings.get(demand, ())]
-    for (reads, work), proposal in sorted(savings, key=lambda each: len(each[0].reads)):
-        if work < sum(works[at] for at in reads):
-            joined.update(sorted(reads)[1:])
-            for at in reads:
-                works[at], users[at] = work / len(reads), proposal
-    return demand.seconds(sum(works), len(joined)), set(users)
+    joined = {at for at, scan in enumerate(query.scans) if scan.is_joined}
+    savings = [(saving, each) for each in design for saving in each.savings.get(query, ())]
+    for (scans, work), candidate in sorted(savings, key=lambda each: len(each[0].scans)):
+        if work < sum(works[at] for at in scans):
+            joined.update(sorted(scans)[1:])
+            for at in scans:
+                works[at], users[at] = work / len(scans), candidate
+    return query.seconds(sum(works), len(joined)), set(users)
 
 
 def extras_of(snapshot: Snapshot, table: Table) -> Iterator[tuple[Index | View, int]]:
-    """Its indexes, and the views of which it is the largest table, with their bytes."""
+    """Yield what counts against a table's budget, each with its size in bytes.
+
+    That is the table's indexes, and the materialized views of which it is the largest table.
+    """
     definitions, table_data = snapshot.definitions, snapshot.table_data(table)
     for index in definitions.indexes(table):
         summaries = table_data.summaries.get(index.id, {}).values()
         yield index, table_data.cubes(index.id).bytes + sum(each.size for each in summaries)
     for view in definitions.views_of(table):
-        read = (definitions.relations[need.schema, need.name] for need in view.needs)
-        tables = (each for each in read if isinstance(each, Table))
+        used = (definitions.relations[need.schema, need.name] for need in view.needs)
+        tables = (each for each in used if isinstance(each, Table))
         if max(tables, key=lambda each: snapshot.table_data(each).live_rows).id == table.id:
             yield view, snapshot.table_data(view).own.bytes
 
 
 class StorageBudget:
-    """For the indexes and views of these tables: of each by itself, or of all together."""
+    """The bytes that are left for more indexes and views of these tables.
+
+    A budget in bytes is shared by all the tables. A factor applies to each by itself: at 1.5, a
+    table of 100 MB may have 50 MB of indexes and views.
+    """
 
     def __init__(self, budget: AdviceBudget, snapshot: Snapshot, tables: Sequence[Table]) -> None:
         self._is_shared = not budget.is_factor
@@ -117,12 +153,14 @@ class StorageBudget:
         for table in tables:
             if budget.is_factor:
                 self._left[table.id] = (budget.amount - 1) * snapshot.table_data(table).own.bytes
-            self.take(table, sum(size for _, size in extras_of(snapshot, table)))
+            self.spend(table, sum(size for _, size in extras_of(snapshot, table)))
 
-    def take(self, table: Table, size: int) -> None:
+    def spend(self, table: Table, size: int) -> None:
+        """Charge `size` bytes to the table. A negative size frees them."""
         self._left[self._key(table)] -= size
 
     def has(self, sizes: Iterable[tuple[Table, float]]) -> bool:
+        """Whether these sizes, each charged to its table, would all fit together."""
         left: dict[str, float] = {}
         for table, size in sizes:
             key = self._key(table)

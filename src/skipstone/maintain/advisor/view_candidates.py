@@ -1,7 +1,8 @@
-"""The queries of the materialized views that might answer the recorded queries that group.
+"""Writes the queries of materialized views that might answer the recorded aggregations.
 
-A view groups by what a query groups and filters by, so that it serves any values. It may also take
-over the conditions that never varied.
+A view groups by all that a query groups and filters by, so it serves any values in the filter. For
+`SELECT a, sum(x) FROM t WHERE b = 1 GROUP BY a`, it groups by b and a. A second kind of view has
+the conditions that never varied built in.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from skipstone.common.identifiers import distinct, fold_case
-from skipstone.maintain.advisor.candidates import Names
+from skipstone.maintain.advisor.candidates import SqlNames
 from skipstone.maintain.advisor.workload import WorkloadQuery
 from skipstone.model.schema.definitions import Column
 from skipstone.model.schema.query_history import QueryStats
@@ -22,22 +23,29 @@ from skipstone.plan.expr.expressions import Expr, FunctionExpr, call, leaves, pa
 from skipstone.plan.expr.predicates import HOLDS, predicate_of, tests_in
 from skipstone.plan.matviews.canonical_form import readable
 
-# From so many on, a value that has never varied is taken for a constant.
-_RUNS_OF_A_SHAPE = 3
-_RUNS_OF_A_TEXT = 20
+# A condition that never varied is taken for a constant after this many runs. It takes fewer if the
+# query's other literals did vary.
+_RUNS_IF_OTHERS_VARY = 3
+_RUNS_IF_NONE_VARY = 20
 
 
 class Grouping(NamedTuple):
-    """A block that groups, and its place `at` among those of the demand."""
+    """An aggregating query block, and its position `at` among those of its query."""
 
-    demand: WorkloadQuery
+    query: WorkloadQuery
     at: int
     block: QueryBlock
 
 
 @dataclass
 class ViewCandidate:
-    """`keys` and `totals` have a name for each, by its SQL. `seconds` are its queries' today."""
+    """The query of a possible view, in parts. It has not been matched or costed yet.
+
+    Attributes:
+        keys: A column name for each grouping expression, by the expression's SQL.
+        totals: A column name for each aggregate, by the aggregate's SQL.
+        seconds: The present time of the queries that it was derived from.
+    """
 
     tables: tuple[str, ...]
     conditions: tuple[str, ...]
@@ -45,47 +53,59 @@ class ViewCandidate:
     totals: dict[str, str] = field(default_factory=dict)
     seconds: float = 0
 
-    def query(self, names: Names) -> str:
+    def query(self, names: SqlNames) -> str:
         columns = self.keys | (self.totals or {"count(*)": "count"})
-        named = zip(columns, map(names.one, distinct(columns.values())), strict=True)
+        named = zip(columns, map(names.quoted, distinct(columns.values())), strict=True)
         items = (sql if sql == name else f"{sql} AS {name}" for sql, name in named)
-        query = f"SELECT {', '.join(items)} FROM {', '.join(self.tables)}"
-        query += f" WHERE {' AND '.join(self.conditions)}" * bool(self.conditions)
-        return query + " GROUP BY ALL" * bool(self.keys)
+        sql_text = f"SELECT {', '.join(items)} FROM {', '.join(self.tables)}"
+        sql_text += f" WHERE {' AND '.join(self.conditions)}" * bool(self.conditions)
+        return sql_text + " GROUP BY ALL" * bool(self.keys)
 
 
-def drafts_for(
-    groupings: Sequence[Grouping], names: Names, takes_conditions: bool
+def view_candidates_for(
+    groupings: Sequence[Grouping], names: SqlNames, takes_conditions: bool
 ) -> list[ViewCandidate]:
-    """Queries with the same tables, conditions and keys share one. The costliest come first."""
+    """Return the possible views for these query blocks, those of the costliest queries first.
+
+    Query blocks with the same tables, conditions and grouping keys share one view.
+
+    Args:
+        takes_conditions: Whether to return the views with built-in conditions, not the general
+            ones.
+    """
     texts: dict[object, set[str]] = defaultdict(set)
     for each in groupings:
         for number, expr in enumerate(each.block.conditions):
-            texts[each.demand.recorded.key, each.at, number].add(_sql(each, expr, names))
-    drafts: dict[object, ViewCandidate] = {}
+            texts[each.query.recorded.key, each.at, number].add(_sql(each, expr, names))
+    candidates: dict[object, ViewCandidate] = {}
     for grouping in groupings:
-        demand, at, block = grouping
+        query, at, block = grouping
         joins = [expr for expr in block.conditions if _is_join(expr)]
         fixed = [
             expr
             for number, expr in enumerate(block.conditions)
-            if takes_conditions and _has_run_often(demand.recorded) and not reads_clock(expr)
-            if expr not in joins and len(texts[demand.recorded.key, at, number]) == 1
+            if takes_conditions and _has_run_often(query.recorded) and not reads_clock(expr)
+            if expr not in joins and len(texts[query.recorded.key, at, number]) == 1
         ]
         is_new = fixed or not takes_conditions
         drops_a_guard = len(joins) + len(fixed) < len(block.conditions) and _parses_text(block)
-        if drops_a_guard or not (is_new and _connect(joins, set(block.tables))):
+        if drops_a_guard or not (is_new and _connect_all(joins, set(block.tables))):
             continue
         for unit in ("day", "hour"):
-            new = _draft(grouping, [*joins, *fixed], unit, names)
-            draft = drafts.setdefault((new.tables, new.conditions, *new.keys), new)
-            draft.totals |= new.totals
-            draft.seconds += demand.seconds(sum(read.work for read in demand.reads))
-    return sorted(drafts.values(), key=lambda draft: -draft.seconds)
+            new = _candidate(grouping, [*joins, *fixed], unit, names)
+            candidate = candidates.setdefault((new.tables, new.conditions, *new.keys), new)
+            candidate.totals |= new.totals
+            candidate.seconds += query.seconds(sum(scan.work for scan in query.scans))
+    return sorted(candidates.values(), key=lambda candidate: -candidate.seconds)
 
 
-def _draft(grouping: Grouping, fixed: Sequence[Expr], unit: str, names: Names) -> ViewCandidate:
-    """Times that the query filters by are cut to the `unit`."""
+def _candidate(
+    grouping: Grouping, fixed: Sequence[Expr], unit: str, names: SqlNames
+) -> ViewCandidate:
+    """Return the view for one query block, with the `fixed` conditions built in.
+
+    A timestamp that the other conditions test is truncated to the `unit`, such as "day".
+    """
     block, totals = grouping.block, aggregates_in(*grouping.block.results)
     keys = [key for expr in block.conditions if expr not in fixed for key in _keys_for(expr, unit)]
     keys += block.keys or ()
@@ -104,24 +124,27 @@ def _draft(grouping: Grouping, fixed: Sequence[Expr], unit: str, names: Names) -
     )
 
 
-def _sql(grouping: Grouping, expr: Expr, names: Names) -> str:
+def _sql(grouping: Grouping, expr: Expr, names: SqlNames) -> str:
+    """Return an expression as readable SQL. A column is qualified only if its name is ambiguous."""
     tables = grouping.block.tables
 
     def name(column: Column) -> str:
         assert isinstance(column, TableColumn)
         owners = sum(fold_case(column.name) in table.columns_by_name for table in tables.values())
-        return f"{names.one(tables[column.table_id].name)}." * (owners > 1) + names.one(column.name)
+        return f"{names.quoted(tables[column.table_id].name)}." * (owners > 1) + names.quoted(
+            column.name
+        )
 
-    return readable(expr, grouping.demand.values, name)
+    return readable(expr, grouping.query.values, name)
 
 
-def _has_run_often(shape: QueryStats) -> bool:
-    has_varied = len({each.sql for each in shape.examples}) > 1
-    return shape.count >= (_RUNS_OF_A_SHAPE if has_varied else _RUNS_OF_A_TEXT)
+def _has_run_often(recorded: QueryStats) -> bool:
+    has_varied = len({each.sql for each in recorded.examples}) > 1
+    return recorded.count >= (_RUNS_IF_OTHERS_VARY if has_varied else _RUNS_IF_NONE_VARY)
 
 
 def _parses_text(block: QueryBlock) -> bool:
-    """That may fail on the rows which its filter leaves out."""
+    """Whether the results parse text. That may fail on rows which the query's filter leaves out."""
     calls = (
         part for expr in block.results for part in parts_of(expr) if isinstance(part, FunctionExpr)
     )
@@ -140,8 +163,8 @@ def _is_join(expr: Expr) -> bool:
     return isinstance(expr, FunctionExpr) and expr.name == "=" and len(_tables_of(expr)) > 1
 
 
-def _connect(joins: Sequence[Expr], table_ids: set[str]) -> bool:
-    """If not, the view would hold a product of tables."""
+def _connect_all(joins: Sequence[Expr], table_ids: set[str]) -> bool:
+    """Whether the joins connect all the tables. If not, the view would hold a cross product."""
     reached = {min(table_ids)}
     for ids in [*map(_tables_of, joins)] * len(table_ids):
         reached |= ids if ids & reached else set()
@@ -149,7 +172,7 @@ def _connect(joins: Sequence[Expr], table_ids: set[str]) -> bool:
 
 
 def _keys_for(condition: Expr, unit: str) -> Iterator[Expr]:
-    """What a view must group by, for a query to apply the condition to it."""
+    """Yield what a view must group by, so that a query can apply the condition to the view."""
     for test in tests_in(predicate_of(condition)):
         for key in leaves(test.subject) if test.operator.endswith(HOLDS) else [test.subject]:
             is_time = isinstance(key, Column) and key.type.id == "timestamp"
@@ -157,6 +180,7 @@ def _keys_for(condition: Expr, unit: str) -> Iterator[Expr]:
 
 
 def _name_of(expr: Expr) -> str:
+    """Return a column name for an expression, such as `sum_price` for `sum(price)`."""
     column = next((each.name for each in leaves(expr)), "")
     function = (
         expr.name.lower() if isinstance(expr, FunctionExpr) and expr.name.isidentifier() else ""

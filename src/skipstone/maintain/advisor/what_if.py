@@ -1,4 +1,8 @@
-"""Samples of rows, and mock cubes of them, which the router prunes and costs like real ones."""
+"""What-if analysis: estimates the size and the cost of a layout that does not exist.
+
+A sample of the rows is arranged as the layout would be. The planner's own code then prunes and
+costs it like a real cube.
+"""
 
 from __future__ import annotations
 
@@ -30,17 +34,18 @@ from skipstone.table.format.sort_key_arrays import read_keys
 from skipstone.table.writer.cube_writer import PARQUET, sizes_for
 from skipstone.table.writer.sort_order import curve_of, order_of
 
-_ROWS = 120_000  # one block, so that it compresses as a real one does
+_SAMPLE_ROWS = 120_000  # about one block, so that the sample compresses as real data does
 _MAX_BLOCKS_READ = 512
 _MIN_ROWS_A_BLOCK = 8
-_STRETCHES = 4
+_KEY_RANGES = 4
 _ROWS_THAT_SHOW_A_KEY = 20
 
 
 class Sample(NamedTuple):
-    """`name` is that of a table of stored columns, whose `rows` stand for `total`.
+    """A temporary table, `name`, whose `rows` rows of stored columns stand for `total` rows.
 
-    `first_keys` is the number of values that those have of the layout's first key, if known.
+    Attributes:
+        first_keys: If known, how many distinct values of the first sort key the `total` rows have.
     """
 
     name: str
@@ -50,36 +55,45 @@ class Sample(NamedTuple):
 
 
 class Samples:
-    """They last until the `stack` is closed."""
+    """Draws samples of tables, each once. They exist until `stack` is closed."""
 
-    def __init__(self, run: QueryContext, stack: ExitStack) -> None:
-        self._run = run
+    def __init__(self, context: QueryContext, stack: ExitStack) -> None:
+        self._context = context
         self._stack = stack
         self._known: dict[str, Sample] = {}
-        self._stretches: dict[tuple[str, int], Sample] = {}
+        self._key_ranges: dict[tuple[str, int], Sample] = {}
 
-    def of(self, table: Table) -> Sample:
-        """With the rows' ids, by which they are drawn, so that advice does not change by chance."""
+    def for_table(self, table: Table) -> Sample:
+        """Return a sample from all over the table, with its row ids.
+
+        Rows are drawn by a hash of their ids, so the advice does not change by chance.
+        """
         if table.id not in self._known:
-            (rows, step), total = self._rows(table), self._run.snapshot.table_data(table).live_rows
-            share = min(1, _ROWS * step / max(1, total))
+            rows, step = self._rows(table)
+            total = self._context.snapshot.table_data(table).live_rows
+            share = min(1, _SAMPLE_ROWS * step / max(1, total))
             drawn = f"FROM ({rows}) WHERE hash({ROW_ID}) % 1000000000 < {share * 1e9}"
-            self._known[table.id] = self.keep(drawn)._replace(total=total)
+            self._known[table.id] = self.materialize(drawn)._replace(total=total)
         return self._known[table.id]
 
-    def stretches(self, table: Table, key: Column) -> Sample:
-        """A few of the table's rows in the order of a key.
+    def key_ranges(self, table: Table, key: Column) -> Sample:
+        """Return a sample that has all the rows in a few ranges of `key`, to measure compression.
 
-        Where a key repeats, so may other values of its rows, which a thin sample does not show.
+        Rows that share a key may share other values too, which a thin sample does not show. Where
+        the key is unique or has few values, the ordinary sample is returned.
         """
-        if (table.id, key.id) not in self._stretches:
-            cursor, thin, name = self._run.cursor, self.of(table), identifier(key.stored_name)
+        if (table.id, key.id) not in self._key_ranges:
+            cursor = self._context.cursor
+            thin = self.for_table(table)
+            name = identifier(key.stored_name)
             [(values,)] = cursor.run(f"SELECT count(DISTINCT {name}) FROM {thin.name}")
-            found, share = thin, thin.rows / thin.total / _STRETCHES
+            found, share = thin, thin.rows / thin.total / _KEY_RANGES
             if thin.rows < thin.total and thin.rows / _ROWS_THAT_SHOW_A_KEY < values < thin.rows:
-                starts = (np.arange(_STRETCHES) + 0.5) / _STRETCHES
-                places = np.stack([starts - share / 2, starts + share / 2], axis=1).ravel().tolist()
-                listed = f"SELECT CAST(unnest(quantile_disc({name}, {places})) AS VARCHAR)"
+                starts = (np.arange(_KEY_RANGES) + 0.5) / _KEY_RANGES
+                quantiles = (
+                    np.stack([starts - share / 2, starts + share / 2], axis=1).ravel().tolist()
+                )
+                listed = f"SELECT CAST(unnest(quantile_disc({name}, {quantiles})) AS VARCHAR)"
                 type_ = stored_type(key.type)
                 ends = [
                     f"CAST({literal(e)} AS {type_})"
@@ -87,37 +101,44 @@ class Samples:
                 ]
                 pairs = zip(ends[::2], ends[1::2], strict=True)
                 within = " OR ".join(f"{name} BETWEEN {low} AND {high}" for low, high in pairs)
-                found = self.keep(f"FROM ({self._rows(table)[0]}) WHERE {within} LIMIT {2 * _ROWS}")
-            self._stretches[table.id, key.id] = found._replace(total=thin.total)
-        return self._stretches[table.id, key.id]
+                found = self.materialize(
+                    f"FROM ({self._rows(table)[0]}) WHERE {within} LIMIT {2 * _SAMPLE_ROWS}"
+                )
+            self._key_ranges[table.id, key.id] = found._replace(total=thin.total)
+        return self._key_ranges[table.id, key.id]
 
     def _rows(self, table: Table) -> tuple[str, int]:
-        """A query of a large table has only one block in so many."""
-        run, table_data = self._run, self._run.snapshot.table_data(table)
+        """Return a query of every n-th block of the table and of its log, and n."""
+        context, table_data = self._context, self._context.snapshot.table_data(table)
         step = math.ceil(max(1, table_data.own.blocks) / _MAX_BLOCKS_READ)
-        whole = select(table_data.own, None, run.lake.manifest)
+        whole = select(table_data.own, None, context.lake.manifest)
         some = [each._replace(blocks=each.blocks[::step]).narrowed() for each in whole]
-        log = run.lake.memtables.slices(table, table_data.log)
-        return run.scanner.scan(
+        log = context.lake.memtables.slices(table, table_data.log)
+        return context.scanner.scan(
             Projection.stored(table.columns), table_data.deleted, some, log
         ), step
 
-    def keep(self, query: str) -> Sample:
-        cursor = self._run.cursor
+    def materialize(self, query: str) -> Sample:
+        """Store all the query's rows as a sample that stands for itself."""
+        cursor = self._context.cursor
         name = self._stack.enter_context(cursor.scratch_table())
         [(rows,)] = cursor.run(f"CREATE TEMP TABLE {name} AS {query}")
         return Sample(name, rows, rows)
 
 
 class HypotheticalLayout:
-    """What a layout would be like, with all its table's columns.
+    """A layout as it would be if it were built, with all its table's columns.
 
-    Its bounds are those of the `sample`, and its sizes those of the rows `to_weigh`.
+    Args:
+        sample: The rows that give its blocks' min/max statistics.
+        size_sample: The rows that give its columns' compressed sizes.
     """
 
-    def __init__(self, run: QueryContext, layout: Layout, sample: Sample, to_weigh: Sample) -> None:
-        self._run, self._layout = run, layout
-        cursor, total = run.cursor, sample.total
+    def __init__(
+        self, context: QueryContext, layout: Layout, sample: Sample, size_sample: Sample
+    ) -> None:
+        self._context, self._layout = context, layout
+        cursor, total = context.cursor, sample.total
         sizes = sizes_for(layout.table.file_rows, total, is_sorted=True, is_minor=False)
         keyed = [column for column in layout.key_columns if key_space(column.type)]
         curve = curve_of(cursor, layout, f"FROM {sample.name}")
@@ -126,17 +147,20 @@ class HypotheticalLayout:
             found = (
                 read_keys(cursor, keyed, f"FROM {sample.name} ORDER BY {exprs}") if keyed else []
             )
-            self._weigh(cursor, f"FROM {to_weigh.name} ORDER BY {exprs}", total, sizes.block_rows)
+            self._measure_sizes(
+                cursor, f"FROM {size_sample.name} ORDER BY {exprs}", total, sizes.block_rows
+            )
         if sample.first_keys and layout.key_columns:
-            self._count_once(cursor, layout.key_columns[0], sample, sample.first_keys)
+            self._correct_key_size(cursor, layout.key_columns[0], sample, sample.first_keys)
         keys = {column.id: each for column, each in zip(keyed, found, strict=True)}
         rows = ZoneMap(sample.rows, lambda id_: _bounds(keys[id_]) if id_ in keys else None)
         rows_a_zone = math.ceil(max(_MIN_ROWS_A_BLOCK, sizes.block_rows * sample.rows / total))
         self._make_cube(rows.grouped(rows_a_zone), total, sizes.blocks_per_file)
 
-    def _weigh(self, cursor: EngineCursor, rows: str, total: int, block_rows: int) -> None:
+    def _measure_sizes(self, cursor: EngineCursor, rows: str, total: int, block_rows: int) -> None:
+        """Write the query `rows` as Parquet, and scale the sizes in that file to `total` rows."""
         columns = self._layout.columns
-        with TempFiles(self._run.lake.storage) as temp_files:
+        with TempFiles(self._context.lake.storage) as temp_files:
             path = temp_files.new_path()
             cursor.run(f"COPY ({rows}) TO {literal(path)} ({PARQUET}, preserve_order true)")
             with temp_files.reader(path) as file:
@@ -150,28 +174,41 @@ class HypotheticalLayout:
         self._other_bytes = (size - footer) * scale - sum(self._bytes.values())
         self._bytes_a_column = footer / len(columns) * math.ceil(total / block_rows)
 
-    def _count_once(self, cursor: EngineCursor, key: Column, sample: Sample, values: int) -> None:
-        """Sorted, each value is stored about once, which a thin sample does not show."""
+    def _correct_key_size(
+        self, cursor: EngineCursor, key: Column, sample: Sample, values: int
+    ) -> None:
+        """Lower the first sort key's size. Each of its `values` is stored about once when sorted.
+
+        A thin sample repeats fewer values than the whole, and so overstates that size.
+        """
         name = identifier(key.stored_name)
         [(sampled,)] = cursor.run(f"SELECT count(DISTINCT {name}) FROM {sample.name}")
         share = values / sample.total * sample.rows / max(1, sampled)
         self._bytes[key.id] = int(self._bytes[key.id] * min(1, share))
 
     def bytes(self, column_ids: frozenset[int]) -> int:
+        """Return the layout's size if it had only these columns."""
         return round(
             self._other_bytes + sum(self._bytes[i] + self._bytes_a_column for i in column_ids)
         )
 
-    def work(self, use: ScanRequest, condition: PruningCondition | None) -> float:
-        """A value may fall between the sample's, and is then still in some block."""
+    def work(self, request: ScanRequest, condition: PruningCondition | None) -> float:
+        """Return the work of a scan of the layout.
+
+        At least one block is counted: a value that falls between the sample's is still in some
+        block.
+        """
         selections = select(CubeSet([self._cube]), condition, lambda _: self._manifest)
         selections = selections or [RowGroupSelection(self._cube, self._manifest, np.arange(1))]
         is_ordered = condition and any(
             k.column_id in condition.column_ids for k in self._layout.keys
         )
-        return work_for(selections, cost_of(selections, use, self._layout.id if is_ordered else ""))
+        return work_for(
+            selections, cost_of(selections, request, self._layout.id if is_ordered else "")
+        )
 
     def _make_cube(self, zones: ZoneMap, rows: int, blocks_a_file: int) -> None:
+        """Make a cube and a manifest with no real files, whose blocks have these statistics."""
         count, layout = zones.count, self._layout
         files = [DataFile("", 0, 0, 0)] * math.ceil(count / blocks_a_file)
         self._manifest = Manifest(
@@ -184,6 +221,7 @@ class HypotheticalLayout:
 
 
 def _bounds(keys: pa.Array) -> ColumnStatsArray:
+    """Return statistics in which each of these sort keys is a zone of its own."""
     is_null = np.asarray(keys.is_null())
     ends = keys.fill_null(0 if pa.types.is_integer(keys.type) else b"").to_numpy(
         zero_copy_only=False

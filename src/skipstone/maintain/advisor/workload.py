@@ -1,7 +1,7 @@
-"""The recorded queries, planned again on the lake as it is now.
+"""The workload: the recorded queries, planned again on the lake as it is now.
 
-A query's time is taken to be a floor, plus a rate for each unit of the router's work. The floor is
-measured on one row of each table, and the rate follows from its whole time.
+A query's time is modelled as a floor, plus a rate for each unit of work. The floor is measured by
+running the query on one row of each table, and the rate follows from its full time.
 """
 
 from __future__ import annotations
@@ -28,22 +28,25 @@ from skipstone.read.planner_state import PlannerState
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import subquery
 
-_MAX_SHAPES = 100
+_MAX_FINGERPRINTS = 100
 _SHORT_SECONDS = 0.5
 _TIMED_RUNS = 3
 _TIMED_ROWS = 100_000
 _USUAL_RATE = 0.5e-9
 _MIN_RATE = _USUAL_RATE / 8  # a streamed result is timed only up to its first rows
-_WEIGHT_OF_THE_USUAL = 1e6  # a short query says little about the rate
+_WEIGHT_OF_THE_USUAL = 1e6  # pulls a short query's unreliable rate towards the usual one
 
 
 class WorkloadScan(NamedTuple):
-    """`condition` has all that is known of the rows, also from joins. `work` is today's.
+    """One table reference of a recorded query.
 
-    It `is_joined` if a view has it together with an earlier one.
+    Attributes:
+        condition: All that is known about the rows that it needs, including from dynamic pruning.
+        work: Its work with the indexes and views that exist now.
+        is_joined: Whether a materialized view already serves it together with an earlier scan.
     """
 
-    use: ScanRequest
+    request: ScanRequest
     condition: PruningCondition | None
     work: float
     is_joined: bool
@@ -51,110 +54,144 @@ class WorkloadScan(NamedTuple):
 
 @dataclass(eq=False)
 class WorkloadQuery:
-    """An example, for `count` runs of its `recorded` shape. It uses the `sources` today."""
+    """One example of a recorded fingerprint, which stands for `count` of its runs.
+
+    Attributes:
+        values: The example's literals.
+        sources: The ids of the tables, indexes and views that it uses now.
+        floor: The seconds that a run takes with no work.
+        rate: The seconds that each unit of work adds.
+    """
 
     recorded: QueryStats
     count: float
-    shape: AnalyzedQuery
+    analyzed: AnalyzedQuery
     values: Bindings
-    reads: Sequence[WorkloadScan]
+    scans: Sequence[WorkloadScan]
     sources: set[str]
     floor: float = 0
     rate: float = 0
 
-    def seconds(self, work: float, joins_spared: int = 0) -> float:
-        """For all its runs. Each table has a share of the floor, and the rest about two."""
-        floor = self.floor * (1 - joins_spared / (len(self.reads) + 2))
+    def seconds(self, work: float, joins_saved: int = 0) -> float:
+        """Return the time of all the query's runs, if each took this much work.
+
+        A join that a view saves also lowers the floor. Each table is taken to cause one share of
+        the floor, and the rest of the query two.
+        """
+        floor = self.floor * (1 - joins_saved / (len(self.scans) + 2))
         return self.count * (floor + self.rate * work)
 
 
-def demands_of(
-    run: QueryContext, planner_state: PlannerState, history: Sequence[QueryStats]
+def replan_workload(
+    context: QueryContext, planner_state: PlannerState, history: Sequence[QueryStats]
 ) -> Iterator[WorkloadQuery]:
-    """Of the shapes that took the most time. One that no longer runs is left out."""
-    for recorded in [each for each in history if each.examples][:_MAX_SHAPES]:
-        demands: list[WorkloadQuery] = []
+    """Yield the examples of the costliest fingerprints. One that now fails is left out."""
+    for recorded in [each for each in history if each.examples][:_MAX_FINGERPRINTS]:
+        workload: list[WorkloadQuery] = []
         texts = Counter(each.sql for each in recorded.examples)
         for sql, times in texts.items():
             with suppress(Error):
-                if demand := _planned(run, planner_state, recorded, sql):
-                    demands.append(replace(demand, count=recorded.count * times / texts.total()))
+                if query := _replanned(context, planner_state, recorded, sql):
+                    workload.append(replace(query, count=recorded.count * times / texts.total()))
         with suppress(Error):
-            if demands:
-                floor, rate = _timing(run, planner_state, demands[0])
-                yield from [replace(each, floor=floor, rate=rate) for each in demands]
+            if workload:
+                floor, rate = _timing(context, planner_state, workload[0])
+                yield from [replace(each, floor=floor, rate=rate) for each in workload]
 
 
 def _timing(
-    run: QueryContext, planner_state: PlannerState, demand: WorkloadQuery
+    context: QueryContext, planner_state: PlannerState, query: WorkloadQuery
 ) -> tuple[float, float]:
-    """A short query runs again, since its recorded time may be that of a cold start."""
-    run, shape, runs = replace(run, values=demand.values), demand.shape, demand.recorded.examples
-    floor = _best_time(run, shape, Planner(replace(run, mode=UseIndexes.NEVER), shape), _cut_short)
+    """Return the floor and the rate of a query.
+
+    A short query is run again, since its recorded time may be that of a cold start.
+    """
+    context = replace(context, values=query.values)
+    analyzed = query.analyzed
+    runs = query.recorded.examples
+    floor = _best_time(
+        context,
+        analyzed,
+        Planner(replace(context, mode=UseIndexes.NEVER), analyzed),
+        _limit_to_one_row,
+    )
     seconds = statistics.median(each.seconds for each in runs)
     work = statistics.median(each.work for each in runs)
     if seconds <= _SHORT_SECONDS:
-        planner = Planner(run, shape, views=planner_state.views(run.snapshot.definitions))
-        seconds, work = _best_time(run, shape, planner), sum(read.work for read in demand.reads)
+        planner = Planner(
+            context, analyzed, views=planner_state.views(context.snapshot.definitions)
+        )
+        seconds = _best_time(context, analyzed, planner)
+        work = sum(scan.work for scan in query.scans)
     above = max(seconds - floor, _MIN_RATE * work) + _USUAL_RATE * _WEIGHT_OF_THE_USUAL
     return floor, above / (work + _WEIGHT_OF_THE_USUAL)
 
 
-def _planned(
-    run: QueryContext, planner_state: PlannerState, recorded: QueryStats, sql: str
+def _replanned(
+    context: QueryContext, planner_state: PlannerState, recorded: QueryStats, sql: str
 ) -> WorkloadQuery | None:
-    definitions, query = run.snapshot.definitions, ParameterizedQuery(sql)
+    """Plan one example, or return None if it is a query that the advisor cannot judge."""
+    definitions, parameterized = context.snapshot.definitions, ParameterizedQuery(sql)
     views = planner_state.views(definitions)
-    shapes = planner_state.new_shapes(Namespace(definitions, recorded.search_path))
-    shape = shapes.inspect(query, run.cursor.parse, partial(views.is_fresh, snapshot=run.snapshot))
-    may_not_end = "recursive" in shapes.words(sql).names  # on one row
-    if shape.unclear or shape.asks_catalog or not shape.uses or may_not_end:
+    plan_cache = planner_state.new_shapes(Namespace(definitions, recorded.search_path))
+    analyzed = plan_cache.inspect(
+        parameterized, context.cursor.parse, partial(views.is_fresh, snapshot=context.snapshot)
+    )
+    may_not_end = "recursive" in plan_cache.words(sql).names  # when it is timed on one row
+    if analyzed.unclear or analyzed.asks_catalog or not analyzed.uses or may_not_end:
         return None
-    run = replace(run, values=Bindings(query.literals, None, run.cursor.evaluate))
-    today = Planner(run, shape, views=views)
-    eager = Planner(replace(run, mode=UseIndexes.ALWAYS), shape)
-    for planner in (today, eager):
+    context = replace(
+        context, values=Bindings(parameterized.literals, None, context.cursor.evaluate)
+    )
+    current = Planner(context, analyzed, views=views)
+    eager = Planner(replace(context, mode=UseIndexes.ALWAYS), analyzed)
+    for planner in (current, eager):
         with ExitStack() as stack:
             planner.plan(stack)
-    access_paths = today.access_paths
-    stores = [access_path.stands_for and access_path.use.table.id for access_path in access_paths]
-    reads = [
-        WorkloadScan(use, known.condition, work_of(access_path), is_joined=False)
-        for use, access_path, known in zip(
-            shape.uses, access_paths, eager.access_paths, strict=True
+    access_paths = current.access_paths
+    backing_ids = [
+        access_path.stands_for and access_path.use.table.id for access_path in access_paths
+    ]
+    scans = [
+        WorkloadScan(request, known.condition, work_of(access_path), is_joined=False)
+        for request, access_path, known in zip(
+            analyzed.uses, access_paths, eager.access_paths, strict=True
         )
     ]
-    for at, store in ((at, each) for at, each in enumerate(stores) if each):
-        work = reads[at].work / stores.count(store)
-        reads[at] = reads[at]._replace(work=work, is_joined=store in stores[:at])
+    for at, backing_id in ((at, each) for at, each in enumerate(backing_ids) if each):
+        work = scans[at].work / backing_ids.count(backing_id)
+        scans[at] = scans[at]._replace(work=work, is_joined=backing_id in backing_ids[:at])
     sources = {id_ for access_path in access_paths for id_ in access_path.sources} | {
-        v.id for v, _ in shape.views
+        v.id for v, _ in analyzed.views
     }
-    return WorkloadQuery(recorded, 0, shape, run.values, reads, sources)
+    return WorkloadQuery(recorded, 0, analyzed, context.values, scans, sources)
 
 
 def _best_time(
-    run: QueryContext,
-    shape: AnalyzedQuery,
+    context: QueryContext,
+    analyzed: AnalyzedQuery,
     planner: Planner,
     change: Callable[[ScanPlan], None] | None = None,
 ) -> float:
+    """Return the least time of a few runs of the query. `change` may alter each scan first."""
     times: list[float] = []
     while len(times) < _TIMED_RUNS and sum(times) < _SHORT_SECONDS / 4:
         started = time.perf_counter()
         with ExitStack() as stack:
             planner.plan(stack)
             if change:
-                for access in planner.accesses:
-                    change(access)
-            run.cursor.arrow(f"FROM {subquery(planner.splice(shape.pieces))} LIMIT {_TIMED_ROWS}")
+                for scan_plan in planner.accesses:
+                    change(scan_plan)
+            context.cursor.arrow(
+                f"FROM {subquery(planner.splice(analyzed.pieces))} LIMIT {_TIMED_ROWS}"
+            )
         times.append(time.perf_counter() - started)
     return min(times)
 
 
-def _cut_short(access: ScanPlan) -> None:
-    """To one row."""
-    first = access.access_path.chosen.selections[:1]
-    access.rows = access.some_rows(
+def _limit_to_one_row(scan_plan: ScanPlan) -> None:
+    """Make the scan read just one row."""
+    first = scan_plan.access_path.chosen.selections[:1]
+    scan_plan.rows = scan_plan.some_rows(
         [each._replace(blocks=each.blocks[:1], stretches={0: [range(1)]}) for each in first]
     )

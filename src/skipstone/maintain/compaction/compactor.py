@@ -1,4 +1,4 @@
-"""Maintenance: a little after each write, and more when it is asked for. Each piece is a commit."""
+"""Runs compaction: a bounded amount after each write, and more on request."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from skipstone.engine.engine import Engine
 from skipstone.errors import ConflictError, Error
 from skipstone.maintain.compaction import jobs, policy
 from skipstone.maintain.compaction.cube_builder import CubeBuilder
-from skipstone.maintain.compaction.jobs import Plan
+from skipstone.maintain.compaction.jobs import JobPlanner
 from skipstone.maintain.compaction.policy import FULL, CompactionBudget
 from skipstone.maintain.compaction.summary_builder import can_build
 from skipstone.maintain.rekey import rotate_if_due
@@ -33,33 +33,44 @@ from skipstone.write.transaction import Transaction
 _log = logging.getLogger("skipstone.maintenance")
 _ATTEMPTS = 5
 _LONGEST_WAIT_SECONDS = 60
-# DuckDB does little of a small sort in parallel, so several layouts take their turns at once.
-_SIDE_BY_SIDE_ROWS = range(4096, 2_000_000)
+# DuckDB does little of a small sort in parallel, so at these sizes each layout gets a thread.
+_PARALLEL_LAYOUT_ROWS = range(4096, 2_000_000)
 
 
 @contextmanager
-def put_off_on_failure(relation: Relation) -> Iterator[None]:
+def deferred_on_failure(relation: Relation) -> Iterator[None]:
+    """Log a failure of maintenance as a warning instead of raising it. The work stays due."""
     try:
-        with suppress(ConflictError):  # VACUUM has taken what another process replaced
+        with suppress(ConflictError):  # another process replaced the input, and VACUUM deleted it
             yield
     except Exception as error:  # a plug-in may raise anything
         if is_interrupted():
             return
         cause = error if isinstance(error, Error) else repr(error)
         kind = "table" if isinstance(relation, Table) else "view"
-        _log.warning('Maintenance of %s "%s" was put off: %s', kind, relation.name, cause)
+        _log.warning('Maintenance of %s "%s" was deferred: %s', kind, relation.name, cause)
 
 
 class Compactor:
+    """Runs one connection's compaction jobs, and commits them.
+
+    Each kind of job for each layout is a transaction of its own, so an interruption loses only the
+    work in progress. Such a transaction commits only if its inputs are still current. The leases
+    taken here therefore only keep processes from doing the same work twice.
+    """
+
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self._lake = lake
         self._engine = engine
-        self._in_order: tuple[object, ...] = ()
+        self._last_with_nothing_due: tuple[object, ...] = ()
 
     def after_write(self, table: Table, added: int, removed: int) -> None:
-        """The write is committed, so nothing that goes wrong here may fail it."""
+        """Do the compaction that is due after a commit that added and removed these rows.
+
+        The write is already committed, so a failure here is only logged.
+        """
         try:
-            with put_off_on_failure(table):
+            with deferred_on_failure(table):
                 rotate_if_due(self._lake)
                 self._flush_if_due(table)
                 if not table.properties.get("write_only"):
@@ -71,167 +82,201 @@ class Compactor:
             raise
 
     def flush(self, table: Table) -> int:
-        """Afterwards, every row that was in the log is in a cube. It counts its commits."""
-        commits = self._insist(table, table.id, jobs.flush)
+        """Move all the log's rows into cubes, and summarize those. Return the number of commits."""
+        commits = self._run_with_retries(table, table.id, jobs.flush)
         if commits and not table.properties.get("write_only"):
-            with put_off_on_failure(table):
+            with deferred_on_failure(table):
                 commits += self._summarize(table, policy.SMALL)
         return commits
 
     def optimize(self, table: Table, choice: Choice) -> int:
-        """Leave each layout, or each chosen partition, as one cube with no dead row.
+        """Leave each layout with one cube for each partition. Return the number of commits.
 
-        No dropped column is left in it either. Copies span the partitions, so for some of those
-        they only catch up.
+        Those cubes have no deleted row and no dropped column. With a `choice`, only those
+        partitions of the table are merged. Copies span all partitions, so they are then only
+        extended.
         """
-        commits = self._insist(table, table.id, jobs.flush)
+        commits = self._run_with_retries(table, table.id, jobs.flush)
         for layout in self._layouts(self._lake.catalog.snapshot(), table):
-            plan: Plan = partial(jobs.merge, effort=FULL, choice=choice)
+            plan: JobPlanner = partial(jobs.merge, budget=FULL, choice=choice)
             if layout.index:
                 plan = (
                     jobs.rebuild
                     if layout.is_copy and not choice
-                    else partial(jobs.extend, effort=FULL)
+                    else partial(jobs.extend, budget=FULL)
                 )
-            commits += self._insist(table, layout.id, plan)
+            commits += self._run_with_retries(table, layout.id, plan)
         return commits + (not choice and self._empty_outdated_copies(table))
 
-    def compact(self, table: Table, choice: Choice, effort: CompactionBudget) -> int:
-        """The dedicated job's turn at a table, for which it waits. It counts its commits."""
-        flush = partial(jobs.flush, due_at=0 if effort.is_eager else 1)
-        plans: list[Plan] = [
-            partial(jobs.extend, effort=effort),
-            partial(jobs.merge, effort=effort, choice=choice),
+    def compact(self, table: Table, choice: Choice, budget: CompactionBudget) -> int:
+        """Do all that is due under the budget, as `skipstone compact` does. Count the commits.
+
+        This waits for any other process that is compacting the table.
+        """
+        flush = partial(jobs.flush, due_at=0 if budget.is_eager else 1)
+        plans: list[JobPlanner] = [
+            partial(jobs.extend, budget=budget),
+            partial(jobs.merge, budget=budget, choice=choice),
         ]
         if not choice:
-            plans.append(jobs.relieve)
+            plans.append(jobs.end_stall)
         snapshot = self._lake.catalog.snapshot()
-        if effort is not FULL and not self._needing(snapshot, table, [flush, *plans]):
+        if budget is not FULL and not self._pending_rows(snapshot, table, [flush, *plans]):
             return 0
         with self._lease(table.id, math.inf):
-            if effort is FULL:
+            if budget is FULL:
                 return self.optimize(table, choice)
-            commits = self._insist(table, table.id, flush)
+            commits = self._run_with_retries(table, table.id, flush)
             for layout in self._layouts(self._lake.catalog.snapshot(), table):
-                commits += sum(self._insist(table, layout.id, plan) for plan in plans)
+                commits += sum(self._run_with_retries(table, layout.id, plan) for plan in plans)
         return commits
 
     def _empty_outdated_copies(self, table: Table) -> bool:
-        """Empty each copy that still holds a dropped column, since it cannot be rebuilt here.
+        """Empty each copy that still holds a dropped column, since this connection cannot build it.
 
         Queries then read the table, until a connection that can build the copy extends it.
         """
 
-        def step(snapshot: Snapshot) -> Change | None:
-            definitions, gone = snapshot.definitions, list[Cube]()
+        def operation(snapshot: Snapshot) -> Change | None:
+            definitions, removed = snapshot.definitions, list[Cube]()
             for copy in definitions.layouts(table)[1:] if definitions.table(table.id) else ():
                 cubes = snapshot.table_data(table).cubes(copy.id).cubes
-                gone += cubes if any(map(copy.has_dropped_column, cubes)) else ()
-            return Change("EMPTY INDEX", remove=gone) if gone else None
+                removed += cubes if any(map(copy.has_dropped_column, cubes)) else ()
+            return Change("EMPTY INDEX", remove=removed) if removed else None
 
         with Transaction(self._lake) as transaction:
-            transaction.apply(step)
+            transaction.apply(operation)
             return transaction.commit()
 
     def _flush_if_due(self, table: Table) -> None:
+        """Flush a full log. Leave that to a process that is at it, unless the log is overfull."""
         fill = policy.log_fill(table, self._lake.catalog.last_seen.table_data(table))
         if fill >= 1:
-            patience = _LONGEST_WAIT_SECONDS if fill >= policy.THRESHOLDS.log_stall_fill else 0
-            with self._lease(f"{table.id}/log", patience) as granted:
-                if granted or patience:
-                    self._do(table, table.id, partial(jobs.flush, due_at=1))
+            wait_seconds = _LONGEST_WAIT_SECONDS if fill >= policy.THRESHOLDS.log_stall_fill else 0
+            with self._lease(f"{table.id}/log", wait_seconds) as granted:
+                if granted or wait_seconds:
+                    self._run_jobs(table, table.id, partial(jobs.flush, due_at=1))
 
     def _merge_if_due(self, table: Table, added: int, removed: int) -> None:
-        """Most small writes leave the cubes as they were when nothing was last found due."""
+        """Extend indexes and merge cubes within a writer's budget, and then end any stall.
+
+        Most small writes change no cube. If nothing was due last time, they skip the search.
+        """
         snapshot = self._lake.catalog.last_seen
         table_data = snapshot.table_data(table)
-        if not removed and self._in_order == (snapshot.definitions, table.id, table_data.layouts):
+        if not removed and self._last_with_nothing_due == (
+            snapshot.definitions,
+            table.id,
+            table_data.layouts,
+        ):
             return
-        effort = policy.writers_share(table_data, added, removed)
-        plans = [partial(plan, effort=effort) for plan in (jobs.extend, jobs.merge)]
-        if needs := self._needing(snapshot, table, plans):
-            self._take_a_turn(table, plans, needs)
-        if not (self._relieve(table) or needs):
-            self._in_order = snapshot.definitions, table.id, table_data.layouts
+        budget = policy.writer_budget(table_data, added, removed)
+        plans = [partial(plan, budget=budget) for plan in (jobs.extend, jobs.merge)]
+        if pending := self._pending_rows(snapshot, table, plans):
+            self._run_under_lease(table, plans, pending)
+        if not (self._end_stall(table) or pending):
+            self._last_with_nothing_due = snapshot.definitions, table.id, table_data.layouts
 
-    def _take_a_turn(self, table: Table, plans: Sequence[Plan], needs: Mapping[str, int]) -> None:
-        def serve(layout_id: str) -> None:
+    def _run_under_lease(
+        self, table: Table, plans: Sequence[JobPlanner], pending: Mapping[str, int]
+    ) -> None:
+        """Run the jobs of the `pending` layouts, unless another process is compacting the table.
+
+        Summaries are built last, and for all indexes, since a merge makes a cube that has none.
+        """
+
+        def compact_layout(layout_id: str) -> None:
             for plan in plans:
-                with put_off_on_failure(table):  # one damaged layout must not stop the rest
-                    self._do(table, layout_id, plan)
+                with deferred_on_failure(table):  # one damaged layout must not stop the rest
+                    self._run_jobs(table, layout_id, plan)
 
         with self._lease(table.id) as granted:
             if not granted:
                 return
             summaries = self._summary_ids(table)
-            ids = [id_ for id_ in needs if id_ not in summaries]
+            ids = [id_ for id_ in pending if id_ not in summaries]
             has_threads = min(len(ids), self._engine.threads) > 1
-            if has_threads and max(needs.values()) in _SIDE_BY_SIDE_ROWS:
+            if has_threads and max(pending.values()) in _PARALLEL_LAYOUT_ROWS:
                 with ThreadPoolExecutor(len(ids)) as pool:
-                    for turn in [pool.submit(copy_context().run, serve, id_) for id_ in ids]:
-                        turn.result()
+                    for future in [
+                        pool.submit(copy_context().run, compact_layout, id_) for id_ in ids
+                    ]:
+                        future.result()
                 ids = []
             for layout_id in (*ids, *summaries):
-                serve(layout_id)
+                compact_layout(layout_id)
 
-    def _summarize(self, table: Table, effort: CompactionBudget) -> int:
-        plan = partial(jobs.extend, effort=effort)
-        return sum(bool(self._do(table, id_, plan)) for id_ in self._summary_ids(table))
+    def _summarize(self, table: Table, budget: CompactionBudget) -> int:
+        """Build the table's missing summaries, and return the number of commits."""
+        plan = partial(jobs.extend, budget=budget)
+        return sum(bool(self._run_jobs(table, id_, plan)) for id_ in self._summary_ids(table))
 
     def _summary_ids(self, table: Table) -> list[str]:
         return [each.id for each in self._lake.catalog.last_seen.definitions.summaries(table)]
 
-    def _relieve(self, table: Table) -> bool:
-        """Back-pressure. The writer waits for whoever is merging, and then does what is left."""
-        if needs := self._needing(self._lake.catalog.last_seen, table, [jobs.relieve]):
+    def _end_stall(self, table: Table) -> bool:
+        """Return whether writers must stall. If so, wait for the lease, and then end the stall."""
+        if pending := self._pending_rows(self._lake.catalog.last_seen, table, [jobs.end_stall]):
             with self._lease(table.id, _LONGEST_WAIT_SECONDS):
-                for layout_id in needs:
-                    while self._do(table, layout_id, jobs.relieve):
+                for layout_id in pending:
+                    while self._run_jobs(table, layout_id, jobs.end_stall):
                         pass
                 self._summarize(table, CompactionBudget())
-        return bool(needs)
+        return bool(pending)
 
-    def _lease(self, work: str, patience: float = 0) -> AbstractContextManager[bool]:
-        return lease(self._lake.catalog.database, work, patience)
+    def _lease(self, work: str, wait_seconds: float = 0) -> AbstractContextManager[bool]:
+        return lease(self._lake.catalog.database, work, wait_seconds)
 
-    def _needing(self, snapshot: Snapshot, table: Table, plans: Sequence[Plan]) -> dict[str, int]:
-        """The ids of the layouts that have work, with the rows that it writes."""
-        table_data, needs = snapshot.table_data(table), {}
+    def _pending_rows(
+        self, snapshot: Snapshot, table: Table, plans: Sequence[JobPlanner]
+    ) -> dict[str, int]:
+        """Return how many rows the due jobs would process, by layout id, for layouts with any."""
+        table_data, pending = snapshot.table_data(table), {}
         for layout in self._layouts(snapshot, table):
-            if due := [job for plan in plans for job in plan(layout, table_data)]:
-                needs[layout.id] = sum(job.rows for job in due)
-        return needs
+            if due_jobs := [job for plan in plans for job in plan(layout, table_data)]:
+                pending[layout.id] = sum(job.rows for job in due_jobs)
+        return pending
 
-    def _insist(self, table: Table, layout_id: str, plan: Plan) -> int:
+    def _run_with_retries(self, table: Table, layout_id: str, plan: JobPlanner) -> int:
+        """Plan and run a layout's jobs, again after a conflict. Return the commits: 0 or 1."""
         for _ in range(_ATTEMPTS):
             with suppress(ConflictError):
-                if (committed := self._do(table, layout_id, plan)) is not False:
+                if (committed := self._run_jobs(table, layout_id, plan)) is not False:
                     return int(bool(committed))
         raise ConflictError(f'Other writers kept rewriting the cubes of "{table.name}".')
 
-    def _do(self, table: Table, layout_id: str, plan: Plan) -> bool | None:
-        """None if there is nothing to do, and False if another commit has made the work useless."""
+    def _run_jobs(self, table: Table, layout_id: str, plan: JobPlanner) -> bool | None:
+        """Plan a layout's jobs on the latest version, and run them in one transaction.
+
+        Returns:
+            True if it committed, None if nothing was due, and False if another commit has made the
+            work useless.
+        """
         started = time.monotonic()
         with Transaction(self._lake) as transaction:
             snapshot = transaction.snapshot
             layout = next(
                 (each for each in self._layouts(snapshot, table) if each.id == layout_id), None
             )
-            if layout is None or not (due := plan(layout, snapshot.table_data(table))):
+            if layout is None or not (due_jobs := plan(layout, snapshot.table_data(table))):
                 return None
-            for job in due:
+            for job in due_jobs:
                 job.run(CubeBuilder(self._lake, self._engine, transaction))
             if not transaction.commit():
                 return False
         name = f"{layout.table.schema}.{layout.table.name}"
         name += f", index {layout.name}" if layout.index else ""
-        for job in due:
-            took = f" ({time.monotonic() - started:.2f} s)" if job is due[-1] else ""
+        for job in due_jobs:
+            took = f" ({time.monotonic() - started:.2f} s)" if job is due_jobs[-1] else ""
             _log.info("%s: %s%s", name, job.report, took)
         return True
 
     def _layouts(self, snapshot: Snapshot, table: Table) -> list[Layout]:
-        """Copies first, since they read the tail; summaries last, since a merge ends them."""
+        """Return the table's layouts that this connection can build, in the order to compact them.
+
+        Copies come first, since they read the tail's cubes before those are merged into larger
+        ones. Summaries come last, since a merge discards those of its inputs.
+        """
         definitions = snapshot.definitions
         if definitions.table(table.id) is None:
             return []

@@ -1,8 +1,4 @@
-"""Builds a layout's cubes from rows that are already stored.
-
-The work is done with no lock held. Its step applies only if what it replaces still stands. Rows
-that die meanwhile need no care, since deaths are recorded by id.
-"""
+"""Builds cubes and summaries from rows that are already stored."""
 
 from __future__ import annotations
 
@@ -15,7 +11,7 @@ from pyroaring import BitMap64
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, DatabaseError, InternalError
 from skipstone.maintain.compaction import policy
-from skipstone.maintain.compaction.summary_builder import check_expr_settings, pieces_of
+from skipstone.maintain.compaction.summary_builder import build_file_summaries, check_expr_settings
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.state.change import Change, MetadataEntry
@@ -37,7 +33,15 @@ from skipstone.write.transaction import Transaction
 
 
 class CubeBuilder:
-    """Each operation reads the transaction's snapshot, and adds a step to it."""
+    """Carries out flushes, merges and index builds within a transaction.
+
+    Each method reads the transaction's snapshot, writes files with no lock held, and adds an
+    operation to the transaction. At commit, that operation does nothing unless the cubes or log
+    entries that it replaces are still current.
+
+    Rows that are deleted meanwhile need no care. Deletions are recorded by row id, and rows keep
+    their ids in the new cubes.
+    """
 
     def __init__(self, lake: Lake, engine: Engine, transaction: Transaction) -> None:
         self._lake = lake
@@ -45,7 +49,10 @@ class CubeBuilder:
         self._transaction = transaction
 
     def flush(self, table: Table) -> None:
-        """The whole log. The transaction may have written none of it."""
+        """Replace the whole log by cubes. The transaction itself must not have written to the log.
+
+        Each unbroken range of row ids gets one cube, or one for each partition.
+        """
         log, layout = self._table_data(table).log, Layout.of_table(table)
         slices, cubes = self._lake.memtables.slices(table, log), list[Cube]()
         for run in log.runs():
@@ -56,70 +63,78 @@ class CubeBuilder:
             else:
                 cubes.append(self._build(layout, BitMap64(ids), (), [], rows))
 
-        def replaced(now: TableData) -> Sequence[MetadataEntry] | None:
-            return log.entries() if now.log and now.log[0].first_row == log[0].first_row else None
+        def replaced(latest: TableData) -> Sequence[MetadataEntry] | None:
+            return (
+                log.entries()
+                if latest.log and latest.log[0].first_row == log[0].first_row
+                else None
+            )
 
         if cubes:
             self._replace("FLUSH", layout, cubes, replaced)
 
     def extend(self, copy: Layout, tail: Sequence[Cube]) -> None:
+        """Add a cube to a copy, with the rows of the `tail` cubes from the copy's watermark on."""
         watermark = self._table_data(copy.table).cubes(copy.id).end_row
 
-        def replaced(now: TableData) -> Sequence[MetadataEntry] | None:
-            return () if now.cubes(copy.id).end_row == watermark else None
+        def replaced(latest: TableData) -> Sequence[MetadataEntry] | None:
+            return () if latest.cubes(copy.id).end_row == watermark else None
 
         self._replace("EXTEND INDEX", copy, [self._copy(copy, tail, watermark)], replaced)
 
     def merge(self, layout: Layout, cubes: Sequence[Cube]) -> None:
-        def replaced(now: TableData) -> Sequence[MetadataEntry] | None:
-            standing = {cube.id for cube in now.cubes(layout.id).cubes}
-            are_there = all(cube.id in standing for cube in cubes)
-            return [*cubes, *now.summaries_of(cubes)] if are_there else None
+        """Replace adjacent cubes of one partition by one cube, without their deleted rows."""
+
+        def replaced(latest: TableData) -> Sequence[MetadataEntry] | None:
+            current_ids = {cube.id for cube in latest.cubes(layout.id).cubes}
+            are_there = all(cube.id in current_ids for cube in cubes)
+            return [*cubes, *latest.summaries_of(cubes)] if are_there else None
 
         ids = BitMap64().union(*(cube.ids for cube in cubes))
         selections = select(CubeSet(cubes), None, self._lake.manifest)
         merged = self._build(layout, ids, cubes[0].partition, selections, [])
-        self._replace("MERGE CUBES", layout, [_succeeding(merged, cubes)], replaced)
+        self._replace("MERGE CUBES", layout, [_with_write_history(merged, cubes)], replaced)
 
     def rebuild(self, copy: Layout, operation: str = "REBUILD INDEX") -> None:
-        """From the table, so that it also mends a damaged copy."""
-        settled, table_data = (
-            self._transaction.settled_rows(copy.table),
-            self._table_data(copy.table),
-        )
-        inputs = [cube for cube in table_data.base.cubes if cube.end_row <= settled]
+        """Replace a copy's cubes by one that is built from the table, which also repairs damage."""
+        committed_end = self._transaction.settled_rows(copy.table)
+        table_data = self._table_data(copy.table)
+        inputs = [cube for cube in table_data.base.cubes if cube.end_row <= committed_end]
         old = table_data.cubes(copy.id).cubes
-        cubes = [_succeeding(self._copy(copy, inputs, 0), old)] if inputs else []
-        self._replace(operation, copy, cubes, lambda now: now.cubes(copy.id).cubes)
+        cubes = [_with_write_history(self._copy(copy, inputs, 0), old)] if inputs else []
+        self._replace(operation, copy, cubes, lambda latest: latest.cubes(copy.id).cubes)
 
     def summarize(self, index: Layout, cubes: Sequence[Cube], operation: str = "SUMMARIZE") -> None:
-        """In the place of any summaries that they have. One that is merged meanwhile gets none."""
+        """Build this index's summary of each cube, replacing any that the cube has.
+
+        The summary of a cube that is merged away before the commit is dropped.
+        """
         assert index.index is not None
         table, location = index.table, index.index.hive and index.index.hive.location
-        made = []
+        built = []
         for cube in (cube for cube in cubes if cube.files):
-            pieces = pieces_of(self._lake, self._engine, index, cube)
-            id_, size = self._transaction.drafts.write_summary(table.id, pieces, location or None)
-            made.append(Summary(id_, table.id, index.id, cube.id, size))
-
-        def step(snapshot: Snapshot) -> Change | None:
-            now = snapshot.definitions.table(table.id)
-            if now is None or now.generation != table.generation:
-                return None
-            table_data = snapshot.table_data(now)
-            standing, old = (
-                {c.id for c in table_data.own.cubes},
-                table_data.summaries.get(index.id, {}),
+            file_summaries = build_file_summaries(self._lake, self._engine, index, cube)
+            id_, size = self._transaction.drafts.write_summary(
+                table.id, file_summaries, location or None
             )
-            new = [each for each in made if each.cube_id in standing]
-            gone = [old[each.cube_id] for each in new if each.cube_id in old]
-            is_wanted = new and index.id in snapshot.definitions.by_id
-            return Change(operation, new, gone) if is_wanted else None
+            built.append(Summary(id_, table.id, index.id, cube.id, size))
 
-        self._transaction.apply(step)
+        def make_change(snapshot: Snapshot) -> Change | None:
+            latest = snapshot.definitions.table(table.id)
+            if latest is None or latest.generation != table.generation:
+                return None
+            table_data = snapshot.table_data(latest)
+            current_ids = {c.id for c in table_data.own.cubes}
+            old = table_data.summaries.get(index.id, {})
+            new = [each for each in built if each.cube_id in current_ids]
+            removed = [old[each.cube_id] for each in new if each.cube_id in old]
+            is_wanted = new and index.id in snapshot.definitions.by_id
+            return Change(operation, new, removed) if is_wanted else None
+
+        self._transaction.apply(make_change)
 
     def build(self, index: Layout, operation: str) -> None:
-        """A copy that has no cubes yet, or the summaries that are lacking."""
+        """Fill an index: build a copy that has no cubes yet, or the summaries that are missing."""
         table_data = self._table_data(index.table)
         if index.is_summary:
             self.summarize(
@@ -132,6 +147,7 @@ class CubeBuilder:
         return self._transaction.snapshot.table_data(table)
 
     def _copy(self, copy: Layout, inputs: Sequence[Cube], first_row: int) -> Cube:
+        """Write a cube of the copy, with the rows of the table's `inputs` from `first_row` on."""
         cubes = CubeSet(inputs)
         selections = select(cubes, None, self._lake.manifest, first_row)
         return self._build(copy, BitMap64(range(first_row, cubes.end_row)), (), selections, [])
@@ -144,8 +160,13 @@ class CubeBuilder:
         selections: Sequence[RowGroupSelection],
         log: Sequence[Slice],
     ) -> Cube:
-        deleted, drafts = self._table_data(layout.table).deleted, self._transaction.drafts
-        new_writer, rows = partial(drafts.writer, layout, True), len(deleted.live(ids))
+        """Write the cube that covers these row ids, from the selected files and slices of the log.
+
+        The input files are verified first, and the number of rows afterwards, so that damage is not
+        copied into a file with a valid checksum.
+        """
+        deleted, pending_files = self._table_data(layout.table).deleted, self._transaction.drafts
+        new_writer, rows = partial(pending_files.writer, layout, True), len(deleted.live(ids))
         check_expr_settings(self._engine, layout)
         verify(
             self._lake, self._engine, (each for each in selections if deleted.live_in(each.cube))
@@ -165,6 +186,7 @@ class CubeBuilder:
         return self._finish(writer, ids)
 
     def _write(self, build: BuildRequest) -> CubeWriter:
+        """Write the build's files on the warehouse if it takes them, and otherwise here."""
         [scan], executor = build.source.scans, self._lake.executor
         with self._engine.cursor() as cursor:
             writers = executor.write(cursor, build) if executor.is_on else None
@@ -177,9 +199,10 @@ class CubeBuilder:
         return writer
 
     def _build_partitions(self, layout: Layout, log: Sequence[Slice]) -> list[Cube]:
-        lake, drafts = self._lake, self._transaction.drafts
+        """Write a cube for each partition that has rows in these slices of the log."""
+        lake, pending_files = self._lake, self._transaction.drafts
         deleted = self._table_data(layout.table).deleted
-        cubes = PartitionedWriter(lake, drafts, layout, stores_ids=True)
+        cubes = PartitionedWriter(lake, pending_files, layout, stores_ids=True)
         with self._engine.cursor() as cursor:
             scanner = Scanner(lake, cursor)
             cubes.write(cursor, scanner.scan(Projection.stored(layout.columns), deleted, [], log))
@@ -189,7 +212,7 @@ class CubeBuilder:
         if live != {each: writer.rows for each, writer in writers.items()}:
             raise InternalError(f'The log of "{layout.name}" did not divide into its partitions.')
         return [
-            self._finish(writers.get(each) or drafts.writer(layout, True, each), ids[each])
+            self._finish(writers.get(each) or pending_files.writer(layout, True, each), ids[each])
             for each in ids
         ]
 
@@ -203,19 +226,29 @@ class CubeBuilder:
         cubes: Sequence[Cube],
         replaced: Callable[[TableData], Sequence[MetadataEntry] | None],
     ) -> None:
-        """`replaced` picks from the table's latest parts, or gives None if it is too late."""
+        """Add the operation that puts the new `cubes` in the place of what they were built from.
 
-        def step(snapshot: Snapshot) -> Change | None:
+        Args:
+            replaced: Is given the table's data as of the commit. It returns the entries to remove,
+                or None if another commit has made the new cubes useless.
+        """
+
+        def make_change(snapshot: Snapshot) -> Change | None:
             table = snapshot.definitions.table(layout.table.id)
             if table is None or table.generation != layout.table.generation:
                 return None
-            gone = replaced(snapshot.table_data(table))
-            if gone is None or layout.id not in snapshot.definitions.by_id or not (cubes or gone):
+            removed = replaced(snapshot.table_data(table))
+            if (
+                removed is None
+                or layout.id not in snapshot.definitions.by_id
+                or not (cubes or removed)
+            ):
                 return None
-            return Change(operation, cubes, gone)
+            return Change(operation, cubes, removed)
 
-        self._transaction.apply(step)
+        self._transaction.apply(make_change)
 
 
-def _succeeding(cube: Cube, old: Sequence[Cube]) -> Cube:
+def _with_write_history(cube: Cube, old: Sequence[Cube]) -> Cube:
+    """Return the cube with the writes of the `old` ones added, for its write amplification."""
     return replace(cube, rows_written=cube.rows + sum(each.rows_written for each in old))

@@ -1,4 +1,8 @@
-"""The pieces of maintenance that a layout needs at a version, each with what to say of it."""
+"""Turns the policy's picks into jobs.
+
+Each public function returns the jobs of one kind that a layout needs at one version, and does none
+of the work.
+"""
 
 from __future__ import annotations
 
@@ -16,17 +20,24 @@ from skipstone.model.state.snapshot import TableData
 
 
 class CompactionJob(NamedTuple):
-    """It writes about `rows` rows."""
+    """One flush, merge or index build that is ready to run.
+
+    Attributes:
+        rows: About how many rows it processes.
+        report: What to log once it has been committed.
+    """
 
     run: Callable[[CubeBuilder], None]
     rows: int
     report: str
 
 
-Plan = Callable[[Layout, TableData], list[CompactionJob]]
+JobPlanner = Callable[[Layout, TableData], list[CompactionJob]]
+"""One of the functions below, with any further arguments bound."""
 
 
 def flush(layout: Layout, table_data: TableData, due_at: float = 0) -> list[CompactionJob]:
+    """Return the job that flushes the log, unless that is empty or less than `due_at` full."""
     log, fill = table_data.log, policy.log_fill(layout.table, table_data)
     if not log or fill < due_at:
         return []
@@ -35,42 +46,48 @@ def flush(layout: Layout, table_data: TableData, due_at: float = 0) -> list[Comp
     return [CompactionJob(partial(CubeBuilder.flush, table=layout.table), log.rows, report)]
 
 
-def extend(layout: Layout, table_data: TableData, effort: CompactionBudget) -> list[CompactionJob]:
+def extend(layout: Layout, table_data: TableData, budget: CompactionBudget) -> list[CompactionJob]:
+    """Return the job that extends a copy, or builds the missing summaries of an index, if due."""
     if layout.is_summary:
-        cubes = policy.cubes_to_summarize(layout, table_data, effort)
+        cubes = policy.cubes_to_summarize(layout, table_data, budget)
         rows = sum(cube.rows for cube in cubes)
         run = partial(CubeBuilder.summarize, index=layout, cubes=cubes)
         return (
-            [CompactionJob(run, rows, f"summed up {rows:,} rows, since they were new")]
+            [CompactionJob(run, rows, f"summarized {rows:,} rows, since they were new")]
             if cubes
             else []
         )
-    due = policy.cubes_to_copy(layout, table_data, effort) if layout.is_copy else None
-    if due is None:
+    pick = policy.cubes_to_copy(layout, table_data, budget) if layout.is_copy else None
+    if pick is None:
         return []
-    rows = sum(cube.rows for cube in due.cubes)
-    run = partial(CubeBuilder.extend, copy=layout, tail=due.cubes)
-    return [CompactionJob(run, rows, f"extended the copy, since {due.reason}")]
+    rows = sum(cube.rows for cube in pick.cubes)
+    run = partial(CubeBuilder.extend, copy=layout, tail=pick.cubes)
+    return [CompactionJob(run, rows, f"extended the copy, since {pick.reason}")]
 
 
 def merge(
-    layout: Layout, table_data: TableData, effort: CompactionBudget, choice: Choice | None = None
+    layout: Layout, table_data: TableData, budget: CompactionBudget, choice: Choice | None = None
 ) -> list[CompactionJob]:
-    due = policy.cubes_to_merge(layout, table_data, effort, None if layout.is_copy else choice)
-    return [_merging(layout, table_data, each) for each in due]
+    """Return the merges that are due. A copy spans all partitions, so it ignores `choice`."""
+    pick = policy.cubes_to_merge(layout, table_data, budget, None if layout.is_copy else choice)
+    return [_merge_job(layout, table_data, each) for each in pick]
 
 
-def relieve(layout: Layout, table_data: TableData) -> list[CompactionJob]:
-    """What a writer must do, or wait for, before it goes on."""
+def end_stall(layout: Layout, table_data: TableData) -> list[CompactionJob]:
+    """Return the jobs that a writer must run, or wait for, before it goes on."""
     if layout.is_copy and policy.is_far_behind(layout, table_data):
         return extend(layout, table_data, CompactionBudget())
     return [
-        _merging(layout, table_data, each) for each in policy.cubes_to_thin_out(layout, table_data)
+        _merge_job(layout, table_data, each)
+        for each in policy.cubes_to_end_stall(layout, table_data)
     ]
 
 
 def rebuild(copy: Layout, table_data: TableData) -> list[CompactionJob]:
-    """Unless the copy is one cube with just the live rows and columns of the table's cubes."""
+    """Return the job that rebuilds a copy as one cube, unless it already is just that.
+
+    A copy is also rebuilt if it has a tail, deleted rows or a dropped column.
+    """
     cubes = table_data.cubes(copy.id)
     is_whole = len(cubes.cubes) <= 1 and cubes.end_row == table_data.base.end_row
     if is_whole and not any(
@@ -81,11 +98,11 @@ def rebuild(copy: Layout, table_data: TableData) -> list[CompactionJob]:
     return [CompactionJob(partial(CubeBuilder.rebuild, copy=copy), table_data.live_rows, report)]
 
 
-def _merging(layout: Layout, table_data: TableData, due: CompactionPick) -> CompactionJob:
-    cubes, rows = due.cubes, sum(map(table_data.deleted.live_in, due.cubes))
-    place = partition_name(layout.table, cubes[0].partition)
+def _merge_job(layout: Layout, table_data: TableData, pick: CompactionPick) -> CompactionJob:
+    cubes, rows = pick.cubes, sum(map(table_data.deleted.live_in, pick.cubes))
+    partition = partition_name(layout.table, cubes[0].partition)
     report = (
-        f"merged {counted(len(cubes), 'run')}{place and f' of {place}'} with "
-        f"{sum(cube.rows for cube in cubes):,} rows into one with {rows:,}, since {due.reason}"
+        f"merged {counted(len(cubes), 'run')}{partition and f' of {partition}'} with "
+        f"{sum(cube.rows for cube in cubes):,} rows into one with {rows:,}, since {pick.reason}"
     )
     return CompactionJob(partial(CubeBuilder.merge, layout=layout, cubes=cubes), rows, report)

@@ -1,4 +1,8 @@
-"""When to flush, to extend a copy, and to merge. One size-tiered rule serves every layout."""
+"""Decides what compaction is due: flushes, merges, and the extension of indexes.
+
+These functions look only at the catalog's description of a table, and do no I/O. One size-tiered
+rule picks the merges for every layout.
+"""
 
 from __future__ import annotations
 
@@ -71,11 +75,15 @@ THRESHOLDS = CompactionThresholds()
 
 @dataclass(frozen=True)
 class CompactionBudget:
-    """At most `max_rows` are rewritten for a layout, in merges of `merge_at` cubes or more, if set.
+    """How much one round of compaction may do, and how hard it looks for work.
 
-    A cube of up to `cheap_rows` joins a merge whatever the size of the newer ones. If `is_eager`,
-    it is also rewritten for any dead row or dropped column, and any log is flushed and any tail
-    copied. Unless it `counts_dead`, no cube is rewritten for its dead rows alone.
+    Attributes:
+        max_rows: The most rows that may be rewritten for one layout.
+        merge_at: The fewest cubes that are worth merging, or None for the usual threshold.
+        cheap_rows: A cube of up to this many rows joins a merge however small the newer ones are.
+        is_eager: Whether any log is flushed and any tail copied. A cube of up to `cheap_rows` is
+            then also rewritten for a single deleted row, or for a dropped column.
+        counts_deleted: Whether a cube may be rewritten just for its deleted rows.
     """
 
     max_rows: float = math.inf
@@ -86,6 +94,8 @@ class CompactionBudget:
 
 
 class CompactionPick(NamedTuple):
+    """Adjacent cubes that are to be rewritten as one, with the reason to log for that."""
+
     cubes: Sequence[Cube]
     reason: str
 
@@ -99,12 +109,16 @@ STRATEGIES = {
 }
 
 
-def writers_share(table_data: TableData, added: int, removed: int) -> CompactionBudget:
-    """Among many cubes, counting the dead rows of each is worth it only every so many deaths."""
-    period, deleted = (
-        len(table_data.own.cubes) // THRESHOLDS.cubes_per_deletion + 1,
-        table_data.deleted.count,
-    )
+def writer_budget(table_data: TableData, added: int, removed: int) -> CompactionBudget:
+    """Return the budget of a writer that has just committed these added and removed rows.
+
+    It is proportional to the write, above a floor, so a small write never pays for a huge merge.
+
+    Looking for cubes with many deleted rows costs a count for each cube. So a table with 32 cubes,
+    say, is examined only when its total of deleted rows passes a multiple of 3.
+    """
+    period = len(table_data.own.cubes) // THRESHOLDS.cubes_per_deletion + 1
+    deleted = table_data.deleted.count
     max_rows = max(THRESHOLDS.budget_floor, THRESHOLDS.budget_per_row * (added + removed))
     return CompactionBudget(
         max_rows, counts_deleted=deleted // period != (deleted - removed) // period
@@ -112,7 +126,11 @@ def writers_share(table_data: TableData, added: int, removed: int) -> Compaction
 
 
 def log_fill(table: Table, table_data: TableData) -> float:
-    """From 1 on, a flush is due. A cube after the log cannot be copied or merged until then."""
+    """Return how full the table's log is. A flush is due at 1.
+
+    It is at least 1 if a cube was written after the log began, since such a cube can be neither
+    copied nor merged until the log is flushed.
+    """
     log, scale = table_data.log, THRESHOLDS.keyed_log_scale if table.key else 1
     return max(
         len(log) / THRESHOLDS.log_entries,
@@ -123,67 +141,85 @@ def log_fill(table: Table, table_data: TableData) -> float:
 
 
 def cubes_to_copy(
-    copy: Layout, table_data: TableData, effort: CompactionBudget
+    copy: Layout, table_data: TableData, budget: CompactionBudget
 ) -> CompactionPick | None:
-    """The start of the tail, once the tail is large or scattered enough to slow a lookup."""
+    """Return the table's cubes by which a copy should be extended, or None if none are due.
+
+    The tail is the part of the table that the copy lacks. It is due once it is large or scattered
+    enough to slow a lookup. The pick is as much of its start as the budget allows.
+    """
     watermark = table_data.cubes(copy.id).end_row
     tail, rows = table_data.base.tail(watermark).cubes, table_data.base.end_row - watermark
     is_long = (
         rows >= min(THRESHOLDS.tail_rows, copy.table.file_rows)
         or len(tail) >= THRESHOLDS.tail_cubes
     )
-    if not (is_long or effort.is_eager):
+    if not (is_long or budget.is_eager):
         return None
     count = end_row = 0
     for at, cube in enumerate(tail, 1):
         end_row = max(end_row, cube.end_row)
-        if end_row - watermark > effort.max_rows:
+        if end_row - watermark > budget.max_rows:
             break
-        if at == len(tail) or tail[at].first_row >= end_row:  # no partition's cube lies across
+        if at == len(tail) or tail[at].first_row >= end_row:  # a watermark cannot cut a cube
             count = at
     return CompactionPick(tail[:count], f"it lacked {rows:,} rows") if count else None
 
 
 def cubes_to_summarize(
-    index: Layout, table_data: TableData, effort: CompactionBudget
+    index: Layout, table_data: TableData, budget: CompactionBudget
 ) -> list[Cube]:
-    """The newest first, since a writer's share is measured by those."""
+    """Return the table's cubes that lack a summary of this index, as far as the budget allows.
+
+    The newest come first, since a writer's budget is sized for the cubes that it has just written.
+    """
     known, found, rows = table_data.summaries.get(index.id, {}), [], 0
     for cube in reversed(table_data.own.cubes):
         is_due = cube.files and cube.id not in known and index.is_kept_up(cube.partition)
-        if is_due and rows + cube.rows <= effort.max_rows * THRESHOLDS.summary_scale:
+        if is_due and rows + cube.rows <= budget.max_rows * THRESHOLDS.summary_scale:
             found.append(cube)
             rows += cube.rows
     return found
 
 
 def cubes_to_merge(
-    layout: Layout, table_data: TableData, effort: CompactionBudget, choice: Choice | None = None
+    layout: Layout, table_data: TableData, budget: CompactionBudget, choice: Choice | None = None
 ) -> list[CompactionPick]:
+    """Return the merges that are due in a layout, as far as the budget allows.
+
+    Args:
+        choice: If given, only the partitions that have these values are considered.
+    """
     found, rows = list[CompactionPick](), 0
-    least = effort.merge_at or (
+    min_cubes = budget.merge_at or (
         THRESHOLDS.keyed_merge_at if layout.table.key else THRESHOLDS.merge_at
     )
     for partition, cubes in table_data.settled(layout.id).partitions.items():
-        may_be_due = len(cubes.cubes) >= least or effort.counts_deleted
+        may_be_due = len(cubes.cubes) >= min_cubes or budget.counts_deleted
         if may_be_due and (not choice or is_chosen(partition, choice)):
-            for due in _merges(layout, cubes, table_data.deleted, effort, least):
-                rows += sum(map(table_data.deleted.live_in, due.cubes))
-                if rows > effort.max_rows:
+            for pick in _merges(layout, cubes, table_data.deleted, budget, min_cubes):
+                rows += sum(map(table_data.deleted.live_in, pick.cubes))
+                if rows > budget.max_rows:
                     return found
-                found.append(due)
+                found.append(pick)
     return found
 
 
-def cubes_to_thin_out(layout: Layout, table_data: TableData) -> list[CompactionPick]:
-    """Back-pressure: where a lookup meets too many runs, a writer merges whatever that costs."""
+def cubes_to_end_stall(layout: Layout, table_data: TableData) -> list[CompactionPick]:
+    """Return a merge for each partition in which one lookup may have to read too many cubes.
+
+    Writers stall until these merges are done, so no budget applies. If no cubes are of similar
+    size, the smallest adjacent pair is merged.
+    """
     found = []
     first_key = layout.keys[0].column_id if layout.keys else 0
-    for cubes in _crowded(table_data.settled(layout.id), first_key, THRESHOLDS.stall_at):
+    for cubes in _stalled_partitions(table_data.settled(layout.id), first_key, THRESHOLDS.stall_at):
         windows = [
             each
-            for least in (THRESHOLDS.merge_at, 2)
-            for each in _tiers(cubes, least, math.inf, CompactionBudget(), THRESHOLDS.size_ratio)
+            for min_cubes in (THRESHOLDS.merge_at, 2)
+            for each in _size_tiers(
+                cubes, min_cubes, math.inf, CompactionBudget(), THRESHOLDS.size_ratio
+            )
         ]
         pairs = [cubes.cubes[at : at + 2] for at in range(len(cubes.cubes) - 1)]
         window = windows[0] if windows else min(pairs, key=lambda two: two[0].rows + two[1].rows)
@@ -192,72 +228,86 @@ def cubes_to_thin_out(layout: Layout, table_data: TableData) -> list[CompactionP
 
 
 def is_far_behind(copy: Layout, table_data: TableData) -> bool:
-    """Back-pressure for a copy: every lookup reads all the runs of its tail."""
+    """Whether a copy's tail has so many cubes that writers stall. A lookup reads them all."""
     tail = table_data.base.tail(table_data.cubes(copy.id).end_row)
     return any(len(cubes.cubes) >= THRESHOLDS.stall_at for cubes in tail.partitions.values())
 
 
 def _merges(
-    layout: Layout, cubes: CubeSet, deleted: DeletedRows, effort: CompactionBudget, least: int
+    layout: Layout, cubes: CubeSet, deleted: DeletedRows, budget: CompactionBudget, min_cubes: int
 ) -> Iterator[CompactionPick]:
-    # With no order to improve, a cube that fills a file is as good as it will get.
-    largest = math.inf if layout.keys or effort is FULL else layout.table.file_rows - 1
+    """Yield one partition's merges, then its rewrites for deleted rows and for dropped columns."""
+    # Without a sort key, merging cubes that already fill a file lets queries skip nothing more.
+    max_cube_rows = math.inf if layout.keys or budget is FULL else layout.table.file_rows - 1
     windows = (
-        _tiers(cubes, least, largest, effort, THRESHOLDS.size_ratio)
-        if len(cubes.cubes) >= least
+        _size_tiers(cubes, min_cubes, max_cube_rows, budget, THRESHOLDS.size_ratio)
+        if len(cubes.cubes) >= min_cubes
         else ()
     )
     reason = (
-        "they were small, or of similar size" if effort.is_eager else "they were of similar size"
+        "they were small, or of similar size" if budget.is_eager else "they were of similar size"
     )
     yield from (
-        CompactionPick(window, "the merge is full" if effort is FULL else reason)
+        CompactionPick(window, "the merge is full" if budget is FULL else reason)
         for window in windows
     )
     merged = {cube.id for window in windows for cube in window}
     share = THRESHOLDS.keyed_deleted_share if layout.table.key else THRESHOLDS.deleted_share
-    for cube in cubes.cubes if deleted.count and effort.counts_deleted else ():
+    for cube in cubes.cubes if deleted.count and budget.counts_deleted else ():
         if cube.id not in merged and (count := deleted.count_in(cube)):
-            is_cheap = count == cube.rows or (effort.is_eager and cube.rows <= effort.cheap_rows)
+            is_cheap = count == cube.rows or (budget.is_eager and cube.rows <= budget.cheap_rows)
             is_worth = is_cheap or count >= max(THRESHOLDS.deleted_rows, cube.rows * share)
-            if is_worth and cube.rows - count <= effort.max_rows:
+            if is_worth and cube.rows - count <= budget.max_rows:
                 merged.add(cube.id)
-                yield CompactionPick([cube], f"{count:,} of its rows were dead")
-    for cube in cubes.cubes if effort.is_eager else ():
-        is_cheap = cube.id not in merged and cube.rows <= effort.cheap_rows
+                yield CompactionPick([cube], f"{count:,} of its rows were deleted")
+    for cube in cubes.cubes if budget.is_eager else ():
+        is_cheap = cube.id not in merged and cube.rows <= budget.cheap_rows
         if is_cheap and layout.has_dropped_column(cube):
             yield CompactionPick([cube], "it held a dropped column")
 
 
-@lru_cache(maxsize=64)  # every small write asks
-def _tiers(
-    cubes: CubeSet, least: int, largest: float, effort: CompactionBudget, size_ratio: float
+@lru_cache(maxsize=64)  # every small write calls this, mostly with the same cubes
+def _size_tiers(
+    cubes: CubeSet,
+    min_cubes: int,
+    max_cube_rows: float,
+    budget: CompactionBudget,
+    size_ratio: float,
 ) -> Sequence[Sequence[Cube]]:
-    """Neighbours of which each older one is no larger than the newer ones together."""
+    """Return the groups of at least `min_cubes` adjacent cubes of similar size, newest first.
+
+    A group grows from its newest cube backwards, while the next cube has at most `size_ratio` times
+    the rows of the group so far. Of cubes with 9000, 2000, 1000 and 1000 rows, oldest first, the
+    last three form a group.
+    """
     windows, end = [], len(cubes.cubes)
-    while end >= least:
+    while end >= min_cubes:
         start, rows = end, 0
         while start > 0:
             older = cubes.cubes[start - 1].rows
-            outweighs = rows and older > max(rows * size_ratio, effort.cheap_rows)
-            if older > largest or rows + older > effort.max_rows or outweighs:
+            outweighs = rows and older > max(rows * size_ratio, budget.cheap_rows)
+            if older > max_cube_rows or rows + older > budget.max_rows or outweighs:
                 break
             start, rows = start - 1, rows + older
-        if is_enough := end - start >= least:
+        if is_enough := end - start >= min_cubes:
             windows.append(cubes.cubes[start:end])
         end = start if is_enough else end - 1
     return windows
 
 
 @lru_cache(maxsize=64)
-def _crowded(cubes: CubeSet, column_id: int, stall_at: int) -> Sequence[CubeSet]:
-    """The partitions in which one value of the column can be in too many cubes."""
+def _stalled_partitions(cubes: CubeSet, column_id: int, stall_at: int) -> Sequence[CubeSet]:
+    """Return the partitions in which one value of the column can be in `stall_at` cubes or more.
+
+    A `column_id` of 0 stands for a layout with no sort key, which never stalls.
+    """
     partitions = cubes.partitions.values() if column_id else ()
     many = (each for each in partitions if len(each.cubes) >= stall_at)
-    return [each for each in many if _depth(each, column_id) >= stall_at]
+    return [each for each in many if _overlap_depth(each, column_id) >= stall_at]
 
 
-def _depth(cubes: CubeSet, column_id: int) -> int:
+def _overlap_depth(cubes: CubeSet, column_id: int) -> int:
+    """Return the greatest number of cubes whose min/max ranges of the column share a value."""
     bounds = CubeSet(cube for cube in cubes.cubes if cube.rows).zones.bounds(column_id)
     if bounds is None or bounds.low is None or bounds.high is None:
         return len(cubes.cubes)

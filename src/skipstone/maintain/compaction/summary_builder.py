@@ -1,4 +1,7 @@
-"""Builds a summary of one of a table's own cubes, a file at a time."""
+"""Builds the summaries of a table's cube, one file at a time.
+
+A summary is a data-skipping index, such as a Bloom filter. The keys here are the index's keys.
+"""
 
 from __future__ import annotations
 
@@ -26,17 +29,22 @@ from skipstone.table.scan.scanner import FileScanner
 
 _MAX_DISTINCT_ROWS = 1_000_000
 _MAX_DISTINCT_BYTES = 64 << 20
-_CUBES_SHARE = 0.2
+# A whole cube's summary may have this share of the cube's rows, and of the other summaries' bytes.
+_CUBE_SUMMARY_SHARE = 0.2
 _CHECKED_ROWS = 16
 
 
 def can_build(engine: Engine, index: Layout) -> bool:
-    """If not, the index falls behind, until a connection that can writes or compacts."""
+    """Whether this connection has the index's handler, and the settings that its keys need.
+
+    If not, the index falls behind until a connection that has them writes or compacts.
+    """
     expr_settings = engine.expr_settings
     return is_known(index) and not any(c.unsuited_setting(expr_settings) for c in index.computed)
 
 
 def check_expr_settings(engine: Engine, layout: Layout) -> None:
+    """Raise NotSupportedError if an index's expressions would give other values in this engine."""
     for computed in layout.computed:
         if setting := computed.unsuited_setting(engine.expr_settings):
             needed = f"'{computed.zone}'" if setting == "TimeZone" else "its default"
@@ -47,8 +55,11 @@ def check_expr_settings(engine: Engine, layout: Layout) -> None:
 
 
 @dataclass
-class _Summarize:
-    """A file's piece, with its distinct keys unless they are too many or `most_distinct` is 0."""
+class _SummarizeFile:
+    """Returns one file's summary and its distinct keys. It can be pickled, and run on a worker.
+
+    The keys are None if there are more than `most_distinct`, or if that is 0.
+    """
 
     index: Layout
     handler: SummaryHandler
@@ -58,36 +69,46 @@ class _Summarize:
         self, file_context: FileContext, cursor: EngineCursor, file: RowGroupSelection
     ) -> tuple[bytes, Keys | None]:
         keys = _keys(file_context, cursor, self.index, file)
-        piece = self.handler.summarize(spec_of(self.index), keys)
-        return piece, _united((), keys, self.most_distinct) if self.most_distinct else None
+        summary = self.handler.summarize(spec_of(self.index), keys)
+        return summary, _distinct_union(
+            (), keys, self.most_distinct
+        ) if self.most_distinct else None
 
 
-def pieces_of(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[bytes]:
-    """One for each file, and then one for the cube: empty, unless its values repeat enough."""
-    most = min(_MAX_DISTINCT_ROWS, cube.rows * _CUBES_SHARE) if cube.files > 1 else 0
-    work, files = _Summarize(index, summary_handler(index), most), files_of(lake, cube)
+def build_file_summaries(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[bytes]:
+    """Yield the summary of each of the cube's files, and last one of the whole cube.
+
+    That last one lets a query rule out all the files with one probe. It is empty unless the keys
+    repeat so often that it is much smaller than the others together.
+    """
+    most = min(_MAX_DISTINCT_ROWS, cube.rows * _CUBE_SUMMARY_SHARE) if cube.files > 1 else 0
+    work, files = _SummarizeFile(index, summary_handler(index), most), files_of(lake, cube)
     distinct: Keys | None = ()
     size = 0
     check_expr_settings(engine, index)
     try:
-        for piece, keys in lake.executor.each_file(lake, engine, work, files):
+        for summary, keys in lake.executor.each_file(lake, engine, work, files):
             check_expr_settings(engine, index)
-            yield piece
-            size += len(piece)
-            distinct = None if distinct is None or keys is None else _united(distinct, keys, most)
+            yield summary
+            size += len(summary)
+            distinct = (
+                None if distinct is None or keys is None else _distinct_union(distinct, keys, most)
+            )
             if distinct is None:
                 work.most_distinct = 0
     except DatabaseError as error:
         lake.blame(error, files)
-    piece = work.handler.summarize(spec_of(index), distinct) if distinct else b""
-    yield piece if len(piece) <= size * _CUBES_SHARE else b""
+    summary = work.handler.summarize(spec_of(index), distinct) if distinct else b""
+    yield summary if len(summary) <= size * _CUBE_SUMMARY_SHARE else b""
 
 
 def files_of(lake: Lake, cube: Cube) -> list[RowGroupSelection]:
+    """Return a selection for each of the cube's files, in order."""
     return [file for each in select(CubeSet([cube]), None, lake.manifest) for file in each.apart()]
 
 
 def keys_by_file(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[Keys]:
+    """Yield the index keys of all the rows of each of the cube's files, deleted rows included."""
     for file in files_of(lake, cube):
         check_expr_settings(engine, index)
         try:
@@ -98,8 +119,8 @@ def keys_by_file(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Itera
         yield keys
 
 
-def denies(index: Layout, keys: Keys, piece: memoryview) -> bool:
-    """Whether a file's summary rules out one of a sample of the file's own rows."""
+def has_false_negative(index: Layout, keys: Keys, summary: memoryview) -> bool:
+    """Whether a file's summary rules out any of a sample of that file's own rows."""
     for at in range(0, len(keys[0]), len(keys[0]) // _CHECKED_ROWS + 1):
         pairs = zip(index.keys, keys, strict=True)
         row = all_of(
@@ -107,8 +128,8 @@ def denies(index: Layout, keys: Keys, piece: memoryview) -> bool:
             for k, each in pairs
             if each[at].is_valid
         )
-        for ask in asks_for(row, [index]) if row else ():
-            found = ask.probe(piece) if isinstance(ask, IndexProbe) else True
+        for probe in asks_for(row, [index]) if row else ():
+            found = probe.probe(summary) if isinstance(probe, IndexProbe) else True
             if not (at in found if isinstance(found, Iterable) else found):
                 return True
     return False
@@ -117,6 +138,7 @@ def denies(index: Layout, keys: Keys, piece: memoryview) -> bool:
 def _keys(
     file_context: FileContext, cursor: EngineCursor, index: Layout, file: RowGroupSelection
 ) -> Keys:
+    """Return the index keys of all a file's rows. Summaries go by position, so none is left out."""
     stored = Projection(index.columns, decoded=False)
     rows = with_computed(
         index, FileScanner(file_context, cursor).scan(stored, DeletedRows(), [file])
@@ -127,8 +149,8 @@ def _keys(
     return keys
 
 
-def _united(known: Keys, keys: Keys, most_rows: float) -> Sequence[pa.Array] | None:
-    """The distinct rows of both, or None if they are too many."""
+def _distinct_union(known: Keys, keys: Keys, most_rows: float) -> Sequence[pa.Array] | None:
+    """Return the distinct rows of both, or None if they are too many or too large."""
     names = [str(number) for number in range(len(keys))]
     rows = pa.concat_tables(pa.table(list(each), names) for each in (known, keys) if each)
     rows = rows.group_by(names, use_threads=False).aggregate([])

@@ -1,4 +1,4 @@
-"""When materialized views are refreshed without being asked. Each refresh is a commit."""
+"""Decides when materialized views are refreshed without being asked."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from skipstone.catalog.admin.leases import lease
 from skipstone.engine.engine import Engine
 from skipstone.errors import DataError
 from skipstone.maintain.compaction import policy
-from skipstone.maintain.compaction.compactor import Compactor, put_off_on_failure
+from skipstone.maintain.compaction.compactor import Compactor, deferred_on_failure
 from skipstone.maintain.compaction.policy import CompactionBudget
 from skipstone.maintain.matviews.refresh import Refresher
 from skipstone.model.schema.definitions import Table, View
@@ -26,19 +26,27 @@ from skipstone.write.transaction import Transaction
 
 _log = logging.getLogger("skipstone.maintenance")
 
-# Until then, each query works these rows in by itself.
+# A refresh is due at this many added, or removed, rows. Until then, queries apply the changes.
 ADDED_ROWS = 4096
 REMOVED_ROWS = 16
-_CHANGES_FOR_A_REBUILD = 64
-_ROWS_READ_FOR_A_CHANGE = 1024
-_SCATTERED_ROWS = 4096  # fewer are not worth reading a table into memory
-_FEW_ROWS = 250_000
+_MIN_CHANGES_TO_RECOMPUTE = 64
+_MAX_ROWS_READ_PER_CHANGE = 1024
+_SCATTERED_ROWS = 4096  # fewer removed rows are not worth caching the table's columns for
+_FEW_ROWS = 250_000  # a refresh that reads no more than this is always affordable
 _EAGER = policy.STRATEGIES["eager"]
 _READING_SCALE = 16  # reading a row takes far less than rewriting it
 
 
 class AutoRefresher:
-    """`under` gives that of another connection, which has other settings."""
+    """Refreshes views after writes, during compaction and before VACUUM.
+
+    Each refresh is a commit of its own. Skipping one never changes an answer.
+
+    Args:
+        with_settings: Gives the refresher of another connection, which has these settings. A view
+            is refreshed under the settings, such as the time zone, that its rows were computed
+            with.
+    """
 
     def __init__(
         self,
@@ -46,35 +54,38 @@ class AutoRefresher:
         engine: Engine,
         planner_state: PlannerState,
         compactor: Compactor,
-        under: Callable[[ExpressionSettings], AbstractContextManager[AutoRefresher]],
+        with_settings: Callable[[ExpressionSettings], AbstractContextManager[AutoRefresher]],
     ) -> None:
         self._lake = lake
         self._engine = engine
         self._planner_state = planner_state
         self._compactor = compactor
-        self._under = under
-        self._pauses: dict[str, _Pause] = {}
+        self._with_settings = with_settings
+        self._backoffs: dict[str, _Backoff] = {}
         self._failed_at: dict[str, object] = {}
 
     def after_write(self, table: Table, added: int, removed: int) -> None:
-        """The write is committed, so nothing that goes wrong here may fail it."""
+        """Refresh the table's views that are due, within the budget of this write.
+
+        The write is already committed, so a failure here is only logged.
+        """
         snapshot = self._lake.catalog.last_seen
         for view in (
             () if table.properties.get("write_only") else snapshot.definitions.views_of(table)
         ):
-            if (lags := snapshot.lags(view)) is None or _are_many(lags):
-                pause = self._pauses.setdefault(view.id, _Pause())
-                effort = policy.writers_share(snapshot.table_data(table), added, removed)
-                if pause.is_over(added + removed) and self._try(view, effort):
-                    self._pauses.pop(view.id, None)
+            if (lags := snapshot.lags(view)) is None or _has_many_changes(lags):
+                backoff = self._backoffs.setdefault(view.id, _Backoff())
+                budget = policy.writer_budget(snapshot.table_data(table), added, removed)
+                if backoff.is_over(added + removed) and self._try_refresh(view, budget):
+                    self._backoffs.pop(view.id, None)
 
     def after_refresh(self, view: View) -> None:
-        """After one that was asked for, which had to leave out its transaction's own writes."""
-        if not self._try(view, _EAGER):
-            self._tidy(view, policy.SMALL)
+        """Follow up on an explicit refresh, which had to leave out its transaction's writes."""
+        if not self._try_refresh(view, _EAGER):
+            self._compact_backing_table(view, policy.SMALL)
 
     def before_vacuum(self) -> None:
-        """It may take the deleted rows that a view has yet to subtract."""
+        """Refresh the aggregating views that have yet to subtract rows which VACUUM may remove."""
         snapshot = self._lake.catalog.snapshot()
         for view in snapshot.definitions.materialized:
             has_removed = any(lag.removed for lag in snapshot.lags(view) or ())
@@ -82,45 +93,51 @@ class AutoRefresher:
                 has_removed
                 and self._planner_state.views(snapshot.definitions).storage_plan(view).totals
             ):
-                self._try(view, _EAGER)
+                self._try_refresh(view, _EAGER)
 
-    def refresh(self, views: Iterable[View], effort: CompactionBudget) -> int:
-        """Those that are due. It counts its commits. A view whose query fails stops no other."""
+    def refresh(self, views: Iterable[View], budget: CompactionBudget) -> int:
+        """Refresh those of the views that are due, and return how many were.
+
+        A view whose query fails is logged, and does not stop the others. It is not tried again
+        under the same budget until its tables change.
+        """
         commits = 0
         for view in views:
-            state = self._lake.catalog.snapshot().lags(view), effort
+            state = self._lake.catalog.snapshot().lags(view), budget
             if self._failed_at.get(view.id) == state and state[0]:
                 continue
             try:
-                commits += (is_refreshed := self._refresh(view.id, effort))
-                if effort is policy.FULL and self._is_obsolete(view):
+                commits += (is_refreshed := self._refresh(view.id, budget))
+                if budget is policy.FULL and self._is_obsolete(view):
                     self._discard(view)
-                if is_refreshed or effort is policy.FULL:
-                    self._tidy(view, effort)
+                if is_refreshed or budget is policy.FULL:
+                    self._compact_backing_table(view, budget)
             except DataError as error:
                 self._failed_at[view.id] = state
-                _log.warning("A refresh was put off. %s", error)
-                if effort is policy.FULL:
+                _log.warning("A refresh was deferred. %s", error)
+                if budget is policy.FULL:
                     self._discard(view)
         return commits
 
     def _is_obsolete(self, view: View) -> bool:
-        """Whether it stores rows of a table that was replaced since, which no query can use."""
+        """Whether the view has rows from a table that was since replaced. No query can use them."""
         snapshot = self._lake.catalog.snapshot()
         return snapshot.table_data(view).refresh_state is not None and snapshot.lags(view) is None
 
     def _discard(self, view: View) -> None:
-        """Give up stored rows that cannot be refreshed: they may have values to be erased."""
+        """Drop stored rows that cannot be refreshed, since they may hold values to be erased."""
         with Transaction(self._lake) as transaction:
             self._refresher(transaction).discard(view)
             transaction.commit()
 
-    def _try(self, view: View, effort: CompactionBudget) -> bool:
-        with put_off_on_failure(view), lease(self._lake.catalog.database, view.id, 0) as granted:
-            return granted and self.refresh([view], effort) > 0
+    def _try_refresh(self, view: View, budget: CompactionBudget) -> bool:
+        """Refresh a view if it is due and nobody else is at it. Return whether that happened."""
+        with deferred_on_failure(view), lease(self._lake.catalog.database, view.id, 0) as granted:
+            return granted and self.refresh([view], budget) > 0
         return False
 
-    def _refresh(self, view_id: str, effort: CompactionBudget) -> bool:
+    def _refresh(self, view_id: str, budget: CompactionBudget) -> bool:
+        """Refresh a view in a transaction of its own, if it is due. Return whether it was."""
         started = time.monotonic()
         with Transaction(self._lake) as transaction:
             snapshot = transaction.snapshot
@@ -131,13 +148,13 @@ class AutoRefresher:
             if refresh_state and not refresh_state.suits(self._engine.expr_settings):
                 if lags is not None and not any(lag.changes for lag in lags):
                     return False
-                with self._under(refresh_state.expr_settings) as other:
+                with self._with_settings(refresh_state.expr_settings) as other:
                     return refresh_state.suits(other._engine.expr_settings) and other._refresh(
-                        view_id, effort
+                        view_id, budget
                     )
             views = self._planner_state.views(snapshot.definitions)
             storage_plan = views.storage_plan(view)
-            if not _is_due(self._lake, storage_plan, views.lags(view, snapshot), snapshot, effort):
+            if not _is_due(self._lake, storage_plan, views.lags(view, snapshot), snapshot, budget):
                 return False
             report = self._refresher(transaction).refresh(view)
             if not transaction.commit():
@@ -151,22 +168,23 @@ class AutoRefresher:
     def _refresher(self, transaction: Transaction) -> Refresher:
         return Refresher(self._lake, self._engine, self._planner_state, transaction)
 
-    def _tidy(self, view: View, effort: CompactionBudget) -> None:
-        """Each refresh adds a run to a large store."""
-        if store := self._lake.catalog.snapshot().definitions.table(view.id):
-            if effort is policy.FULL:
-                self._compactor.optimize(store, {})
+    def _compact_backing_table(self, view: View, budget: CompactionBudget) -> None:
+        """Compact the view's backing table. If that is large, each refresh adds a cube to it."""
+        if backing_table := self._lake.catalog.snapshot().definitions.table(view.id):
+            if budget is policy.FULL:
+                self._compactor.optimize(backing_table, {})
             else:
-                self._compactor.after_write(store, 0, 1)
+                self._compactor.after_write(backing_table, 0, 1)
 
 
-class _Pause:
-    """After each vain try, a writer waits for twice as many changed rows."""
+class _Backoff:
+    """Spaces out the attempts to refresh a view: each waits until the changed rows have doubled."""
 
     def __init__(self) -> None:
         self._written = self._next_try = 0
 
     def is_over(self, rows: int) -> bool:
+        """Count these changed rows, and return whether another attempt is due."""
         self._written += rows
         if is_over := self._written >= self._next_try:
             self._next_try = 2 * self._written + REMOVED_ROWS
@@ -178,25 +196,32 @@ def _is_due(
     storage_plan: ViewStoragePlan,
     lags: list[Lag] | str,
     snapshot: Snapshot,
-    effort: CompactionBudget,
+    budget: CompactionBudget,
 ) -> bool:
+    """Whether a view has enough changes to refresh, and the budget covers the rows to read.
+
+    Args:
+        lags: The changes to each of its tables, or else why its stored rows cannot be used.
+    """
     rows: float = sum(snapshot.table_data(table).live_rows for table in storage_plan.tables)
-    most = effort.max_rows * _READING_SCALE
+    max_rows_read = budget.max_rows * _READING_SCALE
     if isinstance(lags, str):  # the stored rows are of no use
-        return storage_plan.store is not None and rows <= most
+        return storage_plan.store is not None and rows <= max_rows_read
     changes = sum(lag.changes for lag in lags)
-    if effort.is_eager:
+    if budget.is_eager:
         return changes > 0
     can_subtract = all(each.can_subtract for each in storage_plan.partials)
     if storage_plan.block and (can_subtract or not any(lag.removed for lag in lags)):
         is_scattered = sum(lag.removed for lag in lags) >= _SCATTERED_ROWS
-        are_held = is_scattered and can_hold(lake, snapshot, storage_plan)
-        rows = min(rows, rows_to_read(lags, bool(storage_plan.totals), are_held))
-    elif changes < _CHANGES_FOR_A_REBUILD:
+        are_cached = is_scattered and can_hold(lake, snapshot, storage_plan)
+        rows = min(rows, rows_to_read(lags, bool(storage_plan.totals), are_cached))
+    elif changes < _MIN_CHANGES_TO_RECOMPUTE:
         return False
-    return _are_many(lags) and rows <= max(_FEW_ROWS, min(most, changes * _ROWS_READ_FOR_A_CHANGE))
+    return _has_many_changes(lags) and rows <= max(
+        _FEW_ROWS, min(max_rows_read, changes * _MAX_ROWS_READ_PER_CHANGE)
+    )
 
 
-def _are_many(lags: Sequence[Lag]) -> bool:
+def _has_many_changes(lags: Sequence[Lag]) -> bool:
     added, removed = sum(lag.added for lag in lags), sum(lag.removed for lag in lags)
     return added >= ADDED_ROWS or removed >= REMOVED_ROWS

@@ -1,8 +1,4 @@
-"""Brings the stored rows of a materialized view up to a transaction's snapshot.
-
-The work is done with no lock held, and its step applies unless another refresh has come first.
-Writes that come meanwhile need no care, since the rows say what they cover.
-"""
+"""Brings a materialized view's stored rows up to date, incrementally or in full."""
 
 from __future__ import annotations
 
@@ -39,17 +35,29 @@ from skipstone.write.transaction import Transaction
 
 OPERATION = "REFRESH"
 
-_SMALL_STORE_ROWS = 65_536
+_SMALL_BACKING_TABLE_ROWS = 65_536
 
 
-class _Rows(NamedTuple):
-    """A query of new rows, if any. They replace the `dead` stored ones or, with None, all."""
+class _NewRows(NamedTuple):
+    """What a refresh writes to the backing table.
+
+    Attributes:
+        query: A query of the rows to add, or "" if there are none.
+        deleted: The ids of the stored rows to remove, or None to remove all.
+    """
 
     query: str
     deleted: BitMap64 | None = None
 
 
 class Refresher:
+    """Refreshes materialized views within a transaction, as of its snapshot.
+
+    The rows are written with no lock held. At commit they are dropped if another refresh has come
+    first, or the view has changed. Concurrent writes to its tables need no care, since the refresh
+    state records which state of each table the rows reflect.
+    """
+
     def __init__(
         self, lake: Lake, engine: Engine, planner_state: PlannerState, transaction: Transaction
     ) -> None:
@@ -59,7 +67,11 @@ class Refresher:
         self._transaction = transaction
 
     def refresh(self, view: View, in_full: bool = False, operation: str = OPERATION) -> str:
-        """It says what it did. Rows that the transaction itself wrote have no lasting ids yet."""
+        """Refresh the view, and return a phrase that says how, or "" if nothing was done.
+
+        Nothing is done if the transaction has itself changed one of the view's tables, since its
+        rows have only provisional ids.
+        """
         snapshot, base = self._transaction.snapshot, self._transaction.base
         views = self._planner_state.views(snapshot.definitions)
         storage_plan, lags = views.storage_plan(view), views.lags(view, snapshot)
@@ -70,13 +82,15 @@ class Refresher:
         if not (in_full or isinstance(lags, str) or any(lag.changes for lag in lags)):
             return ""
         expr_settings = self._engine.expr_settings
-        report, made = "worked its changes in", None
-        are_held = can_hold(self._lake, snapshot, storage_plan)
-        if not (in_full or isinstance(lags, str)) and _pays(storage_plan, lags, are_held):
+        report, computed = "applied its changes", None
+        are_cached = can_hold(self._lake, snapshot, storage_plan)
+        if not (in_full or isinstance(lags, str)) and _is_incremental_cheaper(
+            storage_plan, lags, are_cached
+        ):
             with suppress(ConflictError, OperationalError):  # a file that it needs is gone
-                made = self._make(storage_plan, _increment)
-        if made is None:
-            report, made = "computed it in full", self._make(storage_plan, _whole)
+                computed = self._compute(storage_plan, _incremental_rows)
+        if computed is None:
+            report, computed = "computed it in full", self._compute(storage_plan, _all_rows)
         if expr_settings != self._engine.expr_settings:
             raise ConflictError("A setting was changed while a view was being refreshed.")
         expr_settings = (
@@ -85,40 +99,43 @@ class Refresher:
         refresh_state = RefreshState(new_id(), view.id, base.version, states, expr_settings)
         assert view.materialization is not None
         new = replace(view.materialization, store=storage_plan.store, needs=views.needs(view))
-        self._apply(operation, view, new, refresh_state, *made)
+        self._apply(operation, view, new, refresh_state, *computed)
         return report
 
     def discard(self, view: View) -> None:
-        """Its stored rows."""
+        """Remove all the view's stored rows, and its refresh state."""
         self._transaction.apply(lambda now: Change(OPERATION, remove=now.table_data(view).parts()))
 
-    def _make(
+    def _compute(
         self,
         storage_plan: ViewStoragePlan,
-        make: Callable[[QueryContext, ViewStoragePlan, ExitStack], _Rows],
+        query_for: Callable[[QueryContext, ViewStoragePlan, ExitStack], _NewRows],
     ) -> tuple[PendingRows, BitMap64 | None]:
+        """Write the rows that `query_for` gives. Return them, and the ids of those they replace."""
         lake, snapshot = self._lake, self._transaction.snapshot
         assert storage_plan.store is not None
         try:
             with ExitStack() as stack:
                 cursor = stack.enter_context(self._engine.cursor())
-                run = QueryContext.of_our_own(lake, snapshot, self._planner_state.evaluator, cursor)
-                query, deleted = make(run, storage_plan, stack)
+                context = QueryContext.of_our_own(
+                    lake, snapshot, self._planner_state.evaluator, cursor
+                )
+                query, deleted = query_for(context, storage_plan, stack)
                 return self._write(cursor, storage_plan.store, query), deleted
         except DataError as error:
-            raise DataError(_in_users_words(storage_plan, str(error))) from None
+            raise DataError(_with_column_names(storage_plan, str(error))) from None
         except OperationalError as error:
             layouts = (
                 c for t in storage_plan.tables for c in snapshot.table_data(t).layouts.values()
             )
             lake.blame(error, (s for cubes in layouts for s in select(cubes, None, lake.manifest)))
 
-    def _write(self, cursor: EngineCursor, store: Table, query: str) -> PendingRows:
+    def _write(self, cursor: EngineCursor, backing_table: Table, query: str) -> PendingRows:
         if not query:
             return PendingRows()
-        rows = RowWriter(self._lake, self._engine, self._transaction, store, may_log=False)
-        given = [(column.name, column.type) for column in store.columns]
-        rows.write(cursor, conform(store, query, given, store.columns))
+        rows = RowWriter(self._lake, self._engine, self._transaction, backing_table, may_log=False)
+        given = [(column.name, column.type) for column in backing_table.columns]
+        rows.write(cursor, conform(backing_table, query, given, backing_table.columns))
         return rows.finish()
 
     def _apply(
@@ -130,38 +147,51 @@ class Refresher:
         batch: PendingRows,
         deleted: BitMap64 | None,
     ) -> None:
-        old, store = self._transaction.snapshot.table_data(view).refresh_state, new.store
-        assert store is not None
+        """Add the operation that stores the new rows together with their refresh state."""
+        old, backing_table = self._transaction.snapshot.table_data(view).refresh_state, new.store
+        assert backing_table is not None
 
-        def step(snapshot: Snapshot) -> Change | None:
+        def make_change(snapshot: Snapshot) -> Change | None:
             now, table_data = snapshot.definitions.by_id.get(view.id), snapshot.table_data(view)
             if not isinstance(now, View) or replace(now, name=view.name) != view:
                 return None
             if table_data.refresh_state != old:
                 return None
-            gone = table_data.parts() if deleted is None else [old] if old else []
-            cleared = snapshot.after(Change("", remove=gone), snapshot.version)
-            change = change_of(operation, store, cleared, batch, deleted) or Change(operation)
-            add, remove = [*change.add, refresh_state], [*change.remove, *gone]
+            removed = table_data.parts() if deleted is None else [old] if old else []
+            cleared = snapshot.after(Change("", remove=removed), snapshot.version)
+            change = change_of(operation, backing_table, cleared, batch, deleted) or Change(
+                operation
+            )
+            add, remove = [*change.add, refresh_state], [*change.remove, *removed]
             if now.store is None or (now.store.generation, now.needs) != (
-                store.generation,
+                backing_table.generation,
                 new.needs,
             ):
                 add, remove = [replace(now, materialization=new), *add], [now, *remove]
             return Change(operation, add, remove)
 
-        self._transaction.apply(step)
+        self._transaction.apply(make_change)
 
 
-def _pays(storage_plan: ViewStoragePlan, lags: Sequence[Lag], are_held: bool) -> bool:
-    most = max(sum(lag.rows for lag in lags), _SMALL_STORE_ROWS)
+def _is_incremental_cheaper(
+    storage_plan: ViewStoragePlan, lags: Sequence[Lag], are_cached: bool
+) -> bool:
+    """Whether the view can be refreshed incrementally, by reading fewer rows than in full."""
+    most = max(sum(lag.rows for lag in lags), _SMALL_BACKING_TABLE_ROWS)
     return (
-        bool(storage_plan.block) and rows_to_read(lags, bool(storage_plan.totals), are_held) < most
+        bool(storage_plan.block)
+        and rows_to_read(lags, bool(storage_plan.totals), are_cached) < most
     )
 
 
-def _increment(run: QueryContext, storage_plan: ViewStoragePlan, stack: ExitStack) -> _Rows:
-    cursor, changes, parts = run.cursor, DeltaQueries(run, storage_plan), []
+def _incremental_rows(
+    context: QueryContext, storage_plan: ViewStoragePlan, stack: ExitStack
+) -> _NewRows:
+    """Return the rows that apply the tables' changes since the last refresh.
+
+    A group whose new totals do not follow from the changes alone is computed again from the tables.
+    """
+    cursor, changes, parts = context.cursor, DeltaQueries(context, storage_plan), []
     if storage_plan.totals:
         merged = stack.enter_context(cursor.scratch_table())
         cursor.run(f"CREATE TEMP TABLE {merged} AS {changes.merged()}")
@@ -172,27 +202,31 @@ def _increment(run: QueryContext, storage_plan: ViewStoragePlan, stack: ExitStac
     else:
         deleted = ids_of(cursor, f"({changes.outdated()})") if changes.has_removed else BitMap64()
         parts += changes.added()
-    store = storage_plan.store
-    assert store is not None
-    if run.snapshot.table_data(store).own.rows > _SMALL_STORE_ROWS:
-        return _Rows(" UNION ALL ".join(parts), deleted)
-    # One file with no dead row is the quickest to read.
-    rest = replace(run, snapshot=without(run.snapshot, storage_plan, deleted))
+    backing_table = storage_plan.store
+    assert backing_table is not None
+    if context.snapshot.table_data(backing_table).own.rows > _SMALL_BACKING_TABLE_ROWS:
+        return _NewRows(" UNION ALL ".join(parts), deleted)
+    # Rewrite a small backing table whole: one file with no deleted row is the quickest to read.
+    rest = replace(context, snapshot=without(context.snapshot, storage_plan, deleted))
     parts.append(
-        ScanPlan(rest, ScanRequest(store, store.columns, None, False), is_planned=False).sql()
+        ScanPlan(
+            rest, ScanRequest(backing_table, backing_table.columns, None, False), is_planned=False
+        ).sql()
     )
-    return _Rows(" UNION ALL ".join(f"({part})" for part in parts))
+    return _NewRows(" UNION ALL ".join(f"({part})" for part in parts))
 
 
-def _whole(run: QueryContext, storage_plan: ViewStoragePlan, stack: ExitStack) -> _Rows:
+def _all_rows(context: QueryContext, storage_plan: ViewStoragePlan, stack: ExitStack) -> _NewRows:
+    """Return all the view's rows, computed from its tables."""
     if storage_plan.block:
-        return _Rows(DeltaQueries(run, storage_plan).whole())
-    planner = Planner(run, storage_plan.shape)
+        return _NewRows(DeltaQueries(context, storage_plan).whole())
+    planner = Planner(context, storage_plan.shape)
     planner.plan(stack)
-    return _Rows(planner.splice(storage_plan.shape.pieces))
+    return _NewRows(planner.splice(storage_plan.shape.pieces))
 
 
-def _in_users_words(storage_plan: ViewStoragePlan, message: str) -> str:
+def _with_column_names(storage_plan: ViewStoragePlan, message: str) -> str:
+    """Return the message for a failure of the view's query, with the user's names of columns."""
     for column in sorted(
         storage_plan.block.columns if storage_plan.block else (), key=lambda c: -c.id
     ):
