@@ -1,4 +1,18 @@
-"""Skipstone: a SQL data warehouse on Parquet in which the data is the index."""
+"""Skipstone: a SQL data warehouse on Parquet in which the data is the index.
+
+    import skipstone
+
+    db = skipstone.connect("lake")
+    db.sql("CREATE TABLE numbers AS FROM range(10)")
+    db.sql("SELECT count(*) FROM numbers").fetchall()
+
+Skipstone keeps tables as ordered Parquet files, and decides which of them a query has to read.
+DuckDB runs the query.
+
+The names in `__all__` are the public API: `connect` and what it returns, the errors and other names
+of DB-API 2.0, and the interface for index plug-ins. The sub-packages are internal. To read the
+code, start with `model`, which defines the terms, and docs/internals/architecture.md.
+"""
 
 from skipstone.client.connection import Connection, connect
 from skipstone.client.cursor import Cursor

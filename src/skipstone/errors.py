@@ -1,11 +1,11 @@
-"""Errors, in DB-API 2.0's hierarchy, grouped by what the caller can do next."""
+"""Skipstone's exceptions, in DB-API 2.0's hierarchy, grouped by what the caller can do next."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from difflib import get_close_matches
 from importlib.util import find_spec
 
-_LIBRARIES = {
+_LIBRARIES_BY_EXTRA = {
     "crypto": ["boto3", "cryptography", "fsspec"],
     "delta": ["deltalake"],
     "excel": ["python_calamine", "xlsxwriter"],
@@ -46,7 +46,7 @@ class ProgrammingError(DatabaseError):
 
 
 class NotSupportedError(DatabaseError):
-    """The statement is valid, but Skipstone cannot keep its promise."""
+    """The statement is valid, but Skipstone cannot do what it asks."""
 
 
 class InternalError(DatabaseError):
@@ -54,7 +54,7 @@ class InternalError(DatabaseError):
 
 
 class OperationalError(DatabaseError):
-    """The surroundings failed: a disk, a path, memory."""
+    """Something outside the statement failed, such as a disk, a path or memory."""
 
 
 class ConflictError(OperationalError):
@@ -70,14 +70,15 @@ class AccessError(OperationalError):
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """A sentence to append to an error about `name`, or nothing if no choice is near."""
+    """Return a hint to append to an error about `name`, or "" if no choice is similar."""
     by_lower = {choice.lower(): choice for choice in choices}
     near = get_close_matches(name.lower(), by_lower, n=1)
     return f' Did you mean "{by_lower[near[0]]}"?' if near else ""
 
 
 def require(extra: str) -> None:
+    """Raise NotSupportedError unless the libraries of an extra, such as "s3", are installed."""
     with suppress(ModuleNotFoundError):
-        if all(map(find_spec, _LIBRARIES[extra])):
+        if all(map(find_spec, _LIBRARIES_BY_EXTRA[extra])):
             return
     raise NotSupportedError(f"This needs the extra {extra}: pip install 'skipstone[{extra}]'")

@@ -1,4 +1,7 @@
-"""Names compare as in DuckDB: ASCII letters without case, all else exactly."""
+"""SQL names, and the ids of a lake's objects.
+
+Names compare as in DuckDB: ASCII letters without regard to case, and all else exactly.
+"""
 
 import string
 import uuid
@@ -12,20 +15,21 @@ HIVE_DEFAULT = "default"
 
 TEMP = "temp"
 REGISTERED_PREFIX = "__duckdb_"
-"""That of the names by which DuckDB reads rows that are held in memory."""
+"""The prefix of the names under which in-memory data is registered with DuckDB."""
 
 Name = tuple[str, ...]
-"""A name as the user wrote it: the last part, after an optional catalog and schema."""
+"""A name as the user wrote it, split at the dots: an optional catalog and schema come first."""
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 def fold_case(name: str) -> str:
+    """Return the form in which names are compared: "ÄB" becomes "Äb"."""
     return name.lower() if name.isascii() else name.translate(_ASCII_LOWER)
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """Repeated names get numbers, as in DuckDB: a, a_1, a_2."""
+    """Return the names with repeats numbered, as DuckDB does: a, a, a become a, a_1, a_2."""
     taken: dict[str, str] = {}
     for given in names:
         name, copies = given, 0
@@ -37,4 +41,5 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def new_id() -> str:
+    """Return a random id of 32 hexadecimal digits."""
     return uuid.uuid4().hex

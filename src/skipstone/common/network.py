@@ -1,10 +1,11 @@
-"""Which hosts are this machine, so that a password may go to them in the clear."""
+"""Recognizes loopback hosts, to which a password may be sent without encryption."""
 
 from contextlib import suppress
 from ipaddress import ip_address
 
 
 def is_loopback(host: str) -> bool:
+    """Whether the host is `localhost` or a loopback address. No name is resolved."""
     with suppress(ValueError):
         return ip_address(host.strip("[]")).is_loopback
     return host.lower() == "localhost"

@@ -1,31 +1,32 @@
-"""What this process may count on."""
+"""Facts about the machine that this process runs on: its memory, identity and file systems."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
-_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _MOUNTS = Path("/proc/self/mountinfo")
-# These kinds of file system, and all that are on a block device.
-_LOCAL = frozenset({"bcachefs", "btrfs", "overlay", "ramfs", "rootfs", "tmpfs", "zfs"})
+# File systems that are local although they report no block device.
+_LOCAL_FILE_SYSTEMS = frozenset({"bcachefs", "btrfs", "overlay", "ramfs", "rootfs", "tmpfs", "zfs"})
 
 
 def memory_bytes() -> int:
-    """Those of the machine, or of its container."""
+    """Return the size of the machine's memory, or the container's limit if that is lower."""
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for path in _GROUP_LIMITS:
+    for path in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):
             sizes.append(int(Path(path).read_text()))
     return min(sizes)
 
 
 def machine_id() -> str:
-    return _text(Path("/etc/machine-id"))
+    """Return the id of this installation of the operating system, or "" if it has none."""
+    return _read_text(Path("/etc/machine-id"))
 
 
 def boot_id() -> str:
-    """The id of the running kernel, which is new after each restart; or nothing."""
-    return _text(Path("/proc/sys/kernel/random/boot_id"))
+    """Return an id that is new after each restart of the machine, or "" if there is none."""
+    return _read_text(Path("/proc/sys/kernel/random/boot_id"))
 
 
 def is_on_a_network(path: Path) -> bool:
@@ -33,12 +34,13 @@ def is_on_a_network(path: Path) -> bool:
     device = path.stat().st_dev
     if os.major(device):
         return False
-    mounts = (line.split() for line in _text(_MOUNTS).splitlines())
+    mounts = (line.split() for line in _read_text(_MOUNTS).splitlines())
     kinds = (each[each.index("-") + 1] for each in mounts if each[2] == f"0:{os.minor(device)}")
-    return not _LOCAL.issuperset(kinds)
+    return not _LOCAL_FILE_SYSTEMS.issuperset(kinds)
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
+    """Return the file's text, or "" if it cannot be read."""
     with suppress(OSError):
         return os.fsdecode(path.read_bytes()).strip()
     return ""

@@ -1,4 +1,4 @@
-"""`bitmap`: from each value to a Roaring bitmap of its rows. Best for columns with few values."""
+"""The `bitmap` index: a Roaring bitmap of the rows of each value. Best for few values."""
 
 import array
 from itertools import pairwise
@@ -15,6 +15,13 @@ _MAX_COMBINED = 64
 
 
 class Bitmap:
+    """A summary that lists each key column's distinct values, with bitmaps of their rows.
+
+    In a file with thousands of values, neighbouring values share a bitmap, so a probe may return
+    extra rows. A probe that would have to combine many bitmaps just reports that the file may
+    match.
+    """
+
     kind = "bitmap"
     options = ()
 
@@ -31,8 +38,8 @@ class Bitmap:
         def rows(summary: memoryview) -> bool | BitMap:
             values, bitmaps = unpack(summary, question.key, 2)
             firsts, ends = wanted_values(values, question)
-            share = _share(len(values))
-            firsts, ends = firsts // share, (ends - 1) // share + 1
+            per_bitmap = _values_per_bitmap(len(values))
+            firsts, ends = firsts // per_bitmap, (ends - 1) // per_bitmap + 1
             if (ends - firsts).sum() > _MAX_COMBINED:
                 return True
             found = (
@@ -43,14 +50,18 @@ class Bitmap:
         return rows
 
 
-def _share(values: int) -> int:
-    """Among many values, this many neighbours have one bitmap."""
+def _values_per_bitmap(values: int) -> int:
+    """Return how many neighbouring values share one bitmap, in a file with this many values."""
     return values // _MAX_BITMAPS + 1
 
 
 def _with_bitmaps(postings: Postings) -> tuple[pa.Array, pa.Array]:
+    """Return the two arrays that are stored for a key column: its values, and the bitmaps."""
     values, starts, positions = postings
-    edges, rows = [*starts[:-1][:: _share(len(values))], starts[-1]], positions.astype(np.uint32)
+    edges, rows = (
+        [*starts[:-1][:: _values_per_bitmap(len(values))], starts[-1]],
+        positions.astype(np.uint32),
+    )
     bitmaps = (
         BitMap(array.array("I", rows[start:end].tobytes()), optimize=True).serialize()
         for start, end in pairwise(edges)

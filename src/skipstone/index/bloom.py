@@ -1,4 +1,4 @@
-"""`bloom`: tells that a file lacks a value, or a combination of values, for `=` and `IN`."""
+"""The `bloom` index: a Bloom filter for each file, for `=` and `IN`."""
 
 import math
 
@@ -12,12 +12,18 @@ from skipstone.index.hashing import GOLDEN, Hashes, hashes_of, mixed
 
 _FPP = 0.01
 _MIN_FPP = 1e-12
-_VALUES_PER_QUERY = 4  # fpp holds for a short IN list too
+_VALUES_PER_QUERY = 4  # so that fpp also holds for a short IN list
 _BATCH_ROWS = 16_384
 _FEW_HASHES = 8
 
 
 class Bloom:
+    """A summary that can tell that a file lacks a value, or a combination of values.
+
+    All key columns are hashed together, so a query must give a value for each. The option `fpp` is
+    the probability of a false positive.
+    """
+
     kind = "bloom"
     options = ("fpp",)
 
@@ -40,22 +46,26 @@ class Bloom:
 
         def has_any(summary: memoryview) -> bool:
             size = 8 * len(summary)
-            if listed is not None:  # NumPy's calls would cost more than the few bits
+            if listed is not None:  # for a few bits, plain Python is faster than NumPy
                 return any(
                     all(summary[draw % size >> 3] >> (draw % size & 7) & 1 for draw in each)
                     for each in listed
                 )
-            bits, left = np.frombuffer(summary, np.uint8), np.arange(draws.shape[1])
+            bits, candidates = np.frombuffer(summary, np.uint8), np.arange(draws.shape[1])
             for row in draws:
-                places = (row[left] % np.uint64(size)).view(np.int64)
-                left = left[(bits[places >> 3] >> (places & 7) & 1).astype(bool)]
-            return bool(len(left))
+                positions = (row[candidates] % np.uint64(size)).view(np.int64)
+                candidates = candidates[(bits[positions >> 3] >> (positions & 7) & 1).astype(bool)]
+            return bool(len(candidates))
 
         return has_any
 
 
 def _rounds(spec: IndexSpec) -> int:
-    """How many bits a value sets. Half of all bits are set, so each round halves the chance."""
+    """Return how many bits each value sets, or raise ProgrammingError for a bad `fpp`.
+
+    The filter is sized so that half of its bits are set, so each further bit halves the chance of a
+    false positive. The default `fpp` of 0.01 takes 9 bits, since 2**-9 is below 0.01 / 4.
+    """
     given = spec.options.get("fpp", _FPP)
     try:
         fpp = float(given)
@@ -67,12 +77,12 @@ def _rounds(spec: IndexSpec) -> int:
 
 
 def _draws(hashes: Hashes, rounds: int) -> NDArray[np.uint64]:
-    """Shaped (rounds, hashes)."""
+    """Return `rounds` pseudo-random numbers for each hash, shaped (rounds, hashes)."""
     return mixed(hashes + np.arange(1, rounds + 1, dtype=np.uint64)[:, None] * GOLDEN)
 
 
 def _distinct_hashes(keys: Keys) -> Hashes:
-    """Of the rows that have no NULL."""
+    """Return the distinct hashes of the rows that have no NULL in any key column."""
     rows = pa.record_batch(list(keys), [str(number) for number in range(len(keys))])
     if any(key.null_count for key in keys):
         rows = rows.drop_null()

@@ -1,4 +1,4 @@
-"""`compact`: from each value to the positions of its rows. Best where a value has few."""
+"""The `compact` index: the positions of the rows of each value. Best for rare values."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,12 @@ _MANY_ROWS = 16_384
 
 
 class Compact:
+    """A summary that is an inverted index of each key column, named after Hive's.
+
+    A probe gives the exact positions of the matching rows, unless there are very many. Then it just
+    reports that the file may match.
+    """
+
     kind = "compact"
     options = ()
 

@@ -1,6 +1,7 @@
-"""Hashes of whole arrays.
+"""Vectorized 64-bit hashes of Arrow arrays, for the `bloom` and `ngram` indexes.
 
-They are stored, so they must never change. docs/internals/storage-format.md defines them.
+Stored summaries depend on these hashes, so they must never change. docs/internals/storage-format.md
+defines them.
 """
 
 import numpy as np
@@ -15,14 +16,14 @@ _ALL_BITS = ~np.uint64(0)
 
 
 def mixed(values: Hashes) -> Hashes:
-    """The finaliser of SplitMix64."""
+    """Scramble the bits of each number, with the finalizer of SplitMix64."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))
 
 
 def hashes_of(values: pa.Array) -> Hashes:
-    """Of int64 or large_binary with no NULL."""
+    """Return a hash of each value of an int64 or large_binary array that has no NULL."""
     if pa.types.is_integer(values.type):
         return mixed(values.to_numpy().view(np.uint64) + GOLDEN)
     words, offsets = words_of(values)
@@ -37,7 +38,11 @@ def hashes_of(values: pa.Array) -> Hashes:
 
 
 def words_of(values: pa.Array) -> tuple[Hashes, NDArray[np.int64]]:
-    """The 8 bytes from each byte on, as a little-endian number; and where each value starts."""
+    """Return the bytes of a large_binary array as overlapping words, and its values' offsets.
+
+    Word i is the 8 bytes from byte i on, as a little-endian number. The last words are padded with
+    zeros.
+    """
     _, offset_buffer, data = values.buffers()
     offsets = np.frombuffer(offset_buffer, np.int64)[values.offset :][: len(values) + 1]
     padded = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)

@@ -1,8 +1,9 @@
-"""`kdtree`: halves the rows at the median of one key, then each half at the median of another.
+"""The `kdtree` layout: orders rows by the cells of a k-d tree over several key columns.
 
-Unlike a Z-order's fixed grid, the cuts follow the data, so correlated keys still give full,
-tight cells. A second half is laid out as the mirror image of the first, so that a block which
-spills over from one cell into the next still has narrow bounds.
+The rows are halved at the median of one key, then each half at the median of the key that is widest
+there, and so on. Unlike a Z-order's fixed grid, the cuts follow the data, so correlated keys still
+give full, tight cells. Each second half is laid out as the mirror image of the first, so that a
+block which spills over from one cell into the next still has narrow min/max ranges.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,8 @@ _SAMPLES_PER_CELL = 8
 
 
 class KdTree:
+    """A copy handler that fits a k-d tree to a sample, and orders the rows by their cells."""
+
     kind = "kdtree"
     options = ()
 
@@ -33,7 +36,11 @@ class KdTree:
 
 
 class _Tree:
-    """A full binary tree, a level at a time. Points are ranks, shaped (keys, rows)."""
+    """A full binary tree of median cuts, stored level by level.
+
+    Points are the ranks of rows' keys, shaped (keys, rows). For each of its nodes, a level has the
+    axis that is cut, the rank at which it is cut, and whether the upper half comes first.
+    """
 
     def __init__(self, points: NDArray[np.int64]) -> None:
         width, count = points.shape
@@ -51,6 +58,7 @@ class _Tree:
             mirrored[2 * nodes + 1] ^= np.arange(width) != axis[:, None]
 
     def cells(self, points: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return the number of the leaf that each point falls in."""
         cell = np.zeros(points.shape[1], dtype=np.int64)
         for level in range(len(self._levels)):
             cell = self._descend(points, cell, level)
@@ -59,6 +67,7 @@ class _Tree:
     def _descend(
         self, points: NDArray[np.int64], cell: NDArray[np.int64], level: int
     ) -> NDArray[np.int64]:
+        """Given each point's cell at this level, return its cell at the next."""
         axis, cut, mirrored = self._levels[level]
         above = points[axis[cell], np.arange(len(cell))] >= cut[cell]
         child: NDArray[np.int64] = 2 * cell + (above ^ mirrored[cell])
@@ -68,6 +77,7 @@ class _Tree:
 def _widest_axis(
     points: NDArray[np.int64], cell: NDArray[np.int64], cells: int
 ) -> NDArray[np.intp]:
+    """Return, for each cell, the axis on which its points span the most ranks."""
     low = np.full((len(points), cells), 1 << _RANK_BITS)
     high = np.zeros_like(low)
     for axis, ranks in enumerate(points):
@@ -78,7 +88,10 @@ def _widest_axis(
 
 
 def _median_cut(ranks: NDArray[np.int64], cell: NDArray[np.int64], cells: int) -> NDArray[np.int64]:
-    """For each cell, the least rank of its upper half. Ties go to the side that evens it out."""
+    """Return, for each cell, the least rank of its upper half.
+
+    Points that tie with the median all go to the side that leaves the halves more even.
+    """
     floors = np.arange(cells + 1) << _RANK_BITS
     ordered = np.sort((cell << _RANK_BITS) + ranks)
     edges = ordered.searchsorted(floors)

@@ -1,7 +1,10 @@
-"""`ngram`: tells that no text of a file has some run of bytes in it, for LIKE, ILIKE and contains.
+"""The `ngram` index: tells that no text in a file has a substring, for LIKE, ILIKE and contains.
 
-Each run of 3 and of 5 bytes of the text, in lower case, sets one bit. The bitmap is then folded in
-half for as long as it stays sparse enough.
+An n-gram is n consecutive bytes of a text in lower case. Each n-gram sets one bit of a bitmap, by
+its hash. A text can contain a substring only if the bits of all the substring's n-grams are set.
+
+The bitmap starts large, and is halved, by combining neighbouring bits, for as long as it stays
+sparse enough.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,6 +29,12 @@ _FEW_VALUES = 64
 
 
 class Ngram:
+    """A summary of the n-grams in one VARCHAR column.
+
+    It uses n-grams of 3 and of 5 bytes, or of the one length that the option `n` gives. It cannot
+    help a search for a shorter text than that.
+    """
+
     kind = "ngram"
     options = ("n",)
 
@@ -40,44 +49,45 @@ class Ngram:
         texts = _lowered(keys[0].drop_null())
         width = min(_MAX_BITS, max(_MIN_BITS, (64 * texts.nbytes).bit_length()))
         bits = np.zeros(1 << width, bool)
-        for places in _places(texts, _lengths(spec), width):
-            bits[places] = True
+        for positions in _bit_positions(texts, _lengths(spec), width):
+            bits[positions] = True
         while len(bits) > 1 << _MIN_BITS:
-            folded = bits[::2] | bits[1::2]
+            halved = bits[::2] | bits[1::2]
             is_large = len(bits) / 8 > texts.nbytes * _SHARE_OF_TEXT
-            if np.count_nonzero(folded) > len(folded) * (_DENSE if is_large else _SPARSE):
+            if np.count_nonzero(halved) > len(halved) * (_DENSE if is_large else _SPARSE):
                 break
-            bits = folded
+            bits = halved
         return np.packbits(bits, bitorder="little").tobytes()
 
     def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
         if isinstance(question, Contains):
-            choices = [pa.array(question.texts, pa.large_binary())]
+            alternatives = [pa.array(question.texts, pa.large_binary())]
         elif isinstance(question, Equals) and len(question.keys[0]) <= _FEW_VALUES:
             texts = (value.decode(errors="ignore") for value in question.keys[0].to_pylist())
-            choices = [pa.array([text], pa.large_binary()) for text in texts]
+            alternatives = [pa.array([text], pa.large_binary()) for text in texts]
         else:
             return None
         wanted = [
             [
                 at
-                for each in _places(_lowered(texts), _lengths(spec), _MAX_BITS)
+                for each in _bit_positions(_lowered(texts), _lengths(spec), _MAX_BITS)
                 for at in each.tolist()
             ]
-            for texts in choices
+            for texts in alternatives
         ]
 
         def has_all_of_any(summary: memoryview) -> bool:
             shift = _MAX_BITS - (8 * len(summary) - 1).bit_length()
             return any(
-                all(summary[at >> shift >> 3] >> (at >> shift & 7) & 1 for at in places)
-                for places in wanted
+                all(summary[at >> shift >> 3] >> (at >> shift & 7) & 1 for at in positions)
+                for positions in wanted
             )
 
         return has_all_of_any if all(wanted) else None
 
 
 def _lengths(spec: IndexSpec) -> Sequence[int]:
+    """Return the lengths of the index's n-grams, or raise ProgrammingError for a bad `n`."""
     if (given := spec.options.get("n")) is None:
         return _LENGTHS
     if str(given) not in map(str, range(1, _LONGEST + 1)):
@@ -91,8 +101,13 @@ def _lowered(texts: pa.Array) -> pa.Array:
     return pc.utf8_lower(texts.view(pa.large_string()))
 
 
-def _places(texts: pa.Array, lengths: Sequence[int], width: int) -> Iterator[NDArray[np.int64]]:
-    """In a bitmap of 2**width bits. Runs that cross from one text to the next are left out."""
+def _bit_positions(
+    texts: pa.Array, lengths: Sequence[int], width: int
+) -> Iterator[NDArray[np.int64]]:
+    """Yield, in batches, the bit of each n-gram in a bitmap of 2**width bits.
+
+    N-grams that would cross from one text into the next are left out.
+    """
     if not len(texts):
         return
     words, offsets = words_of(texts)

@@ -1,4 +1,4 @@
-"""What `compact` and `bitmap` share: each key's distinct values in order, with their rows."""
+"""Posting lists, and their serialization, which the `compact` and `bitmap` indexes share."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -13,7 +13,12 @@ Numbers = NDArray[np.int64]
 
 
 class Postings(NamedTuple):
-    """Value i is at positions[starts[i]:starts[i + 1]]. After the values comes NULL."""
+    """An inverted index of one key column: its distinct values in order, and the rows of each.
+
+    The rows of value i are positions[starts[i]:starts[i + 1]]. NULL counts as one more value, after
+    the last. The column [7, NULL, 5, 7] has the values [5, 7], the starts [0, 1, 3, 4], and the
+    positions [2, 0, 3, 1].
+    """
 
     values: pa.Array
     starts: Numbers
@@ -30,7 +35,10 @@ class Postings(NamedTuple):
 
 
 def wanted_values(values: pa.Array, question: Between) -> tuple[Numbers, Numbers]:
-    """The first and the end of each run of values that is asked for, NULL among them."""
+    """Return the ranges of indexes into the sorted `values` that the question asks for.
+
+    They come as an array of starts and one of exclusive ends. NULL has the index `len(values)`.
+    """
     import pyarrow.compute as pc
 
     if pa.types.is_integer(values.type):
@@ -48,13 +56,13 @@ def wanted_values(values: pa.Array, question: Between) -> tuple[Numbers, Numbers
 
 
 def spread(firsts: Numbers, ends: Numbers) -> Numbers:
-    """All the numbers of these runs."""
+    """Return all numbers in these ranges: the starts [1, 7] and ends [3, 8] give [1, 2, 7]."""
     counts = ends - firsts
     return np.asarray(np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts))
 
 
 def narrowed(values: pa.Array | Numbers) -> pa.Array:
-    """Integers in the least room."""
+    """Return integers in the smallest signed type that holds them, and other values as they are."""
     values = pa.array(values)
     if pa.types.is_integer(values.type) and len(values):
         numbers = values.to_numpy()
@@ -64,7 +72,7 @@ def narrowed(values: pa.Array | Numbers) -> pa.Array:
 
 
 def pack(arrays: Iterable[pa.Array]) -> bytes:
-    """As an Arrow IPC stream of one row of lists, which is read without a copy."""
+    """Serialize arrays as an Arrow IPC stream of one row of lists, which is read without a copy."""
     lists = [pa.LargeListArray.from_arrays([0, len(each)], each) for each in arrays]
     row, sink = pa.record_batch(lists, [""] * len(lists)), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, row.schema) as stream:
@@ -73,6 +81,6 @@ def pack(arrays: Iterable[pa.Array]) -> bytes:
 
 
 def unpack(summary: memoryview, key: int, count: int) -> list[pa.Array]:
-    """One key's arrays, where each has `count`."""
+    """Return the arrays of key column number `key`, from a summary with `count` for each column."""
     row = pa.ipc.open_stream(pa.py_buffer(summary)).read_next_batch()
     return [row.column(key * count + number).values for number in range(count)]

@@ -1,6 +1,7 @@
-"""Ranks: a key's place among sampled quantiles.
+"""Ranks: the positions of key values among quantiles that are taken from a sample.
 
-Layouts on several columns work on ranks, which are spread evenly whatever the type or skew.
+Layouts on several columns work on ranks, since those are evenly distributed whatever a column's
+type or skew.
 """
 
 import numpy as np
@@ -19,7 +20,11 @@ def check_key_count(kind: str, spec: IndexSpec) -> None:
 
 
 class Ranks:
-    """Maps keys to 0..2**bits - 1. NULL ranks last."""
+    """Maps the values of each key column to ranks from 0 to 2**bits - 1.
+
+    With 2 bits, the lowest quarter of the sample has rank 0, and the highest has rank 3. NULL has
+    the highest rank. For a descending column, the ranks are reversed.
+    """
 
     def __init__(self, spec: IndexSpec, sample: Keys, bits: int) -> None:
         self._descending = spec.descending
@@ -36,7 +41,10 @@ class Ranks:
         return ranks
 
     def _quantiles(self, column: pa.Array) -> pa.Array:
-        """NULLs keep their share of the ranks, so that values and NULLs split evenly."""
+        """Return the values at which the rank rises.
+
+        NULLs keep their share of the ranks, so that a cut by rank still splits the rows evenly.
+        """
         values = column.drop_null().sort()
         positions = np.arange(1, self._top + 1) * len(column) // (self._top + 1)
         return values.take(positions[positions < len(values)])

@@ -1,4 +1,8 @@
-"""The index kinds that this process knows: its own, those registered, and those installed."""
+"""The kinds of index that this process knows, by name.
+
+A kind is built in, registered with `register_index`, or loaded on first use from an installed
+package's entry point.
+"""
 
 from collections.abc import Collection
 from contextlib import suppress
@@ -40,8 +44,9 @@ def register_index(handler: Handler) -> None:
 
 
 def handler_of(kind: str) -> Handler:
+    """Return the handler of a kind, loading its plug-in if need be, or raise ProgrammingError."""
     if kind not in _COPIES and kind not in _SUMMARIES:
-        _install(kind)
+        _load_plug_in(kind)
     if (handler := _COPIES.get(kind) or _SUMMARIES.get(kind)) is None:
         kinds = [*_COPIES, *_SUMMARIES]
         raise ProgrammingError(
@@ -52,10 +57,10 @@ def handler_of(kind: str) -> Handler:
 
 
 def is_known(layout: Layout) -> bool:
-    """An index whose kind this process lacks falls behind."""
+    """Whether this process has a handler for the layout. Without one, the index falls behind."""
     kind, handlers = layout.kind or "", _SUMMARIES if layout.is_summary else _COPIES
     if kind not in handlers:
-        _try_to_install(kind)
+        _try_to_load_plug_in(kind)
     return kind in handlers
 
 
@@ -68,10 +73,12 @@ def summary_handler(layout: Layout) -> SummaryHandler:
 
 
 def options_of(handler: Handler) -> Collection[str] | None:
+    """Return the names of the options that the handler takes, or None if it does not say."""
     return getattr(handler, "options", None)
 
 
 def check_index(layout: Layout) -> None:
+    """Raise ProgrammingError if the index's kind is unknown, or refuses its keys or options."""
     handler = handler_of(layout.kind or "")
     known = options_of(handler)
     for name in layout.options:
@@ -83,11 +90,13 @@ def check_index(layout: Layout) -> None:
 
 
 def spec_of(layout: Layout) -> IndexSpec:
+    """Return the description of a layout that its handler gets."""
     types = tuple(column.type.text for column in layout.key_columns)
     return IndexSpec(tuple(key.descending for key in layout.keys), layout.options, types)
 
 
 def _kind_of(layout: Layout) -> str:
+    """Return the layout's kind, after checking that its handler is of the right sort."""
     handler_of(kind := layout.kind or "")
     if not is_known(layout):
         raise ProgrammingError(f'Index "{layout.name}" was made by another kind named "{kind}".')
@@ -95,13 +104,16 @@ def _kind_of(layout: Layout) -> str:
 
 
 @cache
-def _try_to_install(kind: str) -> None:
+def _try_to_load_plug_in(kind: str) -> None:
     with suppress(Error):
-        _install(kind)
+        _load_plug_in(kind)
 
 
-def _install(kind: str) -> None:
-    """An entry point has the name of its kind, so no other package's code runs."""
+def _load_plug_in(kind: str) -> None:
+    """Load and register the plug-in for a kind, if one is installed.
+
+    An entry point has the name of its kind, so no other package's code is run.
+    """
     from importlib.metadata import entry_points  # slow to import, and seldom needed
 
     for entry in (

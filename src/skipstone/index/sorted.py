@@ -1,4 +1,4 @@
-"""`sorted`: by the first key, then the next. Best for lookups and ranges on the first key."""
+"""The `sorted` layout: by the first key, then the next. Best for filters on the first key."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,8 @@ from skipstone.index.handler import IndexSpec, Keys
 
 
 class Sorted:
+    """A copy handler that needs no curve: the rows are sorted by the keys themselves."""
+
     kind = "sorted"
     options = ()
 

@@ -1,7 +1,4 @@
-"""`zorder`: along a Z-shaped curve, by interleaving the bits of the keys' ranks.
-
-With two keys ranked 0b11 and 0b01, the place is 0b1011.
-"""
+"""The `zorder` layout: orders rows along a Z-shaped curve over several key columns."""
 
 from collections.abc import Callable
 
@@ -15,6 +12,11 @@ _RANK_BITS = 12
 
 
 class ZOrder:
+    """A copy handler that interleaves the bits of the keys' ranks.
+
+    For example, a row whose two keys have the ranks 0b11 and 0b01 is at position 0b1011.
+    """
+
     kind = "zorder"
     options = ()
 
@@ -26,15 +28,15 @@ class ZOrder:
         bits = min(_RANK_BITS, 64 // width)
         ranks = Ranks(spec, sample(), bits)
         every_rank = np.arange(1 << bits, dtype=np.uint64)
-        spread = np.zeros_like(every_rank)
+        spaced_bits = np.zeros_like(every_rank)
         for bit in range(bits):
-            spread |= ((every_rank >> bit) & 1) << (bit * width)
+            spaced_bits |= ((every_rank >> bit) & 1) << (bit * width)
 
-        def places(keys: Keys) -> NDArray[np.uint64]:
-            place = np.zeros(len(keys[0]), dtype=np.uint64)
+        def positions(keys: Keys) -> NDArray[np.uint64]:
+            position = np.zeros(len(keys[0]), dtype=np.uint64)
             for rank in ranks(keys):
-                place <<= np.uint64(1)
-                place |= spread[rank]
-            return place
+                position <<= np.uint64(1)
+                position |= spaced_bits[rank]
+            return position
 
-        return places
+        return positions

@@ -1,4 +1,8 @@
-"""What all statements have, and the one kind that a program which only reads needs."""
+"""The base class of parsed statements, and `Query`.
+
+The other statements are in `ast_statements.py`, so that a program which only runs queries does not
+have to import them.
+"""
 
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
@@ -11,10 +15,17 @@ QUERY_STARTS = frozenset({
 
 @dataclass(frozen=True)
 class Statement:
-    """One that `steers` the connection runs in no transaction.
+    """One parsed SQL statement. Each kind of statement is a subclass.
 
-    `reads` says of which external tables it needs the rows. `original` is its part of the script,
-    with the comments, spaces and semicolon around it, as current_query() gives it.
+    Attributes:
+        takes_parameters: Whether this kind of statement may be given parameters.
+        is_session_control: Whether it controls the connection's transaction or account. Such a
+            statement does not itself run in a transaction.
+        reads: The external tables whose sources must be polled before it runs: none, those that it
+            names, or all.
+        text: The statement's SQL, without a semicolon.
+        original: The statement's part of the script, with the comments, spaces and semicolon around
+            it, as current_query() gives it.
     """
 
     takes_parameters: ClassVar[bool] = False
@@ -26,4 +37,6 @@ class Statement:
 
 
 class Query(Statement):
+    """`SELECT ...`, or another statement that DuckDB runs as a query, such as `DESCRIBE t`."""
+
     takes_parameters = True

@@ -1,4 +1,12 @@
-"""Statements as values. Queries, column definitions and expressions stay text, for DuckDB."""
+"""The parsed form of each statement, as immutable values.
+
+Queries, column definitions and expressions stay text, for DuckDB to parse. Each docstring shows the
+usual spelling of its statement; square brackets mark what is optional. A `table` of None, where a
+statement allows it, means that none was named.
+
+The statements of access control are in `parser/accounts.py`. The details of ALTER TABLE are in
+`parser/alter.py`, and those of UPDATE, DELETE and MERGE in `parser/update_delete_merge.py`.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +23,8 @@ Options = Mapping[str, Option]
 
 @dataclass(frozen=True)
 class Explain(Statement):
+    """`EXPLAIN [ANALYZE] query`"""
+
     takes_parameters = True
 
     query: str
@@ -23,6 +33,8 @@ class Explain(Statement):
 
 @dataclass(frozen=True)
 class Create(Statement):
+    """The common start of `CREATE [OR REPLACE] ... [IF NOT EXISTS] name`."""
+
     name: Name
     or_replace: bool
     if_not_exists: bool
@@ -30,7 +42,10 @@ class Create(Statement):
 
 @dataclass(frozen=True)
 class SortKeySpec:
-    """`column` is a name, or the text of an expression."""
+    """One item of CLUSTER BY, or one key of an index: `column [ASC | DESC]`.
+
+    With `is_expression`, which only an index allows, `column` is the text of an expression.
+    """
 
     column: str
     descending: bool
@@ -39,21 +54,27 @@ class SortKeySpec:
 
 @dataclass(frozen=True)
 class PartitionFieldSpec:
-    """A partition field: a column, or with `period` a function of one."""
+    """One item of PARTITIONED BY: `column`, or `period(column)` as in `month(started)`."""
 
     column: str
     period: str | None = None
 
 
 PartitionValues = tuple[tuple[PartitionFieldSpec, str | None], ...]
-"""What PARTITION (k = v, ...) says. Each value is text, or None for NULL."""
+"""The items of `PARTITION (field = value, ...)`. Each value is text, or None for NULL."""
 
 
 @dataclass(frozen=True)
 class TableOptions:
-    """How a table keeps its rows. A key that is not `enforced` merges them.
+    """The clauses of CREATE TABLE other than its columns and its query.
 
-    `empty_clauses` names those that were given with an empty list, such as "PARTITIONED BY".
+    Attributes:
+        primary_key: The columns of `PRIMARY KEY (...)`.
+        enforced: False for `NOT ENFORCED`, under which rows with the same key are merged.
+        properties: `WITH (...)` or `TBLPROPERTIES (...)`.
+        text_format: Hive's `ROW FORMAT` and `STORED AS`, under the names of Hive's properties.
+        empty_clauses: The clauses that were given an empty list, such as "PARTITIONED BY". With
+            one, CREATE OR REPLACE gives up what the old table had.
     """
 
     key: tuple[str, ...] = ()
@@ -69,7 +90,11 @@ class TableOptions:
 
 @dataclass(frozen=True)
 class CreateTable(Create):
-    """Has `columns` (their definitions) or `query` (whose columns `aliases` may rename)."""
+    """`CREATE TABLE name (columns) ...`, or `CREATE TABLE name [(aliases)] ... AS query`.
+
+    Exactly one of `columns`, the text of the column definitions, and `query` is set. `aliases`
+    rename the query's columns. `with_data` is false for `WITH NO DATA`.
+    """
 
     takes_parameters = True
 
@@ -82,7 +107,10 @@ class CreateTable(Create):
 
 @dataclass(frozen=True)
 class AtClause:
-    """`unit` is VERSION or TIMESTAMP, and `value` an expression."""
+    """A point in a table's history: `AT (VERSION => value)` or `AT (TIMESTAMP => value)`.
+
+    `unit` is "VERSION" or "TIMESTAMP", and `value` is an expression.
+    """
 
     unit: str
     value: str
@@ -90,6 +118,8 @@ class AtClause:
 
 @dataclass(frozen=True)
 class CloneTable(Create):
+    """`CREATE TABLE name CLONE source [AT (...)]`"""
+
     reads = "none"
     takes_parameters = True
 
@@ -99,6 +129,8 @@ class CloneTable(Create):
 
 @dataclass(frozen=True)
 class CreateView(Create):
+    """`CREATE [TEMP] VIEW name [(aliases)] AS query`"""
+
     aliases: tuple[str, ...]
     query: str
     temporary: bool
@@ -106,6 +138,11 @@ class CreateView(Create):
 
 @dataclass(frozen=True)
 class CreateMaterializedView(Create):
+    """`CREATE MATERIALIZED VIEW name [(aliases)] [CLUSTER BY (...)] AS query [WITH NO DATA]`
+
+    `is_advised` has no SQL: the advisor sets it on the statements that it applies.
+    """
+
     aliases: tuple[str, ...]
     query: str
     cluster_by: tuple[SortKeySpec, ...] = ()
@@ -115,21 +152,31 @@ class CreateMaterializedView(Create):
 
 @dataclass(frozen=True)
 class RefreshView(Statement):
+    """`REFRESH MATERIALIZED VIEW name [FULL]`, or Hive's `ALTER MATERIALIZED VIEW name REBUILD`."""
+
     name: Name
     in_full: bool
 
 
 class ShowMaterializedViews(Statement):
+    """`SHOW MATERIALIZED VIEWS`"""
+
     reads = "all"
 
 
 class CreateSchema(Create):
-    pass
+    """`CREATE SCHEMA name`, or Hive's `CREATE DATABASE name`."""
 
 
 @dataclass(frozen=True)
 class HiveIndex:
-    """The clauses of Hive's form. `storage` has ROW FORMAT, STORED AS and TBLPROPERTIES."""
+    """The clauses that follow `AS 'handler'` in Hive's form of CREATE INDEX.
+
+        [WITH DEFERRED REBUILD] [IDXPROPERTIES (properties)] [IN TABLE table]
+        [PARTITIONED BY (...)] [LOCATION '...'] [COMMENT '...']
+
+    `storage` holds any ROW FORMAT, STORED AS and TBLPROPERTIES.
+    """
 
     is_deferred: bool = False
     properties: Options = field(default_factory=dict)
@@ -142,6 +189,12 @@ class HiveIndex:
 
 @dataclass(frozen=True)
 class CreateIndex(Create):
+    """`CREATE INDEX name ON table [USING kind] (keys) [INCLUDE (...)] [WITH (options)]`
+
+    Hive's form, `CREATE INDEX name ON TABLE table (keys) AS 'kind' ...`, sets `hive`. `is_advised`
+    has no SQL: the advisor sets it on the statements that it applies.
+    """
+
     table: Name
     kind: str
     keys: tuple[SortKeySpec, ...]
@@ -153,7 +206,10 @@ class CreateIndex(Create):
 
 @dataclass(frozen=True)
 class CreateTemporary(Statement):
-    """A macro, or a temporary table, perhaps of the `query` that ends the text."""
+    """`CREATE TEMP TABLE name ...` or `CREATE TEMP MACRO name ...`, which live in DuckDB.
+
+    For `CREATE TEMP TABLE name AS query`, `query` is the end of the statement's text.
+    """
 
     takes_parameters = True
 
@@ -164,7 +220,11 @@ class CreateTemporary(Statement):
 
 @dataclass(frozen=True)
 class Drop(Statement):
-    """`kind` is TABLE, VIEW, MATERIALIZED VIEW, SCHEMA, INDEX, MACRO or FUNCTION."""
+    """`DROP kind [IF EXISTS] name [ON table] [CASCADE]`
+
+    `kind` is TABLE, VIEW, MATERIALIZED VIEW, SCHEMA, INDEX, MACRO or FUNCTION. Only an index takes
+    `ON table`.
+    """
 
     reads = "none"
 
@@ -177,6 +237,8 @@ class Drop(Statement):
 
 @dataclass(frozen=True)
 class RebuildIndex(Statement):
+    """`ALTER INDEX name [ON table] [PARTITION (...)] REBUILD`"""
+
     name: Name
     table: Name | None
     partition: PartitionValues = ()
@@ -184,6 +246,8 @@ class RebuildIndex(Statement):
 
 @dataclass(frozen=True)
 class SetIndexProperties(Statement):
+    """`ALTER INDEX name [ON table] SET IDXPROPERTIES (properties)`"""
+
     name: Name
     table: Name | None
     properties: Options
@@ -191,18 +255,28 @@ class SetIndexProperties(Statement):
 
 @dataclass(frozen=True)
 class ShowIndexProperties(Statement):
+    """`SHOW IDXPROPERTIES name [ON table]`"""
+
     name: Name
     table: Name | None
 
 
 @dataclass(frozen=True)
 class ExplainIndex(Statement):
+    """`EXPLAIN statement`, where that is CREATE INDEX, ALTER INDEX ... REBUILD or SHOW INDEXES."""
+
     statement: Statement
 
 
 @dataclass(frozen=True)
 class PartitionSpec:
-    """Hive's PARTITION (...): columns that get a `fixed` value, and those that the rows `give`."""
+    """Where Hive's INSERT or LOAD DATA writes: `[OVERWRITE] ... [PARTITION (a = 1, b)]`.
+
+    Attributes:
+        fixed: The partition columns that are given a value, such as `a`.
+        dynamic: The partition columns whose values come from the rows, such as `b`.
+        if_not_exists: Whether `IF NOT EXISTS` follows, which only OVERWRITE allows.
+    """
 
     fixed: PartitionValues = ()
     given: tuple[str, ...] = ()
@@ -212,6 +286,8 @@ class PartitionSpec:
 
 @dataclass(frozen=True)
 class LoadData(Statement):
+    """`LOAD DATA [LOCAL] INPATH 'path' [OVERWRITE] INTO TABLE table [PARTITION (...)]`"""
+
     table: Name
     path: str
     destination: PartitionSpec
@@ -219,7 +295,11 @@ class LoadData(Statement):
 
 @dataclass(frozen=True)
 class OnConflict:
-    """`verb` is REPLACE, IGNORE or UPDATE. For that, `update` is the text from SET on."""
+    """`ON CONFLICT [(key)] DO ...`, or the `OR REPLACE` or `OR IGNORE` of an INSERT.
+
+    `verb` is REPLACE, IGNORE (also for DO NOTHING) or UPDATE. For UPDATE, `update` is the text from
+    SET on.
+    """
 
     verb: str
     key: tuple[str, ...] | None = None
@@ -228,9 +308,17 @@ class OnConflict:
 
 @dataclass(frozen=True)
 class Insert(Statement):
-    """`modifiers` is the text between the table's name and the query: columns, BY NAME.
+    """`INSERT INTO table [AS alias] [(columns)] [BY NAME] query [ON CONFLICT ...] [RETURNING ...]`
 
-    `head` and `tail` are the text before and after the query, which has any leading WITH.
+    Attributes:
+        alias: The table's own name, if it was given no alias.
+        modifiers: The text between the alias and the query: the columns, and BY NAME.
+        query: The source of the rows, which includes any WITH that came before INSERT. None for
+            DEFAULT VALUES.
+        has_values: Whether that source is VALUES or DEFAULT VALUES.
+        head: The text before the query.
+        tail: The text after the query.
+        destination: Set for Hive's INSERT OVERWRITE and PARTITION (...).
     """
 
     takes_parameters = True
@@ -251,7 +339,10 @@ class Insert(Statement):
 
 @dataclass(frozen=True)
 class Modify(Statement):
-    """UPDATE, DELETE or MERGE. The rest is parsed only for a table of the lake."""
+    """`UPDATE table ...`, `DELETE FROM table ...` or `MERGE INTO table ...`.
+
+    The rest is parsed later, by `parse_modification`, and only if the table is the lake's.
+    """
 
     takes_parameters = True
 
@@ -260,13 +351,19 @@ class Modify(Statement):
 
 @dataclass(frozen=True)
 class Truncate(Statement):
+    """`TRUNCATE [TABLE] table [PARTITION (...)]`"""
+
     table: Name
     partition: PartitionValues = ()
 
 
 @dataclass(frozen=True)
 class Alter(Statement):
-    """`kind` is TABLE or VIEW. The text from `rest_at` is parsed only for one of the lake."""
+    """`ALTER kind [IF EXISTS] table ...`, where `kind` is TABLE or VIEW.
+
+    The text from offset `rest_at` on is parsed later, by `parse_alteration`, and only if the table
+    or view is the lake's.
+    """
 
     reads = "none"
 
@@ -278,6 +375,8 @@ class Alter(Statement):
 
 @dataclass(frozen=True)
 class CreateExternalTable(Statement):
+    """`CREATE EXTERNAL TABLE name FROM 'location' [FORMAT format] [WITH (catalog = '...')]`"""
+
     reads = "none"
 
     name: Name
@@ -290,44 +389,58 @@ class CreateExternalTable(Statement):
 
 @dataclass(frozen=True)
 class RefreshTable(Statement):
+    """`REFRESH TABLE table`, which stores what has changed in an external table's source."""
+
     table: Name
 
 
 @dataclass(frozen=True)
 class Publish(Statement):
+    """`PUBLISH TABLE table AS ICEBERG`"""
+
     table: Name
 
 
 @dataclass(frozen=True)
 class Unpublish(Statement):
+    """`UNPUBLISH TABLE table`"""
+
     table: Name
 
 
 class ShowPublications(Statement):
-    pass
+    """`SHOW PUBLICATIONS`"""
 
 
 @dataclass(frozen=True)
 class RotateKeys(Statement):
+    """`ROTATE KEYS [FOR table]`, which retires the active encryption keys."""
+
     table: Name | None
 
 
 @dataclass(frozen=True)
 class RotateRoot(Statement):
+    """`ROTATE ROOT KEY TO 'key'`, where the key is `file:PATH` or `aws-kms:KEY_ID`."""
+
     key: str
 
 
 @dataclass(frozen=True)
 class Rekey(Statement):
+    """`REKEY [table]`, which encrypts anew whatever is under retired keys."""
+
     table: Name | None
 
 
 class ShowKeys(Statement):
-    pass
+    """`SHOW KEYS`, which lists the encryption keys."""
 
 
 @dataclass(frozen=True)
 class CopyFrom(Statement):
+    """`COPY table [(columns)] FROM 'path' [(options)]`"""
+
     takes_parameters = True
 
     table: Name
@@ -338,7 +451,10 @@ class CopyFrom(Statement):
 
 @dataclass(frozen=True)
 class CopyTo(Statement):
-    """`target` is the path as an expression, and `options` is all the text after it."""
+    """`COPY (query) TO target [(options)]`. For `COPY table TO ...`, the parser writes the query.
+
+    `target` is the path as an expression, and `options` is all the text after it.
+    """
 
     takes_parameters = True
 
@@ -349,9 +465,14 @@ class CopyTo(Statement):
 
 @dataclass(frozen=True)
 class Set(Statement):
-    """SET, RESET (`value` is None) or USE.
+    """`SET [scope] name = value`, `RESET name`, `USE schema` or `USE WAREHOUSE name`.
 
-    `expression` is the value as SQL, where that is more than one word or literal.
+    The last two set `search_path` and `warehouse`.
+
+    Attributes:
+        value: None for RESET and for the value DEFAULT.
+        expression: The value as SQL, if it is more than one word or literal.
+        scope: GLOBAL, SESSION, LOCAL or "".
     """
 
     reads = "none"
@@ -363,26 +484,34 @@ class Set(Statement):
 
 
 class SetVariable(Statement):
+    """`SET VARIABLE name = expression`, or `RESET VARIABLE name`."""
+
     takes_parameters = True
 
 
 @dataclass(frozen=True)
 class ShowFiles(Statement):
+    """`SHOW FILES FROM table`"""
+
     table: Name
 
 
 @dataclass(frozen=True)
 class ShowPartitions(Statement):
+    """`SHOW PARTITIONS table [PARTITION (...)]`"""
+
     table: Name
     partition: PartitionValues = ()
 
 
 class ShowDatabases(Statement):
-    pass
+    """`SHOW DATABASES`"""
 
 
 @dataclass(frozen=True)
 class ShowLayouts(Statement):
+    """`SHOW LAYOUTS [FROM table]`"""
+
     reads = "all"
 
     table: Name | None
@@ -390,18 +519,24 @@ class ShowLayouts(Statement):
 
 @dataclass(frozen=True)
 class ShowIndexes(Statement):
+    """`SHOW [FORMATTED] INDEXES [ON table]`"""
+
     reads = "all"
 
     table: Name | None
 
 
 class ShowQueries(Statement):
-    pass
+    """`SHOW QUERIES`"""
 
 
 @dataclass(frozen=True)
 class AdviceBudget:
-    """Bytes for all indexes and views; or for each table with its own, a factor of its size."""
+    """The storage that the advisor may use: `BUDGET '20GB'` or `BUDGET '3x'`.
+
+    `amount` is the bytes for all indexes and views together. With `is_factor`, it is instead how
+    many times its own size each table may take, together with its indexes and views.
+    """
 
     amount: float
     is_factor: bool
@@ -409,6 +544,8 @@ class AdviceBudget:
 
 @dataclass(frozen=True)
 class Advise(Statement):
+    """`ADVISE [table] [BUDGET '...'] [APPLY]`"""
+
     reads = "all"
 
     table: Name | None
@@ -417,17 +554,21 @@ class Advise(Statement):
 
 
 class Checkpoint(Statement):
-    pass
+    """`CHECKPOINT`, which flushes the log of every table."""
 
 
 @dataclass(frozen=True)
 class Optimize(Statement):
+    """`OPTIMIZE [table] [PARTITION (...)]`, which compacts each layout fully."""
+
     table: Name | None
     partition: PartitionValues = ()
 
 
 @dataclass(frozen=True)
 class Begin(Statement):
+    """`BEGIN [TRANSACTION] [READ ONLY]`"""
+
     is_session_control = True
 
     read_only: bool = False
@@ -435,7 +576,7 @@ class Begin(Statement):
 
 @dataclass(frozen=True)
 class EndTransaction(Statement):
-    """COMMIT or ROLLBACK."""
+    """`COMMIT` or `ROLLBACK`, or their synonyms `END` and `ABORT`."""
 
     is_session_control = True
 
@@ -444,11 +585,15 @@ class EndTransaction(Statement):
 
 @dataclass(frozen=True)
 class ShowHistory(Statement):
+    """`SHOW HISTORY [FOR table]`"""
+
     table: Name | None
 
 
 @dataclass(frozen=True)
 class Restore(Statement):
+    """`RESTORE TABLE table TO VERSION value`, or `... TO TIMESTAMP value`."""
+
     takes_parameters = True
 
     table: Name
@@ -457,12 +602,14 @@ class Restore(Statement):
 
 @dataclass(frozen=True)
 class Undrop(Statement):
+    """`UNDROP TABLE table`"""
+
     table: Name
 
 
 @dataclass(frozen=True)
 class Vacuum(Statement):
-    """`retention` is in seconds."""
+    """`VACUUM [table] [RETAIN period] [DRY RUN]`. `retention` is the period in seconds."""
 
     reads = "none"
 
@@ -473,6 +620,8 @@ class Vacuum(Statement):
 
 @dataclass(frozen=True)
 class CreateWarehouse(Statement):
+    """`CREATE [OR REPLACE] WAREHOUSE [IF NOT EXISTS] name [WITH (options)]`"""
+
     name: str
     or_replace: bool
     if_not_exists: bool
@@ -481,7 +630,7 @@ class CreateWarehouse(Statement):
 
 @dataclass(frozen=True)
 class AlterWarehouse(Statement):
-    """`action` is SET, SUSPEND or RESUME."""
+    """`ALTER WAREHOUSE name action`, where `action` is SET (options), SUSPEND or RESUME."""
 
     name: str
     action: str
@@ -490,13 +639,15 @@ class AlterWarehouse(Statement):
 
 @dataclass(frozen=True)
 class DropWarehouse(Statement):
+    """`DROP WAREHOUSE [IF EXISTS] name`"""
+
     name: str
     if_exists: bool
 
 
 class ShowWarehouses(Statement):
-    pass
+    """`SHOW WAREHOUSES`"""
 
 
 class ShowUsage(Statement):
-    pass
+    """`SHOW USAGE`"""

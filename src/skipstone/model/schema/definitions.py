@@ -1,4 +1,8 @@
-"""What users create: schemas, tables, views and indexes."""
+"""The definitions of schemas, tables, views and indexes, as immutable values.
+
+A definition has an id that survives renaming and ALTER, and holds no data: for that, see
+`model/state`. `catalog/versions/definition_formats.py` declares how each field is stored.
+"""
 
 from __future__ import annotations
 
@@ -13,20 +17,24 @@ from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.types import INTEGER, SqlType
 
 ROW_ID = "_row_id"
-SEQUENCES = "_sequences"
+SEQUENCES = "_sequences"  # the name of `Table.hidden_column`
 SEQUENCES_ID = 1_000_000_000
 FIRST_HIDDEN_ID = 100_000
-"""Columns of a view's store from this id on are not the view's."""
+"""In a materialized view's backing table, the columns from this id on are hidden from users."""
 
 DEFAULT_FILE_ROWS = 500_000
-DEFAULT_RETENTION = 7 * 86_400
+DEFAULT_RETENTION = 7 * 86_400  # seconds
 
 Option = str | int | float | bool
 
 
 @dataclass(frozen=True)
 class Schema:
-    """As for a table or view, `creator_id` is that of a user, or None for the lake's owner."""
+    """A namespace for tables and views.
+
+    Here, as in `Table` and `View`, `creator_id` is the id of the user who created the object, or
+    None if the lake's owner did.
+    """
 
     id: str
     name: str
@@ -35,10 +43,16 @@ class Schema:
 
 @dataclass(frozen=True)
 class Column:
-    """`id` and `stored_name` identify the column in files, and never change.
+    """One column of a table.
 
-    `fill` is the value, as SQL, of the rows that were stored before the column was added. `form`
-    says, in JSON, what the column was in the data frame that made it.
+    Files and log entries know a column by its `id` and `stored_name`, which never change. So
+    renaming, adding or dropping a column rewrites no data.
+
+    Attributes:
+        default: The DEFAULT expression, in SQL.
+        fill: The value, in SQL, of the rows that were stored before the column was added.
+        dtype_metadata: For a column that was made from a data frame, JSON that describes its dtype
+            there.
     """
 
     id: int
@@ -53,15 +67,20 @@ class Column:
 
     @property
     def can_be_key(self) -> bool:
+        """Whether an index can have this column among its keys."""
         return not self.type.children and self.type.id not in ("variant", "geometry")
 
 
 @dataclass(frozen=True)
 class ExpressionKey:
-    """An index's key that is an expression. `column` is named by the user's text for it.
+    """An index key that is an expression of the table's columns, such as `lower(email)`.
 
-    `sql` calls each column that it reads by its id. `inputs` has those ids, with the types. One
-    that may depend on the time zone holds only in its `zone`.
+    Attributes:
+        column: A column that stands for the expression. Its name is the user's text.
+        sql: The expression, which refers to columns by id, so that they can be renamed.
+        inputs: The id and the SQL type of each column that it reads.
+        time_zone: If the value may depend on the time zone, the only zone in which the key is
+            valid.
     """
 
     column: Column
@@ -70,23 +89,36 @@ class ExpressionKey:
     zone: str | None = None
 
     def unsuited_setting(self, expr_settings: ExpressionSettings) -> str | None:
-        """One under which it might have another value than it was built with."""
+        """Return the name of a setting that could change the expression's value, if any.
+
+        Stored values are those under DuckDB's default settings, and in the key's time zone.
+        """
         if self.zone not in (None, expr_settings.timezone):
             return "TimeZone"
-        usual = ExpressionSettings(timezone=expr_settings.timezone)
+        defaults = ExpressionSettings(timezone=expr_settings.timezone)
         changed = (
-            name for name in usual._fields if getattr(expr_settings, name) != getattr(usual, name)
+            name
+            for name in defaults._fields
+            if getattr(expr_settings, name) != getattr(defaults, name)
         )
         return next(changed, None)
 
 
 @dataclass(frozen=True)
 class SortKey:
+    """One column of a table's order or of an index's keys, with its direction."""
+
     column_id: int
     descending: bool = False
 
 
 class MergeEngine(StrEnum):
+    """How a table combines the rows that are written with the same primary key.
+
+    DEDUPLICATE keeps the last row, and FIRST_ROW the first. PARTIAL_UPDATE keeps the last value of
+    each column that is not NULL. AGGREGATION applies an aggregate function to each column.
+    """
+
     DEDUPLICATE = "deduplicate"
     PARTIAL_UPDATE = "partial-update"
     AGGREGATION = "aggregation"
@@ -94,12 +126,20 @@ class MergeEngine(StrEnum):
 
     @property
     def merges_columns(self) -> bool:
+        """Whether the resulting row can have values from several of the written rows."""
         return self in (MergeEngine.PARTIAL_UPDATE, MergeEngine.AGGREGATION)
 
 
 @dataclass(frozen=True)
 class PrimaryKey:
-    """`functions` has the aggregate functions that the user chose, by column id."""
+    """A table's primary key, and what happens when a write repeats one of its values.
+
+    Attributes:
+        engine: How such rows are merged. With None the key is enforced, as in standard SQL.
+        sequence_id: The id of the column that decides which row is later. With None, the order of
+            writing decides.
+        functions: The aggregate functions that the user chose, by column id.
+    """
 
     column_ids: tuple[int, ...]
     engine: MergeEngine | None = None
@@ -109,7 +149,10 @@ class PrimaryKey:
 
 @dataclass(frozen=True)
 class PartitionField:
-    """`period` is year, month, day or hour; or None for the column's own value."""
+    """One item of PARTITIONED BY: a column, or a period of a date or timestamp column.
+
+    `period` is "year", "month", "day" or "hour"; or None to partition by the column's own value.
+    """
 
     column_id: int
     period: str | None = None
@@ -117,11 +160,16 @@ class PartitionField:
 
 @dataclass(frozen=True)
 class ExternalLocation:
-    """Where a table's files lie, if others write them.
+    """The source of an external table: Parquet, Delta or Iceberg files that others write.
 
-    Its cubes are those of the source's `state`, and were matched to columns by the `keys` with
-    that digest. With a `catalog` of Iceberg, `location` is the table's name there. `folders` are
-    where it has data files, or where its metadata says that they go, besides the location.
+    Attributes:
+        location: The source's path or, with a `catalog`, the table's name in that catalog.
+        state: Identifies the state of the source that the table's cubes reflect.
+        field_digest: A digest of the ids and names by which the source's fields were matched to the
+            table's columns.
+        catalog: The name of an Iceberg catalog.
+        folders: The folders outside `location` in which the source has data files, or in which its
+            metadata says that they go.
     """
 
     location: str
@@ -133,15 +181,22 @@ class ExternalLocation:
 
     @property
     def places(self) -> tuple[str, ...]:
-        """The paths under which its data files are expected."""
+        """The paths under which the source's data files are expected."""
         return self.folders if self.catalog else (self.location, *self.folders)
 
 
 @dataclass(frozen=True)
 class Table:
-    """Row ids count from 0 in each `generation`. No column has had an id above `last_column_id`.
+    """The definition of a table.
 
-    `text_format` has what Hive's ROW FORMAT and STORED AS said, for LOAD DATA.
+    Attributes:
+        generation: Identifies the table's life between two replacements of all its rows. Row ids
+            count from 0 in each generation, so they can be compared only within one.
+        last_column_id: The highest id that any column has had, even a dropped one.
+        cluster_by: The columns by which the table's own files are ordered.
+        properties: The options of WITH (...), such as `file_rows` and `retention`.
+        text_format: What Hive's ROW FORMAT and STORED AS said, for use by LOAD DATA.
+        external: The source of the files, if this is an external table.
     """
 
     id: str
@@ -161,25 +216,31 @@ class Table:
 
     @cached_property
     def key_columns(self) -> tuple[Column, ...]:
+        """The columns of the primary key, if there is one."""
         return tuple(self.columns_by_id[id_] for id_ in self.key.column_ids) if self.key else ()
 
     @property
     def sequence_column(self) -> Column | None:
+        """The column that decides which of two rows with one primary key is the later."""
         return self.columns_by_id[id_] if self.key and (id_ := self.key.sequence_id) else None
 
     @cached_property
     def hidden_column(self) -> Column | None:
-        """Where a merged row's values differ in age: the sequence value of each, by column id."""
+        """The extra stored column of a table that merges columns by a sequence column.
+
+        The values of one merged row can come from writes with different sequence values. This
+        column records those sequence values, as a map from column id.
+        """
         sequence, engine = self.sequence_column, self.key and self.key.engine
         if sequence is None or not (engine and engine.merges_columns):
             return None
-        parts = ("key", INTEGER), ("value", sequence.type)
-        type_ = SqlType("map", f"MAP(INTEGER, {sequence.type.text})", parts)
+        children = ("key", INTEGER), ("value", sequence.type)
+        type_ = SqlType("map", f"MAP(INTEGER, {sequence.type.text})", children)
         return Column(SEQUENCES_ID, SEQUENCES, SEQUENCES, type_)
 
     @cached_property
     def stored_columns(self) -> tuple[Column, ...]:
-        """Those of the log and of the table's own files."""
+        """The columns of the log and of the table's own files, including the hidden one."""
         return (*self.columns, self.hidden_column) if self.hidden_column else self.columns
 
     @cached_property
@@ -188,7 +249,7 @@ class Table:
 
     @cached_property
     def columns_by_name(self) -> dict[str, Column]:
-        """Keyed by folded name."""
+        """The columns, by case-folded name."""
         return {fold_case(column.name): column for column in self.columns}
 
     @property
@@ -197,10 +258,11 @@ class Table:
 
     @property
     def retention(self) -> float:
-        """In seconds."""
+        """How long VACUUM keeps the table's earlier versions, in seconds."""
         return float(self.properties.get("retention", DEFAULT_RETENTION))
 
     def check_changeable(self) -> None:
+        """Raise NotSupportedError if the table is external."""
         if self.external:
             raise NotSupportedError(
                 f'"{self.name}" is external, and Skipstone never writes there. '
@@ -208,9 +270,10 @@ class Table:
             )
 
     def same_column(self, column: Column) -> Column | None:
-        """A column of another version of the table, as it is in this one, also if it was renamed.
+        """Given a column of another version of the table, return it as it is in this version.
 
-        The id alone does not tell, since a clone that replaces a table brings its own ids.
+        A renamed column is found too. The id alone does not tell, since a clone that replaces a
+        table brings its own ids. So the stored name or the name must match as well.
         """
         found = self.columns_by_id.get(column.id)
         if found and (found.stored_name == column.stored_name or found is self.namesake(column)):
@@ -221,6 +284,7 @@ class Table:
         return self.columns_by_name.get(fold_case(column.name))
 
     def column(self, name: str) -> Column:
+        """Return the column of this name, in any letter case, or raise ProgrammingError."""
         if column := self.columns_by_name.get(fold_case(name)):
             return column
         hint = did_you_mean(name, (column.name for column in self.columns))
@@ -229,7 +293,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Dependency:
-    """A table or view that a materialized view reads, and its columns; all by folded name."""
+    """A table or view that a materialized view reads, with the columns that it reads.
+
+    All names are case-folded.
+    """
 
     schema: str
     name: str
@@ -238,7 +305,11 @@ class Dependency:
 
 @dataclass(frozen=True)
 class AggregateIndex:
-    """A materialized view that Hive's form of CREATE INDEX has made."""
+    """The details of a materialized view that was created as Hive's aggregate index.
+
+    `table_id` is the indexed table, and `name` the name of the index. The view itself serves as the
+    index's table.
+    """
 
     table_id: str
     name: str
@@ -251,9 +322,15 @@ class AggregateIndex:
 
 @dataclass(frozen=True)
 class Materialization:
-    """`cluster_by` has positions among the view's columns, from 1.
+    """The part of a view's definition that makes it a materialized view.
 
-    `store` holds the rows. Its generation is a digest of what the query meant when they were made.
+    Attributes:
+        cluster_by: The order of the stored rows. Here each `column_id` is a position among the
+            view's columns, counted from 1.
+        backing_table: The hidden table that holds the rows. Its generation is a digest of what the
+            query meant when they were computed, so that rows of another meaning are not used.
+        index: Set if the view is Hive's aggregate index.
+        is_advised: Whether the advisor created the view, and so may drop it.
     """
 
     needs: tuple[Dependency, ...]
@@ -265,6 +342,12 @@ class Materialization:
 
 @dataclass(frozen=True)
 class View:
+    """The definition of a view, which is a materialized one if it has a `materialization`.
+
+    `sql` alone defines the view's rows: stored ones only make it faster. `aliases` rename the
+    query's columns.
+    """
+
     id: str
     schema: str
     name: str
@@ -275,7 +358,7 @@ class View:
 
     @cached_property
     def store(self) -> Table | None:
-        """It has the view's id, and its name."""
+        """The hidden table with a materialized view's rows. It has the view's id and name."""
         store = self.materialization.store if self.materialization else None
         return store and replace(store, name=self.name)
 
@@ -294,7 +377,14 @@ class View:
 
 @dataclass(frozen=True)
 class HiveClauses:
-    """What Hive's form says of an index. `partition_ids` are columns of its index table."""
+    """The clauses of a summary index that was created with Hive's form of CREATE INDEX.
+
+    Attributes:
+        table_name: The name of its index table.
+        partition_ids: The ids of the partition columns that the index table shows.
+        properties: IDXPROPERTIES.
+        storage: ROW FORMAT, STORED AS and TBLPROPERTIES.
+    """
 
     table_name: str
     partition_ids: tuple[int, ...]
@@ -306,11 +396,21 @@ class HiveClauses:
 
 @dataclass(frozen=True)
 class Index:
-    """A copy, or a summary. `include` is None where a copy holds every column.
+    """The definition of an index, which is either a copy or a summary index.
 
-    An `inherited` index has outlived CREATE OR REPLACE TABLE, and may be created again. A deferred
-    one is kept up `only_for` the partitions that were rebuilt: each choice has pairs of a field's
-    position and its value. The advisor may drop one that `is_advised`, since it made it.
+    A copy stores the table's rows a second time, in another order. A summary index stores no rows,
+    and only rules out files and blocks of the table. Neither ever changes an answer.
+
+    Attributes:
+        kind: The name of its handler, such as "sorted" or "bloom".
+        include: The ids of the columns that a copy holds besides its keys. None means all.
+        inherited: Whether the index has outlived a CREATE OR REPLACE TABLE. If so, CREATE INDEX may
+            use its name again.
+        expression_keys: The keys that are expressions. `keys` refers to each by its column's id.
+        only_for: For an index WITH DEFERRED REBUILD, the partitions that have been rebuilt, and so
+            are maintained. Each item is a partition filter, as pairs of a field's position and its
+            value. None means that the whole index is maintained.
+        is_advised: Whether the advisor created the index, and so may drop it.
     """
 
     id: str
@@ -329,16 +429,21 @@ class Index:
 
     @property
     def input_ids(self) -> set[int]:
-        """Those of the table's columns that its keys are made of."""
+        """The ids of the table's columns that the keys read, directly or in an expression."""
         keys = {key.column_id for key in self.keys} - {each.column.id for each in self.computed}
         return keys | {id_ for each in self.computed for id_, _ in each.inputs}
 
     def key_columns(self, table: Table) -> list[Column]:
+        """Return a column for each key: the table's, or one that stands for an expression."""
         columns = table.columns_by_id | {each.column.id: each.column for each in self.computed}
         return [columns[key.column_id] for key in self.keys]
 
     def suits(self, table: Table) -> bool:
-        """Whether the table has the columns of its keys, and each expression its types."""
+        """Whether the index can exist on this version of the table.
+
+        The table must have every column that the keys read. The inputs of an expression key must
+        also have the types that it was created for, and no collation.
+        """
         columns = table.columns_by_id
         if not columns.keys() >= self.input_ids:
             return False
@@ -351,17 +456,25 @@ class Index:
 
 @dataclass(frozen=True)
 class IndexTable(Table):
-    """Hive's view of a summary: where each value of its keys is. It has no rows of its own."""
+    """The read-only table through which Hive shows a summary index.
+
+    It tells where each value of the index's keys is. Its rows are computed, and it stores none.
+    """
 
     index_id: str = ""
 
 
 @dataclass(frozen=True)
 class DefinerView(View):
-    """A view as one sees it who may not read what is behind it. Its `sql` has only the columns."""
+    """A view that runs with its creator's privileges, as it appears to a user.
+
+    The user may read the view, but not what the view reads. So `sql` is a stand-in, which has the
+    view's columns and no rows.
+    """
 
     was_materialized: bool = False
 
 
 Relation = Table | View
+"""Anything that a query can name in FROM."""
 Definition = Schema | Table | View | Index

@@ -1,4 +1,4 @@
-"""One PUBLISH of a table: a snapshot of Iceberg."""
+"""The catalog's record of a table's publication as Apache Iceberg."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -7,10 +7,16 @@ Json = dict[str, Any]
 
 
 class Publication(NamedTuple):
-    """Those of a table are numbered from 1. `schema`, `spec` and `snapshot` are in Iceberg's JSON.
+    """The result of one PUBLISH TABLE: an Iceberg snapshot of the table.
 
-    `rewritten` has the path, rows and bytes of each file that was written for Iceberg, by a digest
-    of what it was made from.
+    Attributes:
+        number: Counts the table's publications, from 1.
+        time: When it was made, in microseconds since 1970.
+        table_schema: The name of the lake's schema that holds the table.
+        schema: The table's columns, in Iceberg's JSON. `spec`, the partition spec, and `snapshot`
+            are in that JSON too.
+        rewritten: The path, rows and bytes of each file that had to be written for Iceberg, by a
+            digest of what the file was made from.
     """
 
     table_id: str

@@ -1,4 +1,4 @@
-"""A partition, and how it is shown."""
+"""Partitions as values, and their names in Hive's style."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from collections.abc import Mapping
 from skipstone.model.schema.definitions import PartitionField, Table
 
 Partition = tuple[str | None, ...]
-"""The text of the value of each of a table's partition fields."""
+"""One partition: the value of each of the table's partition fields, as text, or None for NULL."""
 
 Choice = Mapping[int, str | None]
-"""The partitions that have these values, each under its position among the fields."""
+"""Selects partitions by the values of some of their fields, which are given by position.
+
+For example, {0: "Oslo"} selects every partition whose first field is Oslo, and {} selects all.
+"""
 
 PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d", "hour": "%Y-%m-%d-%H"}
 NULL_NAME = "__HIVE_DEFAULT_PARTITION__"
@@ -20,20 +23,21 @@ _ESCAPED = re.compile(rf"[\x00-\x1f\x7f%/=]|\A_(?={NULL_NAME[1:]}\Z)")
 
 
 def field_name(table: Table, field: PartitionField) -> str:
+    """Return the name of a partition field, such as `city` or `started_month`."""
     name = table.columns_by_id[field.column_id].name
     return f"{name}_{field.period}" if field.period else name
 
 
 def partition_name(table: Table, partition: Partition) -> str:
-    """As in Hive: `dt=2012-08-10/zone=a%2Fb`."""
+    """Return a partition's name as Hive writes it, such as `dt=2012-08-10/zone=a%2Fb`."""
     return "/".join(
         f"{_escaped(field_name(table, field))}={NULL_NAME if value is None else _escaped(value)}"
         for field, value in zip(table.partition_by, partition, strict=False)
     )
 
 
-def is_chosen(partition: Partition, choice: Choice) -> bool:
-    return all(partition[at] == value for at, value in choice.items())
+def is_chosen(partition: Partition, partition_filter: Choice) -> bool:
+    return all(partition[position] == value for position, value in partition_filter.items())
 
 
 def _escaped(text: str) -> str:

@@ -1,4 +1,7 @@
-"""What the lake remembers of the queries of one shape. Times are microseconds since 1970."""
+"""The statistics that a lake keeps on its queries, for SHOW QUERIES and the advisor.
+
+Queries that differ only in their literals share one record. Times are microseconds since 1970.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,16 @@ MAX_EXAMPLES = 8
 KEPT_SECONDS = 30 * 86_400
 
 _DAY = 86_400_000_000
-_SOURCES_KEPT_FOR = 7 * _DAY
+_SOURCE_RETENTION = 7 * _DAY
 
 
 class QuerySample(NamedTuple):
-    """One run, with its parameters written in. `work` is the router's measure of what it read."""
+    """One recorded run of a query, which the advisor can plan again.
+
+    Attributes:
+        sql: The query, with literals in the place of its parameters.
+        work: How much it read, by the cost measure of access path selection.
+    """
 
     sql: str
     seconds: float
@@ -24,7 +32,7 @@ class QuerySample(NamedTuple):
 
 
 class ObjectUse(NamedTuple):
-    """A table, index or view."""
+    """A table, index or view that a query has used, and when it last did."""
 
     name: str
     last_used: int
@@ -32,7 +40,13 @@ class ObjectUse(NamedTuple):
 
 @dataclass
 class QueryStats:
-    """`sources` are by id. `examples` are a sample of its runs."""
+    """The totals of all runs of the queries that share a fingerprint and a search path.
+
+    Attributes:
+        text: The fingerprint: the query without its literals.
+        sources: The tables, indexes and views that recent runs have used, by id.
+        samples: A few of the runs, chosen at random.
+    """
 
     text: str
     search_path: tuple[str, ...]
@@ -50,20 +64,24 @@ class QueryStats:
 
     @property
     def worth(self) -> int:
-        """The least goes first. Twice the runs are worth as much as a day."""
+        """The record's rank when there are too many: the lowest is evicted first.
+
+        It is the time of the last run, plus a day for each doubling of the number of runs.
+        """
         return self.last_seen + int(math.log2(self.count) * _DAY)
 
     def add(self, later: QueryStats) -> None:
+        """Merge the statistics of later runs into this record."""
         self.first_seen = min(self.first_seen, later.first_seen)
         self.last_seen = max(self.last_seen, later.last_seen)
         self.count += later.count
         self.seconds += later.seconds
         self.bytes += later.bytes
-        sources, oldest = self.sources | later.sources, self.last_seen - _SOURCES_KEPT_FOR
+        sources, oldest = self.sources | later.sources, self.last_seen - _SOURCE_RETENTION
         self.sources = {id_: each for id_, each in sources.items() if each.last_used > oldest}
-        # The later runs have their share, and at least one place.
+        # The later runs get samples in proportion to their count, and at least one.
         draw = random.Random(self.last_seen)
-        places = max(1, MAX_EXAMPLES * later.count // self.count, MAX_EXAMPLES - len(self.examples))
-        new = draw.sample(later.examples, min(places, len(later.examples)))
+        slots = max(1, MAX_EXAMPLES * later.count // self.count, MAX_EXAMPLES - len(self.examples))
+        new = draw.sample(later.examples, min(slots, len(later.examples)))
         old = draw.sample(self.examples, min(MAX_EXAMPLES - len(new), len(self.examples)))
         self.examples = old + new

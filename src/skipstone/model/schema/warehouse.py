@@ -1,4 +1,4 @@
-"""A virtual warehouse: a named group of workers."""
+"""Virtual warehouses: named pools of workers, on which large statements can run."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,13 @@ SIZES: dict[str, int] = {
 
 
 class Warehouse(NamedTuple):
-    """It stops after `auto_suspend` idle seconds, unless that is 0. `threads` are a worker's."""
+    """The definition of a virtual warehouse.
+
+    Attributes:
+        size: A name in `SIZES`. An "xsmall" has one worker, and each further size twice as many.
+        auto_suspend: The idle seconds after which the workers stop. 0 means never.
+        threads: The number of threads of each worker.
+    """
 
     id: str
     name: str
@@ -25,19 +31,28 @@ class Warehouse(NamedTuple):
 
     @property
     def cache_name(self) -> str:
-        """Of its folder within a machine's cache."""
+        """The name of the warehouse's folder within a machine's disk cache."""
         return f"warehouse-{self.id}"
 
 
 class JobOptions(NamedTuple):
-    """Where and how a connection wants some work done."""
+    """The warehouse on which a connection wants its work done, and how.
+
+    `may_steal` lets a worker take over files that are assigned to another worker.
+    """
 
     warehouse: Warehouse
     may_steal: bool
 
 
 class WorkerUptime(NamedTuple):
-    """A worker's time. As far as it knew when it was last `seen`, it `ends` then."""
+    """The time for which one worker has run, for SHOW USAGE. Times are seconds since 1970.
+
+    Attributes:
+        warehouse: The name of the warehouse.
+        seen: When the worker last reported.
+        ends: When the worker was going to stop, as far as it knew at that report.
+    """
 
     id: str
     warehouse_id: str

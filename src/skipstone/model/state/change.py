@@ -1,4 +1,8 @@
-"""A version of the lake is a set of parts. A change removes some, and then adds some."""
+"""Changes: how one version of a lake becomes the next.
+
+A version is a set of immutable metadata entries: definitions, cubes, log entries, deletion vectors,
+summaries and refresh states. A change removes some entries, and then adds some.
+"""
 
 from __future__ import annotations
 
@@ -14,51 +18,64 @@ from skipstone.model.state.summary import Summary
 from skipstone.model.state.wal import WalEntry
 
 Content = Cube | WalEntry | DeletionVector | Summary | RefreshState
+"""A metadata entry that describes a table's data, as opposed to a definition."""
 MetadataEntry = Definition | Content
 
 
-def owner_of(part: MetadataEntry) -> str:
-    """The id of the table, view or schema to whose history the part belongs."""
-    return part.table_id if isinstance(part, Index | Content) else part.id
+def owner_of(entry: MetadataEntry) -> str:
+    """Return the id of the table, view or schema to whose history the entry belongs."""
+    return entry.table_id if isinstance(entry, Index | Content) else entry.id
 
 
-def key_of(part: MetadataEntry) -> Hashable:
-    """No two parts of one version have the same key. Clones share the ids of cubes and deaths."""
-    if isinstance(part, WalEntry):
-        return part.table_id, part.first_row
-    if isinstance(part, Cube | DeletionVector | Summary | RefreshState):
-        return part.table_id, part.id
-    return part.id
+def key_of(entry: MetadataEntry) -> Hashable:
+    """Return a value that identifies the entry among all those of one version.
+
+    An id alone does not, since a clone shares the ids of its source's cubes and deletion vectors.
+    """
+    if isinstance(entry, WalEntry):
+        return entry.table_id, entry.first_row
+    if isinstance(entry, Cube | DeletionVector | Summary | RefreshState):
+        return entry.table_id, entry.id
+    return entry.id
 
 
-def folder_of(part: MetadataEntry) -> str | None:
-    """The id of the folder that holds its files, if it has any."""
-    if isinstance(part, Cube):
-        return part.id if part.files else None
-    if isinstance(part, Summary):
-        return part.id
-    return part.folder_id if isinstance(part, WalEntry) else None
+def folder_of(entry: MetadataEntry) -> str | None:
+    """Return the id of the folder that holds the entry's files, or None if it has none."""
+    if isinstance(entry, Cube):
+        return entry.id if entry.files else None
+    if isinstance(entry, Summary):
+        return entry.id
+    return entry.folder_id if isinstance(entry, WalEntry) else None
 
 
 @dataclass(frozen=True)
 class Change:
+    """The metadata entries that one operation removes from a snapshot, and those that it adds.
+
+    The removals apply first. So to alter a definition, a change removes it and adds one with the
+    same id. `operation` names the change in the history, as in "INSERT".
+    """
+
     operation: str
     add: Sequence[MetadataEntry] = ()
     remove: Sequence[MetadataEntry] = ()
 
     @staticmethod
     def net(changes: Iterable[Change]) -> Change:
-        """One change that does what these do in turn."""
+        """Return one change with the effect of these in turn.
+
+        An entry that is added and later removed does not appear in it.
+        """
         added: dict[Hashable, MetadataEntry] = {}
         removed = []
         for change in changes:
-            removed += [part for part in change.remove if added.pop(key_of(part), None) is None]
-            added.update((key_of(part), part) for part in change.add)
+            removed += [entry for entry in change.remove if added.pop(key_of(entry), None) is None]
+            added.update((key_of(entry), entry) for entry in change.add)
         return Change("", list(added.values()), removed)
 
 
 class HistoryEntry(NamedTuple):
-    """A line of the history: what one commit did to one table, view or schema."""
+    """One line of SHOW HISTORY: what a commit did to one table, view or schema."""
 
     operation: str
     owner_id: str
@@ -68,9 +85,13 @@ class HistoryEntry(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """What one transaction stores: its net change, and its lines of the history.
+    """All that one transaction stores in the catalog.
 
-    `new_folders` has those that no earlier commit has named, with the ids of their keys.
+    Attributes:
+        change: The net change of its operations.
+        history: Its lines of the history.
+        new_folders: The ids of the folders that no earlier commit refers to. Each maps to the id of
+            its encryption key, or to None.
     """
 
     change: Change

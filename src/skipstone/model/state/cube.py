@@ -1,4 +1,8 @@
-"""Cubes, and the manifests that list their files."""
+"""Cubes, the immutable sorted runs that hold a table's rows, and their manifests.
+
+A `Cube` is a small record, which a snapshot holds in memory. Its `Manifest` lists its files and
+blocks, and is loaded only when needed.
+"""
 
 from __future__ import annotations
 
@@ -24,19 +28,27 @@ from skipstone.model.values.zone_maps import (
 )
 
 BLOCKS_PER_RUN = 256
-_CACHED_WEIGHTS = 16
+_MAX_CACHED_SIZES = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Cube:
-    """The rows with ids in first_row..end_row (exclusive), in one layout's order.
+    """An immutable sorted run: Parquet files with one range of row ids, in one layout's order.
 
-    It lacks those that were dead at version `built_at`, and has no files if all were. Unless it
-    `stores_ids`, a row's id is first_row plus its position in the cube. `extents` has an item for
-    each column that it holds. `manifest` is for the commit that stores it in the catalog.
+    A cube covers the ids from `first_row` up to but not including `end_row`. It holds each of those
+    rows that was live at version `built_at`, and has no files if none was. In a partitioned layout
+    it holds the rows of just one partition.
 
-    Where other partitions have rows in the same interval, `only_ids` says which are this cube's.
-    `rows_written` counts its rows and those of all the cubes that were merged to make it.
+    Attributes:
+        stores_ids: Whether the files have a column of row ids. If not, a row's id is `first_row`
+            plus its position in the cube.
+        rows: How many rows the files hold, including those that have since been deleted. `bytes`,
+            `files` and `blocks` are totals too.
+        column_stats: The statistics of the whole cube. Every column in its files has an item.
+        rows_written: The cube's rows, plus those of all the cubes that were merged to make it,
+            directly or not. It measures write amplification.
+        only_ids: The ids that belong to this cube, if other partitions have rows in its range.
+        manifest: The serialized manifest, only for the commit that stores it in the catalog.
     """
 
     id: str
@@ -58,26 +70,33 @@ class Cube:
 
     @property
     def ids(self) -> BitMap64:
-        """Those that it stands for, dead or alive."""
+        """The row ids that the cube covers, whether live or deleted."""
         return self.only_ids or BitMap64(range(self.first_row, self.end_row))
 
     def covering(self, ids: BitMap64) -> Cube:
+        """Return the same cube, declared to cover exactly these ids."""
         first_row, end_row = ids.min(), ids.max() + 1
         only_ids = BitMap64(ids, optimize=True) if len(ids) < end_row - first_row else None
         return replace(self, first_row=first_row, end_row=end_row, only_ids=only_ids)
 
     def holds_other_than(self, column_ids: Container[int]) -> bool:
-        """Whether its files have a column that is not among these, such as a dropped one."""
+        """Whether the files have a column that is not among these, such as a dropped one."""
         return any(isinstance(id_, int) and id_ not in column_ids for id_ in self.column_stats)
 
     def ids_below(self, row: int) -> int:
+        """Count the ids that the cube covers and that are less than `row`."""
         if self.only_ids:
             return self.only_ids.range_cardinality(0, row)
         return max(0, min(row, self.end_row) - self.first_row)
 
 
 class CubeSet:
-    """A layout's cubes at one version, in id order. With the log they cover all below `end_row`."""
+    """The cubes of one layout at one version, or some of them, in order of row id.
+
+    The table's own cubes, together with its log, cover every id below `end_row`. A copy's cubes do
+    so alone, and `end_row` is the copy's watermark. `rows`, `bytes`, `files` and `blocks` are
+    totals.
+    """
 
     def __init__(self, cubes: Iterable[Cube] = ()) -> None:
         self.cubes = tuple(sorted(cubes, key=lambda cube: cube.first_row))
@@ -90,24 +109,25 @@ class CubeSet:
 
     @cached_property
     def zones(self) -> ZoneMap:
-        return ZoneMap.lasting(len(self.cubes), self._bounds)
+        """The statistics of the cubes, with one zone for each cube."""
+        return ZoneMap.lasting(len(self.cubes), self._stats_of)
 
     @cached_property
     def field_ids(self) -> frozenset[str]:
-        """Those of the parts of nested columns."""
+        """The ids of the nested fields for which some cube has statistics."""
         return frozenset(id_ for c in self.cubes for id_ in c.column_stats if isinstance(id_, str))
 
     @cached_property
     def partitions(self) -> Mapping[Partition, CubeSet]:
-        """Within one, no two cubes' intervals of ids overlap."""
+        """The cubes of each partition. Within a partition, their ranges of ids do not overlap."""
         groups: dict[Partition, list[Cube]] = {}
         for cube in self.cubes:
             groups.setdefault(cube.partition, []).append(cube)
         return {partition: CubeSet(cubes) for partition, cubes in groups.items()}
 
     def tail(self, watermark: int) -> CubeSet:
-        """The cubes that hold an id at or above the watermark."""
-        left_out = bisect_right(self._ends, watermark)  # a key that many watermarks share
+        """Return the cubes that cover an id at or above the watermark."""
+        left_out = bisect_right(self._ends, watermark)  # many watermarks share a cached result
         if left_out not in self._tails:
             self._tails[left_out] = CubeSet(c for c in self.cubes if c.end_row > watermark)
         return self._tails[left_out]
@@ -116,14 +136,22 @@ class CubeSet:
     def _ends(self) -> list[int]:
         return sorted(cube.end_row for cube in self.cubes)
 
-    def _bounds(self, column_id: FieldId) -> ColumnStatsArray:
+    def _stats_of(self, column_id: FieldId) -> ColumnStatsArray:
         return ColumnStatsArray.of(
             [cube.column_stats.get(column_id, UNKNOWN_STATS) for cube in self.cubes]
         )
 
 
 class ConstantColumn(NamedTuple):
-    """A stored column that a file lacks, with its type, and the text of its value in that file."""
+    """A column that has one value throughout an external file, and is not read from it.
+
+    An example is a partition column whose value is in the file's path.
+
+    Attributes:
+        name: The column's stored name.
+        type: Its type, in SQL.
+        text: Its value in that file as text, or None for NULL.
+    """
 
     name: str
     type: str
@@ -131,7 +159,14 @@ class ConstantColumn(NamedTuple):
 
 
 class ExternalFileMapping(NamedTuple):
-    """How to read a file of another writer. `items` makes stored columns of c0, c1 and so on."""
+    """How to read a Parquet file that another program wrote as if it were the lake's own.
+
+    Attributes:
+        modified: The file's modification time when it was listed, in nanoseconds.
+        width: The number of columns in the file. They are read as c0, c1 and so on.
+        items: A select list that turns those into the table's stored columns.
+        changed: The change time of the file's inode, or 0 if that is unknown.
+    """
 
     modified: int
     width: int
@@ -141,15 +176,20 @@ class ExternalFileMapping(NamedTuple):
 
     @property
     def form(self) -> object:
-        """Files of one form can share a scan."""
+        """A value that is equal for files which can share one scan."""
         return self.width, self.items, [each.name for each in self.constants]
 
 
 @dataclass(frozen=True)
 class DataFile:
-    """`offset` counts the rows of the cube before this file.
+    """One Parquet file of a cube.
 
-    Unless the file is `foreign`, its `path` is relative to the lake, and `checksum` of its bytes.
+    Attributes:
+        path: The path relative to the lake, unless the file is external.
+        offset: The number of the cube's rows that are in earlier files.
+        checksum: A checksum of the file's bytes. For an external file, it instead covers what the
+            source says about the file: its constant columns and its deleted rows.
+        external: How to read the file, if another program wrote it.
     """
 
     path: str
@@ -162,7 +202,16 @@ class DataFile:
 
 @dataclass(eq=False)
 class Manifest:
-    """A cube's files, and the bounds and sizes of their blocks (Parquet row groups) in order."""
+    """A cube's files, with the statistics and sizes of their blocks (Parquet row groups).
+
+    Blocks are numbered through the whole cube, file after file. Each array has one item per block.
+
+    Attributes:
+        blocks: The statistics, with one zone for each block.
+        block_file: The position in `files` of each block's file.
+        block_rows: The number of rows in each block.
+        column_bytes: Given a column's id, returns the stored size of that column in each block.
+    """
 
     files: Sequence[DataFile]
     blocks: ZoneMap
@@ -171,22 +220,25 @@ class Manifest:
     column_bytes: Callable[[int], NDArray[np.int64]]
 
     def __post_init__(self) -> None:
-        self._weights: LruCache[tuple[int, ...], NDArray[np.int64]] = LruCache(_CACHED_WEIGHTS)
+        self._sizes: LruCache[tuple[int, ...], NDArray[np.int64]] = LruCache(_MAX_CACHED_SIZES)
 
     @cached_property
     def runs(self) -> ZoneMap:
-        """A coarse level above the blocks, so that a lookup need not test them all."""
+        """A coarser zone map, with one zone for each run of `BLOCKS_PER_RUN` blocks.
+
+        It is tested first, so that a lookup in a large cube need not test every block.
+        """
         return self.blocks.grouped(BLOCKS_PER_RUN)
 
     @cached_property
     def block_ends(self) -> NDArray[np.int64]:
-        """For each block, the rows of the cube up to its end."""
+        """For each block, the number of the cube's rows up to the end of that block."""
         return np.cumsum(self.block_rows) + self.files[0].offset
 
     def block_bytes(self, column_ids: tuple[int, ...]) -> NDArray[np.int64]:
-        """For each block, the stored size of these columns."""
-        weights = self._weights.get(column_ids)
-        if weights is None:
-            weights = sum(map(self.column_bytes, column_ids), np.zeros_like(self.block_rows))
-            self._weights.put(column_ids, weights)
-        return weights
+        """Return the total stored size of these columns in each block."""
+        sizes = self._sizes.get(column_ids)
+        if sizes is None:
+            sizes = sum(map(self.column_bytes, column_ids), np.zeros_like(self.block_rows))
+            self._sizes.put(column_ids, sizes)
+        return sizes

@@ -1,7 +1,10 @@
-"""The ids of a table's deleted rows. They are recorded once, and serve every layout.
+"""Deletion vectors: the ids of a table's deleted rows, as Roaring bitmaps.
 
-Within a generation an id never comes back and is never forgotten. So a cube holds exactly the
-live ones of its ids, and perhaps some dead ones, whatever was merged when.
+Files never change, so a delete only records row ids, and scans leave those rows out. The ids are
+recorded once for the table, and apply to all of its layouts.
+
+Within a generation, a deleted id is never reused and never forgotten. So whatever was merged when,
+a cube holds every live row among its ids, and perhaps some deleted ones.
 """
 
 from __future__ import annotations
@@ -25,7 +28,7 @@ Ids = NDArray[np.int64]
 
 _HANDFUL = 64
 _FEW_IDS = 4096
-_ENDINGS = 1 << 16
+_LOW_BIT_VALUES = 1 << 16
 _IDS_AT_ONCE = 1 << 22
 
 
@@ -39,7 +42,14 @@ def id_array(ids: BitMap64) -> Ids:
 
 @dataclass(frozen=True, eq=False)
 class DeletionVector:
-    """`count` ids, of which the last died at version `died_at`, as a Roaring bitmap in `body`."""
+    """One immutable set of a table's deleted row ids, as the catalog stores it.
+
+    Attributes:
+        deleted_at: The version at which the most recent of these rows was deleted.
+        count: The number of ids.
+        body: The ids, as a serialized Roaring bitmap.
+        checksum: The CRC-32 of `body`, which is verified when the ids are first read.
+    """
 
     id: str
     table_id: str
@@ -61,88 +71,111 @@ class DeletionVector:
         return BitMap64.deserialize(self.body)
 
     def holds(self, ids: Ids) -> Mask:
+        """Return a mask of the given ids that are in this vector."""
         if self.count <= _FEW_IDS:
-            # Their endings rule out most rows, from a table that fits in the processor's cache.
-            is_held: Mask = self._endings.take(ids & (_ENDINGS - 1))
-            deleted, candidates = id_array(self.ids), ids[is_held]
-            is_held[is_held.nonzero()] = (
+            # An id's low bits rule out most rows, with a table that fits in the processor's cache.
+            is_deleted: Mask = self._low_bits.take(ids & (_LOW_BIT_VALUES - 1))
+            deleted, candidates = id_array(self.ids), ids[is_deleted]
+            is_deleted[is_deleted.nonzero()] = (
                 deleted.take(deleted.searchsorted(candidates), mode="clip") == candidates
             )
-            return is_held
+            return is_deleted
         before_first, bits = self._bits
-        places = ids - before_first
-        found = bits.take(places >> 3, mode="clip") >> (places.astype(np.uint8) & 7)
+        offsets = ids - before_first
+        found = bits.take(offsets >> 3, mode="clip") >> (offsets.astype(np.uint8) & 7)
         return (found & 1).view(bool)
 
     @cached_property
-    def _endings(self) -> Mask:
-        endings = np.zeros(_ENDINGS, bool)
-        endings[id_array(self.ids) % _ENDINGS] = True
-        return endings
+    def _low_bits(self) -> Mask:
+        """For each value of an id's low 16 bits, whether some deleted id has it."""
+        low_bits = np.zeros(_LOW_BIT_VALUES, bool)
+        low_bits[id_array(self.ids) % _LOW_BIT_VALUES] = True
+        return low_bits
 
     @cached_property
     def _bits(self) -> tuple[int, NDArray[np.uint8]]:
-        """A bit for each id from the lowest to the highest, with an empty byte at either end."""
+        """The ids as a dense bitmap, with the id that its first bit stands for.
+
+        It spans the lowest id to the highest, and has an empty byte at either end. An id outside
+        that range is clipped to one of those bytes, and so is not found.
+        """
         before_first = self.ids.min() - 8
         bits = np.zeros((self.ids.max() - before_first) // 8 + 2, np.uint8)
         for start in range(0, self.count, _IDS_AT_ONCE):
-            places = id_array(self.ids[start : start + _IDS_AT_ONCE]) - before_first
-            np.bitwise_or.at(bits, places >> 3, (1 << places % 8).astype(np.uint8))
+            offsets = id_array(self.ids[start : start + _IDS_AT_ONCE]) - before_first
+            np.bitwise_or.at(bits, offsets >> 3, (1 << offsets % 8).astype(np.uint8))
         return before_first, bits
 
 
 class DeletedRows:
-    """All of a table's deaths at one version, as a few records that share no id, largest first."""
+    """All of a table's deleted row ids at one version.
 
-    def __init__(self, records: Iterable[DeletionVector] = ()) -> None:
-        self.records = tuple(sorted(records, key=lambda record: -record.count))
-        self.count = sum(record.count for record in self.records)
+    They are held in a few deletion vectors, largest first. No id is in two vectors, so counts can
+    simply be added up.
+    """
+
+    def __init__(self, vectors: Iterable[DeletionVector] = ()) -> None:
+        self.records = tuple(sorted(vectors, key=lambda vector: -vector.count))
+        self.count = sum(vector.count for vector in self.records)
 
     def ids(self, after_version: int = -1) -> BitMap64:
-        """All that died after the version, and perhaps older ones."""
-        newer = (record.ids for record in self.records if record.deleted_at > after_version)
+        """Return all ids that were deleted after the version, and perhaps some older ones."""
+        newer = (vector.ids for vector in self.records if vector.deleted_at > after_version)
         return BitMap64().union(*newer)
 
     def live_between(self, first_row: int, end_row: int) -> int:
-        deleted = sum(record.ids.range_cardinality(first_row, end_row) for record in self.records)
+        """Count the live ids from `first_row` up to but not including `end_row`."""
+        deleted = sum(vector.ids.range_cardinality(first_row, end_row) for vector in self.records)
         return end_row - first_row - deleted
 
     def since(self, cube: Cube) -> list[DeletionVector]:
-        """The records whose ids can be in the cube."""
-        return [record for record in self.records if record.deleted_at > cube.built_at]
+        """Return the vectors that are newer than the cube, whose rows its files may still hold."""
+        return [vector for vector in self.records if vector.deleted_at > cube.built_at]
 
     def count_in(self, cube: Cube) -> int:
+        """Count the deleted rows that are still in the cube's files, without reading them.
+
+        A cube holds all of its live rows, so any others are deleted ones. If it covers 1,000 ids of
+        which 100 are deleted, and has 950 rows, then 50 of those rows are deleted.
+        """
         if not self.since(cube):
             return 0
         return cube.rows - self.live_in(cube)
 
     def live_in(self, cube: Cube) -> int:
+        """Count the live rows of the cube."""
         if (ids := cube.only_ids) is None:
             return self.live_between(cube.first_row, cube.end_row)
-        return len(ids) - sum(record.ids.intersection_cardinality(ids) for record in self.records)
+        return len(ids) - sum(vector.ids.intersection_cardinality(ids) for vector in self.records)
 
     def among(self, ids: Ids, first_row: int, end_row: int) -> Mask:
-        """Which of these ids, which all lie in that interval, are dead."""
+        """Return a mask of the deleted ones among `ids`, which all lie in the given range."""
         if len(ids) <= _HANDFUL:
             live = id_array(self.live(id_set(ids)))
             return np.asarray((ids[:, None] != live).all(axis=1))
         is_deleted = np.zeros(len(ids), bool)
-        for record in self.records:
-            if record.ids.range_cardinality(first_row, end_row):
-                is_deleted |= record.holds(ids)
+        for vector in self.records:
+            if vector.ids.range_cardinality(first_row, end_row):
+                is_deleted |= vector.holds(ids)
         return is_deleted
 
     def live(self, ids: BitMap64) -> BitMap64:
-        for record in self.records:
-            ids = ids - record.ids
+        """Return those of `ids` that are not deleted."""
+        for vector in self.records:
+            ids = ids - vector.ids
         return ids
 
     def absorbed_by(self, count: int) -> list[DeletionVector]:
-        """The records that a new one takes in. Sizes then double, so there are never many."""
+        """Return the vectors that a new one of `count` ids should be merged with.
+
+        Starting with the smallest, it absorbs each vector that is less than twice its size so far.
+        Sizes therefore at least double from one vector to the next, and there are never many. Among
+        vectors of 100, 10 and 3 ids, a new one of 4 absorbs the 3 and then the 10.
+        """
         absorbed = []
-        for record in reversed(self.records):
-            if record.count >= 2 * count:
+        for vector in reversed(self.records):
+            if vector.count >= 2 * count:
                 break
-            absorbed.append(record)
-            count += record.count
+            absorbed.append(vector)
+            count += vector.count
         return absorbed

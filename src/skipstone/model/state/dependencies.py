@@ -1,4 +1,8 @@
-"""No change may take from a materialized view a table, a view or a column that it reads."""
+"""Protects what materialized views read.
+
+No commit may leave a materialized view without a table, view or column that it depends on. Such a
+change is either refused, or extended to drop the view as well.
+"""
 
 from __future__ import annotations
 
@@ -11,19 +15,22 @@ from skipstone.model.state.snapshot import Definitions, Snapshot
 
 
 def check_needs(definitions: Definitions) -> None:
-    for view, lacking in _unmet(definitions):
+    """Raise ProgrammingError if a materialized view lacks one of its dependencies."""
+    for view, missing in _unmet(definitions):
         if view.index:
-            raise ProgrammingError(f'Index "{view.index.name}" needs {lacking}. Drop it first.')
+            raise ProgrammingError(f'Index "{view.index.name}" needs {missing}. Drop it first.')
         raise ProgrammingError(
-            f'Materialized view "{view.name}" needs {lacking}. Drop the view first; a DROP does '
+            f'Materialized view "{view.name}" needs {missing}. Drop the view first; a DROP does '
             "that with CASCADE."
         )
 
 
 def cascaded(snapshot: Snapshot, change: Change, cascades: bool) -> Change:
-    """If it `cascades`, it drops the views that it would break.
+    """Return the change, extended to drop materialized views that it would break.
 
-    Those of the advisor give way to any change, and an index goes with its table.
+    With `cascades`, as for DROP ... CASCADE, every broken view is dropped. Without it, only two
+    kinds are: the views that the advisor created, and an aggregate index whose table is gone.
+    Dropping one view can break another, so this repeats until no more are dropped.
     """
     while snapshot.definitions.materialized:
         after = snapshot.after(change, snapshot.version)
@@ -36,17 +43,18 @@ def cascaded(snapshot: Snapshot, change: Change, cascades: bool) -> Change:
         }
         if not broken:
             break
-        gone = (part for view in broken.values() for part in after.parts_of(view))
-        change = Change(change.operation, change.add, [*change.remove, *gone])
+        dropped = (entry for view in broken.values() for entry in after.parts_of(view))
+        change = Change(change.operation, change.add, [*change.remove, *dropped])
     return change
 
 
 def _unmet(definitions: Definitions) -> Iterator[tuple[View, str]]:
+    """Yield each missing dependency: the view, and a description for an error message."""
     for view in definitions.materialized:
-        for need in view.needs:
-            found = definitions.relations.get((need.schema, need.name))
+        for dependency in view.needs:
+            found = definitions.relations.get((dependency.schema, dependency.name))
             if found is None:
-                yield view, f'"{need.name}"'
+                yield view, f'"{dependency.name}"'
             elif isinstance(found, Table):
-                lacking = (name for name in need.columns if name not in found.columns_by_name)
-                yield from ((view, f'column "{name}" of "{found.name}"') for name in lacking)
+                missing = (name for name in dependency.columns if name not in found.columns_by_name)
+                yield from ((view, f'column "{name}" of "{found.name}"') for name in missing)

@@ -1,4 +1,4 @@
-"""One arrangement of a table's rows: its own, or a copy's. A summary's keys are told alike."""
+"""Layouts: the physical orders in which a table's rows are stored."""
 
 from __future__ import annotations
 
@@ -13,7 +13,24 @@ from skipstone.model.state.cube import Cube
 
 @dataclass(frozen=True)
 class Layout:
-    """`kind` names the handler that orders the rows; None keeps them as they were written."""
+    """One physical order of a table's rows, with the columns that are stored in that order.
+
+    Every table has its own layout. An index may add a copy: a second layout of some or all columns,
+    like a covering index. A query reads whichever layout is cheapest. A copy holds the rows whose
+    ids are below its watermark, and the rest (the tail) are read from the table. So a copy that
+    falls behind costs time, but never changes an answer.
+
+    A summary index stores no rows. It is described by this class all the same, since it also has a
+    kind, keys and options.
+
+    A layout is derived from the definitions, and is not stored.
+
+    Attributes:
+        id: The id of the index, or of the table for the table's own layout.
+        kind: The index kind whose handler orders the rows or builds the summaries, such as
+            "sorted". None keeps the rows in the order in which they were written.
+        index: None for the table's own layout.
+    """
 
     id: str
     name: str
@@ -25,6 +42,11 @@ class Layout:
 
     @staticmethod
     def of_table(table: Table) -> Layout:
+        """Return the table's own layout.
+
+        A table with a primary key is sorted by that key. Otherwise CLUSTER BY decides: one column
+        is sorted, and several are arranged as a k-d tree.
+        """
         keys = table.cluster_by
         kind = None if not keys else "sorted" if len(keys) == 1 else "kdtree"
         if table.key:
@@ -33,10 +55,11 @@ class Layout:
 
     @staticmethod
     def of_index(table: Table, index: Index) -> Layout:
+        """Return the layout of an index. It always includes the columns that its keys read."""
         columns = table.columns
         if index.include is not None:
-            held = {*index.include, *index.input_ids}
-            columns = tuple(column for column in columns if column.id in held)
+            included = {*index.include, *index.input_ids}
+            columns = tuple(column for column in columns if column.id in included)
         return Layout(index.id, index.name, table, index.kind, index.keys, columns, index)
 
     @property
@@ -57,20 +80,31 @@ class Layout:
 
     @property
     def written_columns(self) -> tuple[Column, ...]:
-        """A copy stores its expressions' values, which so get bounds."""
+        """The columns in the layout's files.
+
+        A copy also stores the values of its expression keys, so that they get statistics.
+        """
         return (*self.columns, *(each.column for each in self.computed))
 
     def has_dropped_column(self, cube: Cube) -> bool:
-        """Whether the files of one of its cubes still hold a column that the table has dropped."""
+        """Whether the cube's files still hold a column that the table has dropped."""
         return cube.holds_other_than({column.id for column in self.written_columns})
 
     def is_kept_up(self, partition: Partition = ()) -> bool:
+        """Whether compaction maintains this layout for the partition.
+
+        An index that was created WITH DEFERRED REBUILD is maintained only where it has been
+        rebuilt.
+        """
         only_for = self.index.only_for if self.index else None
         return only_for is None or any(is_chosen(partition, dict(each)) for each in only_for)
 
     @property
     def is_partitioned(self) -> bool:
-        """A copy spans the partitions, so that a lookup opens one file and not one for each."""
+        """Whether each cube of this layout holds the rows of just one partition.
+
+        A copy spans the partitions, so that a lookup opens one file and not one for each.
+        """
         return bool(self.table.partition_by) and not self.is_copy
 
     @cached_property
@@ -85,6 +119,7 @@ class Layout:
 
     @property
     def order_text(self) -> str:
+        """The order in words, such as "sorted on city, day DESC"."""
         return f"{self.kind} on {self.key_text}" if self.kind else "in the order written"
 
     @property

@@ -1,4 +1,4 @@
-"""The state of its tables that a materialized view's stored rows stand for."""
+"""How current a materialized view is: the state of its tables at its last refresh."""
 
 from __future__ import annotations
 
@@ -9,7 +9,15 @@ from skipstone.model.values.expression_settings import ExpressionSettings
 
 
 class TableState(NamedTuple):
-    """Within a generation both counts only rise, so they tell what has happened since."""
+    """How far a table had got at one version, as two counters.
+
+    Within a generation both counters only rise, so comparing two states tells how many rows were
+    added and deleted between them.
+
+    Attributes:
+        next_row: The id that the table's next row would get.
+        deleted: How many of its row ids had been deleted.
+    """
 
     table_id: str
     generation: str
@@ -19,9 +27,13 @@ class TableState(NamedTuple):
 
 @dataclass(frozen=True)
 class RefreshState:
-    """`table_id` is the view's. Its tables had these `states` at `version`.
+    """The point in its tables' history that a materialized view's stored rows reflect.
 
-    The rows hold only under `semantics`, and in any time zone if that names none.
+    Attributes:
+        table_id: The id of the view, which is also that of its backing table.
+        version: The version of the lake at which the view's tables had these `states`.
+        expr_settings: The settings under which the stored rows are valid. An empty `timezone` means
+            that they are valid in any time zone.
     """
 
     id: str
@@ -31,12 +43,19 @@ class RefreshState:
     expr_settings: ExpressionSettings
 
     def suits(self, expr_settings: ExpressionSettings) -> bool:
-        own = self.expr_settings
-        return own[:-1] == expr_settings[:-1] and own.timezone in ("", expr_settings.timezone)
+        """Whether the stored rows are valid for a connection with these settings."""
+        stored = self.expr_settings
+        return stored[:-1] == expr_settings[:-1] and stored.timezone in ("", expr_settings.timezone)
 
 
 class Lag(NamedTuple):
-    """The rows that a table has gained and lost since a refresh, and those that it has."""
+    """How far a materialized view is behind one of its tables.
+
+    Attributes:
+        added: The rows that the table has gained since the view's last refresh.
+        removed: The rows that it has lost since then.
+        rows: The live rows that it has now.
+    """
 
     added: int
     removed: int

@@ -1,4 +1,4 @@
-"""What a name means to one connection."""
+"""Resolves the names of tables, views and schemas as one connection sees them."""
 
 from __future__ import annotations
 
@@ -20,9 +20,16 @@ from skipstone.model.state.snapshot import Definitions
 
 @dataclass(frozen=True)
 class TempObjects:
-    """A connection's own objects, by folded name. They live in DuckDB, and end with it.
+    """The temporary tables, views and macros of one connection, by case-folded name.
 
-    `clock` has the functions by which the defaults of its tables may ask the time.
+    The objects themselves live in the connection's DuckDB, and end with the connection. An instance
+    is false if the connection has no such object and no variable.
+
+    Attributes:
+        relations: The names of the temporary tables and views.
+        has_variables: Whether any variable has been set with SET VARIABLE.
+        clock_functions: The functions, such as `now`, by which the column defaults of the temporary
+            tables may read the time.
     """
 
     relations: frozenset[str] = frozenset()
@@ -41,13 +48,18 @@ class TempObjects:
 
 @dataclass(frozen=True, eq=False)
 class Namespace:
-    """Looks names up as DuckDB does: temporary objects, then the search path, then `main`."""
+    """The names that one connection can use.
+
+    They are looked up as in DuckDB: among temporary objects, then along the search path, and then
+    in the schema `main`.
+    """
 
     definitions: Definitions
     search_path: tuple[str, ...] = ()
     private: TempObjects = field(default_factory=TempObjects)
 
     def is_temporary(self, name: Name) -> bool:
+        """Whether the name refers to a temporary table or view."""
         *qualifiers, last = map(fold_case, name)
         return last in self.private.relations and qualifiers in (
             [],
@@ -57,14 +69,14 @@ class Namespace:
         )
 
     def find(self, name: Name) -> Relation | None:
-        """The lake's table or view of this name, whether or not a temporary one hides it."""
+        """Return the lake's table or view of this name, even if a temporary one hides it."""
         for schema in self._schemas(name):
             if relation := self.definitions.relations.get((schema, fold_case(name[-1]))):
                 return relation
         return None
 
     def table(self, name: Name) -> Table:
-        """The lake's table of this name, or an error that says what the name is instead."""
+        """Return the lake's table of this name, or raise an error that says what it is instead."""
         shown = ".".join(name)
         if self.is_temporary(name):
             raise ProgrammingError(f'"{shown}" is temporary; this needs a table of the lake.')
@@ -78,7 +90,7 @@ class Namespace:
         return relation
 
     def schema_for_new(self, name: Name) -> str:
-        """The schema in which an object of this name is created."""
+        """Return the name of the schema in which an object of this name would be created."""
         schemas = self.definitions.schemas
         if found := [schemas[each] for each in self._schemas(name) if each in schemas]:
             return found[0].name
@@ -87,6 +99,7 @@ class Namespace:
         raise ProgrammingError(f'Schema "{shown}" does not exist.{hint}')
 
     def _schemas(self, name: Name) -> tuple[str, ...]:
+        """Return the case-folded names of the schemas to search for the name, in order."""
         qualifiers = tuple(map(fold_case, name[:-1]))
         if qualifiers[:1] == (CATALOG,):
             qualifiers = qualifiers[1:]
@@ -98,6 +111,7 @@ class Namespace:
 
 
 def is_of_an_index(relation: Relation) -> bool:
+    """Whether the relation is the table through which Hive's form of an index is queried."""
     return (
         relation.index is not None
         if isinstance(relation, View)
@@ -106,6 +120,7 @@ def is_of_an_index(relation: Relation) -> bool:
 
 
 def check_own(relation: Relation | None) -> None:
+    """Raise ProgrammingError for an index's table, which cannot be changed directly."""
     if relation and is_of_an_index(relation):
         raise ProgrammingError(
             f'"{relation.name}" is the table of an index. It can only be queried, and goes with '

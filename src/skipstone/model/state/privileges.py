@@ -1,10 +1,13 @@
-"""An account's users and roles, and what each of them may do. Nothing is allowed until granted.
+"""Access control: an account's users, roles and grants. Nothing is allowed until granted.
 
-A grant is on the id of a table, view, schema or warehouse, so it follows a renaming, and passes to
-no clone or namesake. One on a schema or on the account holds for all that is ever in it.
+A grant names a table, view, schema or warehouse by its id. So it follows a renaming, and does not
+pass to a clone, or to another object of the same name. A grant on a schema or on the account
+applies to everything that is ever in it.
 
-SELECT reaches the versions from the time of its grant on. Through a role, that time is the latest
-along the chain of grants, and of several chains the best counts. Owners and admins reach all.
+SELECT covers only the versions of the lake from the time of its grant on. Through a chain of roles,
+the latest grant in the chain counts; of several chains, the earliest result counts. For example, if
+a role got SELECT at version 5 and a user got that role at version 9, the user can read versions
+from 9 on. Owners and admins can read every version.
 """
 
 from __future__ import annotations
@@ -20,10 +23,12 @@ from skipstone.model.schema.definitions import Relation, Schema
 from skipstone.model.state.snapshot import Definitions
 
 WHOLE_ACCOUNT = "account"
-"""The id by which a grant names it."""
+"""The object id of a grant that applies to the whole account."""
 
 
 class Privilege(StrEnum):
+    """What a grant allows. ROLE is membership: the object of that grant is a role."""
+
     SELECT = "SELECT"
     INSERT = "INSERT"
     UPDATE = "UPDATE"
@@ -37,7 +42,7 @@ ON_ROWS = (Privilege.SELECT, Privilege.INSERT, Privilege.UPDATE, Privilege.DELET
 
 
 class Principal(NamedTuple):
-    """A user, or with no `password_hash` a role."""
+    """A user or a role. A role has no `password_hash`."""
 
     id: str
     name: str
@@ -49,11 +54,14 @@ class Principal(NamedTuple):
 
 
 ADMIN = Principal("admin", "admin")
-"""The role that every account has. It may do everything there."""
+"""The built-in role of every account, which may do everything in that account."""
 
 
 class Grant(NamedTuple):
-    """`since` is the version that the lake had when it was made."""
+    """One privilege on one object, given to a user or role.
+
+    `since` is the version that the lake had when the grant was made.
+    """
 
     grantee_id: str
     privilege: str
@@ -62,9 +70,14 @@ class Grant(NamedTuple):
 
 
 class AccessControlList:
-    """All of an account's, after so many `changes`. Users and roles may be namesakes.
+    """All users, roles and grants of one account, at one moment. It never changes.
 
-    If it has a `version`, its rights are those for reading that version of the lake.
+    A user and a role may have the same name.
+
+    Args:
+        changes: The catalog's count of changes to them, which tells whether this list is current.
+        version: If given, the list is for reading that version of the lake, and later grants of
+            SELECT do not count.
     """
 
     def __init__(
@@ -86,7 +99,7 @@ class AccessControlList:
             self._last_granted = max(self._last_granted, grant.since)
 
     def at(self, version: int) -> AccessControlList:
-        """For a transaction that reads this version, which later grants of SELECT do not reach."""
+        """Return the list for a transaction that reads this version of the lake."""
         if version >= self._last_granted or version == self.version:
             return self
         grants = (grant for each in self._grants.values() for grant in each)
@@ -99,11 +112,11 @@ class AccessControlList:
         return self._grants.get(principal_id, [])
 
     def with_roles(self, principal_id: str) -> list[str]:
-        """That id, and those of the roles that it has, directly or through other roles."""
+        """Return the principal's id, and the ids of its roles, direct or through other roles."""
         return list(self.roles_since(principal_id))
 
     def roles_since(self, principal_id: str) -> dict[str, int]:
-        """For each id of `with_roles`, the version since which the principal has had that role."""
+        """Map each id of `with_roles` to the version since which the principal has had it."""
         found, pending = {principal_id: 0}, [principal_id]
         for id_ in pending:
             for grant in self.grants_to(id_):
@@ -114,53 +127,65 @@ class AccessControlList:
         return found
 
     def privileges_of(self, user_id: str) -> UserPrivileges:
-        """One who has been dropped has none."""
+        """Return the user's effective privileges. A user who has been dropped has none."""
         if (privileges := self._privileges.get(user_id)) is None:
             privileges = self._privileges[user_id] = UserPrivileges(self, user_id)
         return privileges
 
 
 class UserPrivileges:
-    """One user's. Whoever has created something owns it, and may do all with it but grant."""
+    """The effective privileges of one user, from direct grants and through roles.
+
+    The creator of an object owns it, and may do everything with it except grant it to others. An
+    admin counts as the owner of everything.
+    """
 
     def __init__(self, acl: AccessControlList, user_id: str) -> None:
         roles = acl.roles_since(user_id)
         self.acl = acl
         self.user = acl.by_id.get(user_id) or Principal("", "")
         self.is_admin = ADMIN.id in roles
-        self._held: dict[tuple[str, str], int] = {}
+        self._granted_since: dict[tuple[str, str], int] = {}
         for id_, role_since in roles.items():
             for grant in acl.grants_to(id_):
                 key, since = (grant.privilege, grant.object_id), max(role_since, grant.since)
                 is_too_late = acl.version is not None and since > acl.version
                 if not (is_too_late and grant.privilege == Privilege.SELECT):
-                    self._held[key] = min(since, self._held.get(key, since))
+                    self._granted_since[key] = min(since, self._granted_since.get(key, since))
 
     def at(self, version: int) -> UserPrivileges:
-        """The same user's, in a transaction that reads this version."""
+        """Return the same user's privileges in a transaction that reads this version."""
         return self.acl.at(version).privileges_of(self.user.id)
 
     def holds(self, privilege: Privilege, object_id: str) -> bool:
-        held = self._held
-        return self.is_admin or (privilege, object_id) in held or (privilege, WHOLE_ACCOUNT) in held
+        """Whether the user is an admin, or has the privilege on the object or the whole account."""
+        granted = self._granted_since
+        return (
+            self.is_admin
+            or (privilege, object_id) in granted
+            or (privilege, WHOLE_ACCOUNT) in granted
+        )
 
     def owns(self, owned: Relation | Schema) -> bool:
         return self.is_admin or owned.creator_id == self.user.id
 
     def may(self, privilege: Privilege, relation: Relation, definitions: Definitions) -> bool:
+        """Whether the user owns the relation, or holds the privilege on it or on its schema."""
         if self.owns(relation) or self.holds(privilege, relation.id):
             return True
         schema = definitions.schemas.get(fold_case(relation.schema))
         return schema is not None and self.holds(privilege, schema.id)
 
     def reads_since(self, relation: Relation, definitions: Definitions) -> int | None:
-        """The first version of it that the user may read, or None without SELECT."""
+        """Return the first version of the relation that the user may read; None without SELECT."""
         if self.owns(relation):
             return 0
         schema = definitions.schemas.get(fold_case(relation.schema))
         ids = [relation.id, WHOLE_ACCOUNT, *([schema.id] if schema else [])]
         keys = [(Privilege.SELECT, id_) for id_ in ids]
-        return min((self._held[key] for key in keys if key in self._held), default=None)
+        return min(
+            (self._granted_since[key] for key in keys if key in self._granted_since), default=None
+        )
 
     def may_create_in(self, schema: Schema) -> bool:
         return self.owns(schema) or self.holds(Privilege.CREATE, schema.id)

@@ -1,4 +1,8 @@
-"""The lake at one version."""
+"""Snapshots: the whole state of a lake at one version.
+
+A snapshot never changes, so a transaction is isolated simply by keeping its own. Applying a change
+makes a new snapshot, which shares with the old one whatever the change did not touch.
+"""
 
 from __future__ import annotations
 
@@ -32,9 +36,19 @@ _NO_CUBES = CubeSet()
 
 
 class Definitions:
-    """All definitions at one version. Later versions share this object until one changes.
+    """All schemas, tables, views and indexes at one version, indexed for lookup.
 
-    An `unlisted` materialized view may answer queries, but has no name.
+    Later snapshots share this object until a definition changes, so its identity can key a cache.
+
+    Args:
+        unlisted: Materialized views that queries may be rewritten to use, but cannot name.
+
+    Attributes:
+        schemas: By case-folded name. The default schema is always there.
+        relations: The tables, views and index tables, by case-folded schema and name.
+        materialized: The materialized views, including the unlisted ones.
+        index_tables: The tables through which Hive's form of a summary index is queried.
+        external: The external tables.
     """
 
     def __init__(
@@ -54,9 +68,8 @@ class Definitions:
             elif isinstance(definition, Index):
                 self._indexes[definition.table_id].append(definition)
             else:
-                self.relations[fold_case(definition.schema), fold_case(definition.name)] = (
-                    definition
-                )
+                name = fold_case(definition.schema), fold_case(definition.name)
+                self.relations[name] = definition
                 if not isinstance(definition, View):
                     self.tables.append(definition)
                 elif definition.materialization:
@@ -64,18 +77,15 @@ class Definitions:
         self.index_tables: list[IndexTable] = []
         for table in self.tables:
             for shown in filter(None, (index_table(table, each) for each in self.indexes(table))):
-                if (
-                    self.relations.setdefault(
-                        (fold_case(shown.schema), fold_case(shown.name)), shown
-                    )
-                    is shown
-                ):
+                name = fold_case(shown.schema), fold_case(shown.name)
+                if self.relations.setdefault(name, shown) is shown:
                     self.index_tables.append(shown)
         self.external = [table for table in self.tables if table.external]
         self.relation_names = frozenset(name for _, name in self.relations)
 
     @cached_property
     def names_s3(self) -> bool:
+        """Whether the location of an external table, or the SQL of a view, has an S3 URL."""
         texts = [path for table in self.tables if table.external for path in table.external.places]
         texts += (each.sql for each in self.by_id.values() if isinstance(each, View))
         return any("s3://" in text for text in texts)
@@ -85,29 +95,29 @@ class Definitions:
         return [each for each in self.by_id.values() if isinstance(each, DefinerView)]
 
     def table(self, table_id: str) -> Table | None:
-        """For the id of a materialized view, its store."""
+        """Return the table with this id. For a materialized view, return its backing table."""
         found = self.by_id.get(table_id)
         if isinstance(found, View):
             return found.store
         return found if isinstance(found, Table) else None
 
     def views_of(self, table: Relation) -> Sequence[View]:
-        """The materialized views that read it."""
-        return self._views_by_need.get((fold_case(table.schema), fold_case(table.name)), ())
+        """Return the materialized views that depend on this table or view."""
+        return self._views_by_dependency.get((fold_case(table.schema), fold_case(table.name)), ())
 
     @cached_property
-    def _views_by_need(self) -> Mapping[tuple[str, str], Sequence[View]]:
+    def _views_by_dependency(self) -> Mapping[tuple[str, str], Sequence[View]]:
         found = defaultdict(list)
         for view in self.materialized:
-            for need in view.needs:
-                found[need.schema, need.name].append(view)
+            for dependency in view.needs:
+                found[dependency.schema, dependency.name].append(view)
         return found
 
     def indexes(self, table: Relation) -> Sequence[Index]:
         return self._indexes.get(table.id, ())
 
     def layouts(self, table: Table) -> tuple[Layout, ...]:
-        """The table's own layout, then its copies."""
+        """Return the table's own layout, followed by its copies."""
         if table.id not in self._layouts:
             table = self.table(table.id) or table
             copies = (each for each in self.index_layouts(table) if each.is_copy)
@@ -115,23 +125,29 @@ class Definitions:
         return self._layouts[table.id]
 
     def summaries(self, table: Table) -> tuple[Layout, ...]:
+        """Return the table's summary indexes."""
         if table.id not in self._summaries:
             found = (each for each in self.index_layouts(table) if each.is_summary)
             self._summaries[table.id] = tuple(found)
         return self._summaries[table.id]
 
     def index_layouts(self, table: Table) -> list[Layout]:
-        """Copies and summaries, in the order of their creation."""
+        """Return the table's copies and summary indexes, in the order of their creation."""
         table = self.table(table.id) or table
         return [Layout.of_index(table, index) for index in self.indexes(table)]
 
 
 @dataclass(frozen=True, eq=False)
 class TableData:
-    """A table's rows: those of its own cubes and of its log, less the dead.
+    """The stored data of one table at one version.
 
-    `summaries` are by the id of their index, and then by that of their cube. The store of a
-    materialized view has a `coverage`.
+    The table's rows are those in its own cubes and in its log, less the deleted ones. Copies and
+    summaries only make them faster to find.
+
+    Attributes:
+        layouts: The cubes of each layout, by the layout's id.
+        summaries: The summaries, by the id of their index and then by the id of their cube.
+        refresh_state: Only for the backing table of a materialized view.
     """
 
     table_id: str
@@ -146,21 +162,27 @@ class TableData:
 
     @property
     def own(self) -> CubeSet:
+        """The cubes of the table's own layout."""
         return self.cubes(self.table_id)
 
     @cached_property
     def base(self) -> CubeSet:
-        """The table's own cubes up to the first row of the log, which leave no gap."""
+        """The table's own cubes that come before the log's first row. Their ids have no gap.
+
+        A large write can put a cube after rows that are still in the log. That cube is left out
+        until the log has been flushed.
+        """
         if self.log and self.own.end_row > (first := self.log[0].first_row):
             return CubeSet(cube for cube in self.own.cubes if cube.end_row <= first)
         return self.own
 
     def settled(self, layout_id: str) -> CubeSet:
-        """The layout's cubes that can be merged with their neighbours."""
+        """Return the layout's cubes that can be merged with their neighbours."""
         return self.base if layout_id == self.table_id else self.cubes(layout_id)
 
     @cached_property
     def next_row(self) -> int:
+        """The id that the next row will get."""
         return max(self.own.end_row, self.log.end_row)
 
     @property
@@ -168,58 +190,67 @@ class TableData:
         return self.next_row - self.deleted.count
 
     def parts(self) -> list[Content]:
+        """Return all the metadata entries that make up this data."""
         cubes = (cube for each in self.layouts.values() for cube in each.cubes)
         summaries = (summary for each in self.summaries.values() for summary in each.values())
         refresh_state = [self.refresh_state] if self.refresh_state else []
         return [*cubes, *self.log.entries(), *self.deleted.records, *summaries, *refresh_state]
 
     def parts_of_index(self, index_id: str) -> list[Cube | Summary]:
+        """Return the cubes of a copy, or the summaries of a summary index."""
         return [*self.cubes(index_id).cubes, *self.summaries.get(index_id, {}).values()]
 
     def summaries_of(self, cubes: Iterable[Cube]) -> list[Summary]:
+        """Return the summaries that any index has for these cubes."""
         return [each[c.id] for c in cubes for each in self.summaries.values() if c.id in each]
 
     def after(self, add: Sequence[MetadataEntry], remove: Sequence[MetadataEntry]) -> TableData:
+        """Return the data with some of the table's entries removed, and others added."""
         if len(add) == 1 and isinstance(add[0], WalEntry) and not remove:  # most small writes
             log = self.log.plus(add[0])
             return TableData(
                 self.table_id, log, self.deleted, self.layouts, self.summaries, self.refresh_state
             )
-        gone = set(map(key_of, remove))
+        removed = set(map(key_of, remove))
         log, deleted, layouts = self.log, self.deleted, self.layouts
-        entries = [part for part in add if isinstance(part, WalEntry)]
-        if len(entries) > 1 or any(isinstance(part, WalEntry) for part in remove):
-            log = Log([*(each for each in log.entries() if key_of(each) not in gone), *entries])
-        elif entries:
-            log = log.plus(entries[0])
-        if any(isinstance(part, DeletionVector) for part in (*add, *remove)):
-            kept = (each for each in deleted.records if key_of(each) not in gone)
+        logged = [entry for entry in add if isinstance(entry, WalEntry)]
+        if len(logged) > 1 or any(isinstance(entry, WalEntry) for entry in remove):
+            log = Log([*(each for each in log.entries() if key_of(each) not in removed), *logged])
+        elif logged:
+            log = log.plus(logged[0])
+        if any(isinstance(entry, DeletionVector) for entry in (*add, *remove)):
+            kept = (each for each in deleted.records if key_of(each) not in removed)
             deleted = DeletedRows(
-                [*kept, *(part for part in add if isinstance(part, DeletionVector))]
+                [*kept, *(entry for entry in add if isinstance(entry, DeletionVector))]
             )
-        for id_ in {part.layout_id for part in (*add, *remove) if isinstance(part, Cube)}:
-            cubes = [cube for cube in self.cubes(id_).cubes if key_of(cube) not in gone]
-            cubes += (part for part in add if isinstance(part, Cube) and part.layout_id == id_)
+        for id_ in {entry.layout_id for entry in (*add, *remove) if isinstance(entry, Cube)}:
+            cubes = [cube for cube in self.cubes(id_).cubes if key_of(cube) not in removed]
+            cubes += (entry for entry in add if isinstance(entry, Cube) and entry.layout_id == id_)
             layouts = {**layouts, id_: CubeSet(cubes)}
         summaries = self.summaries
-        for id_ in {part.index_id for part in (*add, *remove) if isinstance(part, Summary)}:
-            found = [each for each in summaries.get(id_, {}).values() if key_of(each) not in gone]
-            found += (part for part in add if isinstance(part, Summary) and part.index_id == id_)
+        for id_ in {entry.index_id for entry in (*add, *remove) if isinstance(entry, Summary)}:
+            found = [
+                each for each in summaries.get(id_, {}).values() if key_of(each) not in removed
+            ]
+            found += (
+                entry for entry in add if isinstance(entry, Summary) and entry.index_id == id_
+            )
             summaries = {**summaries, id_: {each.cube_id: each for each in found}}
-        refresh_state = (
-            self.refresh_state
-            if self.refresh_state and key_of(self.refresh_state) not in gone
-            else None
-        )
-        refresh_state = next(
-            (part for part in add if isinstance(part, RefreshState)), refresh_state
-        )
-        return TableData(self.table_id, log, deleted, layouts, summaries, refresh_state)
+        state = self.refresh_state
+        state = state if state and key_of(state) not in removed else None
+        state = next((entry for entry in add if isinstance(entry, RefreshState)), state)
+        return TableData(self.table_id, log, deleted, layouts, summaries, state)
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The lake at one version. Version numbers compare only within one `lineage`."""
+    """An immutable, consistent view of the lake at one version: its definitions and their data.
+
+    Attributes:
+        lineage: A token that all snapshots of one unbroken history share. A catalog that has been
+            restored, or has failed over, may use a version number again. So version numbers can be
+            compared only within a lineage.
+    """
 
     version: int = 0
     definitions: Definitions = field(default_factory=Definitions)
@@ -230,6 +261,7 @@ class Snapshot:
         return self._table_data.get(table.id) or TableData(table.id)
 
     def parts_of(self, table: Relation) -> list[MetadataEntry]:
+        """Return all metadata entries of a table or view: its definition, indexes and data."""
         return [table, *self.definitions.indexes(table), *self.table_data(table).parts()]
 
     def state_of(self, table: Table) -> TableState:
@@ -237,19 +269,24 @@ class Snapshot:
         return TableState(table.id, table.generation, table_data.next_row, table_data.deleted.count)
 
     def lags(self, view: View) -> list[Lag] | None:
-        """For each table of a materialized view. None unless its rows can be caught up."""
+        """Return how far a materialized view is behind each of its tables.
+
+        Return None if the view cannot be brought up to date incrementally: it has no refresh state,
+        or one of its tables is gone or has started a new generation.
+        """
         refresh_state, lags = self.table_data(view).refresh_state, []
-        for table_id, generation, next_row, deleted in (
-            refresh_state.states if refresh_state else ()
-        ):
+        if refresh_state is None:
+            return None
+        for table_id, generation, next_row, deleted in refresh_state.states:
             table = self.definitions.table(table_id)
             if table is None or table.generation != generation:
                 return None
             now = self.table_data(table)
             lags.append(Lag(now.next_row - next_row, now.deleted.count - deleted, now.live_rows))
-        return lags if refresh_state else None
+        return lags
 
     def check_ancestor_of(self, latest: Snapshot) -> None:
+        """Raise ConflictError unless `latest` continues the history of this snapshot."""
         if latest.lineage is not self.lineage:
             raise ConflictError(
                 f"The catalog no longer has version {self.version}, at which this transaction "
@@ -257,32 +294,32 @@ class Snapshot:
             )
 
     def at(self, version: int) -> Snapshot:
-        """The same contents under another number, as a commit gives them."""
+        """Return the same contents under another version number, such as a commit assigns."""
         return Snapshot(version, self.definitions, self._table_data, self.lineage)
 
     def after(self, change: Change, version: int) -> Snapshot:
+        """Return the snapshot that results from the change, numbered `version`."""
         by_table: dict[str | None, tuple[list[MetadataEntry], list[MetadataEntry]]] = defaultdict(
             lambda: ([], [])
         )
-        for side, parts in enumerate((change.add, change.remove)):
-            for part in parts:
-                table_id = part.table_id if isinstance(part, Content) else None
-                by_table[table_id][side].append(part)
+        for side, entries in enumerate((change.add, change.remove)):
+            for entry in entries:
+                table_id = entry.table_id if isinstance(entry, Content) else None
+                by_table[table_id][side].append(entry)
         definitions, table_data = self.definitions, dict(self._table_data)
         for table_id, (add, remove) in by_table.items():
             if table_id is None:
                 definitions = _redefined(definitions, add, remove)
             else:
-                table_data[table_id] = (table_data.get(table_id) or TableData(table_id)).after(
-                    add, remove
-                )
+                old = table_data.get(table_id) or TableData(table_id)
+                table_data[table_id] = old.after(add, remove)
         return Snapshot(version, definitions, table_data, self.lineage)
 
 
 def _redefined(
     old: Definitions, add: Sequence[MetadataEntry], remove: Sequence[MetadataEntry]
 ) -> Definitions:
-    """A definition that changes keeps its place in the order."""
-    gone = set(map(key_of, remove)) - set(map(key_of, add))
-    kept = (each for each in old.by_id.values() if each.id not in gone)
-    return Definitions([*kept, *(part for part in add if isinstance(part, Definition))])
+    """Return the definitions after a change. An altered one keeps its place in the order."""
+    removed = set(map(key_of, remove)) - set(map(key_of, add))
+    kept = (each for each in old.by_id.values() if each.id not in removed)
+    return Definitions([*kept, *(entry for entry in add if isinstance(entry, Definition))])

@@ -1,4 +1,4 @@
-"""What a summary index knows of one cube."""
+"""Summaries: small data-skipping indexes, such as Bloom filters, over a table's cubes."""
 
 from __future__ import annotations
 
@@ -7,9 +7,15 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """Its file has `size` bytes, and is in the folder `id`. It goes when its cube does.
+    """The catalog's record of the file that one summary index has built for one cube.
 
-    It knows rows by their positions in the cube's files, dead ones too, so no write outdates it.
+    A summary stores no rows. It only lets a query rule out files and blocks, so a cube without one
+    is simply read. It knows rows by their positions in the cube's files, deleted rows included, so
+    no write makes it stale. It is removed together with its cube.
+
+    Attributes:
+        id: Also the id of the folder that holds the file.
+        size: The length of the file, in bytes.
     """
 
     id: str

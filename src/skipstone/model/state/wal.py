@@ -1,4 +1,8 @@
-"""The write-ahead log: a table's rows that are in no cube yet."""
+"""The log: a table's write-ahead log, of committed rows that are in no cube yet.
+
+A small write appends an entry here instead of writing Parquet. Queries read the log together with
+the cubes, and a flush later turns its entries into a cube.
+"""
 
 from __future__ import annotations
 
@@ -8,9 +12,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False)
 class WalEntry:
-    """The rows with ids in first_row..end_row (exclusive), in order, as an Arrow IPC stream.
+    """One record of a table's log: rows with consecutive ids, as an Arrow IPC stream.
 
-    That has `size` bytes. It is the `body` or, if large, a file in the folder `folder_id`.
+    The rows are in id order, from `first_row` up to but not including `end_row`.
+
+    Attributes:
+        size: The length of the stream, in bytes.
+        body: The stream itself, if it is small enough to be stored in the catalog.
+        folder_id: For a larger stream, the folder that holds it as a file.
     """
 
     table_id: str
@@ -23,7 +32,12 @@ class WalEntry:
 
 
 class Log:
-    """A table's entries at one version, in id order. A large write leaves a gap between two."""
+    """A table's log entries at one version, in order of row id. It never changes.
+
+    The ids may have gaps, since a large write goes straight to a cube without flushing the log
+    first. For example, the log can hold the ids 0-9 and 1,000,010-1,000,019, and a cube those
+    between.
+    """
 
     def __init__(self, entries: Iterable[WalEntry] = ()) -> None:
         self._shared = sorted(entries, key=lambda entry: entry.first_row)
@@ -34,8 +48,8 @@ class Log:
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, at: int) -> WalEntry:
-        return self._shared[range(self._count)[at]]
+    def __getitem__(self, position: int) -> WalEntry:
+        return self._shared[range(self._count)[position]]
 
     def entries(self) -> list[WalEntry]:
         return self._shared[: self._count]
@@ -45,7 +59,11 @@ class Log:
         return self[-1].end_row if self else 0
 
     def plus(self, entry: WalEntry) -> Log:
-        """Later logs share this one's list, or a long transaction would copy it at each write."""
+        """Return a log with one more entry at its end.
+
+        The new log shares this one's list where it can, and each log reads only its own prefix.
+        Otherwise a long transaction would copy the whole list at each write.
+        """
         if self and len(self._shared) == self._count:
             self._shared.append(entry)
         if not self or self._shared[self._count] is not entry:
@@ -57,11 +75,11 @@ class Log:
         return longer
 
     def runs(self) -> list[list[WalEntry]]:
-        """The entries, divided at the gaps."""
-        runs: list[list[WalEntry]] = []
+        """Return the entries in groups, each of which has consecutive row ids."""
+        groups: list[list[WalEntry]] = []
         for entry in self.entries():
-            if runs and runs[-1][-1].end_row == entry.first_row:
-                runs[-1].append(entry)
+            if groups and groups[-1][-1].end_row == entry.first_row:
+                groups[-1].append(entry)
             else:
-                runs.append([entry])
-        return runs
+                groups.append([entry])
+        return groups

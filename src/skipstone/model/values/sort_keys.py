@@ -1,7 +1,7 @@
-"""Keys: values in a form that compares as DuckDB compares the values themselves.
+"""Sort keys: an encoding of values that compares as DuckDB compares the values themselves.
 
-Bounds and the constants that are tested against them are both keys. A key is a 64-bit integer or
-a byte string, so that pruning needs no knowledge of types.
+A sort key is a 64-bit integer or a byte string. Min/max statistics are sort keys, and so are the
+constants that are tested against them. Pruning therefore needs no knowledge of SQL types.
 """
 
 from __future__ import annotations
@@ -21,14 +21,21 @@ INT64_MAX = 2**63 - 1
 NAN_KEY = 0x7FF8 << 48
 LONGEST_KEY = 512
 TOP_BYTES = b"\xff" * (LONGEST_KEY + 1)
-"""Above every byte key, since none is longer than LONGEST_KEY."""
+"""Greater than every sort key of bytes, since none is longer than LONGEST_KEY."""
 
+# Durations, in nanoseconds.
 MICROSECOND = 1_000
 SECOND = 1_000_000_000
 DAY = 86_400 * SECOND
 
 
 class TypeFamily(Enum):
+    """A group of SQL types whose values are encoded as sort keys in the same way.
+
+    NUMBER is the integers and decimals. MOMENT is dates and timestamps without a time zone, and
+    INSTANT is TIMESTAMPTZ.
+    """
+
     BOOLEAN = auto()
     NUMBER = auto()
     FLOAT = auto()
@@ -43,10 +50,16 @@ class TypeFamily(Enum):
 
 @dataclass(frozen=True)
 class SortKeyCodec:
-    """How a type's values become keys.
+    """How the values of one SQL type become sort keys.
 
-    Most values are whole numbers of steps: `lowest` to `highest` of them. A step is 10**-scale
-    for numbers and `tick` nanoseconds for times.
+    Most types count in whole steps. For example, 1.50 as a DECIMAL(9, 2) is 150 steps of 0.01, and
+    a DATE is a number of days since 1970.
+
+    Attributes:
+        lowest: The least number of steps that can be encoded.
+        highest: The greatest.
+        scale: For a number, a step is 10**-scale.
+        tick: For a date or time, a step is this many nanoseconds.
     """
 
     family: TypeFamily
@@ -58,11 +71,12 @@ class SortKeyCodec:
 
     @property
     def is_wide(self) -> bool:
+        """Whether the steps need more than 64 bits, so that a sort key is 16 bytes."""
         return self.highest - self.lowest >= 2**64
 
     @property
     def has_numbers(self) -> bool:
-        """Whether its keys are integers, and not bytes."""
+        """Whether the sort keys are integers, and not byte strings."""
         return not self.is_wide and self.family not in (
             TypeFamily.TEXT,
             TypeFamily.ENUM,
@@ -70,14 +84,17 @@ class SortKeyCodec:
         )
 
     def key(self, steps: int) -> Key:
-        """The key of a value between `lowest` and `highest`."""
+        """Return the sort key for a number of steps between `lowest` and `highest`.
+
+        An unsigned 64-bit value is shifted down by 2**63, so that it fits a signed integer.
+        """
         if self.is_wide:
             return (steps - self.lowest).to_bytes(16, "big")
         return steps + INT64_MIN if self.highest > INT64_MAX else steps
 
 
 def float_key(value: float) -> int:
-    """The two zeros are one key, and NaN lies above infinity."""
+    """Return a float's sort key. 0.0 and -0.0 have the same, and NaN's is above infinity's."""
     if math.isnan(value):
         return NAN_KEY
     magnitude: int = struct.unpack("<q", struct.pack("<d", abs(value)))[0]
@@ -85,14 +102,14 @@ def float_key(value: float) -> int:
 
 
 def decimal_size(type_text: str) -> tuple[int, int]:
-    """The precision and scale in "DECIMAL(p,s)"."""
+    """Return the precision and the scale in "DECIMAL(p,s)"."""
     precision, scale = type_text.removeprefix("DECIMAL(").removesuffix(")").split(",")
     return int(precision), int(scale)
 
 
 _INT128 = (-(2**127), 2**127 - 1)
 _UINT128 = (0, 2**128 - 1)
-_SPACES = {
+_CODECS = {
     "boolean": SortKeyCodec(TypeFamily.BOOLEAN),
     **dict.fromkeys(("tinyint", "smallint", "integer", "bigint"), SortKeyCodec(TypeFamily.NUMBER)),
     **dict.fromkeys(
@@ -119,12 +136,12 @@ _SPACES = {
 
 @lru_cache(maxsize=1024)
 def key_space(type_: SqlType) -> SortKeyCodec | None:
-    """None for a type that has no bounds."""
+    """Return the codec for a type, or None if the type has no min/max statistics."""
     if type_.id == "decimal":
         precision, scale = decimal_size(type_.text)
         limits = _INT128 if precision > 18 else (INT64_MIN, INT64_MAX)
         return SortKeyCodec(TypeFamily.NUMBER, *limits, scale=scale, is_decimal=True)
     if type_.text == "VARCHAR":
-        # Bounds are in byte order, and a collation is not.
+        # Statistics are in byte order, which a collation does not follow.
         return None if type_.collation else SortKeyCodec(TypeFamily.TEXT)
-    return _SPACES.get(type_.id)
+    return _CODECS.get(type_.id)

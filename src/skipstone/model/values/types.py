@@ -1,4 +1,4 @@
-"""A DuckDB type as a plain value."""
+"""SQL types as plain values, for the layers that do not import DuckDB."""
 
 from __future__ import annotations
 
@@ -8,7 +8,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SqlType:
-    """`id` is DuckDB's family name, such as "decimal"; `text` is the type in SQL."""
+    """A DuckDB type.
+
+    Attributes:
+        id: DuckDB's name for the kind of type, such as "decimal".
+        text: The whole type in SQL, such as "DECIMAL(9,2)".
+        children: The names and types of what a nested type holds, such as a struct's fields.
+    """
 
     id: str
     text: str
@@ -17,14 +23,15 @@ class SqlType:
 
     @property
     def depth(self) -> int:
+        """The levels of nesting: 1 for INTEGER, and 2 for INTEGER[]."""
         return 1 + max((child.depth for _, child in self.children), default=0)
 
     @property
     def has_structs(self) -> bool:
-        return any(part.id == "struct" for part in self.walk())
+        return any(inner.id == "struct" for inner in self.walk())
 
     def walk(self) -> Iterator[SqlType]:
-        """This type and every type inside it."""
+        """Yield this type, and every type inside it."""
         yield self
         for _, child in self.children:
             yield from child.walk()
@@ -39,10 +46,10 @@ TIMESTAMPTZ = SqlType("timestamp with time zone", "TIMESTAMP WITH TIME ZONE")
 VARCHAR = SqlType("varchar", "VARCHAR")
 
 DECIMAL_DIGITS = 38
-"""The most that one has."""
+"""The greatest precision of a DECIMAL."""
 
 DOUBLE_DIGITS = 15
-"""A decimal of so many digits is the same after a way through a DOUBLE."""
+"""A decimal of up to this many digits survives a round trip through a DOUBLE."""
 
 EXACT_POWERS = 22
-"""A DOUBLE holds the powers of ten up to this one, so casts of decimals of that scale are exact."""
+"""A DOUBLE holds the powers of ten up to 10**22, so decimals up to this scale cast exactly."""

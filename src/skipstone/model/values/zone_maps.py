@@ -1,4 +1,9 @@
-"""Bounds of many groups of rows at once. A zone is a cube, a run of blocks, or a block."""
+"""Zone maps: the min/max and NULL statistics by which a query skips data.
+
+A zone is any group of rows that can be skipped as a whole: a cube, a run of blocks, or one block.
+The statistics of many zones are held as NumPy arrays of sort keys, so that a predicate is tested
+against all of them at once.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +20,20 @@ Positions = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 FieldId = int | str
-"""A column's id, or the name that model/values/nested_fields.py gives to a part of one."""
+"""A column's id, or the id that `nested_fields.field_id` gives to a field inside a column."""
 
-_KEPT_BOUNDS = 256
+_MAX_CACHED_SUBJECTS = 256
 
 
 class ColumnStats(NamedTuple):
-    """One zone's bounds on one column. The ends are both known, or both None."""
+    """The statistics of one column in one zone.
+
+    Attributes:
+        low: A sort key that no value is below. `low` and `high` are both known, or both None.
+        high: A sort key that no value is above.
+        has_nulls: False only if the zone certainly has no NULL in this column.
+        has_values: False only if it certainly has nothing but NULLs.
+    """
 
     low: Key | None
     high: Key | None
@@ -33,10 +45,11 @@ UNKNOWN_STATS = ColumnStats(None, None, has_nulls=True, has_values=True)
 
 
 class ColumnStatsArray(NamedTuple):
-    """Every value of zone i that is not NULL lies in low[i]..high[i].
+    """The statistics of one column in many zones, as arrays with an item for each zone.
 
-    Unknown ends are the least and greatest keys, and a zone with no values has them swapped.
-    `low` and `high` are None if no zone has a known end.
+    Every value of zone i that is not NULL lies between low[i] and high[i], inclusive. A zone whose
+    range is unknown has the least and the greatest sort key, so that it overlaps any range. A zone
+    with no values has those two swapped. `low` and `high` are None if no zone's range is known.
     """
 
     low: NDArray[Any] | None
@@ -59,7 +72,7 @@ class ColumnStatsArray(NamedTuple):
 
     @property
     def are_known(self) -> Mask:
-        """Which zones have values, and ends for them."""
+        """A mask of the zones that have values, and a known range for them."""
         if self.low is None or self.high is None:
             return np.zeros(len(self.has_values), bool)
         bottom, top = (np.array([end], self.low.dtype) for end in _limits(self.low.dtype))
@@ -69,6 +82,7 @@ class ColumnStatsArray(NamedTuple):
     def with_ends(
         low: NDArray[Any], high: NDArray[Any], has_nulls: Mask, has_values: Mask
     ) -> ColumnStatsArray:
+        """Make the statistics from arrays, giving each zone without values an empty range."""
         if not has_values.all():
             low, high = low.copy(), high.copy()
             high[~has_values], low[~has_values] = _limits(low.dtype)
@@ -76,11 +90,19 @@ class ColumnStatsArray(NamedTuple):
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[Key, Key]:
+    """Return the least and the greatest sort key for an array of this dtype."""
     return (b"", TOP_BYTES) if dtype.hasobject else (INT64_MIN, INT64_MAX)
 
 
 class MonotonicExpr:
-    """An expression of one field, whose bounds follow from the field's. `key` tells it apart."""
+    """An order-preserving expression of one field, such as `year(day)`.
+
+    Its statistics need not be stored, since they follow from those of the field.
+
+    Args:
+        key: Identifies the expression in a zone map's cache.
+        derive: Computes the expression's statistics from those of `source`.
+    """
 
     def __init__(
         self, source: FieldId, key: Hashable, derive: Callable[[ColumnStatsArray], ColumnStatsArray]
@@ -89,19 +111,28 @@ class MonotonicExpr:
 
 
 Subject = FieldId | MonotonicExpr
+"""Anything whose statistics a zone map can be asked for."""
 
 
 class ZoneMap:
-    """A subject's bounds are worked out when a query first asks for them. None means unknown."""
+    """The statistics of a sequence of zones, loaded for each column when it is first needed.
+
+    Args:
+        count: The number of zones.
+        load: Returns the statistics of a column, field or expression, or None if they are unknown.
+    """
 
     def __init__(self, count: int, load: Callable[[Any], ColumnStatsArray | None]) -> None:
         self.count = count
         self._load = load
-        self._loaded: LruCache[Hashable, ColumnStatsArray | None] = LruCache(_KEPT_BOUNDS)
+        self._loaded: LruCache[Hashable, ColumnStatsArray | None] = LruCache(_MAX_CACHED_SUBJECTS)
 
     @staticmethod
     def lasting(count: int, load: Callable[[FieldId], ColumnStatsArray | None]) -> ZoneMap:
-        """Only zones that serve many queries are worth deriving bounds for."""
+        """Make a zone map that also derives the statistics of monotonic expressions.
+
+        That is worth its cost only for zones that serve many queries.
+        """
 
         def load_any(subject: Subject) -> ColumnStatsArray | None:
             if not isinstance(subject, MonotonicExpr):
@@ -112,32 +143,35 @@ class ZoneMap:
         return ZoneMap(count, load_any)
 
     def bounds(self, subject: Subject) -> ColumnStatsArray | None:
+        """Return the subject's statistics in every zone, or None if they are unknown."""
         key = subject.key if isinstance(subject, MonotonicExpr) else subject
         return self._loaded.get_or_make(key, lambda: self._load(subject))
 
     def take(self, positions: Positions) -> ZoneMap:
+        """Return a zone map of only the zones at these positions."""
+
         def load(subject: Subject) -> ColumnStatsArray | None:
-            bounds = self.bounds(subject)
-            if bounds is None:
+            stats = self.bounds(subject)
+            if stats is None:
                 return None
-            low, high = (None if ends is None else ends[positions] for ends in bounds[:2])
+            low, high = (None if ends is None else ends[positions] for ends in stats[:2])
             return ColumnStatsArray(
-                low, high, bounds.has_nulls[positions], bounds.has_values[positions]
+                low, high, stats.has_nulls[positions], stats.has_values[positions]
             )
 
         return ZoneMap(len(positions), load)
 
     def grouped(self, size: int) -> ZoneMap:
-        """One zone for each `size` neighbours."""
+        """Return a coarser zone map, with one zone for each `size` neighbouring zones."""
         starts = np.arange(0, self.count, size)
 
         def load(subject: Subject) -> ColumnStatsArray | None:
-            bounds = self.bounds(subject)
-            return bounds and ColumnStatsArray(
-                None if bounds.low is None else np.minimum.reduceat(bounds.low, starts),
-                None if bounds.high is None else np.maximum.reduceat(bounds.high, starts),
-                np.logical_or.reduceat(bounds.has_nulls, starts),
-                np.logical_or.reduceat(bounds.has_values, starts),
+            stats = self.bounds(subject)
+            return stats and ColumnStatsArray(
+                None if stats.low is None else np.minimum.reduceat(stats.low, starts),
+                None if stats.high is None else np.maximum.reduceat(stats.high, starts),
+                np.logical_or.reduceat(stats.has_nulls, starts),
+                np.logical_or.reduceat(stats.has_values, starts),
             )
 
         return ZoneMap(len(starts), load)

@@ -1,4 +1,7 @@
-"""The options of COPY TO, which stay text for DuckDB to read."""
+"""Inspects and edits the options of COPY TO, which stay text for DuckDB to read.
+
+They come in brackets, as in `(FORMAT csv, HEADER)`, or in PostgreSQL's older form, `CSV HEADER`.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,47 +12,53 @@ from skipstone.sql.lexer.tokenizer import TokenReader, tokenize
 from skipstone.sql.quoting import identifier, literal
 
 _ENDING = re.compile(r"\.(parquet|json|jsonl|ndjson|xlsx)(\.gz|\.zst)?$")
-_IN_FILE_NAMES = ("filename_pattern", "file_extension")
-_OF_FOLDERS = frozenset({"partition_by", "per_thread_output", "file_size_bytes"})
-_DELIMITERS = frozenset({"delimiter", "delimiters", "delim", "sep", "separator"})
-_RESPELLING = frozenset({
+_FILE_NAME_OPTIONS = ("filename_pattern", "file_extension")
+_FOLDER_OPTIONS = frozenset({"partition_by", "per_thread_output", "file_size_bytes"})
+_DELIMITER_OPTIONS = frozenset({"delimiter", "delimiters", "delim", "sep", "separator"})
+_REFORMATTING_OPTIONS = frozenset({
     "null", "nullstr", "dateformat", "date_format", "timestampformat",
     "timestamp_format", "partition_by", "order_by",
 })  # fmt: skip
 
 
 def export_format(path: str, options: str) -> str:
-    """Return the format that COPY TO writes, or "" for CSV with its own spellings of values."""
+    """Return the format that COPY TO writes, such as "parquet". TSV counts as "csv".
+
+    Return "" for CSV with an option, such as NULL or DATEFORMAT, that changes how it is written.
+    """
     words = [fold_case(token.value) for token in tokenize(options)]
-    form = _format(path, options).replace("tsv", "csv")
-    return "" if form == "csv" and not _RESPELLING.isdisjoint(words) else form
+    format_ = _format(path, options).replace("tsv", "csv")
+    return "" if format_ == "csv" and not _REFORMATTING_OPTIONS.isdisjoint(words) else format_
 
 
 def writes_tabs(path: str, options: str) -> bool:
     """Whether COPY TO writes TSV: its delimiter says so, or else its format or its path."""
-    if (form := _format(path, options)) not in ("csv", "tsv"):
+    if (format_ := _format(path, options)) not in ("csv", "tsv"):
         return False
     if (delimiter := _delimiter(options)) is not None:
         return delimiter in ("\t", "\\t")
-    return form == "tsv" or names_tsv(path)
+    return format_ == "tsv" or names_tsv(path)
 
 
 def tsv_options(path: str, options: str, quotes_all: bool) -> str | None:
-    """Return the options with which DuckDB, which lacks the format, writes TSV, if it is meant."""
+    """Return the options that make DuckDB write TSV, or None if the COPY does not ask for TSV.
+
+    DuckDB has no such format, so they describe CSV with tabs. `quotes_all` quotes every field.
+    """
     if _format(path, options) != "tsv" and not writes_tabs(path, options):
         return None
     added = {} if _delimiter(options) is not None else {"delimiter": "'\t'"}
     if options and not written_options(options):  # PostgreSQL's older form
-        spelled = "".join(f" {name} {value}" for name, value in added.items())
-        return f"{options}\n{spelled}" + " FORCE QUOTE *" * quotes_all
-    if _format(path, options) == "tsv" and written_options(options).keys() & _OF_FOLDERS:
+        appended = "".join(f" {name} {value}" for name, value in added.items())
+        return f"{options}\n{appended}" + " FORCE QUOTE *" * quotes_all
+    if _format(path, options) == "tsv" and written_options(options).keys() & _FOLDER_OPTIONS:
         added["file_extension"] = written_options(options).get("file_extension", "'tsv'")
     quoting = {"force_quote": "*"} if quotes_all else {}
     return in_brackets(written_options(options) | added | quoting | {"format": "csv"})
 
 
 def in_brackets(options: Mapping[str, str]) -> str:
-    """Return the text of options of COPY, given the text of each one's value."""
+    """Return `(name value, ...)` for COPY, given the text of each option's value."""
     return f"({', '.join(f'{identifier(name)} {value}' for name, value in options.items())})"
 
 
@@ -61,7 +70,7 @@ def listed_columns(value: str) -> list[str]:
 def file_name_options(options: str) -> list[str]:
     """Return, as expressions, the options of COPY TO that become part of the files' paths."""
     given = _options_in(options)
-    return [as_expression(value) for name, value in given if value and name in _IN_FILE_NAMES]
+    return [as_expression(value) for name, value in given if value and name in _FILE_NAME_OPTIONS]
 
 
 def export_options(options: str) -> dict[str, str]:
@@ -81,6 +90,7 @@ def only_appends(options: str) -> bool:
 
 
 def _format(path: str, options: str) -> str:
+    """Return the format that the options name, or else that the path's ending implies."""
     named = [
         fold_case(token.value) for token in tokenize(written_options(options).get("format", ""))
     ]
@@ -89,11 +99,11 @@ def _format(path: str, options: str) -> str:
 
 
 def _delimiter(options: str) -> str | None:
-    """Return the first text after the option's name, in either form of options."""
+    """Return the delimiter that the options give, in either form, or None if they give none."""
     if given := written_options(options):
-        options = " ".join(f"delimiter {given[name]}" for name in given.keys() & _DELIMITERS)
+        options = " ".join(f"delimiter {given[name]}" for name in given.keys() & _DELIMITER_OPTIONS)
     tokens = iter(tokenize(options))
-    if not any(t.kind == "word" and fold_case(t.value) in _DELIMITERS for t in tokens):
+    if not any(t.kind == "word" and fold_case(t.value) in _DELIMITER_OPTIONS for t in tokens):
         return None
     return next((token.value for token in tokens if token.kind in ("string", "quoted")), "")
 
@@ -109,6 +119,6 @@ def _options_in(options: str) -> Iterator[tuple[str, str]]:
 
 
 def as_expression(value: str) -> str:
-    """In COPY, a lone name stands for its own text."""
+    """Return an option's value as an expression. In COPY, a lone name stands for its own text."""
     first, *rest = tokenize(value)
     return literal(first.value) if first.kind in ("word", "quoted") and not rest else value

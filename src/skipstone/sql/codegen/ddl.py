@@ -1,4 +1,4 @@
-"""Definitions as DuckDB's DDL."""
+"""Prints the definitions of tables and views as DDL, for DuckDB's shadow catalog."""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,6 +8,7 @@ from skipstone.sql.quoting import identifier, identifiers, literal
 
 
 def full_name(relation: Relation) -> str:
+    """Return the relation's quoted name, with its catalog and schema."""
     return identifier(CATALOG, relation.schema, relation.name)
 
 
@@ -29,11 +30,12 @@ def _column_definition(column: Column) -> str:
 
 
 def mirrors_key(table: Table) -> bool:
-    """Whether the table has a key that DuckDB can declare. It takes no INTERVAL."""
+    """Whether the table has a primary key that DuckDB can declare: one with no INTERVAL."""
     return bool(table.key) and all(column.type.id != "interval" for column in table.key_columns)
 
 
 def create_relation(relation: Relation, checked: bool = False) -> str:
+    """Return the CREATE TABLE or CREATE VIEW for a relation. `checked` is as for `view_query`."""
     if not isinstance(relation, View):
         definitions, key = column_definitions(relation.columns), relation.key_columns
         if mirrors_key(relation):
@@ -43,6 +45,7 @@ def create_relation(relation: Relation, checked: bool = False) -> str:
 
 
 def comments_on(table: Table) -> Iterator[str]:
+    """Yield a COMMENT ON statement for each comment on the table or its columns."""
     if table.comment is not None:
         yield f"COMMENT ON TABLE {full_name(table)} IS {literal(table.comment)}"
     for column in table.columns:
@@ -52,7 +55,10 @@ def comments_on(table: Table) -> Iterator[str]:
 
 
 def view_query(view: View, checked: bool = False) -> str:
-    """All that follows the name in CREATE VIEW."""
+    """Return all that follows the name in CREATE VIEW.
+
+    With `checked`, DuckDB binds the query at once, and so fails if what it reads does not exist.
+    """
     aliases = f"({identifiers(view.aliases)})" if view.aliases else ""
     # A view outlives the tables and files that it reads, so it must not need them to exist.
     return f"{aliases} {'' if checked else 'WITH (defer_binding)'} AS {view.sql}"

@@ -1,4 +1,8 @@
-"""Queries for files and for Arrow, changed where a value would otherwise not survive."""
+"""Rewrites queries whose results go to a file or to Arrow, so that every value survives.
+
+The `for_*` functions that take a query also take its `columns`, as names and types. They return the
+query itself if nothing needs to change.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +23,18 @@ _FOR_PARQUET = {
     "bignum": "VARCHAR",
     "bit": "VARCHAR",
 }
-# It would turn a large one of the first into -1, drop the offset, and give its own bytes.
+# DuckDB would turn a large UHUGEINT into -1, drop the time's offset, and give the other two in its
+# internal bytes.
 FOR_ARROW = dict.fromkeys(("uhugeint", "time with time zone", "bignum", "bit"), "VARCHAR")
 _FOR_OTHER_CLIENTS = FOR_ARROW | {"enum": "VARCHAR", "variant": "JSON"}
 
 
 def for_csv(query: str, columns: Columns) -> str:
-    """A line of bare delimiters is an empty row, so a row of NULLs gets "" for one of them."""
+    """Return the query for a CSV file, in which a row of only NULLs has "" for one of them.
+
+    Otherwise its line would be bare delimiters, which a load treats as an empty row. The "" goes
+    in a column that is not text, where it cannot be mistaken for a value.
+    """
     typed = [at for at, (_, type_) in enumerate(columns, 1) if type_.id not in TEXT_TYPES]
     if not typed or len(columns) == 1:
         return query
@@ -35,6 +44,7 @@ def for_csv(query: str, columns: Columns) -> str:
 
 
 def names_tsv(path: str) -> bool:
+    """Whether the path ends in .tsv, perhaps with the ending of a compression after it."""
     return bool(re.search(r"(?i)\.tsv(\.gz|\.zst)?$", path))
 
 
@@ -55,6 +65,10 @@ def may_look_like_rows(columns: Columns) -> str | None:
 
 
 def for_parquet(query: str, columns: Columns) -> str:
+    """Return the query with casts for the types that DuckDB's Parquet writer would change.
+
+    It fails on an INTERVAL that is finer than milliseconds.
+    """
     values = {}
     for at, (name, type_) in enumerate(columns, 1):
         if type_.id == "interval":
@@ -66,6 +80,7 @@ def for_parquet(query: str, columns: Columns) -> str:
 
 
 def for_arrow(query: str, columns: Columns) -> str:
+    """Return the query with text in the place of the types that Arrow would get wrong."""
     values = {
         at: f"CAST(#{at} AS {wanted})"
         for at, (_, type_) in enumerate(columns, 1)
@@ -75,12 +90,15 @@ def for_arrow(query: str, columns: Columns) -> str:
 
 
 def for_other_clients(type_: SqlType) -> str:
-    """A type whose values any reader of Arrow gets right."""
+    """Return the type to cast to, so that any reader of Arrow gets the values right."""
     return replaced(type_, _FOR_OTHER_CLIENTS)
 
 
 def for_upload(type_: SqlType) -> str:
-    """A server refuses a HUGEINT of 39 digits in Arrow's decimal of 38, so that travels as text."""
+    """Return the type in which a client sends such values to a server.
+
+    A server refuses a HUGEINT of 39 digits in Arrow's decimal of 38, so HUGEINT travels as text.
+    """
     return replaced(type_, {"enum": "VARCHAR", "hugeint": "VARCHAR"})
 
 
@@ -89,7 +107,10 @@ def without_enums(type_: SqlType) -> str:
 
 
 def replaced(type_: SqlType, others: Mapping[str, str]) -> str:
-    """Return the type with others, given by id, in the place of its parts."""
+    """Return the SQL of a type in which, at any depth, the types in `others` are replaced.
+
+    `others` maps a type's id to SQL. With {"bit": "VARCHAR"}, BIT[] becomes VARCHAR[].
+    """
     if not any(part.id in others for part in type_.walk()):
         return type_.text
     if type_.id == "tuple":
@@ -102,7 +123,10 @@ def replaced(type_: SqlType, others: Mapping[str, str]) -> str:
 def with_values(
     query: str, columns: Columns, values: dict[int, str], more: Sequence[str] = ()
 ) -> str:
-    """Return the query with other values for some columns, counted from 1, and `more` after."""
+    """Return the query with other expressions for some columns, and the columns `more` added.
+
+    `values` is keyed by position, from 1. Its expressions refer to the query's columns as #1, #2...
+    """
     items = (
         f"{values.get(at, f'#{at}')} AS {identifier(name)}"
         for at, (name, _) in enumerate(columns, 1)

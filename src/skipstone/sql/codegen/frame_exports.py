@@ -1,6 +1,7 @@
-"""Queries for data frames. A column in which the usual type would change a value gets another.
+"""Rewrites queries whose results become pandas or Polars data frames.
 
-So whatever `df()` or `pl()` gives can be written back to its table unchanged.
+If a column's usual dtype would change one of its values, the column gets another dtype. So whatever
+`df()` or `pl()` gives can be written back to its table unchanged.
 """
 
 from __future__ import annotations
@@ -20,15 +21,16 @@ _DAYS = ("date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp with tim
 _NOT_IN_PYTHON = dict.fromkeys((*_WITH_NANOSECONDS, *_DAYS, "time", "interval"), "VARCHAR")
 _NOT_IN_POLARS = dict.fromkeys(("hugeint", "time", "time_ns", "timestamp_s"), "VARCHAR")
 
-_Test = Callable[[str, SqlType], str | None]
-"""Given a value that is not nested: SQL for whether it would be changed, if it can be."""
+_ChangeTest = Callable[[str, SqlType], str | None]
+"""Returns SQL for whether a conversion changes a scalar value, or None if it never does."""
 
 
 def for_pandas(query: str, columns: Columns, checks_floats: bool) -> tuple[str, list[int]]:
-    """Return a query for DuckDB's data frame, and the places of the columns that it may change.
+    """Return a query for DuckDB's conversion to pandas, and the columns that this may change.
 
-    The query has one more column for each of those, which is true in a row where it does so.
-    Without `checks_floats`, the columns that have a `float_limit` are left to the caller.
+    The columns are given by position, from 0. For each of them the query has one more column at its
+    end, which is true in the rows whose value is changed. Without `checks_floats`, the columns that
+    have a `float_limit` are left for the caller to check.
     """
     values, tests = {}, {}
     for at, (_, type_) in enumerate(columns, 1):
@@ -37,12 +39,14 @@ def for_pandas(query: str, columns: Columns, checks_floats: bool) -> tuple[str, 
         item = type_
         while item.id in _LISTS:
             item = item.children[0][1]
-        in_array = _in_numpy if item is type_ else _in_list
+        changed_in_array = _changed_in_numpy if item is type_ else _changed_in_list
         if item.id in _NOT_IN_NUMPY:
             values[at], tests[at] = "CAST(NULL AS VARCHAR)", "true"
         elif item.id == "enum" and item is not type_:  # DuckDB would give their numbers
             values[at] = f"CAST(#{at} AS {without_enums(type_)})"
-        elif test := _any_part(f"#{at}", type_, _in_python if item.children else in_array):
+        elif test := _any_scalar(
+            f"#{at}", type_, _changed_in_python if item.children else changed_in_array
+        ):
             tests[at] = test
             if item.id == "decimal":
                 values[at] = _as_doubles(f"#{at}", type_)
@@ -53,7 +57,10 @@ def for_pandas(query: str, columns: Columns, checks_floats: bool) -> tuple[str, 
 
 
 def float_limit(type_: SqlType) -> float | None:
-    """Return the size below which DuckDB's floats are exact, for a type in which others are not."""
+    """Return the magnitude below which the type's values survive conversion to a float.
+
+    Return None unless the type is HUGEINT, or a DECIMAL with more digits than a DOUBLE holds.
+    """
     if type_.id != "decimal":
         return 2.0**53 if type_.id == "hugeint" else None
     digits, scale = decimal_size(type_.text)
@@ -63,13 +70,13 @@ def float_limit(type_: SqlType) -> float | None:
 
 
 def as_python(at: int, type_: SqlType) -> str:
-    """Return SQL for a column, counted from 0, whose Python values lose nothing."""
+    """Return SQL for a column, counted from 0, with text for what Python's types may change."""
     return f"CAST(#{at + 1} AS {replaced(type_, _NOT_IN_PYTHON)})"
 
 
 def changed_by_polars(at: int, type_: SqlType) -> str | None:
-    """Return SQL for whether Polars would change the value in a column, if it can."""
-    return _any_part(f"#{at + 1}", type_, _in_polars)
+    """Return SQL for whether Polars would change a column's value, or None if it never does."""
+    return _any_scalar(f"#{at + 1}", type_, _changed_in_polars)
 
 
 def as_polars_text(at: int, type_: SqlType) -> str:
@@ -77,7 +84,7 @@ def as_polars_text(at: int, type_: SqlType) -> str:
     return f"CAST(#{at + 1} AS {replaced(type_, _NOT_IN_POLARS | FOR_ARROW)})"
 
 
-def _in_numpy(value: str, type_: SqlType) -> str | None:
+def _changed_in_numpy(value: str, type_: SqlType) -> str | None:
     if type_.id == "hugeint":
         return f"{value} NOT BETWEEN {-(2**53)} AND {2**53}"
     if type_.id == "decimal" and float_limit(type_) is not None:
@@ -85,21 +92,24 @@ def _in_numpy(value: str, type_: SqlType) -> str | None:
         back = f"TRY_CAST(CAST({_as_doubles(value, type_)} AS VARCHAR) AS {type_.text})"
         differs = f"{back} IS DISTINCT FROM {value}"
         return f"CASE WHEN strlen({digits}) > {DOUBLE_DIGITS} THEN {differs} ELSE false END"
-    return _in_python(value, type_) if type_.id in ("time", "time_ns", "interval") else None
+    return _changed_in_python(value, type_) if type_.id in ("time", "time_ns", "interval") else None
 
 
-def _in_list(value: str, type_: SqlType) -> str | None:
-    """In a list, DuckDB gives a zoned time as UTC's clock, with no zone."""
+def _changed_in_list(value: str, type_: SqlType) -> str | None:
+    """Return SQL for whether NumPy changes a value that is inside a list.
+
+    There DuckDB gives a timestamp with a time zone as the time in UTC, without the zone.
+    """
     if type_.id in ("timestamp with time zone", "timestamptz_ns"):
         return f"timezone(CAST({value} AS TIMESTAMPTZ)) <> 0"
-    return _in_numpy(value, type_)
+    return _changed_in_numpy(value, type_)
 
 
-def _in_python(value: str, type_: SqlType) -> str | None:
+def _changed_in_python(value: str, type_: SqlType) -> str | None:
     if type_.id == "interval":
         return f"year({value}) <> 0 OR month({value}) <> 0"
     if type_.id == "time":
-        return _in_polars(value, type_)
+        return _changed_in_polars(value, type_)
     if type_.id in _WITH_NANOSECONDS:
         return f"regexp_matches(CAST({value} AS VARCHAR), '[.][0-9]{{7}}|infinity|^24:')"
     if type_.id in _DAYS:
@@ -107,7 +117,7 @@ def _in_python(value: str, type_: SqlType) -> str | None:
     return None
 
 
-def _in_polars(value: str, type_: SqlType) -> str | None:
+def _changed_in_polars(value: str, type_: SqlType) -> str | None:
     if type_.id == "hugeint":
         return f"{value} NOT BETWEEN -{'9' * DECIMAL_DIGITS} AND {'9' * DECIMAL_DIGITS}"
     if type_.id in ("time", "time_ns"):
@@ -122,16 +132,17 @@ def _as_doubles(value: str, type_: SqlType) -> str:
     return f"CAST(CAST({value} AS VARCHAR) AS DOUBLE)"
 
 
-def _any_part(value: str, type_: SqlType, test: _Test) -> str | None:
+def _any_scalar(value: str, type_: SqlType, test: _ChangeTest) -> str | None:
+    """Return SQL for whether `test` holds for any scalar within the value; None if it cannot."""
     if not type_.children:
         return test(value, type_)
     tests, item = [], f"item_{type_.depth}"
     for at, (name, child) in enumerate(type_.children):
         if type_.id == "union":
-            tests.append(_any_part(f"union_extract({value}, {literal(name)})", child, test))
+            tests.append(_any_scalar(f"union_extract({value}, {literal(name)})", child, test))
         elif type_.id in ("struct", "tuple"):
-            tests.append(_any_part(f"struct_extract_at({value}, {at + 1})", child, test))
-        elif each := _any_part(item, child, test):
+            tests.append(_any_scalar(f"struct_extract_at({value}, {at + 1})", child, test))
+        elif each := _any_scalar(item, child, test):
             items = f"{('map_keys', 'map_values')[at]}({value})" if type_.id == "map" else value
             tests.append(f"list_bool_or(list_transform({items}, lambda {item}: {each}))")
     return " OR ".join(f"({each})" for each in tests if each) or None

@@ -1,7 +1,7 @@
-"""Writes JSON files in which the numbers inside JSON columns keep their digits.
+"""SQL that exports JSON files in which the numbers inside JSON columns keep their digits.
 
-DuckDB's writer parses such a value and prints its fractions as DOUBLEs. So the rows are made into
-text here, and its CSV writer only puts that text in the file.
+DuckDB's JSON writer parses such a value, and prints its fractions as DOUBLEs. So the rows are made
+into text here, and DuckDB's CSV writer only puts that text in the file.
 """
 
 from __future__ import annotations
@@ -27,13 +27,18 @@ _DATE_FORMATS = {
     "date": ("dateformat", "date_format"),
     "timestamp": ("timestampformat", "timestamp_format"),
 }
-_FOR_THE_ROWS = {"format", "array", "write_partition_columns", *chain(*_DATE_FORMATS.values())}
+_OPTIONS_APPLIED_HERE = {
+    "format",
+    "array",
+    "write_partition_columns",
+    *chain(*_DATE_FORMATS.values()),
+}
 _LINES = {"format": "csv", "header": "false", "quote": "''", "escape": "''", "delimiter": "E'\\n'"}
 _ARRAY = {"prefix": r"E'[\n\t'", "suffix": r"E'\n]\n'", "new_line": r"E',\n\t'"}
 
 
 def has_json(columns: Columns) -> bool:
-    """Whether they have JSON or a VARIANT, which DuckDB's writer takes for JSON, at any depth."""
+    """Whether a column has JSON at any depth, or a VARIANT, which DuckDB writes as JSON."""
     return any(_is_json(part) for _, type_ in columns for part in type_.walk())
 
 
@@ -42,8 +47,10 @@ def json_copy(
 ) -> tuple[str, str]:
     """Return a query of the rows as JSON objects, and the options with which COPY writes them.
 
-    `options` are those for DuckDB's JSON writer. With `has_keys`, the objects also have the columns
-    of PARTITION_BY.
+    Args:
+        options: The options that were meant for DuckDB's JSON writer.
+        is_array: Whether to write one JSON array, and not an object on each line.
+        has_keys: Whether the objects also include the columns of PARTITION_BY.
     """
     given, values = written_options(options), export_options(options)
     patterns = {id_: values[n] for id_, names in _DATE_FORMATS.items() for n in names if n in given}
@@ -61,7 +68,7 @@ def json_copy(
     rows = f"{subquery(query)} AS exported({identifiers(names)})"
     objects = f"SELECT {kept}to_json(struct_pack({fields})) AS {json} FROM {rows}"
     written = {"file_extension": "'json'"} | {
-        n: v for n, v in given.items() if n not in _FOR_THE_ROWS
+        n: v for n, v in given.items() if n not in _OPTIONS_APPLIED_HERE
     }
     written |= _LINES | (_ARRAY if is_array else {})
     written |= {"partition_by": f"({identifiers(keys)})"} if keys else {}
@@ -73,7 +80,7 @@ def _is_json(type_: SqlType) -> bool:
 
 
 def _marked(value: str, type_: SqlType, patterns: Mapping[str, str]) -> str:
-    """Return the value with its JSON numbers marked, and its dates spelled by the patterns."""
+    """Return SQL for the value with its JSON numbers marked, and its dates in these formats."""
 
     def pattern_of(part: SqlType) -> str | None:
         return patterns.get("timestamp" if part.id.startswith("timestamp") else part.id)
@@ -97,4 +104,4 @@ def _marked(value: str, type_: SqlType, patterns: Mapping[str, str]) -> str:
             for name, child in type_.children
         )
         return f"CASE CAST(union_tag({value}) AS VARCHAR) {' '.join(members)} END"
-    return map_children(value, type_, lambda part, its: _marked(part, its, patterns))
+    return map_children(value, type_, lambda part, part_type: _marked(part, part_type, patterns))

@@ -1,7 +1,10 @@
 """SQL that carries the digits of JSON numbers through DuckDB's JSON functions.
 
-Those functions parse a fraction as a DOUBLE and print it anew. So each number is first put in
-quotes behind a mark, as in "MARK1.50", and the quotes and the mark are taken off afterwards.
+Those functions parse a fraction as a DOUBLE and print it anew, so 1.50 would become 1.5. To prevent
+that, each number is first marked: made a string behind a prefix, as in "MARK1.50". The quotes and
+the prefix are taken off afterwards.
+
+A long number is one that a DOUBLE may not hold exactly. Every function here takes and returns SQL.
 """
 
 import secrets
@@ -13,16 +16,16 @@ MARK = secrets.token_hex(8)
 
 STRING_PATTERN = r'"(?:[^"\\]|\\.)*"'
 SHORT_NUMBER_PATTERN = "-?[0-9.]{1,15}(?:[eE][+-]?[0-9]{1,2})?"
-"""The numbers that are not long: a DOUBLE holds each."""
+"""Matches the numbers that are not long, each of which a DOUBLE holds."""
 
 _BEFORE = r"(^|[:,\[])\s*"
 _LONG = "-?([0-9.]{16}|[0-9.]+[eE][+-]?[0-9]{3})"
-_RESPELLED = rf"{_LONG}|-?([0-9.]+[eE]|[0-9]+[.][0-9]+0\b|0[.]0000)|-0\b"
+_REPRINTED = rf"{_LONG}|-?([0-9.]+[eE]|[0-9]+[.][0-9]+0\b|0[.]0000)|-0\b"
 _UP_TO_A_NUMBER = rf'((?:{STRING_PATTERN}|[^"0-9-]|-[a-zA-Z])*)(-?[0-9][0-9.eE+-]*)'
 
 
 def has_long_number(json: str) -> str:
-    """A quick test for a number that a DOUBLE may not hold. Text in a string can pass it too."""
+    """Return a quick test for a long number. It can also be true for digits inside a string."""
     return f"regexp_matches({json}, {literal(_BEFORE + _LONG)})"
 
 
@@ -41,27 +44,27 @@ def may_have_inexact_number(json: str) -> str:
 
 
 def marked(json: str) -> str:
-    """The JSON with its numbers marked, if DuckDB might print one of them in another way."""
+    """Return the JSON as text, with its numbers marked if DuckDB might print one differently."""
     # With a number at the end, each match starts where the last ended, and never inside a string.
     quoted = literal(rf'\1"{MARK}\2"')
     replaced = f"regexp_replace({json} || ' 0', {literal(_UP_TO_A_NUMBER)}, {quoted}, 'g')"
-    is_needed = f"regexp_matches({json}, {literal(f'{_BEFORE}({_RESPELLED})')})"
+    is_needed = f"regexp_matches({json}, {literal(f'{_BEFORE}({_REPRINTED})')})"
     return f"if({is_needed}, left({replaced}, -{len(MARK) + 4}), CAST({json} AS VARCHAR))"
 
 
 def unmarked(json: str) -> str:
-    """The text of marked JSON, with its numbers as they were."""
+    """Return the text of marked JSON, with its numbers as they were."""
     replaced = f"""regexp_replace({json}, '"{MARK}([^"]*)"', '\\1', 'g')"""
     return f"if(contains({json}, '{MARK}'), {replaced}, CAST({json} AS VARCHAR))"
 
 
 def with_numbers_quoted(json: str) -> str:
-    """The JSON with a string for each number that DuckDB might print in another way."""
+    """Return the JSON with strings for its numbers, if DuckDB might print one differently."""
     return f"CAST(replace({marked(json)}, '{MARK}', '') AS JSON)"
 
 
 def survives_parsing(json: str) -> str:
-    """Whether DuckDB, which reads integers of 64 bits and DOUBLEs, keeps each number's value."""
+    """Return a test of whether every number keeps its value as a 64-bit integer or a DOUBLE."""
 
     def digits(number: str) -> str:
         return f"trim(regexp_replace({number}, '[eE].*|[^0-9]', '', 'g'), '0')"
@@ -74,5 +77,5 @@ def survives_parsing(json: str) -> str:
 
 
 def long_numbers(json: str) -> str:
-    """The list of the numbers in marked JSON that a DOUBLE may not hold."""
+    """Return a list of the long numbers in marked JSON."""
     return f"""regexp_extract_all({json}, '"{MARK}({_LONG}[^"]*)"', 1)"""

@@ -1,4 +1,7 @@
-"""Keys and sequence values as SQL, from stored columns. No setting may change how they compare."""
+"""SQL expressions by which primary keys and sequence values are compared.
+
+No setting of a connection, such as a default collation, may change how they compare.
+"""
 
 from __future__ import annotations
 
@@ -11,22 +14,30 @@ from skipstone.sql.quoting import identifier, literal
 
 
 def comparable_value(value: str, type_: SqlType) -> str:
-    """Equal values get one form, and text compares by its bytes."""
+    """Return SQL for a value in a form in which equal values are identical.
+
+    Text becomes bytes, and an INTERVAL is normalized, so that 24 hours and 1 day are the same.
+    """
     if type_.id == "varchar":
         return f"encode({value})"
     return f"normalized_interval({value})" if type_.id == "interval" else value
 
 
 def comparable(stored: str, type_: SqlType) -> str:
+    """Return `comparable_value` for a value that is in its stored form."""
     return comparable_value(decode(stored, type_), type_)
 
 
 def key_values(columns: Iterable[Column]) -> list[str]:
+    """Return SQL for the comparable value of each of these stored columns."""
     return [comparable(identifier(column.stored_name), column.type) for column in columns]
 
 
 def canonical_text(value: str, type_: SqlType) -> str | None:
-    """For a type with no bounds: a text that equal values, and no others, have in common."""
+    """Return SQL for a text that equal values, and no others, have in common.
+
+    It serves types that have no min/max statistics. Return None if the type has no such text.
+    """
     if type_.collation:
         return f"lower({value})" if type_.collation.lower() == "nocase" else None
     if type_.id == "interval":
@@ -35,13 +46,13 @@ def canonical_text(value: str, type_: SqlType) -> str | None:
 
 
 def sort_code(values: Iterable[str]) -> str:
-    """One BIGINT or BLOB that orders as the values do, with NULL first."""
+    """Return SQL for one BIGINT or BLOB that orders as the values do, with NULL first."""
     arguments = (f"{value}, 'ASC NULLS FIRST'" for value in values)
     return f"create_sort_key({', '.join(arguments)})"
 
 
 def key_text(table: Table) -> str:
-    """For messages: `a: 1, b: x`."""
+    """Return SQL for a row's primary key as an error message shows it: `a: 1, b: x`."""
     parts = (
         f"{literal(f'{column.name}: ')} || "
         f"CAST({decode(identifier(column.stored_name), column.type)} AS VARCHAR)"

@@ -1,4 +1,7 @@
-"""The partition of a row, as SQL. No setting of a connection may change it."""
+"""SQL expressions that compute a row's partition from its stored columns.
+
+No setting of a connection, such as its time zone, may change the result.
+"""
 
 from __future__ import annotations
 
@@ -13,26 +16,29 @@ _LONGEST_CODE = 128
 
 
 def partition_of(table: Table) -> str:
-    """A list of texts, from the stored columns."""
+    """Return SQL for a row's partition: a list with the text of each partition field."""
     return f"[{', '.join(_texts(table))}]"
 
 
-def by_partition(table: Table, rows: str, *totals: str) -> str:
-    """A query of each partition that the rows have, and of these aggregates."""
-    items = ", ".join([f"any_value({partition_of(table)})", *totals])
+def by_partition(table: Table, rows: str, *aggregates: str) -> str:
+    """Return a query of each partition that occurs in `rows`, with these aggregates."""
+    items = ", ".join([f"any_value({partition_of(table)})", *aggregates])
     return (
         f"SELECT {items} FROM ({rows}) GROUP BY {', '.join(f'encode({t})' for t in _texts(table))}"
     )
 
 
 def partition_code(table: Table) -> str:
-    """A text that is safe in a path, and differs between partitions."""
+    """Return SQL for a text that identifies a row's partition, and is safe in a path."""
     code = " || ".join(f"coalesce(hex({text}), 'N') || '-'" for text in _texts(table))
     return f"CASE WHEN strlen({code}) <= {_LONGEST_CODE} THEN {code} ELSE sha256({code}) END"
 
 
 def field_text(field: PartitionField, column: Column, value: str) -> str:
-    """For a value of the column's type. Periods of a TIMESTAMPTZ are those of UTC."""
+    """Return SQL for a partition field's text, given SQL for a value of its column.
+
+    A TIMESTAMPTZ is taken in UTC, also for its periods. -0.0 has the text of 0.0.
+    """
     suffix = ""
     if column.type.id == "timestamp with time zone":
         value, suffix = f"timezone('UTC', {value})", f" || if(isfinite({value}), '+00', '')"

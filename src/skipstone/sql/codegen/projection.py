@@ -1,4 +1,8 @@
-"""The select list of a scan."""
+"""SQL for the columns of a scan, and for those of an index's expression keys.
+
+`Projection` is the select list that a scan puts over stored columns. The functions below it name
+the inputs of an expression key, and compute the column in which a copy stores its values.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +21,13 @@ from skipstone.sql.quoting import identifier
 
 @dataclass(frozen=True)
 class Projection:
-    """Columns in the user's form, or in the stored one, and the ids under each of `id_names`.
+    """The columns that a scan must give, and in which form.
 
-    The two `place_names`, in a scan of files alone, are for each row's file and its position there.
+    Attributes:
+        id_names: A column of row ids is added under each of these names.
+        decoded: Whether the columns have the names and types that users see, or the stored ones.
+        position_names: Two names, for a column with each row's file and one with its position in
+            that file. Only a scan that reads nothing but files can give those.
     """
 
     columns: tuple[Column, ...]
@@ -29,7 +37,7 @@ class Projection:
 
     @staticmethod
     def stored(columns: Iterable[Column]) -> Projection:
-        """With the ids, as a merged file has them."""
+        """Return the projection that a merge writes: the stored columns, and the row ids."""
         return Projection(tuple(columns), (ROW_ID,), decoded=False)
 
     @cached_property
@@ -37,19 +45,27 @@ class Projection:
         return frozenset(column.id for column in self.columns)
 
     def items(self, values: dict[int, str], row_id: str) -> str:
-        """`values` stand in for the stored columns with those ids."""
-        items = self._columns(values) if values else self._plain
+        """Return the select list.
+
+        Args:
+            values: SQL to use in the place of some stored columns, by column id.
+            row_id: SQL for a row's id.
+        """
+        items = self._columns(values) if values else self._default_items
         extras = [(row_id, name) for name in self.id_names]
         extras += zip(("filename", "file_row_number"), self.place_names, strict=False)
         return items + "".join(f", {value} AS {identifier(name)}" for value, name in extras)
 
-    def fillings(self, held: Iterable[object]) -> dict[int, str]:
-        """Values for the columns that were added after the rows were stored."""
-        lacking = self.column_ids.difference(held)
-        return {each.id: filling(each) for each in self.columns if each.id in lacking}
+    def fillings(self, stored_ids: Iterable[object]) -> dict[int, str]:
+        """Return SQL, by column id, for the columns that are not among `stored_ids`.
+
+        Those were added to the table after the rows were stored.
+        """
+        missing = self.column_ids.difference(stored_ids)
+        return {each.id: filling(each) for each in self.columns if each.id in missing}
 
     @cached_property
-    def _plain(self) -> str:
+    def _default_items(self) -> str:
         return self._columns({})
 
     def _columns(self, values: dict[int, str]) -> str:
@@ -62,23 +78,26 @@ class Projection:
         return ", ".join(map(item, self.columns))
 
 
-_FIRST_COMPUTED_ID = 1 << 30  # above every column's, and below that of the row id
-_COMPUTED_IDS = 1_000_000_000
+_FIRST_EXPRESSION_ID = 1 << 30  # above the ids of real columns, and below that of the row id
+_EXPRESSION_IDS = 1_000_000_000
 
 
 def input_name(column_id: int) -> str:
-    """By which a stored expression calls a column, whatever that is renamed to."""
+    """Return the name by which an expression key refers to a column, whatever it is renamed to."""
     return identifier(f"skipstone column {column_id}")
 
 
 def computed_column(name: str, type_: SqlType, sql: str, zone: str | None) -> Column:
-    """The column in which a copy stores an expression. Equal expressions get the same id."""
-    id_ = _FIRST_COMPUTED_ID + zlib.crc32(f"{sql}{zone or ''}".encode()) % _COMPUTED_IDS
+    """Return the column in which a copy stores an expression key.
+
+    Its id is a hash of the expression and its time zone, so equal expressions get the same id.
+    """
+    id_ = _FIRST_EXPRESSION_ID + zlib.crc32(f"{sql}{zone or ''}".encode()) % _EXPRESSION_IDS
     return Column(id_, name, f"_key_{id_}", type_)
 
 
 def with_other_inputs(sql: str, new_ids: Mapping[int, int]) -> str:
-    """A stored expression, for a table in which its columns have other ids."""
+    """Return an expression key's SQL for a table in which its columns have other ids."""
     names = {input_name(old): input_name(new) for old, new in new_ids.items()}
     for token in reversed(list(tokenize(sql))):
         sql = sql[: token.start] + names.get(token.text, token.text) + sql[token.end :]
@@ -86,9 +105,9 @@ def with_other_inputs(sql: str, new_ids: Mapping[int, int]) -> str:
 
 
 def with_computed(layout: Layout, rows: str) -> str:
-    """A query of stored columns, with the layout's computed ones after them.
+    """Return `rows`, a query of stored columns, with the layout's expression keys added.
 
-    Where an expression fails its value is NULL, so that no row can stop maintenance.
+    Where an expression fails, its value is NULL, so that no row can stop compaction.
     """
     if not layout.computed:
         return rows

@@ -1,7 +1,8 @@
-"""Each type's one lossless form in Parquet, as SQL that converts to it and back.
+"""The stored form of each type: its one lossless encoding in Parquet, as SQL to and from it.
 
 Left to itself, DuckDB would store HUGEINT as DOUBLE, cut INTERVAL to milliseconds and drop the
-offset of TIMETZ. docs/internals/storage-format.md lists the forms.
+offset of TIMETZ. Such types are converted when they are written, and back when they are read. A
+type that needs no conversion is called native. docs/internals/storage-format.md lists the forms.
 """
 
 import re
@@ -28,7 +29,13 @@ _LEAST = f"CAST('{-(2**127)}' AS HUGEINT)"
 
 
 class _Conversion(NamedTuple):
-    """The stored type, how to get it, and how to read it up to the final cast."""
+    """How one type that is not native is stored. In the templates, `{0}` is the value.
+
+    Attributes:
+        type: The stored type.
+        store: SQL that converts a value to the stored type.
+        read: SQL that converts it back, except for the final cast to the column's type.
+    """
 
     type: str
     store: str
@@ -46,7 +53,7 @@ _CONVERSIONS = {
     "timestamp_ms": _AS_TIMESTAMP,
     "null": _Conversion("BOOLEAN", "CAST({0} AS BOOLEAN)", "NULL"),
     "geometry": _Conversion("BLOB", "st_aswkb({0})", "st_geomfromwkb({0})"),
-    # As a UUID, 128 bits are 16 big-endian bytes, which keep their order and so have bounds.
+    # As a UUID, 128 bits are 16 big-endian bytes, which keep their order and so get statistics.
     "uhugeint": _Conversion("UUID", "CAST({0} AS UUID)"),
     "hugeint": _Conversion(
         "UUID",
@@ -64,13 +71,17 @@ _CONVERSIONS = {
         "to_months({0}['months']) + to_days({0}['days']) + to_microseconds({0}['microseconds'])",
     ),
 }
+# Qualify every function in the templates, so that a user's macro cannot shadow it.
 _CONVERSIONS = {
-    name: _Conversion(type_, *(re.sub(r"\b[a-z_]+\(", rf"{BUILTIN}\g<0>", sql) for sql in ways))
-    for name, (type_, *ways) in _CONVERSIONS.items()
+    name: _Conversion(
+        type_, *(re.sub(r"\b[a-z_]+\(", rf"{BUILTIN}\g<0>", sql) for sql in templates)
+    )
+    for name, (type_, *templates) in _CONVERSIONS.items()
 }
 
 
 def check_storable(column: str, type_: SqlType) -> None:
+    """Raise NotSupportedError if a column of this type cannot be stored without loss."""
     if type_.depth > _MAX_DEPTH:
         raise NotSupportedError(f'Column "{column}" nests more than {_MAX_DEPTH} types deep.')
     for part in type_.walk():
@@ -94,7 +105,10 @@ def is_native(type_: SqlType) -> bool:
 
 
 def encode(value: str, type_: SqlType) -> str:
-    """`value` may be evaluated several times, so it should be a column."""
+    """Return SQL that converts a value to its stored form.
+
+    `value` may be evaluated several times, so it should be a column.
+    """
     if is_native(type_):
         return with_declared_names(value, type_)
     if type_.id in _CONVERSIONS:
@@ -114,6 +128,7 @@ def encode(value: str, type_: SqlType) -> str:
 
 
 def decode(stored: str, type_: SqlType) -> str:
+    """Return SQL that converts a stored value back to its declared type and collation."""
     if type_.collation:
         return f"{stored} COLLATE {identifier(*type_.collation.split('.'))}"
     if is_native(type_):
@@ -139,7 +154,7 @@ def decode(stored: str, type_: SqlType) -> str:
 
 @lru_cache(maxsize=1024)
 def stored_type(type_: SqlType) -> str:
-    """The type that `encode` gives."""
+    """Return the SQL type of the values that `encode` gives."""
     if is_native(type_):
         return type_.text
     if type_.id in _CONVERSIONS:
@@ -176,27 +191,33 @@ def _unnamed(type_: SqlType) -> str:
 
 
 def from_arrow(value: str, type_: SqlType) -> str:
-    """A stored value that Arrow has carried, which makes a UUID text, in its stored type again."""
+    """Return SQL that restores the stored type of a value that has passed through Arrow.
+
+    Arrow changes some types: for example, a UUID comes back as text.
+    """
     if type_.text in _SAME_IN_ARROW:
         return value
     return with_declared_names(f"CAST({value} AS {stored_type(type_)})", type_)
 
 
 def with_bounds(column: Column) -> str:
-    """A stored column, in a form whose bounds Arrow can find. It would get a UUID as text."""
+    """Return SQL for a stored column in a form whose minimum and maximum Arrow can find.
+
+    Arrow would get a UUID as text, so that is cast to a BLOB.
+    """
     name = identifier(column.stored_name)
     return f"CAST({name} AS BLOB)" if stored_type(column.type) == "UUID" else name
 
 
 def filling(column: Column) -> str:
-    """The stored value of the rows that are older than the column."""
+    """Return SQL for a column's stored value in the rows that are older than the column."""
     type_ = column.type
     value = encode(f"CAST({column.fill} AS {type_.text})", type_) if column.fill else "NULL"
     return f"CAST({value} AS {stored_type(type_)})"
 
 
 def map_children(value: str, type_: SqlType, convert: Callable[[str, SqlType], str]) -> str:
-    """A list, map or struct with `convert` applied to everything in it."""
+    """Return SQL that applies `convert` to each element or field of a list, map or struct."""
     # Nested lambdas need different parameters, and each level has fewer types inside it.
     item = f"_item_{sum(1 for _ in type_.walk())}"
     if type_.id in ("list", "array"):

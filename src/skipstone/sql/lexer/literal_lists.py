@@ -1,4 +1,4 @@
-"""Cuts long lists of literals short, where only a statement's form matters."""
+"""Shortens long lists of literals, for uses in which only a statement's structure matters."""
 
 import re
 
@@ -11,9 +11,9 @@ _LITERAL = (
 )
 _ROW = rf"\s*+\({_LITERAL}(?:,{_LITERAL})*+\)\s*+"
 _ITEM = rf"(?:{_LITERAL}|{_ROW})"
-# Two items stay, so that a list is still one. The group has the others.
+# Two items are kept, so that the result is still a list. The regex group captures the others.
 _LIST = rf"{_ITEM},{_ITEM}((?:,{_ITEM}(?=[,)\]]))++)"
-_AFTER = {
+_LIST_AFTER = {
     "IN": re.compile(rf"\s*+\({_LIST}", re.IGNORECASE),
     "[": re.compile(_LIST, re.IGNORECASE),
     "VALUES": re.compile(rf"{_ROW},{_ROW}((?:,{_ROW})++)", re.IGNORECASE),
@@ -21,10 +21,15 @@ _AFTER = {
 
 
 def with_short_lists(text: str) -> str:
-    """Return the text with only two items of each IN, list and VALUES that is made of literals."""
+    """Return the text with each IN, `[...]` and VALUES of literals cut to two items.
+
+    For example, `x IN (1, 2, 3, 4)` becomes `x IN (1, 2)`.
+    """
     kept, at, tokens = [], 0, tokenize(text)
     while token := next(tokens, None):
-        if (pattern := _AFTER.get(token.keyword)) and (found := pattern.match(text, token.end)):
+        if (pattern := _LIST_AFTER.get(token.keyword)) and (
+            found := pattern.match(text, token.end)
+        ):
             kept.append(text[at : found.start(1)])
             tokens = tokenize(text, at := found.end(1))
     return "".join([*kept, text[at:]])

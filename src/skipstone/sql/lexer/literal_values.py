@@ -1,4 +1,4 @@
-"""Recognises the VALUES of a small INSERT, which need not be staged in DuckDB."""
+"""Reads and edits the VALUES list of an INSERT, so that a small one needs no staging in DuckDB."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from decimal import Decimal
 from skipstone.sql.lexer.tokenizer import TokenReader
 
 PARAMETER = object()
+"""Stands for a `?` in the rows that `literal_rows` returns."""
 
 _MAX_LENGTH = 16 << 10
 _NUMBER = r"-?[0-9]{1,18}(?:\.[0-9]{1,18})?"
@@ -21,10 +22,14 @@ _WORDS = {"?": PARAMETER, "null": None, "true": True, "false": False}
 
 
 def plain_values(query: str) -> list[list[object]] | None:
-    """The rows, if they hold nothing but plain literals and `?`."""
+    """Return the rows of a VALUES list as Python values.
+
+    Return None unless the query is short, and holds nothing but strings, simple numbers, booleans,
+    NULL and `?`.
+    """
     if len(query) > _MAX_LENGTH or not _LIST.fullmatch(query):
         return None
-    return [list(map(_value, _VALUES.findall(row))) for row in _ROWS.findall(query)]
+    return [list(map(_value, _VALUES.findall(row_end))) for row_end in _ROWS.findall(query)]
 
 
 def _value(text: str) -> object:
@@ -36,21 +41,24 @@ def _value(text: str) -> object:
 
 
 def with_more_values(query: str, values: Sequence[str]) -> str | None:
-    """VALUES with these after those of each row. None for any other query."""
-    reader, pieces, at = TokenReader(query), [], 0
+    """Return a VALUES query with these expressions added to each row; None for another query."""
+    reader, parts, at = TokenReader(query), [], 0
     if reader.sees("WITH"):
         reader.until("VALUES", "SELECT", "FROM")
     is_listing = reader.accept("VALUES")
     while is_listing and reader.accept("("):
-        row = reader.peek().start + len(reader.until(")"))
-        pieces += [query[at:row].rstrip(","), *(f", {value}" for value in values)]
+        row_end = reader.peek().start + len(reader.until(")"))
+        parts += [query[at:row_end].rstrip(","), *(f", {value}" for value in values)]
         at = reader.next().start
         reader.accept(",")
-    return "".join([*pieces, query[at:]]) if is_listing and reader.at_end else None
+    return "".join([*parts, query[at:]]) if is_listing and reader.at_end else None
 
 
 def is_one_row(query: str) -> bool:
-    """Whether it is VALUES with one row and no DEFAULT, which INSERT takes as any other query."""
+    """Whether the query is a short VALUES list of one row, with no DEFAULT.
+
+    INSERT treats such a list as it does any other query.
+    """
     reader = TokenReader(query)
     if len(query) > _MAX_LENGTH or not reader.accept("VALUES ("):
         return False

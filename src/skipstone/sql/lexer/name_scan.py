@@ -1,4 +1,7 @@
-"""What a text may refer to, judged by its tokens alone: more than it does, never less."""
+"""Finds the names that SQL text may refer to, from its tokens alone.
+
+The result may include names that the text does not refer to, but never misses one that it does.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,14 @@ _CLAUSES = frozenset({"FROM", "SELECT", "WHERE", "GROUP", "ORDER", "VALUES"})
 
 @dataclass
 class MentionedNames:
-    """`names` and `calls` are folded. `sources` are the quoted texts that stand as a table may."""
+    """The names that occur in some SQL texts.
+
+    Attributes:
+        names: Every word, quoted name and string, case-folded. Keywords are among them.
+        calls: The case-folded names that an opening bracket follows, which may be functions.
+        sources: The quoted names and strings that stand where a table may, as in `FROM 'a.csv'`.
+        writes_in_cte: Whether a CTE starts with INSERT, UPDATE or another statement that writes.
+    """
 
     names: set[str] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
@@ -27,11 +37,13 @@ class MentionedNames:
 
     @property
     def may_name_a_table(self) -> bool:
+        """Whether some keyword occurs that a table's name can follow."""
         return any(keyword.lower() in self.names for keyword in _BEFORE_A_TABLE)
 
     def add(self, text: str) -> MentionedNames:
+        """Add the names in `text`, and return this object."""
         previous = earlier = Token("end", "", 0)
-        in_from = [False]  # for each open bracket
+        in_from = [False]  # for each level of brackets, whether it is within a FROM clause
         for token in tokenize(text, joins_numbers=True):
             if token.kind in ("word", "quoted", "string"):
                 self.names.add(fold_case(token.value))

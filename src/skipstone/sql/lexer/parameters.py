@@ -1,4 +1,8 @@
-"""For a statement that is run in pieces, each with only some of its parameters."""
+"""Finds and rewrites the parameters of a statement: `?`, `$1` and `$name`.
+
+One statement of the user's may run as several in DuckDB, each with only some of the parameters.
+Positions would shift, so the parameters are first given names.
+"""
 
 import datetime as dt
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,23 +22,27 @@ _CAST_FROM_TEXT = {dt.date: "DATE", dt.time: "TIME", float: "DOUBLE", UUID: "UUI
 
 
 def by_name(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> tuple[str, Named]:
-    """The same statement with `$p_name` for every `?`, `$1` and `$name`, and their values."""
+    """Return the statement with every parameter named `$p_...`, and the values by those names.
+
+    For example, the first `?` becomes `$p_1`, and `$City` becomes `$p_city`. Raise ProgrammingError
+    if a value is missing, or is left over.
+    """
     given = params.items() if isinstance(params, Mapping) else enumerate(params or (), 1)
     values = {f"p_{fold_case(str(name))}": value for name, value in given}
-    pieces, at, used = [], 0, set()
+    parts, at, used = [], 0, set()
     for start, end, name in _parameters(text):
         used.add(f"p_{name}")
-        pieces += [text[at:start], f"$p_{name} "]
+        parts += [text[at:start], f"$p_{name} "]
         at = end
-    if lacking := sorted(used - values.keys()):
-        raise ProgrammingError(f"No value was given for the parameter ${lacking[0][2:]}.")
+    if missing := sorted(used - values.keys()):
+        raise ProgrammingError(f"No value was given for the parameter ${missing[0][2:]}.")
     if excess := sorted(values.keys() - used):
         raise ProgrammingError(f"The statement has no parameter ${excess[0][2:]}.")
-    return "".join([*pieces, text[at:]]), values
+    return "".join([*parts, text[at:]]), values
 
 
 def written_in(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> str | None:
-    """With literals for its parameters. None if one has no literal."""
+    """Return the statement with literals for its parameters, or None if a value has no literal."""
     text, values = by_name(text, params)
     for start, end, name in reversed(list(_parameters(text))):
         if (value := _literal_of(values[name])) is None:
@@ -44,7 +52,7 @@ def written_in(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> s
 
 
 def with_casts(text: str, types: Mapping[str, str]) -> str:
-    """With a cast around each parameter that has a type, by its name."""
+    """Return the statement with a cast around each parameter whose name is in `types`."""
     for start, end, name in reversed(list(_parameters(text))) if types else ():
         if name in types:
             text = f"{text[:start]} CAST({text[start:end]} AS {types[name]}){text[end:]}"
@@ -70,21 +78,23 @@ def _literal_of(value: object) -> str | None:
 
 
 def used_in(text: str, values: Named) -> Named | None:
+    """Return the values of the parameters that occur in `text`, or None if there are none."""
     return {name: values[name] for _, _, name in _parameters(text)} or None if values else None
 
 
 def parameters_in(text: str) -> list[str]:
-    """As they are written."""
+    """Return each occurrence of a parameter, as it is written."""
     return [text[start:end] for start, end, _ in _parameters(text)]
 
 
 def parameter_names(text: str) -> list[str]:
-    """Each once. Numbers are in their order, and names in that of the text."""
+    """Return each parameter's name once: by number if all are numbers, or else in text order."""
     names = list(dict.fromkeys(name for _, _, name in _parameters(text)))
     return sorted(names, key=int) if all(map(str.isdecimal, names)) else names
 
 
 def _parameters(text: str) -> Iterator[tuple[int, int, str]]:
+    """Yield the start, end and name of each parameter. A bare `?` is named by its number."""
     if "?" not in text and "$" not in text:
         return
     tokens = list(tokenize(text))

@@ -1,4 +1,4 @@
-"""What is refused for its size alone, before any time is spent on it."""
+"""Limits on the size of statements and tables, checked before any time is spent on them."""
 
 from skipstone.errors import NotSupportedError
 

@@ -1,7 +1,8 @@
-"""The functions whose value comes from the statement that calls them, and not from its rows.
+"""Finds calls of now(), current_query() and the like, whose value belongs to the statement.
 
-One statement of the user's may be several of DuckDB's, with other texts, so Skipstone supplies
-these values. Those that read the clock are given as SQL over the current instant.
+One statement of the user's may run as several in DuckDB, at different times and with different
+texts. So Skipstone supplies these values itself. `CLOCK_FUNCTIONS` gives the SQL for each function
+that reads the clock, with `{}` for the statement's instant.
 """
 
 from collections.abc import Iterable, Set
@@ -18,7 +19,7 @@ CLOCK_FUNCTIONS = {
     "current_localtime": "CAST(CAST({} AS TIMESTAMP) AS TIME)",
     "current_localtimestamp": "CAST({} AS TIMESTAMP)",
 }
-_SPELLINGS = {name: name for name in (*CLOCK_FUNCTIONS, CURRENT_QUERY)} | {
+_FUNCTION_BY_WORD = {name: name for name in (*CLOCK_FUNCTIONS, CURRENT_QUERY)} | {
     "current_timestamp": "get_current_timestamp",
     "ago": "get_current_timestamp",
     "current_time": "get_current_time",
@@ -28,8 +29,8 @@ _SPELLINGS = {name: name for name in (*CLOCK_FUNCTIONS, CURRENT_QUERY)} | {
 
 
 def clock_functions(names: Set[str]) -> frozenset[str]:
-    """Those that a text with these words may call."""
-    return frozenset(function for word, function in _SPELLINGS.items() if word in names)
+    """Return the functions, current_query included, that SQL with these names may call."""
+    return frozenset(function for word, function in _FUNCTION_BY_WORD.items() if word in names)
 
 
 @lru_cache(maxsize=256)
@@ -38,7 +39,7 @@ def clock_functions_in(text: str) -> frozenset[str]:
 
 
 def clock_functions_of(columns: Iterable[Column]) -> frozenset[str]:
-    """Those that their defaults may call."""
+    """Return the functions that the defaults of these columns may call."""
     return frozenset().union(
         *(clock_functions_in(each.default) for each in columns if each.default)
     )

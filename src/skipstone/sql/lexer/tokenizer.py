@@ -1,4 +1,4 @@
-"""Splits SQL into tokens as DuckDB does, and reads statements from them."""
+"""Splits SQL into tokens as DuckDB does, and provides the reader that the parsers use."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from skipstone.errors import ProgrammingError
 
 T = TypeVar("T")
 
-# Besides ASCII's, DuckDB takes these Unicode characters for spaces.
+# DuckDB treats these Unicode characters as spaces, besides the ASCII ones.
 _SPACES = r" \t\n\r\f\v\u00a0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff"
 _LETTER = rf"[^\x00-\x40\[-^`{{-\x7f{_SPACES}]"
 _TOKEN = re.compile(
@@ -30,11 +30,15 @@ _NUMBERS = re.compile(r"(?<=[(\[])(?:\s*-?[0-9]+\s*,){16,}+")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ESCAPE = re.compile(r"''|\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))", re.DOTALL)
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
-_CONTEXT = 60
+_ERROR_CONTEXT_LENGTH = 60
 
 
 class Token(NamedTuple):
-    """`kind` is "word", "quoted", "string", "number", "symbol" or "end"."""
+    """One token of SQL, exactly as it is written at offset `start`.
+
+    `kind` is "word", "quoted" (a name in quotes), "string", "number", "symbol" or "end". A symbol
+    is one character, so `=>` is two tokens.
+    """
 
     kind: str
     text: str
@@ -46,12 +50,15 @@ class Token(NamedTuple):
 
     @property
     def keyword(self) -> str:
-        """How the token is matched against grammar: empty for anything in quotes."""
+        """The text in upper case for a word or symbol, and "" for any other token.
+
+        So nothing in quotes can be mistaken for a keyword.
+        """
         return self.text.upper() if self.kind in ("word", "symbol") else ""
 
     @property
     def value(self) -> str:
-        """The text without its quotes."""
+        """The text without its quotes and escapes."""
         quote = self.text[:1]
         if self.kind in ("quoted", "string") and quote in "'\"`":
             return self.text[1:-1].replace(quote * 2, quote)
@@ -64,6 +71,7 @@ class Token(NamedTuple):
 
 
 def unescaped(text: str) -> str:
+    """Return the text with its backslash escapes and doubled single quotes resolved."""
     return _ESCAPE.sub(_unescape, text)
 
 
@@ -75,7 +83,11 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def tokenize(text: str, at: int = 0, joins_numbers: bool = False) -> Iterator[Token]:
-    """With `joins_numbers`, a list of whole numbers that follows a bracket is one token."""
+    """Yield the tokens from offset `at` on, without spaces and comments.
+
+    With `joins_numbers`, a long list of integers that follows an opening bracket is one token,
+    which makes a huge IN list quick to pass over.
+    """
     while match := _TOKEN.match(text, at):
         kind, at = match.lastgroup or "", match.end()
         if kind == "comment":
@@ -88,6 +100,7 @@ def tokenize(text: str, at: int = 0, joins_numbers: bool = False) -> Iterator[To
 
 
 def _end_of_comment(text: str, at: int) -> int:
+    """Return the offset after the block comment that is open at `at`. Comments can nest."""
     depth = 1
     for edge in _COMMENT_EDGE.finditer(text, at):
         depth += 1 if edge.group() == "/*" else -1
@@ -97,16 +110,20 @@ def _end_of_comment(text: str, at: int) -> int:
 
 
 def syntax_error(cause: str, text: str, at: int) -> ProgrammingError:
-    """An error with a caret under the place."""
-    start = max(text.rfind("\n", 0, at) + 1, at - _CONTEXT)
-    line = text[start : at + _CONTEXT].split("\n")[0]
+    """Return an error that quotes the line, with a caret under offset `at`."""
+    start = max(text.rfind("\n", 0, at) + 1, at - _ERROR_CONTEXT_LENGTH)
+    line = text[start : at + _ERROR_CONTEXT_LENGTH].split("\n")[0]
     label = f"LINE {text.count(chr(10), 0, at) + 1}: "
     caret = " " * (len(label) + at - start) + "^"
     return ProgrammingError(f"Syntax error: {cause}.\n\n{label}{line}\n{caret}")
 
 
 class TokenReader:
-    """A position in one statement. Keywords are given in upper case, several to a string."""
+    """A position in one statement, from which a recursive-descent parser reads tokens.
+
+    Methods take keywords in upper case, several to a string, as in `accept("IF NOT EXISTS")`. Past
+    the last token, the reader gives tokens of the kind "end".
+    """
 
     def __init__(self, text: str, at: int = 0) -> None:
         self.text = text
@@ -127,25 +144,32 @@ class TokenReader:
         return self.peek().kind == "end"
 
     def sees(self, keywords: str) -> bool:
+        """Whether these keywords come next. Nothing is consumed."""
         return all(self.peek(i).keyword == word for i, word in enumerate(keywords.split()))
 
     def accept(self, keywords: str) -> bool:
+        """Consume these keywords if they all come next, and return whether they did."""
         if not self.sees(keywords):
             return False
         del self._ahead[: len(keywords.split())]
         return True
 
     def expect(self, keywords: str) -> None:
+        """Consume these keywords, or raise a syntax error."""
         if not self.accept(keywords):
             self.fail(keywords)
 
     def finish(self) -> None:
+        """Raise a syntax error unless the whole statement has been read."""
         if not self.at_end:
             self.fail("the end of the statement")
 
     def fail(self, expected: str) -> NoReturn:
+        """Raise a syntax error at the next token, which says what was expected instead."""
         token = self.peek()
-        found = "the statement ends" if self.at_end else f"found {token.text[:_CONTEXT]}"
+        found = (
+            "the statement ends" if self.at_end else f"found {token.text[:_ERROR_CONTEXT_LENGTH]}"
+        )
         raise syntax_error(f"expected {expected}, but {found}", self.text, token.start)
 
     def identifier(self) -> str:
@@ -154,13 +178,14 @@ class TokenReader:
         return self.next().value
 
     def name(self) -> Name:
+        """Read a name that may have several parts, such as `schema.table`."""
         parts = [self.identifier()]
         while self.accept("."):
             parts.append(self.identifier())
         return tuple(parts)
 
     def each(self, item: Callable[[], T]) -> tuple[T, ...]:
-        """A list in parentheses."""
+        """Read `(item, ...)`, calling `item` for each. A trailing comma is allowed."""
         self.expect("(")
         items = [item()]
         while self.accept(",") and not self.sees(")"):
@@ -169,14 +194,18 @@ class TokenReader:
         return tuple(items)
 
     def listed(self, item: Callable[[], T]) -> tuple[T, ...]:
-        """One or more, with commas between them."""
+        """Read `item, ...`, with at least one item and no parentheses."""
         items = [item()]
         while self.accept(","):
             items.append(item())
         return tuple(items)
 
     def until(self, *stops: str) -> str:
-        """The text up to one of the stops outside any brackets or CASE, or to the end."""
+        """Read and return the text up to the first of the stops, or to the end.
+
+        The stop itself is not consumed. A stop does not count inside brackets or CASE, nor directly
+        after a dot, AS or DISTINCT.
+        """
         start = end = self.peek().start
         firsts = {stop.split()[0] for stop in stops}
         depth = cases = 0
@@ -195,11 +224,11 @@ class TokenReader:
         return self.text[start:end]
 
     def expression(self, *stops: str) -> str:
-        """As `until`, but there must be some text."""
+        """Read as `until` does, but raise a syntax error if there is no text."""
         return self.until(*stops) or self.fail("an expression")
 
     def rest(self) -> str:
-        """The remaining text, unread."""
+        """Return the remaining text without consuming it. Raise a syntax error if there is none."""
         if self.at_end:
             self.fail("a query")
         return self.text[self.peek().start :]

@@ -1,4 +1,8 @@
-"""The statements of accounts, users, roles and grants."""
+"""The statements about accounts, users, roles and grants, and their parsers.
+
+Except for `parse_show` and `parse_grant`, each parser starts after the words by which its caller
+recognized the statement.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +26,16 @@ _OBJECTS = {
 
 @dataclass(frozen=True)
 class CreateAccount(Statement):
+    """`CREATE ACCOUNT [IF NOT EXISTS] name`"""
+
     name: str
     if_not_exists: bool
 
 
 @dataclass(frozen=True)
 class DropAccount(Statement):
+    """`DROP ACCOUNT [IF EXISTS] name [CASCADE]`"""
+
     name: str
     if_exists: bool
     cascade: bool
@@ -35,18 +43,23 @@ class DropAccount(Statement):
 
 @dataclass(frozen=True)
 class UseAccount(Statement):
+    """`USE ACCOUNT name`"""
+
     is_session_control = True
 
     name: str
 
 
 class ShowAccounts(Statement):
-    pass
+    """`SHOW ACCOUNTS`"""
 
 
 @dataclass(frozen=True)
 class PrincipalStatement(Statement):
-    """`kind` is "user" or "role". With no `account`, it is that of the connection."""
+    """The base of the statements about one user or role, which may end in `IN ACCOUNT account`.
+
+    `kind` is "user" or "role". An `account` of None means the connection's own.
+    """
 
     kind: str
     name: str
@@ -55,28 +68,36 @@ class PrincipalStatement(Statement):
 
 @dataclass(frozen=True)
 class CreatePrincipal(PrincipalStatement):
+    """`CREATE USER [IF NOT EXISTS] name PASSWORD '...'` or `CREATE ROLE [IF NOT EXISTS] name`."""
+
     if_not_exists: bool
     password: str | None = field(repr=False)
 
 
 @dataclass(frozen=True)
 class SetPassword(PrincipalStatement):
+    """`ALTER USER name [SET] PASSWORD '...'`"""
+
     password: str = field(repr=False)
 
 
 @dataclass(frozen=True)
 class DropPrincipal(PrincipalStatement):
+    """`DROP USER [IF EXISTS] name` or `DROP ROLE [IF EXISTS] name`."""
+
     if_exists: bool
 
 
 @dataclass(frozen=True)
 class ShowPrincipals(Statement):
+    """`SHOW USERS` or `SHOW ROLES`. `kind` is "user" or "role"."""
+
     kind: str
 
 
 @dataclass(frozen=True)
 class Grantee:
-    """With no `kind`, the name must tell."""
+    """`[USER | ROLE] name`. Without a `kind`, the name alone must tell which is meant."""
 
     kind: str | None
     name: str
@@ -84,9 +105,13 @@ class Grantee:
 
 @dataclass(frozen=True)
 class ChangeGrants(Statement):
-    """GRANT, or REVOKE. No `privileges` means all that the objects have.
+    """`GRANT privileges ON objects TO grantees`, `GRANT ROLE roles TO grantees`, or a REVOKE.
 
-    `kind` is that of the objects: one of the values of _OBJECTS, "account" or "role".
+    Attributes:
+        grants: False for REVOKE.
+        privileges: Empty for ALL, which means every privilege that applies to the objects.
+        kind: What the objects are: "relation", "schema", "tables" (for ALL TABLES IN SCHEMA),
+            "warehouse", "account" or "role".
     """
 
     grants: bool
@@ -98,11 +123,13 @@ class ChangeGrants(Statement):
 
 @dataclass(frozen=True)
 class ShowGrants(Statement):
+    """`SHOW GRANTS [TO grantee]`"""
+
     grantee: Grantee | None
 
 
 def parse_create(reader: TokenReader) -> Statement:
-    """From after the word CREATE, as for DROP and ALTER."""
+    """Parse CREATE ACCOUNT, USER or ROLE, from after the word CREATE."""
     kind, if_not_exists = reader.next().keyword.lower(), reader.accept("IF NOT EXISTS")
     name = reader.identifier()
     if kind == "account":
@@ -113,6 +140,7 @@ def parse_create(reader: TokenReader) -> Statement:
 
 
 def parse_drop(reader: TokenReader) -> Statement:
+    """Parse DROP ACCOUNT, USER or ROLE, from after the word DROP."""
     kind, if_exists = reader.next().keyword.lower(), reader.accept("IF EXISTS")
     name = reader.identifier()
     if kind != "account":
@@ -136,6 +164,7 @@ def parse_use(reader: TokenReader) -> UseAccount:
 
 
 def parse_show(reader: TokenReader) -> Statement | None:
+    """Parse SHOW ACCOUNTS, USERS, ROLES or GRANTS. Return None for any other SHOW."""
     if reader.accept("SHOW ACCOUNTS"):
         return ShowAccounts(reader.text)
     for kind in ("user", "role"):
@@ -148,6 +177,7 @@ def parse_show(reader: TokenReader) -> Statement | None:
 
 
 def parse_grant(reader: TokenReader) -> ChangeGrants:
+    """Parse GRANT or REVOKE."""
     grants = reader.next().keyword == "GRANT"
     privileges: tuple[Privilege, ...] = ()
     if reader.accept("ALL"):
@@ -202,7 +232,7 @@ def _password(reader: TokenReader) -> str:
 
 
 def _account(reader: TokenReader) -> str | None:
-    """It ends the statement."""
+    """Read an optional `IN ACCOUNT name`, which must end the statement."""
     name = reader.identifier() if reader.accept("IN ACCOUNT") else None
     reader.finish()
     return name

@@ -1,4 +1,8 @@
-"""Parses the statements of virtual warehouses, from after the word WAREHOUSE."""
+"""Parses the administrative statements: those of warehouses, the advisor and encryption keys.
+
+The parsers of CREATE, ALTER, DROP and USE WAREHOUSE start after the word WAREHOUSE. Those of
+ADVISE, ROTATE and REKEY start at the statement's first word.
+"""
 
 import re
 
@@ -16,6 +20,9 @@ from skipstone.sql.ast_statements import (
 )
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser import clauses
+
+_BUDGET = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,15})?) ?(x|b|([kmgt])(i?)b)", re.IGNORECASE)
+_DEFAULT_BUDGET = AdviceBudget(3, is_factor=True)
 
 
 def parse_create_warehouse(reader: TokenReader, or_replace: bool) -> CreateWarehouse:
@@ -48,22 +55,19 @@ def parse_use_warehouse(reader: TokenReader) -> Set:
     return Set(reader.text, "warehouse", name)
 
 
-_BUDGET = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,15})?) ?(x|b|([kmgt])(i?)b)", re.IGNORECASE)
-_DEFAULT = AdviceBudget(3, is_factor=True)
-
-
 def parse_advise(reader: TokenReader) -> Advise:
     reader.expect("ADVISE")
     has_table = not (reader.at_end or reader.sees("BUDGET") or reader.sees("APPLY"))
     table = reader.name() if has_table else None
     applies = reader.accept("APPLY")
-    budget = _budget(reader) if reader.accept("BUDGET") else _DEFAULT
+    budget = _budget(reader) if reader.accept("BUDGET") else _DEFAULT_BUDGET
     applies = applies or reader.accept("APPLY")
     reader.finish()
     return Advise(reader.text, table, budget, applies)
 
 
 def _budget(reader: TokenReader) -> AdviceBudget:
+    """Read a factor such as '3x', or a size such as '20GB' or '20GiB'."""
     if reader.peek().kind != "string" or not (match := _BUDGET.fullmatch(reader.peek().value)):
         reader.fail("a budget, such as '3x' or '20GB'")
     reader.next()

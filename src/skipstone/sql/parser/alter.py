@@ -1,4 +1,7 @@
-"""Parses ALTER TABLE and ALTER VIEW."""
+"""The changes that ALTER TABLE and ALTER VIEW can make, and their parser.
+
+Each class is one change. Its docstring shows the SQL that follows the table's name.
+"""
 
 from __future__ import annotations
 
@@ -15,17 +18,23 @@ from skipstone.sql.quoting import identifier
 
 @dataclass(frozen=True)
 class Rename:
+    """`RENAME TO name`"""
+
     name: str
 
 
 @dataclass(frozen=True)
 class SetProperties:
+    """`SET (name = value, ...)`, or `RESET (name, ...)`."""
+
     properties: Options
     reset: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class AddColumn:
+    """`ADD [COLUMN] [IF NOT EXISTS] definition`. The definition starts with the column's name."""
+
     column: str
     definition: str
     if_not_exists: bool
@@ -33,6 +42,8 @@ class AddColumn:
 
 @dataclass(frozen=True)
 class DropColumn:
+    """`DROP [COLUMN] [IF EXISTS] column [CASCADE]`"""
+
     column: str
     if_exists: bool
     cascade: bool
@@ -40,12 +51,16 @@ class DropColumn:
 
 @dataclass(frozen=True)
 class RenameColumn:
+    """`RENAME [COLUMN] column TO name`"""
+
     column: str
     name: str
 
 
 @dataclass(frozen=True)
 class SetType:
+    """`ALTER [COLUMN] column TYPE type [USING expression]`. With USING, `type` may be empty."""
+
     column: str
     type: str
     using: str | None
@@ -53,26 +68,35 @@ class SetType:
 
 @dataclass(frozen=True)
 class SetDefault:
+    """`ALTER [COLUMN] column SET DEFAULT expression`, or with None `... DROP DEFAULT`."""
+
     column: str
     default: str | None
 
 
 @dataclass(frozen=True)
 class SetNotNull:
+    """`ALTER [COLUMN] column SET NOT NULL`, or `... DROP NOT NULL`."""
+
     column: str
     not_null: bool
 
 
 @dataclass(frozen=True)
 class DropPartitions:
+    """`DROP [IF EXISTS] PARTITION (...) [, PARTITION (...)]`"""
+
     partitions: tuple[PartitionValues, ...]
 
 
 @dataclass(frozen=True)
 class Rearrange:
-    """A change of the key, the partitions or the order. `clause` says it for CREATE TABLE.
+    """`ADD` or `DROP PRIMARY KEY`, `SET` or `RESET PARTITIONED BY`, or `CLUSTER BY`.
 
-    A key on a `new_column` needs that to be added first.
+    Attributes:
+        clause: The same request as a clause of CREATE TABLE, such as "PARTITIONED BY (day)".
+        new_column: For `ADD COLUMN ... PRIMARY KEY`, the column, which would have to be added
+            first.
     """
 
     clause: str
@@ -94,7 +118,7 @@ Alteration = (
 
 
 def parse_alteration(text: str, at: int) -> Alteration:
-    """`at` is the place after the table's name."""
+    """Parse the one change of an ALTER statement. `at` is the offset after the table's name."""
     reader = TokenReader(text, at)
     alteration = _alteration(reader)
     if reader.sees(","):
@@ -104,7 +128,7 @@ def parse_alteration(text: str, at: int) -> Alteration:
 
 
 def _alteration(reader: TokenReader) -> Alteration:
-    if clause := _arrangement_clause(reader):
+    if clause := _layout_clause(reader):
         return Rearrange(clause)
     if reader.accept("RENAME TO"):
         return Rename(reader.identifier())
@@ -136,7 +160,8 @@ def _alteration(reader: TokenReader) -> Alteration:
     return SetProperties({}, tuple(map(fold_case, reader.each(reader.identifier))))
 
 
-def _arrangement_clause(reader: TokenReader) -> str | None:
+def _layout_clause(reader: TokenReader) -> str | None:
+    """Read a change of primary key, partitioning or order, as a clause of CREATE TABLE."""
     if reader.sees("ADD CONSTRAINT") and reader.peek(3).keyword == "PRIMARY":
         reader.expect("ADD")
         return f"({reader.expression(',')})"

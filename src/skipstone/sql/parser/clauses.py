@@ -1,4 +1,4 @@
-"""Clauses that several statements share."""
+"""Parsers for the clauses that several statements share."""
 
 from itertools import pairwise
 
@@ -12,9 +12,9 @@ from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
 
 
 def column_names(reader: TokenReader) -> tuple[str, ...] | None:
-    """A list of names in parentheses, if one comes next."""
+    """Read `(name, ...)` if that comes next, and not a query in parentheses."""
     if not reader.sees("(") or reader.peek(1).keyword in QUERY_STARTS:
-        # VALUES is no reserved word, so it may also name a column.
+        # VALUES is not a reserved word, so it may also name a column.
         names_a_column = reader.sees("( VALUES") and reader.peek(2).keyword in (",", ")")
         if not names_a_column:
             return None
@@ -22,29 +22,37 @@ def column_names(reader: TokenReader) -> tuple[str, ...] | None:
 
 
 def by_name(reader: TokenReader) -> bool:
+    """Read an optional BY POSITION or BY NAME, and return whether it was BY NAME."""
     reader.accept("BY POSITION")
     return reader.accept("BY NAME")
 
 
 def returning(reader: TokenReader) -> str | None:
+    """Read an optional RETURNING clause, and return its select list."""
     return without_query(reader.expression(), "RETURNING") if reader.accept("RETURNING") else None
 
 
-def without_query(text: str, place: str) -> str:
-    """For text that goes to DuckDB unplanned, where a query would see no rows."""
+def without_query(text: str, clause: str) -> str:
+    """Return the text, or raise NotSupportedError if it has a subquery.
+
+    This guards text that goes to DuckDB without being planned. A query in it would read the empty
+    tables of the shadow catalog. `clause` names the text in the error.
+    """
     keywords = [token.keyword for token in tokenize(text)]
     if any(a == "(" != b and b in QUERY_STARTS for a, b in pairwise(keywords)):
-        raise NotSupportedError(f"{place} cannot hold a query.")
+        raise NotSupportedError(f"{clause} cannot hold a query.")
     return text
 
 
 def sort_key(reader: TokenReader) -> SortKeySpec:
+    """Read one item of CLUSTER BY, which must be a column."""
     if reader.sees("(") or reader.peek(1).keyword in ("(", ".", "+", "-", "*", "/", "|", ":"):
         raise NotSupportedError("CLUSTER BY takes columns. An index can be on an expression.")
     return SortKeySpec(reader.identifier(), _descends(reader))
 
 
 def index_key(reader: TokenReader) -> SortKeySpec:
+    """Read one key of an index, which is a column or an expression."""
     if reader.peek(1).keyword in (",", ")", "ASC", "DESC") or reader.sees(")"):
         return SortKeySpec(reader.identifier(), _descends(reader))
     expression = without_query(reader.expression(",", ")", "ASC", "DESC"), "A key")
@@ -60,6 +68,7 @@ def sort_keys(reader: TokenReader) -> tuple[SortKeySpec, ...]:
 
 
 def partition_field(reader: TokenReader) -> PartitionFieldSpec:
+    """Read `column`, or a period of one, such as `month(column)` or `months(column)`."""
     name = reader.identifier()
     if not reader.accept("("):
         return PartitionFieldSpec(name)
@@ -73,17 +82,17 @@ def partition_field(reader: TokenReader) -> PartitionFieldSpec:
 
 
 def partition(reader: TokenReader) -> PartitionValues:
-    """PARTITION (...), if that comes next."""
+    """Read `PARTITION (field = literal, ...)`, if that comes next."""
     return partition_values(reader) if reader.accept("PARTITION") else ()
 
 
 def partition_values(reader: TokenReader) -> PartitionValues:
-    """`(field = literal, ...)`."""
-
+    """Read `(field = literal, ...)`."""
     return reader.each(lambda: (partition_field(reader), partition_value(reader)))
 
 
 def partition_value(reader: TokenReader) -> str | None:
+    """Read `= literal`, and return the value as text, or None for NULL."""
     reader.expect("=")
     if reader.accept("NULL"):
         return None
@@ -97,12 +106,15 @@ def partition_value(reader: TokenReader) -> str | None:
 
 
 def is_text(token: Token) -> bool:
-    """Where no name can stand, double quotes make a string too, as in Hive."""
+    """Whether the token is a string, in a place where no name can stand.
+
+    There double quotes make a string too, as in Hive.
+    """
     return token.kind == "string" or token.text.startswith('"')
 
 
 def options(reader: TokenReader) -> dict[str, Option]:
-    """`(name = value, ...)`. The sign is optional, and a name alone means true."""
+    """Read `(name = value, ...)`. The `=` is optional, and a name alone means true."""
 
     def option() -> tuple[str, Option]:
         name = fold_case(".".join(reader.name()))

@@ -1,4 +1,4 @@
-"""Parses COPY."""
+"""Parses COPY ... FROM and COPY ... TO."""
 
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError
@@ -40,6 +40,7 @@ def parse_copy(reader: TokenReader) -> st.Statement:
 
 
 def _copy_to(reader: TokenReader, query: str) -> st.CopyTo:
+    """Parse what follows TO: the destination, and options that stay text."""
     start = reader.peek().start
     if reader.accept("("):
         target = as_expression(reader.expression(")"))
@@ -56,7 +57,7 @@ def _copy_to(reader: TokenReader, query: str) -> st.CopyTo:
 
 
 def _bare_options(reader: TokenReader) -> dict[str, Option]:
-    """PostgreSQL's older form: CSV HEADER DELIMITER ';'."""
+    """Read options in PostgreSQL's older form, such as `CSV HEADER DELIMITER ';'`."""
     options: dict[str, Option] = {}
     while reader.peek().kind == "word":
         name = fold_case(reader.next().text)

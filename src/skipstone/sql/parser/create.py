@@ -1,4 +1,8 @@
-"""Parses CREATE statements."""
+"""Parses CREATE, and REFRESH MATERIALIZED VIEW.
+
+Schemas, views, materialized views, clones and temporary objects are parsed here. For tables,
+indexes, warehouses, accounts, users and roles, `parse_create` hands over to their own modules.
+"""
 
 from skipstone.common.identifiers import TEMP, Name, fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError
@@ -23,12 +27,13 @@ from skipstone.sql.parser.time_travel import at_clause
 def parse_materialized_view(
     reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool
 ) -> CreateMaterializedView:
+    """Parse what follows the name in CREATE MATERIALIZED VIEW."""
     aliases = clauses.column_names(reader) or ()
     keys: tuple[SortKeySpec, ...] = ()
     if reader.accept("CLUSTER BY"):
         keys = clauses.sort_keys(reader) if reader.sees("(") else (clauses.sort_key(reader),)
     reader.expect("AS")
-    reader.rest()
+    reader.rest()  # fails if no query follows
     query = reader.until("WITH NO DATA", "WITH DATA", "CLUSTER BY")
     if reader.sees("CLUSTER BY"):
         reader.fail("CLUSTER BY before AS")
@@ -43,13 +48,14 @@ def parse_materialized_view(
 def parse_refresh(reader: TokenReader) -> RefreshView:
     reader.expect("REFRESH MATERIALIZED VIEW")
     if reader.peek(1).kind != "end":
-        reader.accept("CONCURRENTLY")  # no refresh blocks a reader
+        reader.accept("CONCURRENTLY")  # ignored, since a refresh never makes a reader wait
     name, in_full = reader.name(), reader.accept("FULL")
     reader.finish()
     return RefreshView(reader.text, name, in_full)
 
 
 def parse_create(reader: TokenReader) -> Statement:
+    """Parse any statement that starts with CREATE."""
     reader.expect("CREATE")
     or_replace = reader.accept("OR REPLACE")
     temporary = any(map(reader.accept, ("TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY")))
@@ -103,9 +109,9 @@ def parse_create(reader: TokenReader) -> Statement:
     if temporary:
         return _temporary_table(reader, name)
     if reader.accept("CLONE"):
-        source, moment = reader.name(), at_clause(reader)
+        source, at = reader.name(), at_clause(reader)
         reader.finish()
-        return CloneTable(reader.text, name, or_replace, if_not_exists, source, moment)
+        return CloneTable(reader.text, name, or_replace, if_not_exists, source, at)
     return parse_table(reader, name, or_replace, if_not_exists)
 
 

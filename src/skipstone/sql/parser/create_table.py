@@ -1,4 +1,4 @@
-"""Parses what follows the name in CREATE TABLE."""
+"""Parses what follows the name in CREATE TABLE: the columns, the clauses, and any query."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from skipstone.sql.lexer.size_limits import check_columns
 from skipstone.sql.lexer.tokenizer import TokenReader, tokenize, unescaped
 from skipstone.sql.parser import clauses, hive
 
-_UNKEPT_CONSTRAINTS = {
+_UNSUPPORTED_CONSTRAINTS = {
     "UNIQUE": "UNIQUE",
     "CHECK": "CHECK",
     "FOREIGN": "FOREIGN KEY",
     "REFERENCES": "FOREIGN KEY",
     "AS": "A generated column",
 }
-_UNKEPT_CLAUSES = {
+_UNSUPPORTED_CLAUSES = {
     "CLUSTERED BY": "A table has no buckets. CLUSTER BY (column) orders its rows.",
     "SKEWED BY": "Leave the clause out.",
     "LOCATION": "A table's files are in its lake. LOAD DATA copies rows there.",
@@ -28,16 +28,16 @@ _UNKEPT_CLAUSES = {
 def parse_table(
     reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool
 ) -> CreateTable:
-    parts = _Parts(reader, or_replace)
+    parser = _TableParser(reader, or_replace)
     if reader.sees("("):
-        reader.each(parts.read_element)
-    while parts.read_clause():
+        reader.each(parser.read_element)
+    while parser.read_clause():
         pass
-    check_columns(len(parts.definitions))
-    if parts.definitions and parts.aliases:
-        raise ProgrammingError(f'Column "{parts.aliases[0]}" needs a type.')
+    check_columns(len(parser.definitions))
+    if parser.definitions and parser.aliases:
+        raise ProgrammingError(f'Column "{parser.aliases[0]}" needs a type.')
     query, with_data = None, True
-    if not parts.definitions:
+    if not parser.definitions:
         if not reader.accept("AS"):
             reader.fail("columns with their types, or AS and a query")
         reader.rest()
@@ -46,13 +46,13 @@ def parse_table(
         reader.accept("WITH DATA")
     reader.finish()
     return CreateTable(
-        reader.text, name, or_replace, if_not_exists, ",\n".join(parts.definitions) or None,
-        query, tuple(parts.aliases), with_data, parts.arrangement,
+        reader.text, name, or_replace, if_not_exists, ",\n".join(parser.definitions) or None,
+        query, tuple(parser.aliases), with_data, parser.options,
     )  # fmt: skip
 
 
 def copied_name(query: str) -> Name | None:
-    """The name, if the query is just `FROM name` in any of its spellings."""
+    """Return the table's name if the query is just `SELECT * FROM t`, `FROM t` or `TABLE t`."""
     reader = TokenReader(query)
     if not any(map(reader.accept, ("SELECT * FROM", "FROM", "TABLE"))) or reader.sees("("):
         return None
@@ -61,12 +61,15 @@ def copied_name(query: str) -> Name | None:
 
 
 def column_definition(reader: TokenReader) -> str:
-    """Up to its end, or to PRIMARY KEY."""
-    definition = reader.until(",", ")", "PRIMARY", "CONSTRAINT", *_UNKEPT_CONSTRAINTS)
+    """Read a column's definition up to its end, or up to PRIMARY KEY.
+
+    The name of a constraint is dropped, and an unsupported constraint is refused.
+    """
+    definition = reader.until(",", ")", "PRIMARY", "CONSTRAINT", *_UNSUPPORTED_CONSTRAINTS)
     if reader.accept("CONSTRAINT"):
         reader.identifier()
         return f"{definition} {column_definition(reader)}"
-    if constraint := _UNKEPT_CONSTRAINTS.get(reader.peek().keyword):
+    if constraint := _UNSUPPORTED_CONSTRAINTS.get(reader.peek().keyword):
         raise NotSupportedError(
             f"{constraint} is not supported. A table may have a PRIMARY KEY, and its columns "
             "NOT NULL, DEFAULT and COLLATE."
@@ -74,15 +77,18 @@ def column_definition(reader: TokenReader) -> str:
     return definition
 
 
-class _Parts:
+class _TableParser:
+    """Collects the columns and clauses of one CREATE TABLE as they are read."""
+
     def __init__(self, reader: TokenReader, or_replace: bool) -> None:
         self._or_replace = or_replace
         self.definitions: list[str] = []
         self.aliases: list[str] = []
-        self.arrangement = TableOptions()
+        self.options = TableOptions()
         self._reader = reader
 
     def read_element(self) -> None:
+        """Read one item in the parentheses: a column's definition, an alias, or a primary key."""
         reader = self._reader
         if self._read_empty_clause("PRIMARY KEY"):
             return
@@ -93,68 +99,72 @@ class _Parts:
             reader.fail("a column")
         name, definition = reader.peek().value, column_definition(reader).strip()
         if reader.accept("PRIMARY KEY"):
-            self._read_key((name,) if definition else reader.each(reader.identifier))
+            self._read_primary_key((name,) if definition else reader.each(reader.identifier))
             definition += " " + column_definition(reader) if definition else ""
         if definition:
             self._define(name, definition)
 
     def _define(self, name: str, definition: str) -> None:
-        """Hive's COMMENT comes last."""
+        """Add a column's definition, after splitting off Hive's COMMENT, which comes last."""
         tokens = list(tokenize(definition))
         if len(tokens) > 3 and tokens[-2].keyword == "COMMENT":
             comment = hive.string(TokenReader(definition, tokens[-1].start))
-            comments = {**self.arrangement.column_comments, name: comment}
-            self.arrangement = replace(self.arrangement, column_comments=comments)
+            comments = {**self.options.column_comments, name: comment}
+            self.options = replace(self.options, column_comments=comments)
             definition = definition[: tokens[-2].start]
         self.definitions.append(definition)
 
     def read_clause(self) -> bool:
-        reader, known = self._reader, self.arrangement
+        """Read one clause after the parentheses, and return whether there was one."""
+        reader, so_far = self._reader, self.options
         if any(map(self._read_empty_clause, ("PRIMARY KEY", "PARTITIONED BY", "CLUSTER BY"))):
             pass
         elif reader.accept("CLUSTER BY"):
             keys = clauses.sort_keys(reader) if reader.sees("(") else (clauses.sort_key(reader),)
-            self.arrangement = replace(known, cluster_by=keys)
+            self.options = replace(so_far, cluster_by=keys)
         elif reader.accept("WITH") or reader.accept("TBLPROPERTIES"):
-            properties = {**known.properties, **clauses.options(reader)}
+            properties = {**so_far.properties, **clauses.options(reader)}
             names = {hive.NULL_TEXT, hive.HEADER_LINES} & properties.keys()
             text_format = {
-                **known.text_format,
+                **so_far.text_format,
                 **{n: unescaped(str(properties.pop(n))) for n in names},
             }
-            self.arrangement = replace(known, properties=properties, text_format=text_format)
-        elif not known.partition_by and reader.accept("PARTITIONED BY"):
+            self.options = replace(so_far, properties=properties, text_format=text_format)
+        elif not so_far.partition_by and reader.accept("PARTITIONED BY"):
             fields = reader.each(self._partition_field)
-            self.arrangement = replace(self.arrangement, partition_by=fields)
+            self.options = replace(self.options, partition_by=fields)
         elif reader.accept("PRIMARY KEY"):
-            self._read_key(reader.each(reader.identifier))
-        elif known.comment is None and reader.accept("COMMENT"):
-            self.arrangement = replace(known, comment=hive.string(reader))
+            self._read_primary_key(reader.each(reader.identifier))
+        elif so_far.comment is None and reader.accept("COMMENT"):
+            self.options = replace(so_far, comment=hive.string(reader))
         elif (storage := hive.storage_clause(reader)) is not None:
-            self.arrangement = replace(known, text_format={**known.text_format, **storage})
-        elif phrase := next(filter(reader.sees, _UNKEPT_CLAUSES), None):
-            raise NotSupportedError(f"{phrase} is not supported. {_UNKEPT_CLAUSES[phrase]}")
+            self.options = replace(so_far, text_format={**so_far.text_format, **storage})
+        elif phrase := next(filter(reader.sees, _UNSUPPORTED_CLAUSES), None):
+            raise NotSupportedError(f"{phrase} is not supported. {_UNSUPPORTED_CLAUSES[phrase]}")
         else:
             return False
         return True
 
     def _read_empty_clause(self, name: str) -> bool:
-        """Only a table that is replaced has something to give up."""
+        """Read a clause with an empty list, such as `CLUSTER BY ()`, if that comes next.
+
+        It removes what the old table had, so only CREATE OR REPLACE takes it.
+        """
         if is_there := self._or_replace and self._reader.accept(f"{name} ( )"):
-            empty = self.arrangement.empty_clauses | {name}
-            self.arrangement = replace(self.arrangement, empty_clauses=empty)
+            empty = self.options.empty_clauses | {name}
+            self.options = replace(self.options, empty_clauses=empty)
         return is_there
 
-    def _read_key(self, names: tuple[str, ...]) -> None:
-        if self.arrangement.key:
+    def _read_primary_key(self, names: tuple[str, ...]) -> None:
+        if self.options.key:
             raise ProgrammingError(
                 "A table has only one PRIMARY KEY. For several columns, write PRIMARY KEY (a, b)."
             )
         enforced = not self._reader.accept("NOT ENFORCED")
-        self.arrangement = replace(self.arrangement, key=names, enforced=enforced)
+        self.options = replace(self.options, key=names, enforced=enforced)
 
     def _partition_field(self) -> PartitionFieldSpec:
-        """As in Hive, one with a type is a new column."""
+        """Read one item of PARTITIONED BY. As in Hive, one with a type defines a new column."""
         reader = self._reader
         if reader.sees(")") or reader.peek(1).keyword in ("(", ",", ")"):
             return clauses.partition_field(reader)

@@ -1,4 +1,4 @@
-"""Parses the statements that deal with other table formats."""
+"""Parses CREATE EXTERNAL TABLE, REFRESH TABLE, PUBLISH and UNPUBLISH."""
 
 import re
 
@@ -14,6 +14,7 @@ _FORMATS = ("parquet", "delta", "iceberg")
 def parse_external_table(
     reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool
 ) -> CreateExternalTable:
+    """Parse what follows the name in CREATE EXTERNAL TABLE."""
     if reader.sees("("):
         raise NotSupportedError(
             "An external table has the columns of its files: CREATE EXTERNAL TABLE e FROM 'folder'."
@@ -21,19 +22,20 @@ def parse_external_table(
     reader.expect("FROM")
     if reader.peek().kind != "string":
         reader.fail("a folder in quotes")
-    location, form = reader.next().value, None
+    location, format_ = reader.next().value, None
     if reader.accept("FORMAT"):
         if fold_case(reader.peek().value) not in _FORMATS:
             reader.fail("parquet, delta or iceberg")
-        form = fold_case(reader.next().value)
-    catalog = _catalog(reader, form) if reader.accept("WITH") else None
+        format_ = fold_case(reader.next().value)
+    catalog = _catalog(reader, format_) if reader.accept("WITH") else None
     reader.finish()
     return CreateExternalTable(
-        reader.text, name, or_replace, if_not_exists, location, form, catalog
+        reader.text, name, or_replace, if_not_exists, location, format_, catalog
     )
 
 
-def _catalog(reader: TokenReader, form: str | None) -> str:
+def _catalog(reader: TokenReader, format_: str | None) -> str:
+    """Read `(catalog = 'name')`, the only option of an external table, and return the name."""
     options = clauses.options(reader)
     catalog = options.pop("catalog", None)
     for option in options:
@@ -43,7 +45,7 @@ def _catalog(reader: TokenReader, form: str | None) -> str:
         )
     if not (isinstance(catalog, str) and re.fullmatch(r"[\w. -]+", catalog)):
         raise ProgrammingError("Give a catalog by its name in PyIceberg's configuration.")
-    if form not in (None, "iceberg"):
+    if format_ not in (None, "iceberg"):
         raise ProgrammingError('The option "catalog" is only for FORMAT iceberg.')
     return catalog
 
@@ -56,10 +58,10 @@ def parse_refresh_table(reader: TokenReader) -> RefreshTable:
 
 
 def parse_publish(reader: TokenReader) -> Publish | Unpublish:
-    is_undone = reader.next().keyword == "UNPUBLISH"
+    is_unpublish = reader.next().keyword == "UNPUBLISH"
     reader.expect("TABLE")
     name = reader.name()
-    if not is_undone:
+    if not is_unpublish:
         reader.expect("AS ICEBERG")
     reader.finish()
-    return Unpublish(reader.text, name) if is_undone else Publish(reader.text, name)
+    return Unpublish(reader.text, name) if is_unpublish else Publish(reader.text, name)

@@ -1,4 +1,4 @@
-"""Hive's clauses for tables, and LOAD DATA."""
+"""Parses Hive's syntax: its strings, storage clauses, PARTITION (...) and LOAD DATA."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from skipstone.sql.parser import clauses
 
 STORED_AS = "stored_as"
 SETTINGS = ("hive.", "mapred.", "mapreduce.", "tez.")
-"""These steer Hive's own engine, and have no effect."""
+"""The prefixes of settings for Hive's own engine. They are accepted, and have no effect."""
 
 _DELIMITERS = {
     "FIELDS TERMINATED BY": "field.delim",
@@ -27,7 +27,7 @@ STORAGE_PROPERTIES = frozenset({STORED_AS, NULL_TEXT, *_DELIMITERS.values()})
 
 
 def string(reader: TokenReader) -> str:
-    """In either quote, with Hive's backslashes."""
+    """Read a string in single or double quotes, and resolve Hive's backslash escapes."""
     if not clauses.is_text(reader.peek()):
         reader.fail("a text in quotes")
     token = reader.next()
@@ -35,7 +35,10 @@ def string(reader: TokenReader) -> str:
 
 
 def storage_clause(reader: TokenReader) -> dict[str, str] | None:
-    """ROW FORMAT or STORED AS, under the names of Hive's properties."""
+    """Read ROW FORMAT or STORED AS, if one comes next, as Hive's table properties.
+
+    For example, `ROW FORMAT DELIMITED FIELDS TERMINATED BY ','` gives {"field.delim": ","}.
+    """
     for phrase in ("STORED BY", "ROW FORMAT SERDE", "STORED AS INPUTFORMAT"):
         if reader.sees(phrase):
             raise NotSupportedError(
@@ -58,6 +61,7 @@ def storage_clause(reader: TokenReader) -> dict[str, str] | None:
 
 
 def destination(reader: TokenReader, overwrites: bool) -> st.PartitionSpec:
+    """Read the optional `PARTITION (...)` and `IF NOT EXISTS` of an INSERT or LOAD DATA."""
     found = st.PartitionSpec(overwrites=overwrites)
 
     def field() -> None:
@@ -83,12 +87,13 @@ def parse_load(reader: TokenReader) -> st.LoadData:
         reader.fail("a path in quotes")
     path, overwrites = reader.next().value, reader.accept("OVERWRITE")
     reader.expect("INTO TABLE")
-    table, place = reader.name(), destination(reader, overwrites)
+    table, partition_spec = reader.name(), destination(reader, overwrites)
     reader.finish()
-    return st.LoadData(reader.text, table, local_path(path), place)
+    return st.LoadData(reader.text, table, local_path(path), partition_spec)
 
 
 def local_path(url: str) -> str:
+    """Return the path of a `file:` URL, or a plain path as it is. Refuse any other URL."""
     path = re.sub(r"^file:(//)?(?=/)", "", url)
     if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", path) or not path:
         raise NotSupportedError(f"'{url}' is not a path on this machine.")
@@ -96,7 +101,7 @@ def local_path(url: str) -> str:
 
 
 def _character(phrase: str, text: str) -> str:
-    """Hive takes a number for the character with that code."""
+    """Return the one character of a delimiter. As in Hive, a number is a character's code."""
     character = chr(int(text)) if re.fullmatch("[0-9]{1,3}", text) and int(text) < 128 else text
     is_line_end = phrase.startswith("LINES")
     if len(character) != 1 or (character == "\n") != is_line_end:

@@ -18,19 +18,20 @@ _HIVE_CLASSES = {
 
 
 def parse_create_index(reader: TokenReader, or_replace: bool) -> st.CreateIndex:
+    """Parse CREATE INDEX, from after the word INDEX."""
     if_not_exists = reader.accept("IF NOT EXISTS")
     if reader.sees("ON"):
         reader.fail("the index's name")
     name = (reader.identifier(),)
     reader.expect("ON")
-    is_hives = reader.accept("TABLE")
+    is_hive_form = reader.accept("TABLE")
     table = reader.name()
-    kind = fold_case(reader.identifier()) if not is_hives and reader.accept("USING") else ""
+    kind = fold_case(reader.identifier()) if not is_hive_form and reader.accept("USING") else ""
     keys = reader.each(lambda: clauses.index_key(reader))
     statement = st.CreateIndex(
         reader.text, name, or_replace, if_not_exists, table, kind or "sorted", keys, None, {}
     )
-    if is_hives or (not kind and reader.sees("AS")):
+    if is_hive_form or (not kind and reader.sees("AS")):
         reader.expect("AS")
         handler = fold_case(hive.string(reader))
         kind = _HIVE_CLASSES.get(handler, handler)
@@ -44,6 +45,7 @@ def parse_create_index(reader: TokenReader, or_replace: bool) -> st.CreateIndex:
 
 
 def parse_alter_index(reader: TokenReader) -> st.Statement:
+    """Parse ALTER INDEX, from after the word INDEX."""
     name = reader.name()
     table = reader.name() if reader.accept("ON") else None
     statement: st.Statement
@@ -59,6 +61,7 @@ def parse_alter_index(reader: TokenReader) -> st.Statement:
 
 
 def _hive_clauses(reader: TokenReader) -> st.HiveIndex:
+    """Read Hive's clauses. WITH DEFERRED REBUILD comes first, and the rest in any order."""
     found = st.HiveIndex(is_deferred=reader.accept("WITH DEFERRED REBUILD"))
     while True:
         if reader.accept("IDXPROPERTIES"):

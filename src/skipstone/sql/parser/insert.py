@@ -1,4 +1,4 @@
-"""Parses INSERT."""
+"""Parses INSERT, in DuckDB's form and in Hive's."""
 
 from skipstone.errors import NotSupportedError
 from skipstone.sql import ast_statements as st
@@ -9,6 +9,7 @@ from skipstone.sql.quoting import subquery
 
 
 def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
+    """Parse an INSERT. `ctes` is a WITH clause that came before it, and is moved into its query."""
     opening = reader.peek().start
     reader.expect("INSERT")
     verb = next((each for each in ("REPLACE", "IGNORE") if reader.accept(f"OR {each}")), None)
@@ -18,11 +19,11 @@ def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
     if not reader.accept("INTO") and not overwrites:
         reader.fail("INTO")
     head = reader.text[opening : reader.peek().start]
-    reader.accept("TABLE")  # which is Hive's
+    reader.accept("TABLE")  # as in Hive's INSERT INTO TABLE t
     name_at = reader.peek().start
     table = reader.name()
-    is_hives = overwrites or reader.sees("PARTITION (")
-    destination = hive.destination(reader, overwrites) if is_hives else None
+    is_hive_form = overwrites or reader.sees("PARTITION (")
+    destination = hive.destination(reader, overwrites) if is_hive_form else None
     alias = reader.identifier() if reader.accept("AS") else table[-1]
     start = reader.peek().start
     by_name = clauses.by_name(reader)

@@ -1,4 +1,8 @@
-"""Turns a script into statements. What Skipstone cannot keep is refused here."""
+"""Splits a script into statements, and chooses each one's parser by its first word.
+
+Short statements, such as DROP, SHOW and SET, are parsed here too. A statement that Skipstone does
+not support is refused at this point, so it never reaches DuckDB.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -34,14 +38,15 @@ _REFUSED = (
 
 
 def parse(text: str) -> tuple[st.Statement, ...]:
+    """Return the statements of a script. The result is cached if the script is short."""
     return _parse_cached(text) if len(text) <= _CACHED_LENGTH else _parse(text)
 
 
 def _parse(text: str) -> tuple[st.Statement, ...]:
-    statements, at, parts = [], 0, _split(text)
-    for number, (part, after) in enumerate(parts, 1):
-        original = text[at:after] if number < len(parts) else text[at:]
-        statements.append(replace(_statement(TokenReader(part)), original=original))
+    statements, at, pieces = [], 0, _split(text)
+    for number, (statement_text, after) in enumerate(pieces, 1):
+        original = text[at:after] if number < len(pieces) else text[at:]
+        statements.append(replace(_statement(TokenReader(statement_text)), original=original))
         at = after
     return tuple(statements)
 
@@ -50,7 +55,7 @@ _parse_cached = lru_cache(maxsize=256)(_parse)
 
 
 def _split(text: str) -> list[tuple[str, int]]:
-    """Return each statement, with the position after its semicolon."""
+    """Return the text of each statement, with the offset after its semicolon."""
     statements = []
     start, end, depth = None, 0, 0
     for token in tokenize(text, joins_numbers=True):
@@ -82,10 +87,12 @@ def _statement(reader: TokenReader) -> st.Statement:
 
 
 def _uses_a_schema(reader: TokenReader) -> bool:
+    """Whether USE has just one word after it, so that `USE warehouse` names a schema."""
     return reader.sees("USE") and reader.peek(2).kind == "end"
 
 
 def _with(reader: TokenReader) -> st.Statement:
+    """Parse a statement that starts with WITH, which may be a query or a write."""
     ctes = reader.until("SELECT", "FROM", *_WRITES)
     if reader.sees("INSERT"):
         return parse_insert(reader, ctes)
@@ -175,9 +182,10 @@ def _explain(reader: TokenReader) -> st.Statement:
 
 
 def _show(reader: TokenReader) -> st.Statement:
+    """Parse one of Skipstone's SHOW statements. Any other is left to DuckDB, as a query."""
     statement: st.Statement
-    if of_accounts := accounts.parse_show(reader):
-        statement = of_accounts
+    if access_statement := accounts.parse_show(reader):
+        statement = access_statement
     elif reader.accept("SHOW FILES"):
         if not any(map(reader.accept, ("FROM", "IN", "ON"))):
             reader.fail("FROM and a table")
@@ -231,6 +239,7 @@ def _show(reader: TokenReader) -> st.Statement:
 
 
 def _set(reader: TokenReader) -> st.Statement:
+    """Parse SET, RESET or USE."""
     if not _uses_a_schema(reader) and reader.accept("USE WAREHOUSE"):
         return admin.parse_use_warehouse(reader)
     if not _uses_a_schema(reader) and reader.accept("USE ACCOUNT"):
@@ -262,6 +271,7 @@ def _set(reader: TokenReader) -> st.Statement:
 
 
 def _pragma(reader: TokenReader) -> st.Statement:
+    """Parse a PRAGMA that assigns a setting, or one that only describes something."""
     reader.expect("PRAGMA")
     if reader.peek(1).keyword == "=":
         return _set(TokenReader("SET " + reader.rest()))

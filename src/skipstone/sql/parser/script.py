@@ -1,4 +1,8 @@
-"""A script's statements. Most scripts are one query, which needs no parser of ours."""
+"""The parser's entry point, which turns a script into statements.
+
+Most scripts are a single query. That is recognized by a regular expression, so a program that only
+runs queries never imports the rest of the parser.
+"""
 
 import re
 from dataclasses import replace
@@ -17,7 +21,7 @@ _DEFAULT_QUALIFIER = re.compile(rf"{HIVE_DEFAULT}\s*\.", re.IGNORECASE)
 
 
 def parse_script(text: str) -> list[Statement]:
-    """All statements are parsed before any runs."""
+    """Return all statements of a script, so that a syntax error here is raised before any runs."""
     if "\0" in text:
         raise syntax_error("SQL cannot hold a NUL character", text, text.index("\0"))
     script, text = text, _with_default_schema(text)
@@ -27,7 +31,7 @@ def parse_script(text: str) -> list[Statement]:
     from skipstone.sql.parser.parser import parse  # slow to import
 
     statements = list(parse(text))
-    if text != script:  # each statement has kept its place
+    if text != script:  # the rewrite kept all offsets, so each `original` can be restored
         ends = accumulate(len(each.original) for each in statements)
         return [
             replace(each, original=script[end - len(each.original) : end])
@@ -37,7 +41,11 @@ def parse_script(text: str) -> list[Statement]:
 
 
 def parse_name(text: str) -> Name:
-    """A table's name as given to the API: as in SQL where it can be, and else as it stands."""
+    """Parse a table's name as it is given to the Python API.
+
+    It is read as SQL if it can be, so `sales.orders` has two parts. Any other text, such as `my
+    table`, is one name as it stands.
+    """
     if not text or "\0" in text:
         raise ProgrammingError(f"{text!r} cannot name a table.")
     if not _DOTTED_NAME.fullmatch(text):
@@ -46,6 +54,7 @@ def parse_name(text: str) -> Name:
 
 
 def split_script(text: str) -> list[str]:
+    """Return the text of each statement of a script."""
     return [statement.text for statement in parse_script(text)]
 
 
@@ -59,12 +68,15 @@ def ends_statement(text: str) -> bool:
 
 
 def _with_default_schema(text: str) -> str:
-    """`default.t` becomes `main.t`, since DuckDB reserves the word. All else keeps its place."""
+    """Rewrite Hive's `default.t` as `main.t`, since DuckDB reserves the word DEFAULT.
+
+    The new name is padded with spaces, so that every offset in the text stays the same.
+    """
     if not _DEFAULT_QUALIFIER.search(text):
         return text
-    tokens, pieces, at = list(tokenize(text)), [], 0
+    tokens, parts, at = list(tokenize(text)), [], 0
     for before, token, after in zip([None, *tokens], tokens, tokens[1:], strict=False):
         if (token.keyword, after.text) == ("DEFAULT", ".") and not (before and before.text == "."):
-            pieces += [text[at : token.start], DEFAULT_SCHEMA.rjust(len(token.text))]
+            parts += [text[at : token.start], DEFAULT_SCHEMA.rjust(len(token.text))]
             at = token.end
-    return "".join([*pieces, text[at:]])
+    return "".join([*parts, text[at:]])

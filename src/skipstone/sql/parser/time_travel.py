@@ -11,6 +11,7 @@ _PERIOD = re.compile(rf"\s*([0-9]{{1,9}}(?:\.[0-9]+)?)\s*({'|'.join(_UNITS)})s?\
 
 
 def seconds_in(period: str) -> float:
+    """Return the seconds in a period such as "7 days", or raise ProgrammingError."""
     if match := _PERIOD.fullmatch(period):
         return float(match[1]) * _UNITS[match[2].lower()]
     raise ProgrammingError(
@@ -20,6 +21,7 @@ def seconds_in(period: str) -> float:
 
 
 def at_clause(reader: TokenReader) -> AtClause | None:
+    """Read `AT (VERSION => value)` or `AT (TIMESTAMP => value)`, if that comes next."""
     if not reader.accept("AT ("):
         return None
     unit = _unit(reader)

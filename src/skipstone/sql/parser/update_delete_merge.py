@@ -1,4 +1,8 @@
-"""Parses UPDATE, DELETE and MERGE INTO into one form: rows are joined, and actions chosen."""
+"""Parses UPDATE, DELETE and MERGE INTO, all into the form of a MERGE.
+
+The target table is joined to a source, if there is one, and a list of actions says what happens to
+each row. An UPDATE or a DELETE has a single action, for the rows that match.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,8 @@ _AFTER_AN_ACTION = ("WHEN", "RETURNING")
 
 
 class MatchKind(Enum):
+    """The rows that a WHEN clause applies to, by the sides of the join that they come from."""
+
     BOTH = "MATCHED"
     TARGET_ONLY = "NOT MATCHED BY SOURCE"
     SOURCE_ONLY = "NOT MATCHED"
@@ -23,10 +29,14 @@ class MatchKind(Enum):
 
 @dataclass(frozen=True)
 class Action:
-    """`verb` is UPDATE, INSERT, DELETE, NOTHING or ERROR, whose one value is its message.
+    """One `WHEN match [AND condition] THEN verb ...` of a MERGE.
 
-    `values` go into `columns`, or into all if that is None. A value of None is the default.
-    `values` is None where they are the source's columns, by position unless `by_name`.
+    Attributes:
+        verb: UPDATE, INSERT, DELETE, NOTHING or ERROR.
+        columns: The columns that get the values. None means all.
+        values: An expression for each column, or None for its DEFAULT. If `values` itself is None,
+            they are the source's columns, by position unless `by_name`. For ERROR, the only value,
+            if any, is the message.
     """
 
     match: MatchKind
@@ -39,9 +49,16 @@ class Action:
 
 @dataclass(frozen=True)
 class Modification:
-    """The target meets the `source`, if any, on `condition` or on the columns in `using`.
+    """A fully parsed UPDATE, DELETE or MERGE.
 
-    `source_at` is where the source starts in the statement's text.
+    Attributes:
+        verb: UPDATE, DELETE or MERGE.
+        ctes: The WITH clause before the verb, or "".
+        alias: The target's alias or, unless `has_alias`, its own name.
+        source: The FROM of an UPDATE, or the USING of a DELETE or MERGE.
+        condition: The WHERE, or the ON of a MERGE. It is "true" if there is none.
+        using: The join columns of a MERGE that has `USING (columns)` in the place of ON.
+        source_at: The offset at which the source starts in the statement's text.
     """
 
     verb: str
@@ -58,7 +75,7 @@ class Modification:
 
     @property
     def expressions(self) -> str:
-        """All the text in which the source's columns may be named."""
+        """The text of all conditions and values, in which the source's columns may be named."""
         parts = (
             each for action in self.actions for each in (action.condition, *(action.values or ()))
         )
@@ -112,7 +129,7 @@ def parse_modification(text: str) -> Modification:
 
 
 def parse_do_update(text: str) -> Action:
-    """The text after ON CONFLICT DO UPDATE."""
+    """Parse the text after ON CONFLICT DO UPDATE, from SET on."""
     reader = TokenReader(text)
     reader.expect("SET")
     assignments = _assignments(reader, "WHERE")
@@ -122,7 +139,10 @@ def parse_do_update(text: str) -> Action:
 
 
 def _merge_join(reader: TokenReader) -> tuple[str, str, tuple[str, ...]]:
-    """A source that is a join has conditions of its own, so the last one is the statement's."""
+    """Read the source of a MERGE, and return it with the join's condition and USING columns.
+
+    A source that is itself a join has ON or USING clauses of its own. The last is the MERGE's.
+    """
     start = reader.peek().start
     reader.expression("ON", "USING", "WHEN")
     while True:
@@ -170,6 +190,10 @@ def _action(reader: TokenReader) -> Action:
 def _assignments(
     reader: TokenReader, *stops: str
 ) -> tuple[tuple[str, ...], tuple[str | None, ...]]:
+    """Read the list after SET, and return its columns and their values.
+
+    It may assign several columns at once, as in `(a, b) = (1, 2)`.
+    """
     columns: list[str] = []
     values: list[str | None] = []
     while not columns or (
@@ -197,5 +221,6 @@ def _row(reader: TokenReader) -> tuple[str | None, ...]:
 
 
 def _value(reader: TokenReader, *stops: str) -> str | None:
+    """Read an expression, and return its text, or None if it is DEFAULT."""
     value = reader.expression(*stops)
     return None if value.strip("() \n").upper() == "DEFAULT" else value
