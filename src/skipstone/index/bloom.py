@@ -39,6 +39,7 @@ class Bloom:
         return np.packbits(bits, bitorder="little").tobytes()
 
     def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
+        """Return a probe that tells whether, for any wanted row of keys, all its bits are set."""
         if not isinstance(question, Equals):
             return None
         draws = _draws(_distinct_hashes(question.keys), _rounds(spec))

@@ -60,6 +60,11 @@ class Ngram:
         return np.packbits(bits, bitorder="little").tobytes()
 
     def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
+        """Return a probe for substrings, or for equality with a few values.
+
+        A file may match if it has every n-gram of at least one alternative. Bit positions are
+        computed once, for the largest bitmap, and shifted down to the size of each summary.
+        """
         if isinstance(question, Contains):
             alternatives = [pa.array(question.texts, pa.large_binary())]
         elif isinstance(question, Equals) and len(question.keys[0]) <= _FEW_VALUES:

@@ -32,8 +32,8 @@ _FOR_OTHER_CLIENTS = FOR_ARROW | {"enum": "VARCHAR", "variant": "JSON"}
 def for_csv(query: str, columns: Columns) -> str:
     """Return the query for a CSV file, in which a row of only NULLs has "" for one of them.
 
-    Otherwise its line would be bare delimiters, which a load treats as an empty row. The "" goes
-    in a column that is not text, where it cannot be mistaken for a value.
+    Otherwise its line would be bare delimiters, which a load leaves out. The "" goes in a column
+    that is not text, where it cannot be mistaken for a value.
     """
     typed = [at for at, (_, type_) in enumerate(columns, 1) if type_.id not in TEXT_TYPES]
     if not typed or len(columns) == 1:

@@ -128,6 +128,7 @@ def parse_alteration(text: str, at: int) -> Alteration:
 
 
 def _alteration(reader: TokenReader) -> Alteration:
+    """Read one change, choosing its parser by its first words."""
     if clause := _layout_clause(reader):
         return Rearrange(clause)
     if reader.accept("RENAME TO"):

@@ -12,6 +12,7 @@ from skipstone.sql.quoting import identifier, identifiers, literal
 
 
 def parse_copy(reader: TokenReader) -> st.Statement:
+    """Parse COPY into a `CopyFrom` or a `CopyTo`."""
     reader.expect("COPY")
     if reader.sees("FROM DATABASE"):
         raise NotSupportedError("COPY FROM DATABASE is not supported.")

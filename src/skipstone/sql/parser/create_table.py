@@ -28,6 +28,7 @@ _UNSUPPORTED_CLAUSES = {
 def parse_table(
     reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool
 ) -> CreateTable:
+    """Parse the rest of a CREATE TABLE, which must have either column definitions or a query."""
     parser = _TableParser(reader, or_replace)
     if reader.sees("("):
         reader.each(parser.read_element)
@@ -40,7 +41,7 @@ def parse_table(
     if not parser.definitions:
         if not reader.accept("AS"):
             reader.fail("columns with their types, or AS and a query")
-        reader.rest()
+        reader.rest()  # fails if no query follows
         query = reader.until("WITH NO DATA", "WITH DATA")
         with_data = not reader.accept("WITH NO DATA")
         reader.accept("WITH DATA")

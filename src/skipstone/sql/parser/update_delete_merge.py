@@ -83,6 +83,7 @@ class Modification:
 
 
 def parse_modification(text: str) -> Modification:
+    """Parse a whole UPDATE, DELETE or MERGE, including any WITH clause before it."""
     reader = TokenReader(text)
     ctes = reader.until(*VERBS)
     verb = next(filter(reader.sees, VERBS), VERBS[0])
@@ -156,6 +157,7 @@ def _merge_join(reader: TokenReader) -> tuple[str, str, tuple[str, ...]]:
 
 
 def _action(reader: TokenReader) -> Action:
+    """Read one WHEN clause of a MERGE."""
     reader.expect("WHEN")
     match = next((each for each in MatchKind if reader.accept(each.value)), None)
     if match is None:
