@@ -65,7 +65,10 @@ def test_losing_all_that_was_not_synced(tmp_path):
         disk.mkdir()
         shadow.mkdir()
         environment = {"LD_PRELOAD": str(library), "SHADOW": str(shadow)}
-        opening = "import sys, skipstone, teller; teller.open_bank(skipstone.connect(sys.argv[1]))"
+        opening = (
+            "import sys, skipstone, bank_writer;"
+            "bank_writer.open_bank(skipstone.connect(sys.argv[1]))"
+        )
         subprocess.run(
             [sys.executable, "-c", opening, disk / "lake"],
             env=os.environ | environment,
