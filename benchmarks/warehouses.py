@@ -72,7 +72,7 @@ class Tpch:
         started, cpu = time.perf_counter(), time.process_time()
         found = report(self.db, query)
         seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
-        assert found.is_split
+        assert found.is_distributed
         text = found.text.replace(",", "")
         work = sum(map(float, re.findall(r"tasks [0-9]+ ([0-9.]+) ms", text))) / 1000
         tasks = sum(map(int, re.findall(r"tasks ([0-9]+)", text)))

@@ -55,14 +55,14 @@ def without_figures(text):
 
 
 @pytest.mark.plain_folder
-def test_how_to_recipes(cloud, tmp_path, monkeypatch):
+def test_how_to_recipes(s3_lake, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = NAMED["how-to.md"]
     [commands], [move, log_in] = examples(page, "sh"), examples(page, "py")
-    names = run_python_examples(page) | {"cloud": cloud}
+    names = run_python_examples(page) | {"s3_lake": s3_lake}
     with names["db"] as db:
         in_s3 = 'skipstone.connect("s3://bucket/lake", catalog="postgresql://db.example.com/lakes")'
-        exec(replaced(move, in_s3, "cloud.connect()"), names)
+        exec(replaced(move, in_s3, "s3_lake.connect()"), names)
         db.sql(shlex.split(commands)[3])
     with closing(Server(tmp_path / "lake")) as server:
         exec(replaced(log_in, "grpc://127.0.0.1:8815", server.url), names)

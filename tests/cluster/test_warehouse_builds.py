@@ -6,7 +6,7 @@ from pickle import dumps
 import pyarrow as pa
 import pytest
 from oracle import Twins
-from shared_workers import REGIMES, kill_workers, report, set_regime
+from shared_workers import EXCHANGE_MODES, force_exchange_mode, kill_workers, report
 
 import skipstone
 
@@ -64,7 +64,7 @@ def test_one_large_file_is_shared_out(twins, tmp_path, monkeypatch):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("regime", REGIMES[::2])
+@pytest.mark.parametrize("exchange_mode", EXCHANGE_MODES[::2])
 @pytest.mark.parametrize(
     "query",
     [
@@ -75,8 +75,8 @@ def test_one_large_file_is_shared_out(twins, tmp_path, monkeypatch):
         "FROM {} WHERE i = -1",
     ],
 )
-def test_a_table_is_made_of_a_query_of_files(twins, tmp_path, monkeypatch, query, regime):
-    set_regime(monkeypatch, regime)
+def test_a_table_is_made_of_a_query_of_files(twins, tmp_path, monkeypatch, query, exchange_mode):
+    force_exchange_mode(monkeypatch, exchange_mode)
     twins.duck.execute(f"COPY (FROM range(60000) r(i)) TO '{tmp_path}/a.parquet'")
     twins.run("CREATE TABLE t AS " + query.format(f"'{tmp_path}/a.parquet'"))
     twins.check("FROM t", modes=["true"])
@@ -150,8 +150,8 @@ def test_upserts_and_compaction(twins):
 
 
 @pytest.mark.parametrize("is_encrypted", [False, True])
-def test_a_shuffle_that_has_no_room_goes_to_the_bucket(workers, cloud, root_key, is_encrypted):
-    with cloud.connect(key=root_key if is_encrypted else None, spill_size=0) as db:
+def test_a_shuffle_that_has_no_room_goes_to_the_bucket(workers, s3_lake, root_key, is_encrypted):
+    with s3_lake.connect(key=root_key if is_encrypted else None, spill_size=0) as db:
         twins = Twins(workers.use(db))
         twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
         db.sql("SET distribute = 'never'")
@@ -160,13 +160,13 @@ def test_a_shuffle_that_has_no_room_goes_to_the_bucket(workers, cloud, root_key,
 
         def keep_what_is_read(request):
             if request.command == "GET" and "/spill-" in request.path:
-                spilled[request.path] = cloud.get(request.path.split("/", 2)[2])
+                spilled[request.path] = s3_lake.get(request.path.split("/", 2)[2])
 
-        cloud.proxy.fault = keep_what_is_read
+        s3_lake.proxy.fault = keep_what_is_read
         twins.check(query := "SELECT id, min(s) FROM t GROUP BY id", modes=["true"])
         assert spilled and any(b"secret 1" in body for body in spilled.values()) != is_encrypted
-        assert report(db, query).is_split
-    assert not cloud.objects("lake/spill-")
+        assert report(db, query).is_distributed
+    assert not s3_lake.objects("lake/spill-")
 
 
 def test_an_encrypted_lake_stays_so(workers, tmp_path, root_key, monkeypatch):

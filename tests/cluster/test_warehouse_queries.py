@@ -5,7 +5,7 @@ import datetime as dt
 import pyarrow as pa
 import pytest
 from oracle import Twins
-from shared_workers import REGIMES, report, set_regime
+from shared_workers import EXCHANGE_MODES, force_exchange_mode, report
 
 import skipstone
 
@@ -143,19 +143,19 @@ def spread(workers, tmp_path_factory):
 
 
 @THOROUGH
-@pytest.mark.parametrize("regime", REGIMES)
+@pytest.mark.parametrize("exchange_mode", EXCHANGE_MODES)
 @pytest.mark.parametrize("query", SPLIT + IN_ORDER)
-def test_a_split_query_gives_the_answer_of_one_process(spread, monkeypatch, regime, query):
-    set_regime(monkeypatch, regime)
+def test_a_split_query_gives_the_answer_of_one_process(spread, monkeypatch, exchange_mode, query):
+    force_exchange_mode(monkeypatch, exchange_mode)
     spread.check(query, ordered=query in IN_ORDER, modes=["true"])
-    assert regime != "shuffled" or report(spread.db, query).is_split
+    assert exchange_mode != "shuffled" or report(spread.db, query).is_distributed
 
 
 @pytest.mark.parametrize("query", UNSPLIT)
 def test_what_cannot_be_split_runs_over_the_workers_scans(spread, query):
     spread.check(query, modes=["true"])
     found = report(spread.db, query)
-    assert sum(found.files) and not found.is_split
+    assert sum(found.files) and not found.is_distributed
 
 
 def test_parameters_reach_the_workers(spread):
@@ -174,7 +174,7 @@ def test_the_workers_have_the_settings_of_the_connection(workers, twins):
         "SELECT nullif(\"at\"::DATE, '1970-01-02'), sum(i / 7) FROM t GROUP BY 1 ORDER BY 1 LIMIT 4"
     )
     twins.check(query, ordered=True)
-    assert report(twins.db, query).is_split
+    assert report(twins.db, query).is_distributed
 
 
 def test_all_workers_see_one_time(spread):
@@ -189,7 +189,7 @@ def test_a_query_joins_what_only_the_connection_has(spread, save):
     spread.run("CREATE TEMP TABLE own AS SELECT 22 AS k")
     for side in ("frame", "own", f"read_csv('{path}')"):
         spread.check(query := f"SELECT k, count(*), k FROM t JOIN {side} USING (k) GROUP BY k")
-        assert report(spread.db, query).is_split
+        assert report(spread.db, query).is_distributed
     spread.check("SELECT k, count(*) FROM t JOIN temp.own USING (k) GROUP BY k")
 
 

@@ -143,30 +143,30 @@ def test_it_is_resized_while_queries_run(db, workers):
     db.sql("DROP WAREHOUSE w")
 
 
-def test_a_file_is_cached_once_and_mostly_stays_at_home(cloud, workers):
-    with cloud.connect() as db:
+def test_a_file_is_cached_once_and_mostly_stays_at_home(s3_lake, workers):
+    with s3_lake.connect() as db:
         db.sql(TABLE)
-    with cloud.connect_cold() as db:
+    with s3_lake.connect_cold() as db:
         workers.use(db, "xsmall").sql("SET steal_files = false")
         assert report(db, SUM).hits == [0]
-        assert cloud.requests_of(lambda: db.sql(SUM).fetchall()) == []
+        assert s3_lake.requests_of(lambda: db.sql(SUM).fetchall()) == []
         db.sql("ALTER WAREHOUSE shared SET (size = 'small')")
         grown, again = report(db, SUM), report(db, SUM)
         assert grown.hits == [grown.files[0], 0] and 35 <= grown.files[0] <= 65
         assert again.hits == again.files == grown.files
 
 
-def test_an_idle_worker_steals_files_and_does_not_cache_them(cloud, workers):
-    with cloud.connect() as db:
+def test_an_idle_worker_steals_files_and_does_not_cache_them(s3_lake, workers):
+    with s3_lake.connect() as db:
         db.sql(TABLE.replace("2048)", "20480)").replace("204800", "1024000"))
         files = len(db.sql("SHOW FILES FROM t").fetchall())
-    with cloud.connect_cold() as db, ThreadPoolExecutor() as pool:
+    with s3_lake.connect_cold() as db, ThreadPoolExecutor() as pool:
         slow = report(workers.use(db), "FROM t WHERE i = 1").processes[1]
         with stopped(slow):
             running = pool.submit(report, db, SUM)
             wait_until(
                 lambda: (
-                    len({each.path for each in cloud.proxy.requests if each.method == "GET"})
+                    len({each.path for each in s3_lake.proxy.requests if each.method == "GET"})
                     > files - 8
                 )
             )
@@ -176,7 +176,7 @@ def test_an_idle_worker_steals_files_and_does_not_cache_them(cloud, workers):
         after = report(db, SUM)
         assert after.files[1] == robbed.files[1] + robbed.stolen[0]
         assert after.hits[0] == after.files[0] and after.hits[1] <= robbed.files[1] + 1
-        [cache] = cloud.cache.parent.glob("cache0/warehouse-*/0")
+        [cache] = s3_lake.cache.parent.glob("cache0/warehouse-*/0")
         assert len([each for each in cache.iterdir() if each.name != "used"]) == after.files[0]
 
 
@@ -211,7 +211,7 @@ def test_a_worker_of_an_earlier_protocol_is_left_alone(workers, lake, monkeypatc
     try:
         with skipstone.connect(lake) as db:
             db.sql(f"{TABLE}; CREATE WAREHOUSE w; USE WAREHOUSE w; SET distribute = 'always'")
-            assert db.sql(SUM).fetchall() == TOTALS and report(db, SUM).is_split
+            assert db.sql(SUM).fetchall() == TOTALS and report(db, SUM).is_distributed
             db.sql("DROP WAREHOUSE w")
         assert ray.get(earlier.ping.remote()) == "alive"
     finally:

@@ -94,23 +94,23 @@ def scattered(twins):
         ),
     ],
 )
-def test_a_summary_skips_files(hundred, definitions, conditions):
-    with indexes(hundred.db, *definitions):
+def test_a_summary_skips_files(many_files, definitions, conditions):
+    with indexes(many_files.db, *definitions):
         for condition in conditions:
             query = f"SELECT id FROM t WHERE {condition}"
-            assert 1 <= files_read(hundred, query) <= 5, condition
-            assert re.search(r"summary +i[01] .*removed [1-9]", explained(hundred.db, query))
+            assert 1 <= files_read(many_files, query) <= 5, condition
+            assert re.search(r"summary +i[01] .*removed [1-9]", explained(many_files.db, query))
 
 
-def test_a_bloom_takes_under_two_bytes_a_value(hundred):
-    with indexes(hundred.db, "bloom (mixed_text)"):
-        assert hundred.db.sql("SHOW INDEX ON t").fetchall()[0][-2] < 2 * 100000
+def test_a_bloom_takes_under_two_bytes_a_value(many_files):
+    with indexes(many_files.db, "bloom (mixed_text)"):
+        assert many_files.db.sql("SHOW INDEX ON t").fetchall()[0][-2] < 2 * 100000
 
 
-def test_one_that_would_not_pay_is_not_asked(hundred):
-    with indexes(hundred.db, "ngram (mixed_email)", "sorted (mixed_text)", "bloom (mixed_text)"):
-        common = explained(hundred.db, "FROM t WHERE mixed_email LIKE '%Example%'")
-        served = explained(hundred.db, f"FROM t WHERE mixed_text = '{TEXT}'")
+def test_one_that_would_not_pay_is_not_asked(many_files):
+    with indexes(many_files.db, "ngram (mixed_email)", "sorted (mixed_text)", "bloom (mixed_text)"):
+        common = explained(many_files.db, "FROM t WHERE mixed_email LIKE '%Example%'")
+        served = explained(many_files.db, f"FROM t WHERE mixed_text = '{TEXT}'")
     assert "i0 (ngram): asked of only" in common
     assert "i2 (bloom): not asked" in served
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from oracle import Twins, comparable
-from shared_workers import REGIMES, SIZES, kill_workers, report, set_regime
+from shared_workers import EXCHANGE_MODES, SIZES, force_exchange_mode, kill_workers, report
 
 OUTSIDE = Path(os.environ.get("SKIPSTONE_OUTSIDE", ""))
 TPCH_SCALE = os.environ.get("SKIPSTONE_TPCH_SCALE", "0.1")
@@ -48,17 +48,17 @@ def queries(twins, tmp_path):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("size", "regime"), list(zip(SIZES, REGIMES, strict=True)))
-def test_tpch_on_a_warehouse(twins, queries, workers, monkeypatch, size, regime):
+@pytest.mark.parametrize(("size", "exchange_mode"), list(zip(SIZES, EXCHANGE_MODES, strict=True)))
+def test_tpch_on_a_warehouse(twins, queries, workers, monkeypatch, size, exchange_mode):
     workers.use(twins.db, size)
     for query in queries:
         twins.check(query, ordered=True, modes=["true"])
-    set_regime(monkeypatch, regime)
+    force_exchange_mode(monkeypatch, exchange_mode)
     tasks = itertools.count(1)
     killed = kill_workers(monkeypatch, lambda task, kills: next(tasks) > 25 and not kills)
     for query in queries:
         twins.check(query, ordered=True, modes=["true"])
-        assert report(twins.db, query).is_split
+        assert report(twins.db, query).is_distributed
     assert killed
 
 

@@ -57,8 +57,8 @@ import skipstone
         "from_json.user.tag::VARCHAR = 't098765'",
     ],
 )
-def test_an_expression_that_keeps_order_skips(hundred, condition):
-    assert files_read(hundred, f"SELECT count(*), sum(id) FROM t WHERE {condition}") <= 5
+def test_an_expression_that_keeps_order_skips(many_files, condition):
+    assert files_read(many_files, f"SELECT count(*), sum(id) FROM t WHERE {condition}") <= 5
 
 
 @pytest.mark.parametrize(
@@ -85,16 +85,16 @@ def test_an_expression_that_keeps_order_skips(hundred, condition):
         "from_json.N::INTEGER IS NULL",
     ],
 )
-def test_one_that_does_not_loses_no_row(hundred, condition):
-    hundred.check(f"SELECT count(*), sum(id) FROM t WHERE {condition}", modes=["true"])
+def test_one_that_does_not_loses_no_row(many_files, condition):
+    many_files.check(f"SELECT count(*), sum(id) FROM t WHERE {condition}", modes=["true"])
 
 
-def test_constants_may_vary_and_reach_through_a_subquery(hundred):
+def test_constants_may_vary_and_reach_through_a_subquery(many_files):
     sql = "SELECT sum(id) FROM (SELECT id, year(day + ?::INTEGER) AS y FROM t) WHERE y = ?"
     for params in ([0, 1970], [4000, 1970], [-4000, 2001]):
-        assert 1 <= files_read(hundred, sql, params) <= 5
+        assert 1 <= files_read(many_files, sql, params) <= 5
     for shift in (1, 60000):
-        assert files_read(hundred, f"SELECT id FROM t WHERE id + {shift} = 70000") == 1
+        assert files_read(many_files, f"SELECT id FROM t WHERE id + {shift} = 70000") == 1
 
 
 @pytest.mark.parametrize(
@@ -120,10 +120,10 @@ def test_a_clock_that_goes_back_loses_no_row(twins, zone, start, condition):
     assert found.fetchall()[0][0] > 0
 
 
-def test_bounds_follow_the_time_zone_of_the_moment(hundred):
+def test_bounds_follow_the_time_zone_of_the_moment(many_files):
     for zone in ("Pacific/Kiritimati", "Pacific/Pago_Pago", "UTC"):
-        hundred.run(f"SET TimeZone = '{zone}'")
-        assert files_read(hundred, "SELECT sum(id) FROM t WHERE tz::DATE = '2024-02-02'") <= 5
+        many_files.run(f"SET TimeZone = '{zone}'")
+        assert files_read(many_files, "SELECT sum(id) FROM t WHERE tz::DATE = '2024-02-02'") <= 5
 
 
 def test_a_variant_path_of_several_types(twins):
@@ -164,12 +164,12 @@ def test_a_variant_path_of_several_types(twins):
         ),
     ],
 )
-def test_an_index_on_an_expression(hundred, index, condition):
-    hundred.db.sql(f"CREATE INDEX i ON t {index}")
+def test_an_index_on_an_expression(many_files, index, condition):
+    many_files.db.sql(f"CREATE INDEX i ON t {index}")
     try:
-        assert files_read(hundred, f"SELECT id FROM t WHERE {condition}") <= 5
+        assert files_read(many_files, f"SELECT id FROM t WHERE {condition}") <= 5
     finally:
-        hundred.db.sql("DROP INDEX i")
+        many_files.db.sql("DROP INDEX i")
 
 
 def test_an_expression_index_follows_writes_renames_and_settings(twins):
@@ -226,6 +226,6 @@ def test_an_index_that_depends_on_the_time_zone_serves_only_its_own(twins, key):
         ("id AS x", "AS"),
     ],
 )
-def test_an_expression_that_cannot_be_a_key(hundred, key, message):
+def test_an_expression_that_cannot_be_a_key(many_files, key, message):
     with pytest.raises(skipstone.DatabaseError, match=message):
-        hundred.db.sql(f"CREATE INDEX i ON t ({key})")
+        many_files.db.sql(f"CREATE INDEX i ON t ({key})")

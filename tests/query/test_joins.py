@@ -8,8 +8,8 @@ from many_files_table import files_read
 
 
 @pytest.fixture(scope="module")
-def star(hundred):
-    hundred.run("""
+def star(many_files):
+    many_files.run("""
         CREATE TABLE d AS SELECT (i * 50)::INTEGER AS k, 'name ' || i AS name, i % 400 AS region,
             printf('k%06d', i * 50) AS label, DATE '1950-01-01' + (i * 10)::INTEGER AS since
         FROM range(2000) r(i);
@@ -19,9 +19,9 @@ def star(hundred):
         CREATE VIEW named AS SELECT k AS key FROM d WHERE name LIKE '% 123'
     """)
     frame = pa.table({"n": [11, 99999]})
-    hundred.db.register("frame", frame)
-    hundred.duck.register("frame", frame)
-    return hundred
+    many_files.db.register("frame", frame)
+    many_files.duck.register("frame", frame)
+    return many_files
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,8 @@ from random_lakes import VALUES, cast
         "SELECT count(*) AS n FROM t WHERE year(day) > 1960 OR code < 'k000100'",
     ],
 )
-def test_few_files_are_read(hundred, query):
-    assert files_read(hundred, query, ordered=True) <= 5
+def test_few_files_are_read(many_files, query):
+    assert files_read(many_files, query, ordered=True) <= 5
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,8 @@ def test_few_files_are_read(hundred, query):
         "SELECT s.* FROM t WHERE id = 5",
     ],
 )
-def test_no_row_is_lost(hundred, query):
-    hundred.check(query, ordered="UNION" not in query, modes=["true", "'always'"])
+def test_no_row_is_lost(many_files, query):
+    many_files.check(query, ordered="UNION" not in query, modes=["true", "'always'"])
 
 
 @pytest.mark.parametrize(
@@ -83,26 +83,28 @@ def test_no_row_is_lost(hundred, query):
         "FROM (SELECT max(n) FROM (SELECT id AS n FROM t))",
     ],
 )
-def test_no_file_is_read(hundred, query):
-    assert files_read(hundred, query) == 0
+def test_no_file_is_read(many_files, query):
+    assert files_read(many_files, query) == 0
 
 
-def test_literals_and_settings_that_change_the_order(hundred):
+def test_literals_and_settings_that_change_the_order(many_files):
     for position, count in [(1, 2), (2, 3), (1, 4000)]:
-        hundred.check(f"SELECT id, falling FROM t ORDER BY {position} LIMIT {count}", ordered=True)
-    assert files_read(hundred, "SELECT id FROM t ORDER BY id LIMIT ?", [7], ordered=True) == 1
-    hundred.run("SET order_by_non_integer_literal = true")
-    hundred.check("SELECT falling FROM t ORDER BY '1' LIMIT 2")
+        many_files.check(
+            f"SELECT id, falling FROM t ORDER BY {position} LIMIT {count}", ordered=True
+        )
+    assert files_read(many_files, "SELECT id FROM t ORDER BY id LIMIT ?", [7], ordered=True) == 1
+    many_files.run("SET order_by_non_integer_literal = true")
+    many_files.check("SELECT falling FROM t ORDER BY '1' LIMIT 2")
     for name, value in [("default_order", "desc"), ("default_null_order", "sqlite")]:
-        hundred.run(f"SET {name} = '{value}'")
-        hundred.check("SELECT id FROM t ORDER BY holes, id LIMIT 300", ordered=True)
-        hundred.run(f"RESET {name}")
+        many_files.run(f"SET {name} = '{value}'")
+        many_files.check("SELECT id FROM t ORDER BY holes, id LIMIT 300", ordered=True)
+        many_files.run(f"RESET {name}")
 
 
-def test_a_top_comes_from_the_best_copy(hundred):
-    hundred.db.sql("CREATE INDEX i ON t (mixed_text) INCLUDE (id)")
-    [scan] = hundred.scans("SELECT id FROM t ORDER BY mixed_text LIMIT 200", ordered=True)
-    hundred.db.sql("DROP INDEX i")
+def test_a_top_comes_from_the_best_copy(many_files):
+    many_files.db.sql("CREATE INDEX i ON t (mixed_text) INCLUDE (id)")
+    [scan] = many_files.scans("SELECT id FROM t ORDER BY mixed_text LIMIT 200", ordered=True)
+    many_files.db.sql("DROP INDEX i")
     assert (scan.source, scan.files_read) == ("i", 1)
 
 

@@ -11,7 +11,7 @@ import pytest
 import random_features as draw
 from conftest import BACKEND
 from oracle import MODES, comparable, plain_duckdb
-from seeds import ARE_USUAL, seeds
+from seeds import USING_DEFAULT_SEEDS, seeds
 from simulation import FALLIBLE, INJECTED, failing, shrink_limits
 
 import skipstone
@@ -216,7 +216,7 @@ class Run:
 
     def maintain(self, table):
         may_rekey = "key" in BACKEND and not self.db.in_transaction
-        sql = self.rng.choice([*draw.MAINTENANCE, *(draw.OF_KEYS * may_rekey), "compact"])
+        sql = self.rng.choice([*draw.MAINTENANCE, *(draw.KEY_ROTATIONS * may_rekey), "compact"])
         if sql == "compact":
             self.attempt(lambda: self.other.compact(strategy=self.rng.choice(["minor", "eager"])))
         else:
@@ -256,7 +256,7 @@ class Run:
 
 @pytest.mark.parametrize("seed", seeds(3))
 def test_all_features_together(lake, monkeypatch, seed):
-    shrink_limits(monkeypatch, entry_rows=4, holds_nothing=seed % 3 == 2)
+    shrink_limits(monkeypatch, entry_rows=4, as_if_huge=seed % 3 == 2)
     run = Run(lake, random.Random(seed), monkeypatch)
     try:
         for _ in range(60):
@@ -269,5 +269,5 @@ def test_all_features_together(lake, monkeypatch, seed):
         print(*run.trace[-40:], run.engine, run.counts, sep="\n")
         run.db.close()
         run.other.close()
-    if ARE_USUAL:
+    if USING_DEFAULT_SEEDS:
         assert min(run.counts["index"], run.counts["view"]) >= 5

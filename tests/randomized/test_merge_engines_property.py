@@ -4,7 +4,7 @@ import random
 
 import pyarrow as pa
 import pytest
-from merge_engine_model import FUNCTIONS, age, fold
+from merge_engine_model import FUNCTIONS, merge_writes, sequence_order
 from seeds import seeds
 from simulation import shrink_limits
 
@@ -43,11 +43,13 @@ class Run:
         return skipstone.connect(self.lake, threads=1)
 
     def rows(self):
-        return [self.folded(key) for key in sorted(self.writes)]
+        return [self.merged_row(key) for key in sorted(self.writes)]
 
-    def folded(self, key):
+    def merged_row(self, key):
         writes = self.writes[key]
-        row = dict.fromkeys(self.types) | fold(writes, self.engine, self.sequence, self.functions)
+        row = dict.fromkeys(self.types) | merge_writes(
+            writes, self.engine, self.sequence, self.functions
+        )
         # A default fills a new row, and gives way to any value.
         return row | {c: v for c, v in DEFAULTS.items() if c not in writes[0] and row[c] is None}
 
@@ -90,7 +92,7 @@ class Run:
             "UPDATE t SET n = k, zone = 'moved' WHERE k % 7 = ?", [rest := self.rng.randrange(7)]
         )
         for key in (key for key in self.writes if key % 7 == rest):
-            self.writes[key] = [self.folded(key) | {"n": key, "zone": "moved"}]
+            self.writes[key] = [self.merged_row(key) | {"n": key, "zone": "moved"}]
 
     def maintain(self):
         if self.rng.random() < 0.3:
@@ -107,12 +109,12 @@ class Run:
     def record(self, rows, is_upsert):
         """The rows of one write take effect in the order of their sequence values."""
         if self.engine == "deduplicate":
-            rows = sorted(rows, key=lambda row: age(row, self.sequence))
+            rows = sorted(rows, key=lambda row: sequence_order(row, self.sequence))
         blank = dict.fromkeys(self.types) | DEFAULTS
         for row in rows:
             key = row["k"]
             if self.engine == "deduplicate" and is_upsert and key in self.writes:
-                row = self.folded(key) | row
+                row = self.merged_row(key) | row
             elif self.engine in ("deduplicate", "first-row"):
                 row = blank | row
             else:
@@ -162,7 +164,7 @@ class Run:
 @pytest.mark.parametrize("sequence", [None, pytest.param("seq", marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_against_a_fold(lake, monkeypatch, engine, sequence, seed):
-    shrink_limits(monkeypatch, entry_rows=2, holds_nothing=seed % 2)
+    shrink_limits(monkeypatch, entry_rows=2, as_if_huge=seed % 2)
     run = Run(lake, random.Random(f"{engine} {sequence} {seed}"), engine, sequence)
     try:
         for _ in range(40):

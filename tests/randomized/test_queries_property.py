@@ -6,7 +6,7 @@ from collections import Counter
 import duckdb
 import pytest
 from random_lakes import NESTED, VALUES, ZONES, RandomQuery, RandomTable
-from seeds import ARE_USUAL, seeds
+from seeds import USING_DEFAULT_SEEDS, seeds
 
 import skipstone
 from skipstone.model.values.zone_maps import ColumnStatsArray
@@ -55,7 +55,7 @@ def explore(twins, seed, copies=1):
                 by_cost, never, always = twins.check(query.sql, query.params)
             except skipstone.DataError:
                 # DuckDB reorders the tests of an OR as it runs, so the trial above can miss one.
-                if ARE_USUAL or " OR " not in query.sql:
+                if USING_DEFAULT_SEEDS or " OR " not in query.sql:
                     raise
                 continue
             assert all(scan.files_read == scan.files_total for scan in never.scans)
@@ -75,7 +75,7 @@ def test_answers_are_duckdbs(twins, monkeypatch, seed):
     monkeypatch.setattr(memtable, "_BATCH_ROWS", 3)
     seen = explore(twins, seed)
     assert seen["queries"] >= 2 * QUERIES_PER_ROUND
-    if ARE_USUAL:
+    if USING_DEFAULT_SEEDS:
         assert seen["chose a copy"] >= 0.1 * seen["queries"]
         assert seen["skipped in a copy"] >= 0.25 * seen["queries"]
 
@@ -84,7 +84,7 @@ def test_answers_are_duckdbs(twins, monkeypatch, seed):
 def test_answers_are_duckdbs_in_files_of_many_pages(twins, seed):
     """Here DuckDB skips too, by the blocks' statistics and the page index."""
     seen = explore(twins, seed + 1000, copies=1500)
-    assert seen["skipped in a copy"] >= (0.2 * seen["queries"] if ARE_USUAL else 1)
+    assert seen["skipped in a copy"] >= (0.2 * seen["queries"] if USING_DEFAULT_SEEDS else 1)
 
 
 def _exclude_the_upper_end(monkeypatch):

@@ -1,7 +1,7 @@
 """Every retained version agrees with DuckDB, whatever is interleaved and whatever fails."""
 
 import pytest
-from seeds import ARE_USUAL, seeds
+from seeds import USING_DEFAULT_SEEDS, seeds
 from simulation import Simulation
 
 
@@ -13,5 +13,5 @@ def test_against_the_model(lake, monkeypatch, seed):
     finally:
         print(*simulation.trace[-40:], simulation.counts, sep="\n")
     assert simulation.counts["commits"] > 10
-    if ARE_USUAL:  # an odd seed may drop its tables at the wrong time
+    if USING_DEFAULT_SEEDS:  # an odd seed may drop its tables at the wrong time
         assert simulation.counts["versions compared"] > 10

@@ -5,8 +5,8 @@ from collections import Counter
 
 import duckdb
 import pytest
-from random_skipping import INDEXES, Draw, definition, insertion, settings
-from seeds import ARE_USUAL, seeds
+from random_skipping import INDEXES, RandomSql, definition, insertion, settings
+from seeds import USING_DEFAULT_SEEDS, seeds
 
 from skipstone.plan.analysis import predicate_pushdown
 from skipstone.plan.pruning import monotone
@@ -59,7 +59,7 @@ def skips_for(twins, condition):
 def explore(twins, seed, indexes):
     rng, skipped = random.Random(seed), Counter()
     fill(twins, rng)
-    draw = Draw(rng, twins.duck)
+    draw = RandomSql(rng, twins.duck)
     for at, index in enumerate(indexes):
         twins.db.sql(f"CREATE INDEX i{at} ON t USING {index}")
     changes = [insertion(rng, "t", 200, 290), "DELETE FROM t WHERE id % 31 = 0 OR id > 280"]
@@ -69,8 +69,8 @@ def explore(twins, seed, indexes):
             twins.run(setting)
         for _ in range(QUERIES_PER_KIND):
             skipped["join"] += skips(twins, draw.join())
-            skipped["top"] += skips(twins, draw.top(), ordered=True)
-            skipped["totals"] += skips(twins, draw.totals())
+            skipped["top"] += skips(twins, draw.top_k(), ordered=True)
+            skipped["totals"] += skips(twins, draw.extremes())
             for kind in ("expression", "expression", "field"):
                 condition = getattr(draw, kind)()
                 skipped[kind] += skips_for(twins, condition)
@@ -94,7 +94,7 @@ def test_answers_are_duckdbs(twins, seed):
     indexes = [*summaries[seed % 2 :: 2], *copies[seed % 4 :: 4] * (seed % 2)]
     skipped = explore(twins, seed, indexes)
     assert twins.db.check() == []
-    if ARE_USUAL:
+    if USING_DEFAULT_SEEDS:
         assert all(skipped.values()), skipped
         assert skipped.keys() >= {"bloom", "ngram", "compact", "bitmap", "join", "top", "field"}
 

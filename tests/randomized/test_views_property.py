@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 import random_views as draw
-from seeds import ARE_USUAL, seeds
+from seeds import USING_DEFAULT_SEEDS, seeds
 
 VIEWS = 3
 ROUNDS = 5
@@ -27,7 +27,7 @@ def fill(twins, rng):
 def create_views(twins, rng):
     views = [draw.view(rng) for _ in range(VIEWS)]
     for at, view in enumerate(views):
-        names = ", ".join(f"v{n}" for n in range(len(view.keys) + len(view.totals or ())))
+        names = ", ".join(f"v{n}" for n in range(len(view.keys) + len(view.aggregates or ())))
         order, text = rng.choice(["", "", "CLUSTER BY (v0)"]), view.sql(rng)
         twins.duck.execute(f"CREATE VIEW m{at} ({names}) AS {text}")
         twins.db.sql(f"CREATE MATERIALIZED VIEW m{at} ({names}) {order} AS {text}")
@@ -67,6 +67,6 @@ def test_views_change_no_answer(twins, seed):
         ask(twins, rng, views, used)
         twins.run(rng.choice(["COMMIT", "ROLLBACK"]) if is_open else "SELECT 1")
     assert twins.db.check() == []
-    if ARE_USUAL:
+    if USING_DEFAULT_SEEDS:
         assert used[False, True] + used[True, True] >= used.total() / 3
         assert used[True, True] >= 3  # with rows that came or went since the refresh

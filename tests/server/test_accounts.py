@@ -35,12 +35,12 @@ def test_an_account_has_its_own_of_everything(db, lake):
 
 
 @pytest.mark.parametrize("catalog", ["sqlite", "postgres"])
-def test_accounts_in_s3_with_keys(cloud, root_key, tmp_path, request, catalog):
+def test_accounts_in_s3_with_keys(s3_lake, root_key, tmp_path, request, catalog):
     options = (
         {"catalog": request.getfixturevalue("postgres").new_url()} if catalog == "postgres" else {}
     )
     write_key_file(tmp_path / "new")
-    with cloud.connect(key=root_key, **options) as db:
+    with s3_lake.connect(key=root_key, **options) as db:
         db.sql("CREATE ACCOUNT a; USE ACCOUNT a; CREATE TABLE t AS SELECT 'the secret' AS s")
         keys = {row[2] for row in rows(db, "ROTATE KEYS; REKEY; SHOW KEYS")}
         with pytest.raises(ProgrammingError, match="whole lake's"):
@@ -48,13 +48,13 @@ def test_accounts_in_s3_with_keys(cloud, root_key, tmp_path, request, catalog):
         db.sql(f"USE ACCOUNT default; ROTATE ROOT KEY TO 'file:{tmp_path / 'new'}'")
         assert keys.isdisjoint(row[2] for row in rows(db, "SHOW KEYS"))
         assert rows(db, "USE ACCOUNT a; FROM t") == [("the secret",)]
-    assert not any(b"the secret" in cloud.get(key) for key in cloud.objects())
+    assert not any(b"the secret" in s3_lake.get(key) for key in s3_lake.objects())
     with pytest.raises(AccessError, match="root key"):
-        cloud.connect(key=root_key, account="a", **options)
-    with cloud.connect(key=f"file:{tmp_path / 'new'}", account="a", **options) as db:
+        s3_lake.connect(key=root_key, account="a", **options)
+    with s3_lake.connect(key=f"file:{tmp_path / 'new'}", account="a", **options) as db:
         assert rows(db, "FROM t") == [("the secret",)]
         db.sql("USE ACCOUNT default; DROP ACCOUNT a CASCADE")
-    assert cloud.objects() == ["lake/skipstone.json"]
+    assert s3_lake.objects() == ["lake/skipstone.json"]
     assert not list(tmp_path.glob("catalog-*"))
 
 

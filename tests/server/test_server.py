@@ -154,18 +154,18 @@ def test_sigterm_ends_a_runaway_and_a_stalled_stream(db, lake):
 
 
 @pytest.mark.thorough
-def test_an_encrypted_lake_in_s3_and_postgresql(cloud, postgres, root_key):
+def test_an_encrypted_lake_in_s3_and_postgresql(s3_lake, postgres, root_key):
     options = {"catalog": postgres.new_url(), "key": root_key}
-    settings = {f"AWS_{name.upper()}": value for name, value in cloud.moto.options().items()}
+    settings = {f"AWS_{name.upper()}": value for name, value in s3_lake.moto.options().items()}
     settings["AWS_ENDPOINT_URL"] = settings.pop("AWS_ENDPOINT")
-    with cloud.connect(**options) as db:
+    with s3_lake.connect(**options) as db:
         db.sql("CREATE TABLE t AS SELECT 1; CREATE ACCOUNT a")
         foreign = db.sql("SHOW FILES FROM t").fetchone()[3]
         db.sql("USE ACCOUNT a")
         add_users(db, admin="boss")
     arguments = [*(f"--{name}={value}" for name, value in options.items()), "--query-memory=100MB"]
     with (
-        closing(Server(cloud.url, *arguments, env=settings)) as server,
+        closing(Server(s3_lake.url, *arguments, env=settings)) as server,
         server.connect("a/boss") as db,
     ):
         db.sql("CREATE TABLE t AS SELECT range i, md5(range::TEXT) s FROM range(1_500_000)")

@@ -12,25 +12,25 @@ DIGEST = "SELECT count(*), sum(hash(i, s)) FROM "
 
 
 @pytest.fixture
-def scan(cloud):
+def scan(s3_lake):
     """Reads a table through a new connection, checks its rows, and counts the requests."""
-    with cloud.connect_cold() as db:
+    with s3_lake.connect_cold() as db:
         for table in "abcdefgh":
             db.sql(f"CREATE TABLE {table} AS {ROWS.format(table)}")
 
     def scan(table, **options):
         expected = plain_duckdb().sql(f"{DIGEST} ({ROWS.format(table)})").fetchall()
-        with cloud.connect(**options) as db:
-            cloud.proxy.requests.clear()
+        with s3_lake.connect(**options) as db:
+            s3_lake.proxy.requests.clear()
             assert db.sql(DIGEST + table).fetchall() == expected
-            return len(cloud.proxy.requests)
+            return len(s3_lake.proxy.requests)
 
     return scan
 
 
-def test_it_outlives_a_connection_and_any_damage(cloud, scan):
+def test_it_outlives_a_connection_and_any_damage(s3_lake, scan):
     assert scan("a") > 0 == scan("a")
-    assert stat.S_IMODE(cloud.cache.stat().st_mode) == 0o700
+    assert stat.S_IMODE(s3_lake.cache.stat().st_mode) == 0o700
     rng = random.Random(0)
     for damage in (
         lambda data: data[: len(data) // 2],
@@ -38,26 +38,26 @@ def test_it_outlives_a_connection_and_any_damage(cloud, scan):
         lambda data: data[: len(data) // 2] + b"x" + data[len(data) // 2 + 1 :],
         lambda data: b"",
     ):
-        for path in cloud.cache.iterdir():
+        for path in s3_lake.cache.iterdir():
             path.write_bytes(damage(path.read_bytes()))
         assert scan("a") > 0 == scan("a")
-    shutil.rmtree(cloud.cache)
+    shutil.rmtree(s3_lake.cache)
     assert scan("a") > 0 == scan("a")
-    shutil.rmtree(cloud.cache)
-    cloud.cache.write_text("not a folder")
+    shutil.rmtree(s3_lake.cache)
+    s3_lake.cache.write_text("not a folder")
     assert scan("a") > 0
 
 
-def test_what_was_read_longest_ago_goes_first(cloud, scan):
+def test_what_was_read_longest_ago_goes_first(s3_lake, scan):
     for table in "abacadaeafagah":
         scan(table, cache_size="2MB")
-        assert sum(path.stat().st_blocks * 512 for path in cloud.cache.iterdir()) <= 2_000_000
+        assert sum(path.stat().st_blocks * 512 for path in s3_lake.cache.iterdir()) <= 2_000_000
     assert [scan(table, cache_size="2MB") > 0 for table in "hab"] == [False, False, True]
 
 
-def test_a_writer_has_what_it_wrote(cloud):
-    with cloud.connect() as db:
+def test_a_writer_has_what_it_wrote(s3_lake):
+    with s3_lake.connect() as db:
         db.sql(f"CREATE TABLE t AS {ROWS.format('')}")
-        assert cloud.requests_of(db.sql(DIGEST + "t").fetchall) == []
+        assert s3_lake.requests_of(db.sql(DIGEST + "t").fetchall) == []
         db.sql("DROP TABLE t; VACUUM RETAIN 0 SECONDS")
-    assert [path.name for path in cloud.cache.iterdir()] == ["used"]
+    assert [path.name for path in s3_lake.cache.iterdir()] == ["used"]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import bank_writer
 import pytest
-from bank_harness import audit, tellers_of
+from bank_harness import audit, bank_writers
 
 import skipstone
 from skipstone.catalog.db.sqlite.locks import CatalogLocks
@@ -24,18 +24,18 @@ KILLS = int(os.environ.get("SKIPSTONE_KILLS", "15"))
 def test_four_tellers_and_many_kills(db, lake):
     bank_writer.open_bank(db)
     rng = random.Random(0)
-    with tellers_of(lake) as tellers:
+    with bank_writers(lake) as writers:
         for _ in range(4):
-            tellers.start()
+            writers.start()
         for kill in range(KILLS):
-            tellers.read_until("done")
+            writers.read_until("done")
             time.sleep(rng.random() * 0.1)
-            tellers.kill(rng.choice(tellers.pids))
-            tellers.start()
+            writers.kill(rng.choice(writers.pids))
+            writers.start()
             if kill % 10 == 0:
-                audit(db, tellers.acknowledged)
-    assert len(tellers.acknowledged) >= KILLS
-    audit(db, tellers.acknowledged)
+                audit(db, writers.acknowledged)
+    assert len(writers.acknowledged) >= KILLS
+    audit(db, writers.acknowledged)
     db.sql("SET use_indexes = 'always'")
     audit(db)
     assert db.check() == []
@@ -75,14 +75,14 @@ def test_losing_all_that_was_not_synced(tmp_path):
             cwd=source.parent,
             check=True,
         )
-        with tellers_of(disk / "lake", **environment) as tellers:
-            tellers.start()
+        with bank_writers(disk / "lake", **environment) as writers:
+            writers.start()
             for _ in range(rng.randint(10, 60)):
-                tellers.read_until("done")
+                writers.read_until("done")
             time.sleep(rng.random() * 0.02)
         rebuild(shadow, disk.stat().st_ino, after)
         with skipstone.connect(after / "lake") as db:
-            audit(db, tellers.acknowledged)
+            audit(db, writers.acknowledged)
             assert db.check() == []
 
 

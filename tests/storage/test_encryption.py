@@ -188,28 +188,30 @@ def test_a_stopped_rekey_keeps_its_key(db, lake, root_key, monkeypatch, stopped,
 
 @pytest.mark.parametrize("hours", [0, 2])
 @pytest.mark.parametrize("file", [0, 1])
-def test_a_paused_rekey_that_is_overtaken_harms_nothing(cloud, root_key, monkeypatch, hours, file):
+def test_a_paused_rekey_that_is_overtaken_harms_nothing(
+    s3_lake, root_key, monkeypatch, hours, file
+):
     reseal, files, time_ns = StagedStore.reseal, itertools.count(), time.time_ns
 
     def paused(store, path, size, key, at_last):
         def overtake():
             monkeypatch.setattr(StagedStore, "reseal", reseal)
             monkeypatch.setattr(time, "time_ns", lambda: time_ns() + hours * 3600 * 10**9)
-            with cloud.connect_cold(key=root_key) as other:
+            with s3_lake.connect_cold(key=root_key) as other:
                 other.sql("ROTATE KEYS; REKEY; VACUUM")
             at_last()
 
         return reseal(store, path, size, key, overtake if next(files) == file else at_last)
 
     monkeypatch.setattr(rekey, "lease", lambda *_: nullcontext())  # as if it had run out
-    with cloud.connect(key=root_key) as db:
+    with s3_lake.connect(key=root_key) as db:
         db.sql("CREATE TABLE t WITH (file_rows = 3000) AS SELECT i, 1 AS s FROM range(9000) r(i)")
         expected = db.sql(f"ROTATE KEYS; {DIGEST} t").fetchall()
         monkeypatch.setattr(StagedStore, "reseal", paused)
         db.sql("REKEY")
         assert StagedStore.reseal is reseal
     for sql in ("VACUUM", "REKEY"):
-        with cloud.connect_cold(key=root_key) as cold:
+        with s3_lake.connect_cold(key=root_key) as cold:
             assert cold.sql(f"{sql}; {DIGEST} t").fetchall() == expected
             retired = keys(cold, "retired")
     assert retired == set()

@@ -12,7 +12,7 @@ from pathlib import Path
 import bank_writer
 import pandas as pd
 import pytest
-from bank_harness import audit, tellers_of
+from bank_harness import audit, bank_writers
 from proxies import TcpProxy
 
 import skipstone
@@ -53,16 +53,16 @@ def holders(paths, text=MARKER):
 @pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="needs Linux")
 @pytest.mark.parametrize("is_encrypted", [True, False])
 def test_a_marker_is_found_only_without_encryption(
-    cloud, own_postgres, root_key, tmp_path, monkeypatch, is_encrypted
+    s3_lake, own_postgres, root_key, tmp_path, monkeypatch, is_encrypted
 ):
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
     monkeypatch.chdir(temporary)
     (csv := tmp_path / "rows.csv").write_text(f"id;s\n1,5;{MARKER}\n", "utf-16")
-    source = cloud.moto.new_bucket()
-    cloud.moto.s3.put_object(Bucket=source, Key="rows.csv", Body=f"s\n{MARKER}\n")
+    source = s3_lake.moto.new_bucket()
+    s3_lake.moto.s3.put_object(Bucket=source, Key="rows.csv", Body=f"s\n{MARKER}\n")
     options = {"catalog": own_postgres.new_url(), "key": root_key if is_encrypted else None}
-    with cloud.connect(**options, memory_limit="150MB", threads=1, spill_size="40MB") as db:
+    with s3_lake.connect(**options, memory_limit="150MB", threads=1, spill_size="40MB") as db:
         db.write("frame", pd.DataFrame({"s": [MARKER]}))
         db.load("file", csv, encoding="utf-16")
         db.load("remote", f"s3://{source}/rows.csv")
@@ -75,13 +75,16 @@ def test_a_marker_is_found_only_without_encryption(
         nameless = [fd for fd in open_files if str(tmp_path) in os.path.realpath(fd)]
         found = {"local spill": bool(holders(nameless))}
         for name in ("spill-", "data/"):
-            objects = map(cloud.get, cloud.objects(f"lake/{name}"))
+            objects = map(s3_lake.get, s3_lake.objects(f"lake/{name}"))
             found[name] = any(MARKER.encode() in each for each in objects)
         assert holders(temporary.rglob("*")) == []
-    found |= {"cache": bool(holders(cloud.cache.rglob("*"))), "catalog": own_postgres.holds(MARKER)}
+    found |= {
+        "cache": bool(holders(s3_lake.cache.rglob("*"))),
+        "catalog": own_postgres.holds(MARKER),
+    }
     assert found == dict.fromkeys(found, not is_encrypted)
-    assert MARKER not in str(cloud.objects())
-    assert bool(holders(cloud.cache.rglob("*"), "PAR1")) != is_encrypted
+    assert MARKER not in str(s3_lake.objects())
+    assert bool(holders(s3_lake.cache.rglob("*"), "PAR1")) != is_encrypted
 
 
 @pytest.fixture
@@ -90,20 +93,20 @@ def own_postgres(postgres):
         yield server
 
 
-def test_two_tellers_under_all_faults(cloud, postgres, root_key, tmp_path):
+def test_two_tellers_under_all_faults(s3_lake, postgres, root_key, tmp_path):
     rng = random.Random(0)
     with closing(TcpProxy(postgres.port)) as proxy:
-        cloud.options |= {"catalog": postgres.new_url(proxy.port), "key": root_key}
-        with cloud.connect() as db:
+        s3_lake.options |= {"catalog": postgres.new_url(proxy.port), "key": root_key}
+        with s3_lake.connect() as db:
             bank_writer.open_bank(db)
         s3_faults, catalog_faults = [500, 503, "drop", "lose", "cut"], ["drop", "lose", "hang"]
-        cloud.proxy.fault = lambda _: rng.choice(s3_faults) if rng.random() < 0.08 else None
+        s3_lake.proxy.fault = lambda _: rng.choice(s3_faults) if rng.random() < 0.08 else None
         proxy.fault = lambda _: rng.choice(catalog_faults) if rng.random() < 0.01 else None
-        options = json.dumps(cloud.options | {"cache_dir": str(tmp_path / "teller{number}")})
-        with tellers_of(cloud.url, TELLER_OPTIONS=options) as tellers:
+        options = json.dumps(s3_lake.options | {"cache_dir": str(tmp_path / "writer{number}")})
+        with bank_writers(s3_lake.url, BANK_WRITER_OPTIONS=options) as writers:
             for _ in range(2):
-                tellers.start()
-            tellers.read_until("done")
+                writers.start()
+            writers.read_until("done")
             end = time.monotonic() + 20
             while time.monotonic() < end:
                 for harm in (
@@ -112,17 +115,17 @@ def test_two_tellers_under_all_faults(cloud, postgres, root_key, tmp_path):
                     lambda _: postgres.crash_and_restart(),
                 ):
                     for _ in range(15):
-                        tellers.read_until("done")
-                    harm(tmp_path / f"teller{rng.randint(1, 2)}")
-        cloud.proxy.fault = proxy.fault = lambda _: None
-        assert {id_ // 10**6 for id_ in tellers.acknowledged} == {1, 2}
-        with cloud.connect_cold() as db:
+                        writers.read_until("done")
+                    harm(tmp_path / f"writer{rng.randint(1, 2)}")
+        s3_lake.proxy.fault = proxy.fault = lambda _: None
+        assert {id_ // 10**6 for id_ in writers.acknowledged} == {1, 2}
+        with s3_lake.connect_cold() as db:
             for mode in ("false", "'always'"):
                 db.sql(f"SET use_indexes = {mode}")
-                audit(db, tellers.acknowledged)
+                audit(db, writers.acknowledged)
             stored = [id_ for (id_,) in db.sql("SELECT id FROM transfers")]
             assert (
-                len(set(stored)) == len(stored) <= len(tellers.acknowledged) + 2
+                len(set(stored)) == len(stored) <= len(writers.acknowledged) + 2
             )  # killed at last
             assert db.check() == []
 

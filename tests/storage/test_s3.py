@@ -25,72 +25,72 @@ def parquet(**columns):
     return buffer.getvalue()
 
 
-def test_another_machine_sees_the_same_lake(cloud):
-    with cloud.connect() as db:
+def test_another_machine_sees_the_same_lake(s3_lake):
+    with s3_lake.connect() as db:
         twins = Twins(db)
         twins.run(f"CREATE TABLE t AS {ROWS}")
         db.sql("CREATE INDEX by_h ON t (h); CREATE INDEX by_s ON t (s) AS 'bloom'")
         twins.run("DELETE FROM t WHERE i % 7 = 0; INSERT INTO t VALUES (-1, 5, 'new')")
-        assert all(row[3].startswith(f"{cloud.url}/data/") for row in db.sql("SHOW FILES FROM t"))
-    with cloud.connect_cold(read_only=True) as twins.db:
+        assert all(row[3].startswith(f"{s3_lake.url}/data/") for row in db.sql("SHOW FILES FROM t"))
+    with s3_lake.connect_cold(read_only=True) as twins.db:
         twins.check("FROM t WHERE h = 5")
         twins.check("FROM t WHERE s = md5('8')")
         twins.check("SELECT count(*), sum(h), max(s) FROM t")
         assert twins.db.check() == []
 
 
-def test_a_lookup_takes_few_requests_and_then_none(cloud):
-    with cloud.connect() as db:
+def test_a_lookup_takes_few_requests_and_then_none(s3_lake):
+    with s3_lake.connect() as db:
         db.sql(f"CREATE TABLE t AS {ROWS}; CREATE INDEX by_h ON t (h)")
     lookup = "EXPLAIN ANALYZE FROM t WHERE h = 5"
-    with cloud.connect_cold() as db:
-        cloud.proxy.delay, plans = 0.05, []
-        cold = cloud.requests_of(lambda: plans.append(str(db.sql(lookup).fetchall())))
+    with s3_lake.connect_cold() as db:
+        s3_lake.proxy.delay, plans = 0.05, []
+        cold = s3_lake.requests_of(lambda: plans.append(str(db.sql(lookup).fetchall())))
         assert 0 < in_sequence(cold) <= 5
         assert sum(each.bytes for each in cold) < 2_000_000
         assert f"{len(cold)} request" in plans[0]
-    with cloud.connect(cache_dir=cloud.cache.with_name("cache0")) as db:
-        assert cloud.requests_of(lambda: plans.append(str(db.sql(lookup).fetchall()))) == []
+    with s3_lake.connect(cache_dir=s3_lake.cache.with_name("cache0")) as db:
+        assert s3_lake.requests_of(lambda: plans.append(str(db.sql(lookup).fetchall()))) == []
         assert "0 requests" in plans[1]
 
 
-def test_the_variables_of_aws_are_used(cloud, monkeypatch):
+def test_the_variables_of_aws_are_used(s3_lake, monkeypatch):
     for name, value in servers.CREDENTIALS.items():
         monkeypatch.setenv(f"AWS_{name.upper()}", value)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", cloud.proxy.url)
-    with cloud.connect(storage_options=None) as db:
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_lake.proxy.url)
+    with s3_lake.connect(storage_options=None) as db:
         assert db.sql("CREATE TABLE t AS FROM range(5000); SELECT count(*) FROM t").fetchone() == (
             5000,
         )
-    assert len(cloud.objects("lake/data/")) >= 1
+    assert len(s3_lake.objects("lake/data/")) >= 1
 
 
-def test_a_large_file_goes_in_parts_and_a_failed_part_is_sent_again(cloud):
+def test_a_large_file_goes_in_parts_and_a_failed_part_is_sent_again(s3_lake):
     faults = iter([500, "drop", "lose", 503])
-    cloud.proxy.fault = lambda request: next(faults, None) if "partNum" in request.path else None
-    with cloud.connect() as db:
+    s3_lake.proxy.fault = lambda request: next(faults, None) if "partNum" in request.path else None
+    with s3_lake.connect() as db:
         twins = Twins(db)
         twins.run("CREATE TABLE t AS SELECT unhex(sha256(i::VARCHAR)) AS b FROM range(400000) r(i)")
-    assert sum("partNumber" in each.path for each in cloud.proxy.requests) > 3
-    with cloud.connect_cold() as twins.db:
+    assert sum("partNumber" in each.path for each in s3_lake.proxy.requests) > 3
+    with s3_lake.connect_cold() as twins.db:
         twins.check("SELECT sum(hash(b)) FROM t", modes=["true"])
 
 
 @pytest.mark.thorough
-def test_listings_are_paged_and_deletes_batched(cloud):
-    with cloud.connect() as db:
+def test_listings_are_paged_and_deletes_batched(s3_lake):
+    with s3_lake.connect() as db:
         db.sql("CREATE TABLE t WITH (file_rows = 1) AS FROM range(1100); DROP TABLE t")
-        requests = cloud.requests_of(lambda: db.sql("VACUUM RETAIN 0 SECONDS"))
-    assert cloud.objects() == ["lake/skipstone.json"]
+        requests = s3_lake.requests_of(lambda: db.sql("VACUUM RETAIN 0 SECONDS"))
+    assert s3_lake.objects() == ["lake/skipstone.json"]
     assert any("continuation-token" in each.path for each in requests)
     assert sum(each.method == "POST" for each in requests) == 2
 
 
 @pytest.mark.parametrize("fault", [500, 503, "drop", "lose", "cut"])
-def test_faults_are_survived(cloud, fault):
+def test_faults_are_survived(s3_lake, fault):
     rng = random.Random(0)
-    cloud.proxy.fault = lambda request: fault if rng.random() < 0.2 else None
-    with cloud.connect(cache_size=0) as db:
+    s3_lake.proxy.fault = lambda request: fault if rng.random() < 0.2 else None
+    with s3_lake.connect(cache_size=0) as db:
         twins = Twins(db)
         twins.run("CREATE TABLE t AS SELECT i, i % 9 AS n FROM range(9000) r(i)")
         db.sql("CREATE INDEX by_n ON t (n)")
@@ -108,63 +108,71 @@ def test_faults_are_survived(cloud, fault):
         ("drop", skipstone.OperationalError, "cannot be reached"),
     ],
 )
-def test_a_lasting_fault_is_named_and_stores_nothing(cloud, monkeypatch, status, kind, message):
+def test_a_lasting_fault_is_named_and_stores_nothing(s3_lake, monkeypatch, status, kind, message):
     monkeypatch.setitem(s3_client._RETRIES, "max_retries", 1)
-    options = cloud.options["storage_options"] | {"session_token": "the-token"}
-    with cloud.connect(cache_size=0, storage_options=options) as db:
+    options = s3_lake.options["storage_options"] | {"session_token": "the-token"}
+    with s3_lake.connect(cache_size=0, storage_options=options) as db:
         db.sql("CREATE TABLE t AS FROM range(5000)")
-        keys, cloud.proxy.fault = cloud.objects(), lambda request: status
+        keys, s3_lake.proxy.fault = s3_lake.objects(), lambda request: status
         for sql in ("INSERT INTO t FROM range(5000)", "SELECT sum(hash(range)) FROM t"):
             with pytest.raises(kind, match=message) as caught:
                 db.sql(sql).fetchall()
             shown = "".join(traceback.format_exception(caught.value))
             assert not any(each in shown for each in ("the-token", *servers.CREDENTIALS.values()))
         with pytest.raises(kind, match=message):
-            cloud.connect()
-        cloud.proxy.fault = lambda request: None
-        assert (db.version, cloud.objects()) == (1, keys)
+            s3_lake.connect()
+        s3_lake.proxy.fault = lambda request: None
+        assert (db.version, s3_lake.objects()) == (1, keys)
         assert db.sql("SELECT count(DISTINCT range) FROM t").fetchall() == [(5000,)]
 
 
-def test_a_wrong_place_or_catalog_is_refused_and_nothing_is_written(cloud, tmp_path):
-    cloud.connect().close()
-    other = {**cloud.options, "catalog": f"sqlite:///{tmp_path}/other.db"}
-    skipstone.connect(f"{cloud.url}2", **other).close()
-    cloud.put("photos/cat.jpg", b"")
-    keys, empty = cloud.objects(), f"sqlite:///{tmp_path}/empty.db"
+def test_a_wrong_place_or_catalog_is_refused_and_nothing_is_written(s3_lake, tmp_path):
+    s3_lake.connect().close()
+    other = {**s3_lake.options, "catalog": f"sqlite:///{tmp_path}/other.db"}
+    skipstone.connect(f"{s3_lake.url}2", **other).close()
+    s3_lake.put("photos/cat.jpg", b"")
+    keys, empty = s3_lake.objects(), f"sqlite:///{tmp_path}/empty.db"
     for url, options, message in [
-        (cloud.url, other, "another lake's"),
-        (f"{cloud.url}3", other, "another lake's"),
-        (cloud.url, other | {"catalog": empty}, "is empty"),
-        (cloud.url, other | {"catalog": None}, "needs a catalog"),
-        (f"s3://{cloud.bucket}/photos", other | {"catalog": empty}, "not a Skipstone lake"),
+        (s3_lake.url, other, "another lake's"),
+        (f"{s3_lake.url}3", other, "another lake's"),
+        (s3_lake.url, other | {"catalog": empty}, "is empty"),
+        (s3_lake.url, other | {"catalog": None}, "needs a catalog"),
+        (f"s3://{s3_lake.bucket}/photos", other | {"catalog": empty}, "not a Skipstone lake"),
         ("s3://no-such-bucket/lake", other | {"catalog": empty}, "no such bucket"),
         ("s3://user:password@bucket/lake", other, "no credentials in it"),
-        (cloud.url, other | {"storage_options": {"endpoint": cloud.proxy.url}}, "no credentials"),
-        (cloud.url, other | {"storage_options": cloud.moto.options() | {"reg": "x"}}, 'no "reg"'),
-        (cloud.url, other | {"cache_size": "much"}, "is a size"),
+        (
+            s3_lake.url,
+            other | {"storage_options": {"endpoint": s3_lake.proxy.url}},
+            "no credentials",
+        ),
+        (
+            s3_lake.url,
+            other | {"storage_options": s3_lake.moto.options() | {"reg": "x"}},
+            'no "reg"',
+        ),
+        (s3_lake.url, other | {"cache_size": "much"}, "is a size"),
     ]:
         with pytest.raises(skipstone.Error, match=message):
             skipstone.connect(url, **options)
-    assert cloud.objects() == keys
+    assert s3_lake.objects() == keys
     assert not (tmp_path / "empty.db").exists()
 
 
 @pytest.mark.parametrize("data", [None, b"short"])
-def test_a_lost_object_is_named(cloud, data):
-    with cloud.connect() as db:
+def test_a_lost_object_is_named(s3_lake, data):
+    with s3_lake.connect() as db:
         db.sql("CREATE TABLE t AS FROM range(5000)")
-        [key] = (key for key in cloud.objects() if key.endswith(".parquet"))
-        cloud.moto.s3.delete_object(Bucket=cloud.bucket, Key=key)
+        [key] = (key for key in s3_lake.objects() if key.endswith(".parquet"))
+        s3_lake.moto.s3.delete_object(Bucket=s3_lake.bucket, Key=key)
         if data:
-            cloud.put(key, data)
+            s3_lake.put(key, data)
         assert key in str(db.check())  # whatever the cache has
-    with cloud.connect_cold() as db, pytest.raises(skipstone.CorruptionError, match=key):
+    with s3_lake.connect_cold() as db, pytest.raises(skipstone.CorruptionError, match=key):
         db.sql("FROM t").fetchall()
 
 
-def test_a_query_whose_version_is_vacuumed_is_right_or_says_so(cloud):
-    with cloud.connect() as db, cloud.connect_cold(threads=1) as reader:
+def test_a_query_whose_version_is_vacuumed_is_right_or_says_so(s3_lake):
+    with s3_lake.connect() as db, s3_lake.connect_cold(threads=1) as reader:
         db.sql("CREATE TABLE t WITH (file_rows = 20000) AS FROM range(3000000) r(i)")
         reader.sql("BEGIN; SHOW TABLES")
         stream = reader.cursor().execute("SELECT repeat('x', 100) || i FROM t")
@@ -175,12 +183,12 @@ def test_a_query_whose_version_is_vacuumed_is_right_or_says_so(cloud):
             stream.fetchall()
 
 
-def test_files_in_s3_are_loaded_and_read_in_place(cloud, lake):
-    csv = cloud.put("in/a b+c.csv", "id;name\n007;Zoë\n".encode())
+def test_files_in_s3_are_loaded_and_read_in_place(s3_lake, lake):
+    csv = s3_lake.put("in/a b+c.csv", "id;name\n007;Zoë\n".encode())
     for day in (1, 2):
-        cloud.put(f"events/day={day}/0.parquet", parquet(n=[day * 10]))
-    events = f"s3://{cloud.bucket}/events"
-    with skipstone.connect(lake, storage_options=cloud.options["storage_options"]) as db:
+        s3_lake.put(f"events/day={day}/0.parquet", parquet(n=[day * 10]))
+    events = f"s3://{s3_lake.bucket}/events"
+    with skipstone.connect(lake, storage_options=s3_lake.options["storage_options"]) as db:
         db.load("people", csv)
         db.load("loaded", f"{events}/*/*.parquet")
         db.sql(f"CREATE EXTERNAL TABLE e FROM '{events}'")
@@ -190,7 +198,7 @@ def test_files_in_s3_are_loaded_and_read_in_place(cloud, lake):
                 (1, 10),
                 (2, 20),
             ]
-        cloud.put("events/day=2/0.parquet", parquet(n=[21]))
+        s3_lake.put("events/day=2/0.parquet", parquet(n=[21]))
         for source in ("e", f"read_parquet('{events}/*/*.parquet')"):
             assert db.sql(f"SELECT sum(n) FROM {source}").fetchall() == [(31,)]
         with pytest.raises(skipstone.NotSupportedError, match=r"^Skipstone cannot write to S3"):
@@ -199,8 +207,8 @@ def test_files_in_s3_are_loaded_and_read_in_place(cloud, lake):
             db.load("people", f"{events}/missing.csv")
 
 
-def test_a_local_lake_reads_a_url_that_is_only_in_a_parameter(cloud, lake):
-    url, options = cloud.put("in/a.parquet", parquet(n=[1])), cloud.options["storage_options"]
+def test_a_local_lake_reads_a_url_that_is_only_in_a_parameter(s3_lake, lake):
+    url, options = s3_lake.put("in/a.parquet", parquet(n=[1])), s3_lake.options["storage_options"]
     with skipstone.connect(lake, storage_options=options) as db:
         db.sql("CREATE TABLE t AS FROM read_parquet(?)", [[url]])
     with skipstone.connect(lake, storage_options=options) as db:
@@ -208,54 +216,56 @@ def test_a_local_lake_reads_a_url_that_is_only_in_a_parameter(cloud, lake):
         assert db.sql("SELECT sum(n) FROM t").fetchall() == [(3,)]
 
 
-def test_a_delta_table_in_s3_changes_under_its_index(cloud, tmp_path):
+def test_a_delta_table_in_s3_changes_under_its_index(s3_lake, tmp_path):
     def append(**columns):
         write_deltalake(folder := tmp_path / "delta", pa.table(columns), mode="append")
         for path in sorted(filter(Path.is_file, folder.rglob("*"))):
-            if (key := path.relative_to(tmp_path).as_posix()) not in cloud.objects("delta/"):
-                cloud.put(key, path.read_bytes())
+            if (key := path.relative_to(tmp_path).as_posix()) not in s3_lake.objects("delta/"):
+                s3_lake.put(key, path.read_bytes())
 
     append(n=[1, 2])
-    with cloud.connect() as db:
-        db.sql(f"CREATE EXTERNAL TABLE e FROM 's3://{cloud.bucket}/delta'; CREATE INDEX i ON e (n)")
+    with s3_lake.connect() as db:
+        db.sql(
+            f"CREATE EXTERNAL TABLE e FROM 's3://{s3_lake.bucket}/delta'; CREATE INDEX i ON e (n)"
+        )
         append(n=[2, 3])
         for sql in ("SET use_indexes = 'always'", "REFRESH TABLE e"):
             assert db.sql(f"{sql}; SELECT count(*) FROM e WHERE n = 2").fetchall() == [(2,)]
 
 
-def test_an_index_table_names_files_as_others_know_them(cloud):
-    foreign = cloud.put("in/a b%.parquet", parquet(n=[1]))
-    with cloud.connect() as db:
-        db.sql(f"CREATE EXTERNAL TABLE e FROM 's3://{cloud.bucket}/in'; CREATE TABLE t AS FROM e")
+def test_an_index_table_names_files_as_others_know_them(s3_lake):
+    foreign = s3_lake.put("in/a b%.parquet", parquet(n=[1]))
+    with s3_lake.connect() as db:
+        db.sql(f"CREATE EXTERNAL TABLE e FROM 's3://{s3_lake.bucket}/in'; CREATE TABLE t AS FROM e")
         for table, path in {"e": foreign, "t": db.sql("SHOW FILES FROM t").fetchone()[3]}.items():
             db.sql(f"CREATE INDEX i ON TABLE {table} (n) AS 'compact' IN TABLE of_{table}")
             assert db.sql(f"SELECT _bucketname FROM of_{table}").fetchall() == [(path,)]
 
 
-def test_a_table_is_published_in_the_bucket(cloud):
-    with cloud.connect() as db:
+def test_a_table_is_published_in_the_bucket(s3_lake):
+    with s3_lake.connect() as db:
         db.sql("CREATE TABLE t AS FROM range(5000); DELETE FROM t WHERE range < 10")
         [(location,)] = db.sql("PUBLISH TABLE t AS ICEBERG").fetchall()
-        assert location.startswith(cloud.url)
+        assert location.startswith(s3_lake.url)
         db.sql(f"CREATE EXTERNAL TABLE e FROM '{location}'")
         assert db.sql("SELECT count(*), min(range) FROM e").fetchall() == [(4990, 10)]
 
 
-def test_each_request_of_a_write_may_be_the_last(cloud, monkeypatch):
+def test_each_request_of_a_write_may_be_the_last(s3_lake, monkeypatch):
     monkeypatch.setitem(s3_client._RETRIES, "max_retries", 0)
-    with cloud.connect() as db:
+    with s3_lake.connect() as db:
         db.sql(
             "CREATE TABLE t WITH (file_rows = 3000) AS FROM range(9); CREATE INDEX i ON t (range)"
         )
         for allowed in itertools.count():
             count = itertools.count()
-            cloud.proxy.fault = lambda _, n=count, a=allowed: None if next(n) < a else "lose"
+            s3_lake.proxy.fault = lambda _, n=count, a=allowed: None if next(n) < a else "lose"
             try:
                 db.sql("INSERT INTO t FROM range(5000)")
                 break
             except skipstone.OperationalError:
-                cloud.proxy.fault = lambda request: None
+                s3_lake.proxy.fault = lambda request: None
                 assert db.sql("SELECT count(*) FROM t").fetchall() == [(9,)]
-        cloud.proxy.fault = lambda request: None
+        s3_lake.proxy.fault = lambda request: None
         assert allowed > 1
         assert (db.sql("SELECT count(*) FROM t").fetchall(), db.check()) == ([(5009,)], [])

@@ -26,35 +26,35 @@ def spill_of(requests):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("index", ["(h)", "(h, s) AS 'zorder'"])
-def test_a_build_spills_to_the_bucket(cloud, root_key, index):
-    with cloud.connect(key=root_key, **TIGHT) as db:
+def test_a_build_spills_to_the_bucket(s3_lake, root_key, index):
+    with s3_lake.connect(key=root_key, **TIGHT) as db:
         twins = Twins(db)
         twins.run(f"CREATE TABLE t AS {ROWS}")
-        assert spill_of(cloud.requests_of(lambda: db.sql(f"CREATE INDEX i ON t {index}")))
+        assert spill_of(s3_lake.requests_of(lambda: db.sql(f"CREATE INDEX i ON t {index}")))
         assert twins.scans("SELECT sum(hash(h, s)) FROM t WHERE h < 1e17")[0].source == "i"
-    assert cloud.objects("lake/spill-") == []
+    assert s3_lake.objects("lake/spill-") == []
 
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("is_killed", [True, False])
-def test_a_large_temp_table_is_gone_after_its_process(cloud, monkeypatch, is_killed):
+def test_a_large_temp_table_is_gone_after_its_process(s3_lake, monkeypatch, is_killed):
     sql = f"CREATE TEMP TABLE big AS {ROWS}; INSERT INTO big FROM big"
-    command = [sys.executable, "-c", SPILLER, cloud.url, repr(cloud.options | TIGHT), sql]
+    command = [sys.executable, "-c", SPILLER, s3_lake.url, repr(s3_lake.options | TIGHT), sql]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
-        with cloud.connect() as db:
+        with s3_lake.connect() as db:
             db.sql("VACUUM RETAIN 0 SECONDS")
-        assert cloud.objects("lake/spill-")
+        assert s3_lake.objects("lake/spill-")
         if is_killed:
             process.kill()
     assert process.returncode == (-9 if is_killed else 0)
-    assert bool(cloud.objects("lake/spill-")) == is_killed
+    assert bool(s3_lake.objects("lake/spill-")) == is_killed
     later = time.time() + 3 * 86400
     monkeypatch.setattr(time, "time", lambda: later)
-    with cloud.connect() as db:
+    with s3_lake.connect() as db:
         db.sql("VACUUM")
-    assert cloud.objects() == ["lake/skipstone.json"]
-    assert {path.name for path in cloud.cache.iterdir()} <= {"used"}
+    assert s3_lake.objects() == ["lake/skipstone.json"]
+    assert {path.name for path in s3_lake.cache.iterdir()} <= {"used"}
 
 
 def test_with_no_bucket_the_budget_is_the_limit(lake, root_key):

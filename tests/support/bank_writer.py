@@ -1,9 +1,12 @@
-"""Moves money between two tables until it is killed, and prints each transfer that has committed.
+"""A program that moves money between two tables until it is killed.
 
-`python bank_writer.py LAKE` forks a writer for each number on standard input, and prints its
-process id. So a new one starts without importing anything. TELLER_OPTIONS may have, as JSON,
-further arguments for `connect`. As it writes, a writer also forks, copies the lake's folder, and
-opens and closes other connections.
+`python bank_writer.py LAKE` forks a writer for each number on standard input, and prints "pid N".
+Forking lets a new writer start without importing anything. A writer prints "done ID" for each
+transfer that has committed. Between transfers it also forks, copies the lake's folder, runs
+maintenance, and opens and closes other connections.
+
+BANK_WRITER_OPTIONS may hold further arguments for `connect`, as JSON. In it, `{number}` stands for
+the writer's number. Tests drive this program through bank_harness.py.
 """
 
 import gc
@@ -32,6 +35,7 @@ SUMMED = """PRIMARY KEY (id) PARTITIONED BY (branch)
 
 
 def open_bank(db):
+    """Create the tables. `checking` is changed by UPDATE, and `savings` by summing upserts."""
     rows = f"SELECT i AS id, {START} AS n, i % 2 AS branch, '' AS memo FROM range({ACCOUNTS}) r(i)"
     for table, arrangement in {"checking": "", "savings": SUMMED}.items():
         db.sql(f"CREATE TABLE {table} {arrangement} AS {rows}")
@@ -40,11 +44,12 @@ def open_bank(db):
 
 
 def transfer(db, rng, id_):
+    """Make one random transfer, and report it once it has committed. A conflict skips it."""
     source, target, amount = rng.randrange(ACCOUNTS), rng.randrange(ACCOUNTS), rng.randint(1, 9)
     with suppress(skipstone.ConflictError):
         with db.transaction():
             db.sql("UPDATE checking SET n = n - ? WHERE id = ?", [amount, source])
-            memo = "x" * rng.choice([0, new_rows.ENTRY_BYTES])  # a large entry is a file
+            memo = "x" * rng.choice([0, new_rows.ENTRY_BYTES])  # a large log entry is a file
             db.sql("INSERT INTO savings VALUES (?, ?, NULL, ?)", [target, amount, memo])
             db.sql("INSERT INTO transfers VALUES (?, ?, ?, ?)", [id_, source, target, amount])
         os.write(1, b"done %d\n" % id_)
@@ -56,7 +61,7 @@ def copy_folder(lake, options):
 
 
 def fork(lake, options):
-    """The child makes a transfer on a connection of its own, and then ends as any program does."""
+    """Fork a child that makes a transfer on its own connection, and then exits normally."""
     if (child := os.fork()) == 0:
         with skipstone.connect(lake, **options) as own:
             transfer(own, random.Random(), -random.getrandbits(62))
@@ -65,13 +70,16 @@ def fork(lake, options):
     assert os.waitpid(child, 0)[1] == 0
 
 
-def visit(lake, options):
+def read_on_another_connection(lake, options):
     with skipstone.connect(lake, **options) as other, suppress(skipstone.ConflictError):
         assert other.sql("SELECT count(*) FROM checking").fetchone() == (ACCOUNTS,)
 
 
 def keep_reading_the_catalog(lake):
-    """Each close drops the process's POSIX locks on that file, also within a transaction."""
+    """Open and close the catalog's files forever.
+
+    Each close drops the process's POSIX locks on that file, also within a transaction.
+    """
     while True:
         for path in Path(lake).glob("skipstone.db*"):
             with suppress(FileNotFoundError):
@@ -80,17 +88,18 @@ def keep_reading_the_catalog(lake):
 
 
 def work(lake, number):
+    """Run one writer. Its transfers have the ids from `number` million on."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     rng = random.Random(number)
     # A short log, so that many kills fall into a flush or a merge.
     policy.THRESHOLDS = policy.CompactionThresholds(log_entries=8)
-    given = os.environ.get("TELLER_OPTIONS", "{}").replace("{number}", str(number))
+    given = os.environ.get("BANK_WRITER_OPTIONS", "{}").replace("{number}", str(number))
     db = skipstone.connect(lake, **(options := json.loads(given) | {"threads": 1}))
     threading.Thread(target=keep_reading_the_catalog, args=[lake], daemon=True).start()
     for id_ in range(number * 10**6, (number + 1) * 10**6):
         transfer(db, rng, id_)
         if rng.random() < 0.2 and os.path.isdir(lake):
-            rng.choice([copy_folder, fork, visit])(lake, options)
+            rng.choice([copy_folder, fork, read_on_another_connection])(lake, options)
         if rng.random() < 0.03:
             with suppress(skipstone.ConflictError):
                 db.sql(rng.choice(["OPTIMIZE", "VACUUM RETAIN 0 SECONDS"]))

@@ -1,6 +1,7 @@
 """A reader of lakes that shares no code with Skipstone.
 
-It knows only docs/internals/storage-format.md.
+It uses only what docs/internals/storage-format.md says, so the tests that use it show that the page
+is correct and complete.
 """
 
 import base64
@@ -17,11 +18,15 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pyroaring import BitMap64
 
 FORMAT_VERSION = 2
-NONCE, TAG, BLOCK, TRAILER = 12, 16, 32 * 1024, 80
+NONCE, TAG, PAGE, TRAILER = 12, 16, 32 * 1024, 80
 
 
 class Reader:
-    """Reads the default account of a lake in a folder; `account` gives the others."""
+    """Reads the default account of a lake in a folder. `account` opens the others.
+
+    Args:
+        root_key: The bytes of the root encryption key, if the lake is encrypted.
+    """
 
     def __init__(self, folder, root_key=None):
         self.folder, self.root_key = Path(folder), root_key
@@ -47,11 +52,17 @@ class Reader:
 
     def account(self, name):
         [row] = self.catalog.execute("SELECT * FROM accounts WHERE name = ?", [name])
-        key = self.root_key and unseal(self.root_key, row["wrapped"], f"account {row['id']}")
+        key = self.root_key and decrypt(self.root_key, row["wrapped"], f"account {row['id']}")
         return Reader(self.folder / "accounts" / row["id"], key)
 
     def rows(self, name, version=None, copy=None):
-        """The table `schema.name`, from its own cubes or a copy's. It holds until the next call."""
+        """Return the live rows of the table `schema.name`, as a DuckDB relation.
+
+        The relation is valid until the next call.
+
+        Args:
+            copy: The name of a copy to read, with its tail, instead of the table's own layout.
+        """
         version = self.version if version is None else version
         table = self._table(version, name)
         horizons = self.catalog.execute("SELECT * FROM horizons WHERE owner_id = ?", [table["id"]])
@@ -61,35 +72,39 @@ class Reader:
             raise ValueError(f"{name} is at {table['external']['location']}")
 
         columns, sources, watermark = table["columns"], [], 0
-        cubes = self._parts("cubes", version, table["id"])
+        cubes = self._metadata_entries("cubes", version, table["id"])
         if copy:
             index = self._index(version, table, copy)
             if index["include"] is not None:
-                held = {*index["include"], *(key["column_id"] for key in index["keys"])}
-                columns = [column for column in columns if column["id"] in held]
+                included = {*index["include"], *(key["column_id"] for key in index["keys"])}
+                columns = [column for column in columns if column["id"] in included]
             for cube in (cube for cube in cubes if cube["layout_id"] == index["id"]):
                 sources += self._cube(cube, columns)
                 watermark = max(watermark, cube["end_row"])
         own = (c for c in cubes if c["layout_id"] == table["id"] and c["end_row"] > watermark)
         tail = [
             *(source for cube in own for source in self._cube(cube, columns)),
-            *(self._entry(entry, columns) for entry in self._parts("log", version, table["id"])),
+            *(
+                self._log_entry(entry, columns)
+                for entry in self._metadata_entries("log", version, table["id"])
+            ),
         ]
         sources += (f"FROM ({source}) WHERE _row_id >= {watermark}" for source in tail)
         sources.append(f"SELECT {select_list(columns, lambda _: None)}, 0 AS _row_id WHERE false")
 
-        dead = BitMap64()
-        for deaths in self._parts("deaths", version, table["id"]):
-            dead |= BitMap64.deserialize(checked(deaths["body"], deaths["checksum"]))
-        dead_ids = self._register(pa.table({"id": pa.array(list(dead), pa.int64())}))
+        deleted = BitMap64()
+        for vector in self._metadata_entries("deaths", version, table["id"]):
+            deleted |= BitMap64.deserialize(checked(vector["body"], vector["checksum"]))
+        ids = self._register(pa.table({"id": pa.array(list(deleted), pa.int64())}))
         rows = " UNION ALL ".join(f"({source})" for source in sources)
         self.duck.execute(
             f"""CREATE OR REPLACE TABLE live AS
-                SELECT * EXCLUDE (_row_id) FROM ({rows}) WHERE _row_id NOT IN (FROM {dead_ids})"""
+                SELECT * EXCLUDE (_row_id) FROM ({rows}) WHERE _row_id NOT IN (FROM {ids})"""
         ).fetchall()
         return self.duck.sql("FROM live")
 
     def copies(self, name, version=None):
+        """Return the names of the table's indexes that are copies, not summaries."""
         version = self.version if version is None else version
         table = self._table(version, name)
         indexes = self._definitions(version, "index", table["id"])
@@ -108,28 +123,31 @@ class Reader:
     def _definitions(self, version, kind, owner_id=None):
         return [
             json.loads(row["body"]) | {"id": row["id"]}
-            for row in self._parts("definitions", version, owner_id)
+            for row in self._metadata_entries("definitions", version, owner_id)
             if row["kind"] == kind
         ]
 
-    def _parts(self, table, version, owner_id):
+    def _metadata_entries(self, table, version, owner_id):
+        """Return the decrypted rows of a catalog table that are current at the version."""
         rows = self.catalog.execute(
             f"""SELECT * FROM {table} WHERE added <= :v AND (removed IS NULL OR removed > :v)
                 AND (:owner IS NULL OR owner_id = :owner)""",
             {"v": version, "owner": owner_id},
         )
-        return [self._opened(row) for row in rows]
+        return [self._decrypted(row) for row in rows]
 
     def _cube(self, cube, columns):
-        """A query for each of its files."""
+        """Yield a query for each file of the cube."""
         if not cube["rows"]:
             return
         [folder] = self.catalog.execute("SELECT * FROM folders WHERE id = ?", [cube["id"]])
-        stream = self._opened(folder)["manifest"]
+        stream = self._decrypted(folder)["manifest"]
         stream = stream or self._file(f"data/{cube['id']}/manifest.arrows")
         [manifest] = pa.ipc.open_stream(stream).read_all().to_pylist()
-        extents, first_row = json.loads(cube["extents"]), cube["first_row"]
-        values = select_list(columns, lambda c: str(c["id"]) in extents and quote(c["stored_name"]))
+        statistics, first_row = json.loads(cube["extents"]), cube["first_row"]
+        values = select_list(
+            columns, lambda c: str(c["id"]) in statistics and quote(c["stored_name"])
+        )
         files = (manifest[f"file_{field}"] for field in ("paths", "rows", "checksums"))
         for path, rows, checksum in zip(*files, strict=True):
             plain = Path(self.plain_files.name, path.replace("/", "-"))
@@ -138,13 +156,14 @@ class Reader:
             yield f"SELECT {values}, {row_id} AS _row_id FROM read_parquet({literal(str(plain))})"
             first_row += rows
 
-    def _entry(self, entry, columns):
+    def _log_entry(self, entry, columns):
+        """Return a query for the rows of a log entry."""
         stream = entry["body"] or self._file(f"data/{entry['folder_id']}/log.arrows")
         rows = pa.ipc.open_stream(checked(stream, entry["checksum"])).read_all()
         row_ids = pa.array(range(entry["first_row"], entry["end_row"]), pa.int64())
         name = self._register(rows.append_column("_row_id", row_ids))
-        held = set(rows.column_names)
-        values = select_list(columns, lambda c: str(c["id"]) in held and f'"{c["id"]}"')
+        present = set(rows.column_names)
+        values = select_list(columns, lambda c: str(c["id"]) in present and f'"{c["id"]}"')
         return f"SELECT {values}, _row_id FROM {name}"
 
     def _register(self, rows):
@@ -152,32 +171,35 @@ class Reader:
         return name
 
     def _key(self, key_id):
+        """Return an encryption key, unwrapped through its parents up to the root key."""
         [row] = self.catalog.execute("SELECT * FROM keys WHERE id = ?", [key_id])
         parent = self._key(row["parent_id"]) if row["parent_id"] else self.root_key
-        return unseal(parent, row["wrapped"], f"{self.uuid} {key_id}")
+        return decrypt(parent, row["wrapped"], f"{self.uuid} {key_id}")
 
-    def _opened(self, row):
+    def _decrypted(self, row):
+        """Return a catalog row as a dict, with its encrypted fields filled in."""
         row = dict(row)
         if row["sealed"] is None:
             return row
         context = f"{row.get('owner_id', '')} {row['id'] if 'id' in row else row['first_row']}"
-        head, _, rest = unseal(self._key(row["key_id"]), row["sealed"], context).partition(b"\0")
+        head, _, rest = decrypt(self._key(row["key_id"]), row["sealed"], context).partition(b"\0")
         values, binary_names = json.loads(head)
         return row | values | dict.fromkeys(binary_names, rest)
 
     def _file(self, path):
+        """Return the decrypted bytes of a file of the lake."""
         data = (self.folder / path).read_bytes()
         if not self.is_encrypted:
             return data
         data, trailer = data[:-TRAILER], data[-TRAILER:]
         if not trailer.endswith(b"SKE1"):
             raise ValueError(f"{path} is not encrypted")
-        blocks = [data[at : at + BLOCK + TAG] for at in range(0, len(data), BLOCK + TAG)]
-        context = f"{self.uuid} {path} {len(data) - TAG * len(blocks)}"
-        cipher = AESGCM(unseal(self._key(trailer[:16].hex()), trailer[16:-4], context))
+        pages = [data[at : at + PAGE + TAG] for at in range(0, len(data), PAGE + TAG)]
+        context = f"{self.uuid} {path} {len(data) - TAG * len(pages)}"
+        cipher = AESGCM(decrypt(self._key(trailer[:16].hex()), trailer[16:-4], context))
         return b"".join(
-            cipher.decrypt(number.to_bytes(NONCE, "big"), block, path.encode())
-            for number, block in enumerate(blocks)
+            cipher.decrypt(number.to_bytes(NONCE, "big"), page, path.encode())
+            for number, page in enumerate(pages)
         )
 
 
@@ -185,8 +207,8 @@ def read_key_file(path):
     return base64.b64decode(Path(path).read_text())
 
 
-def unseal(key, sealed, context):
-    return AESGCM(key).decrypt(sealed[:NONCE], sealed[NONCE:], context.encode())
+def decrypt(key, ciphertext, context):
+    return AESGCM(key).decrypt(ciphertext[:NONCE], ciphertext[NONCE:], context.encode())
 
 
 def checked(data, checksum):
@@ -204,7 +226,12 @@ def literal(text):
 
 
 def select_list(columns, stored_as):
-    """`stored_as` names a column in the source, unless that is older than the column."""
+    """Return a SELECT list that gives each column its declared name and type.
+
+    Args:
+        stored_as: Gives a column's name in the source. It gives a false value if the source is
+            older than the column, which then gets its fill value.
+    """
 
     def value(column):
         stored, type_ = stored_as(column), column["type"]
@@ -215,14 +242,14 @@ def select_list(columns, stored_as):
 
 
 def needs_decoding(type_):
-    """A cast alone makes the others from their stored forms."""
+    """Whether a cast alone cannot make a value of this type from its stored form."""
     if type_["id"] in ("list", "array", "map", "struct"):
         return not type_["children"] or any(needs_decoding(child) for _, child in type_["children"])
     return type_["id"] in ("uhugeint", "hugeint", "interval", "geometry", "null", "tuple", "union")
 
 
 def decoded(stored, type_, depth=0):
-    """SQL for a value that casts to `type_`, from its stored form."""
+    """Return SQL for a value that casts to `type_`, given SQL for its stored form."""
     if not needs_decoding(type_):
         return stored
     children, item = type_["children"], f"item_{depth}"

@@ -15,7 +15,13 @@ from pyroaring import BitMap
 
 
 def delete_file(folder, positions, content=1, **options):
-    """`positions` has the deleted positions by data file."""
+    """Write a position delete file, and return its manifest entry.
+
+    Args:
+        positions: The deleted row positions, by the path of their data file.
+        content: Iceberg's content type: 1 for position deletes, 2 for equality deletes.
+        options: For PyArrow's Parquet writer.
+    """
     rows = [{"file_path": path, "pos": at} for path, some in positions.items() for at in some]
     rows = pa.Table.from_pylist(rows, pa.schema({"file_path": pa.string(), "pos": pa.int64()}))
     pq.write_table(rows, path := folder / f"{uuid.uuid4()}.parquet", **options)
@@ -23,7 +29,10 @@ def delete_file(folder, positions, content=1, **options):
 
 
 def vector_body(positions):
-    """As Java writes it: with runs, and a 32-bit bitmap for every key up to the last one used."""
+    """Serialize a deletion vector as Iceberg's Java library does.
+
+    It has runs, and a 32-bit bitmap for every key up to the last one used.
+    """
     keys = range(max(positions, default=-1) // 2**32 + 1)
     body = bytes.fromhex("d1d33964") + struct.pack("<Q", len(keys))
     for key in keys:
@@ -34,11 +43,16 @@ def vector_body(positions):
 
 
 def framed(body):
+    """Return a deletion vector's bytes between their length and their checksum."""
     return struct.pack(f">I{len(body)}sI", len(body), body, zlib.crc32(body))
 
 
 def vectors(folder, positions):
-    """One Puffin file, and a manifest's entry for each vector in it."""
+    """Write one Puffin file of deletion vectors, and return a manifest entry for each.
+
+    Args:
+        positions: The deleted row positions, by the path of their data file.
+    """
     path, data, entries, blobs = folder / f"{uuid.uuid4()}.puffin", b"PFA1", [], []
     for data_file, some in positions.items():
         blob = framed(vector_body(some))
@@ -59,9 +73,14 @@ def vectors(folder, positions):
 
 
 def commit_deletes(table, files, number=99, version=3):
-    """Point the version hint at the table's snapshot, plus just these deletes.
+    """Point the version hint at the table's current snapshot, plus just these deletes.
 
-    A file may have a `partition`, and a `sequence_number` other than the manifest's `number`.
+    Args:
+        table: A PyIceberg table.
+        files: Entries from `delete_file` or `vectors`. An entry may also have a `partition`, a
+            `status`, and a `sequence_number` of its own.
+        number: The manifest's sequence number, which the other entries inherit.
+        version: Iceberg's format version.
     """
     folder, name = Path(table.location().removeprefix("file://"), "metadata"), uuid.uuid4().hex
     snapshot = table.current_snapshot()

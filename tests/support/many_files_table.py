@@ -1,4 +1,8 @@
-"""A table of over 100 files, whose columns rise with `id` unless their names say otherwise."""
+"""The rows of the `many_files` fixture, for tests of pruning.
+
+The columns rise with `id` unless their names say otherwise, so each file has a narrow range of
+them. The `mixed` columns are scattered, so min/max statistics are of little use on them.
+"""
 
 ROWS = """
     SELECT
@@ -24,6 +28,6 @@ ROWS = """
 
 
 def files_read(twins, sql, params=None, ordered=False, table="t"):
-    """Of the first reference to the table, once the answer has been checked."""
+    """Check the query against DuckDB, and return how many files its first scan of `table` read."""
     results = twins.check(sql, params, ordered, modes=("true", "'always'"))
     return next(scan.files_read for scan in results[0].scans if scan.table == table)

@@ -1,4 +1,4 @@
-"""The merge engines as a plain fold of the raw writes of a key, which are dicts in commit order."""
+"""A model of the merge engines in plain Python, for tests to compare Skipstone with."""
 
 import math
 
@@ -24,13 +24,23 @@ FUNCTIONS = {
 }
 
 
-def age(row, sequence):
+def sequence_order(row, sequence):
+    """Return a sort key that orders writes by their sequence column, with NULL as the oldest."""
     return (row[sequence] is not None, row[sequence] or 0) if sequence else ()
 
 
-def fold(writes, engine, sequence=None, functions=None):
-    """A write that lacks a column has no say in it. If all lack it, so does the result."""
-    writes = sorted(writes, key=lambda row: age(row, sequence))
+def merge_writes(writes, engine, sequence=None, functions=None):
+    """Return the row that the writes of one primary key merge into.
+
+    A write that lacks a column has no say in it. If all writes lack it, so does the result.
+
+    Args:
+        writes: The rows as they were written: dicts, in commit order.
+        engine: The name of the merge engine.
+        sequence: The name of the sequence column, if the table has one.
+        functions: The names of aggregate functions, by column.
+    """
+    writes = sorted(writes, key=lambda row: sequence_order(row, sequence))
     if engine in ("deduplicate", "first-row"):
         return writes[-1 if engine == "deduplicate" else 0]
     chosen = {sequence: "last_value", **(functions or {})}

@@ -2,16 +2,25 @@
 
 import duckdb
 
+# The values of `use_indexes`: choose by cost, use no index, and use one wherever possible.
 MODES = ("true", "false", "'always'")
 
 
 def plain_duckdb():
+    """Return a new in-memory DuckDB database that can serve as the reference."""
     duck = duckdb.connect(config={"autoinstall_known_extensions": False})
-    # On its own tables, this one gives a wrong top row where a bound's row has been deleted.
+    # On DuckDB's own tables, this optimizer gives a wrong top row once the row that holds a row
+    # group's minimum or maximum has been deleted.
     return duck.execute("SET disabled_optimizers = 'row_group_pruner'")
 
 
 def comparable(rows, ordered, digits):
+    """Return rows in a form that compares exactly.
+
+    Args:
+        ordered: Whether their order matters.
+        digits: The significant digits to which floats are rounded, or None to keep all.
+    """
     if digits:
         rows = [[f"{v:.{digits}g}" if isinstance(v, float) else v for v in row] for row in rows]
     # As text, NaN equals itself and the two zeros differ.
@@ -20,17 +29,35 @@ def comparable(rows, ordered, digits):
 
 
 class Twins:
+    """A Skipstone connection and a plain DuckDB database that are given the same statements.
+
+    For example:
+
+        twins.run("CREATE TABLE t AS FROM range(9) r(i)")  # on both
+        twins.db.sql("CREATE INDEX by_i ON t (i)")  # on Skipstone alone
+        twins.check("FROM t WHERE i = 7")
+
+    Attributes:
+        db: The Skipstone connection.
+        duck: The DuckDB connection.
+        float_digits: If set, floats are compared to only this many significant digits.
+    """
+
     def __init__(self, db):
         self.db = db
         self.float_digits = None
         self.duck = plain_duckdb()
 
     def run(self, sql, params=None):
+        """Run a statement on both, and return Skipstone's result."""
         self.duck.execute(sql, params)
         return self.db.sql(sql, params)
 
     def check(self, sql, params=None, ordered=False, modes=MODES):
-        """Rows, names and types agree in each mode. Returns the results, in the order of modes."""
+        """Assert that a query gives DuckDB's rows, names and types under each `use_indexes` mode.
+
+        Returns Skipstone's results, in the order of `modes`.
+        """
         cursor = self.duck.execute(sql, params)
         names = [column[0] for column in cursor.description]
         types = [str(column[1]) for column in cursor.description]
@@ -47,5 +74,5 @@ class Twins:
         return results
 
     def scans(self, sql, params=None, ordered=False):
-        """Checks the query, and gives its scans under the default setting."""
+        """Check the query, and return its scans under the default setting."""
         return self.check(sql, params, ordered)[0].scans

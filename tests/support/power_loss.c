@@ -1,5 +1,8 @@
-/* Preloaded into a writer, this keeps under $SHADOW what fsync has promised, by inode: a file's
- * bytes as "file-INODE", and a folder's entries as "folder-INODE". All else may be lost. */
+/* Simulates a loss of power, by recording what a process has synced.
+ *
+ * With LD_PRELOAD, this replaces fsync and fdatasync. Each call saves under $SHADOW what it has
+ * made durable: a file's bytes as "file-INODE", or a folder's entries as "folder-INODE". From
+ * those alone, test_crashes.py rebuilds a disk that has lost everything else. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <fcntl.h>
@@ -26,17 +29,17 @@ static void copy_bytes(int fd, FILE *out) {
 
 int fsync(int fd) {
     struct stat status;
-    char path[64], draft[4096], shadow[4096];
+    char path[64], pending[4096], shadow[4096];
     if (fstat(fd, &status)) return -1;
     int is_folder = S_ISDIR(status.st_mode);
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    snprintf(draft, sizeof draft, "%s/draft-%ld", getenv("SHADOW"), syscall(SYS_gettid));
+    snprintf(pending, sizeof pending, "%s/pending-%ld", getenv("SHADOW"), syscall(SYS_gettid));
     snprintf(shadow, sizeof shadow, "%s/%s-%lu", getenv("SHADOW"), is_folder ? "folder" : "file",
              (unsigned long)status.st_ino);
-    FILE *out = fopen(draft, "w");
+    FILE *out = fopen(pending, "w");
     if (is_folder) copy_entries(path, out);
     else copy_bytes(fd, out);
-    return fclose(out) || rename(draft, shadow) ? -1 : 0;
+    return fclose(out) || rename(pending, shadow) ? -1 : 0;
 }
 
 int fdatasync(int fd) { return fsync(fd); }

@@ -1,4 +1,4 @@
-"""Stand between Skipstone and a server on loopback, to count, delay and break what passes."""
+"""Proxies on loopback between Skipstone and a server, which count, delay and break traffic."""
 
 import http.client
 import socket
@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 
 class Request(NamedTuple):
+    """An HTTP request that `S3Proxy` has answered. `bytes` is the size of the reply's body."""
+
     method: str
     path: str
     bytes: int
@@ -18,7 +20,11 @@ class Request(NamedTuple):
 
 
 def in_sequence(requests):
-    """The length of the longest chain in which each began after the one before had ended."""
+    """Return the length of the longest chain of requests that do not overlap in time.
+
+    That is the number of round trips that the client waited for. Ten parallel requests count as
+    one.
+    """
     count, free_at = 0, 0.0
     for request in sorted(requests, key=lambda each: each.ended):
         if request.started >= free_at:
@@ -27,11 +33,15 @@ def in_sequence(requests):
 
 
 class S3Proxy:
-    """`fault` is asked for each request. It may give a status, or one of:
+    """An HTTP proxy in front of the S3 server at `port`.
 
-    "drop"    the connection closes before the request has had its effect
-    "lose"    it closes afterwards, with no reply
-    "cut"     it closes in the middle of the reply
+    Attributes:
+        requests: The requests answered so far.
+        delay: Seconds to wait before each request is served.
+        fault: A function that is called with each request's handler, which has `command` and
+            `path`. It returns None to pass the request on, an HTTP status to refuse it with, or a
+            way to close the connection: "drop" before the request has had its effect, "lose"
+            afterwards with no reply, or "cut" in the middle of the reply.
     """
 
     def __init__(self, port, delay=0.0):
@@ -50,7 +60,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def handle_error(self, request, client_address):
-        """A client that was killed."""
+        """Print nothing, since tests kill clients in the middle of requests."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -89,9 +99,14 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class TcpProxy:
-    """`fault` is asked with each message of a client, and may give "drop" or "lose", as above.
+    """A TCP proxy in front of the server at `port`, such as PostgreSQL.
 
-    With "hang" the client loses its connection, and the server does not notice.
+    Attributes:
+        round_trips: How often a client has sent its first data, or more after an answer.
+        fault: A function that is called with the bytes of each message of a client. It returns None
+            to pass them on, or a way to close the client's connection: "drop" before the server
+            gets the message, "lose" so that the server gets it but the reply is lost, or "hang" so
+            that the server neither gets it nor notices that the client is gone.
     """
 
     def __init__(self, port):
@@ -117,10 +132,10 @@ class TcpProxy:
                 state = {"is_answered": True, "hangs": False}
                 for end in (client, server):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                for pump in (self._up, self._down):
+                for pump in (self._forward_requests, self._forward_replies):
                     threading.Thread(target=pump, args=(client, server, state), daemon=True).start()
 
-    def _up(self, client, server, state):
+    def _forward_requests(self, client, server, state):
         with suppress(OSError):
             while data := client.recv(1 << 20):
                 self.round_trips += state["is_answered"]
@@ -136,7 +151,7 @@ class TcpProxy:
                     time.sleep(0.05)
         _close(client, server)
 
-    def _down(self, client, server, state):
+    def _forward_replies(self, client, server, state):
         with suppress(OSError):
             while data := server.recv(1 << 20):
                 state["is_answered"] = True

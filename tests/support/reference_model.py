@@ -1,7 +1,7 @@
-"""The model of a lake's tables, in plain DuckDB.
+"""A model of a lake's tables in plain DuckDB, with which simulation.py compares the lake.
 
-Each state of a table is a DuckDB table that never changes. Its hidden column `uid` follows a row
-as its id does, so the model also knows which transactions must conflict.
+Each state of a table is a DuckDB table that never changes. Its hidden column `uid` follows a row as
+its row id does, so the model also knows which transactions must conflict.
 """
 
 import itertools
@@ -14,29 +14,41 @@ NEW_UID = "nextval('uids')"
 
 @dataclass(frozen=True)
 class State:
+    """One table at one moment. None stands for a table that does not exist.
+
+    Attributes:
+        identity: Tells tables apart. A replaced table keeps it, and a clone gets a new one.
+        generation: Changes whenever all the rows are replaced.
+        rows: The name of the DuckDB table that holds the rows.
+    """
+
     identity: int
     generation: int
     rows: str
 
 
 class Model:
+    """Derives states of tables from earlier ones, and answers queries on them."""
+
     def __init__(self):
         self._duck = plain_duckdb()
         self._duck.execute("CREATE SEQUENCE uids")
         self._numbers = itertools.count(1)
 
     def created(self, query, replaces=None):
+        """Return the state of a table made from a query, perhaps in place of another state."""
         rows = self._table(f"SELECT {NEW_UID} AS uid, * FROM ({query})")
         identity = replaces.identity if replaces else next(self._numbers)
         return State(identity, next(self._numbers), rows)
 
     def edited(self, state, sql):
-        """`@` stands for the table."""
+        """Return the state after a statement, in which `@` stands for the table."""
         rows = self._table(f"FROM {state.rows}")
         self._duck.execute(sql.replace("@", rows))
         return replace(state, rows=rows)
 
     def renewed(self, state):
+        """Return the same rows in a new generation."""
         return replace(state, generation=next(self._numbers))
 
     def cloned(self, state):
@@ -47,6 +59,7 @@ class Model:
         return self._duck.execute(query).fetchall()
 
     def changes(self, before, after):
+        """Return the rows that `changes()` should give between two states."""
         sides = (
             f"""SELECT '{change}', k, n, s FROM {one.rows}
                 WHERE {before.generation != after.generation} OR uid NOT IN {_uids_of(other)}"""
@@ -58,14 +71,21 @@ class Model:
         return [row[:2] for row in self._duck.execute(f"DESCRIBE {state.rows}").fetchall()]
 
     def is_same(self, one, other):
-        return self._essence(one) == self._essence(other)
+        """Whether two states have the same generation, columns and row ids."""
+        return self._comparison_key(one) == self._comparison_key(other)
 
     def clash(self, base, ours, theirs):
-        """Whether both have changed or deleted one of the base's rows."""
+        """Whether `ours` and `theirs` have both changed or deleted the same row of `base`."""
         return bool(self._uids(base) - self._uids(ours) - self._uids(theirs))
 
     def merged(self, base, ours, theirs):
-        """What a commit leaves. It fails for one that should have been refused."""
+        """Return the state that a commit leaves, and assert that the commit was allowed.
+
+        Args:
+            base: The table as the transaction found it.
+            ours: The table as the transaction left it.
+            theirs: The table as others have committed it meanwhile.
+        """
         if self.is_same(base, ours):
             return theirs
         if base == theirs:
@@ -91,7 +111,7 @@ class Model:
             self._duck.execute(f"ALTER TABLE {name} ALTER x SET DEFAULT 7")
         return name
 
-    def _essence(self, state):
+    def _comparison_key(self, state):
         return state and (state.generation, self.columns(state), self._uids(state))
 
     def _uids(self, state):

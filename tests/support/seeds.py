@@ -1,15 +1,16 @@
-"""The seeds of a random test. SKIPSTONE_SEEDS=100-400 runs others."""
+"""The seeds of the randomized tests. SKIPSTONE_SEEDS=100-400 runs that range instead."""
 
 import os
 
 import pytest
 
-ARE_USUAL = "SKIPSTONE_SEEDS" not in os.environ
+# A test may assert that its default seeds reach every case. Other seeds need not.
+USING_DEFAULT_SEEDS = "SKIPSTONE_SEEDS" not in os.environ
 
 
 def seeds(count, quick=1, step=1):
-    """All but the first `quick` are for the thorough run."""
-    if not ARE_USUAL:
+    """Return the seeds below `count` as pytest parameters, all but the first `quick` thorough."""
+    if not USING_DEFAULT_SEEDS:
         first, last = map(int, os.environ["SKIPSTONE_SEEDS"].split("-"))
         return range(first, last + 1, step)
     return [

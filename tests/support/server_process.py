@@ -1,4 +1,4 @@
-"""A real `skipstone serve` on loopback, and ways into it."""
+"""A real `skipstone serve` process on loopback, with accounts, users and clients for it."""
 
 import datetime as dt
 import ipaddress
@@ -17,6 +17,19 @@ PASSWORD = "correct horse: battery/staple é"
 
 
 class Server:
+    """A running server. `close` asserts that it exits cleanly and has logged no traceback.
+
+    Args:
+        options: Further arguments for its command line.
+        certificate: The result of `make_certificate`, to serve over TLS.
+        env: Further environment variables.
+
+    Attributes:
+        url: The address of Flight SQL.
+        console: The address of the web console.
+        log: What the server has written to standard error so far.
+    """
+
     def __init__(self, lake, *options, certificate=None, env=None):
         tls = ["--tls-cert", certificate[0], "--tls-key", certificate[1]] if certificate else []
         command = [sys.executable, "-m", "skipstone", "serve", lake, "--port", "0", *tls, *options]
@@ -36,11 +49,13 @@ class Server:
         self._listener.start()
 
     def connect(self, user, **options):
+        """Log in with Skipstone's own client."""
         return connect(
             self.url, **{"user": user, "password": PASSWORD, "tls_ca": self.ca} | options
         )
 
     def adbc(self, user, password=PASSWORD, autocommit=True):
+        """Log in with the ADBC driver for Flight SQL."""
         from adbc_driver_flightsql import DatabaseOptions, dbapi
 
         options = {"username": user, "password": password}
@@ -49,6 +64,7 @@ class Server:
         return dbapi.connect(self.url, options, autocommit=autocommit)
 
     def resident_bytes(self, which="VmRSS"):
+        """Return the server's resident memory, or with "VmHWM" its peak."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{which}:\s*(\d+)", status)[1]) * 1024
 
@@ -68,7 +84,13 @@ class Server:
 
 
 class Account:
-    """A new one, with the admin `boss` and these users. `owner` is a local connection to it."""
+    """A new account on a server, with the admin `boss` and the given users.
+
+    `close` also closes the connections that `connect` and `adbc` have opened.
+
+    Attributes:
+        owner: A local connection to the account, which bypasses the server.
+    """
 
     def __init__(self, server, *users):
         self.server, self.name, self.owner = server, f"a{uuid.uuid4().hex}", connect(server.lake)
@@ -88,6 +110,7 @@ class Account:
 
 
 def add_users(db, *names, admin=None):
+    """Create users who all have `PASSWORD`. `admin` names one more, who gets the admin role."""
     for name in (*names, *filter(None, [admin])):
         db.sql(f"CREATE USER {name} PASSWORD '{PASSWORD}'")
     if admin:
@@ -95,7 +118,7 @@ def add_users(db, *names, admin=None):
 
 
 def make_certificate(folder):
-    """The files of one for 127.0.0.1, which signs itself, and of its key."""
+    """Write a self-signed certificate for 127.0.0.1 and its key, and return the two paths."""
     from cryptography import x509
     from cryptography.hazmat.primitives import hashes
     from cryptography.hazmat.primitives import serialization as form

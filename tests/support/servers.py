@@ -1,4 +1,8 @@
-"""Real servers on loopback: moto for S3 and KMS, PostgreSQL, PgBouncer and Ray."""
+"""Real servers on loopback: moto for S3 and KMS, PostgreSQL, PgBouncer and Ray.
+
+Each class starts its server when it is constructed, and stops it on `close()`. Tests usually get
+them from the fixtures of conftest.py.
+"""
 
 import glob
 import os
@@ -17,7 +21,7 @@ PASSWORD = "the-postgres-password"
 
 
 def stay_on_loopback():
-    """No client may find the user's own account, or ask a cloud for one."""
+    """Set the environment so that no client finds real credentials, or asks a cloud for any."""
     for name in [name for name in os.environ if name.startswith(("AWS_", "SKIPSTONE_CATALOG"))]:
         del os.environ[name]
     for name in ("SKIPSTONE_KEY", "SKIPSTONE_WAREHOUSE", "RAY_ADDRESS"):
@@ -33,6 +37,7 @@ def free_port():
 
 
 def wait_for_port(process, port):
+    """Wait until the port accepts connections, or the process has ended."""
     while process.poll() is None:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return
@@ -40,6 +45,8 @@ def wait_for_port(process, port):
 
 
 class Moto:
+    """A stand-in for S3 and KMS. `s3` and `kms` are boto3 clients for it."""
+
     def __init__(self):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
@@ -52,7 +59,7 @@ class Moto:
         self.s3, self.kms = self._client("s3"), self._client("kms")
 
     def options(self, url=None):
-        """For `storage_options`."""
+        """Return `storage_options` for this server, or for a proxy to it at `url`."""
         return CREDENTIALS | {"endpoint": url or self.url, "region": "us-east-1"}
 
     def new_bucket(self):
@@ -78,12 +85,14 @@ class Moto:
 
 
 def postgres_programs():
-    """Their folder, or None. Debian keeps them off the PATH."""
+    """Return the folder of PostgreSQL's programs, or None. Debian keeps them off the PATH."""
     found = [shutil.which("initdb"), *sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"))[::-1]]
     return next((os.path.dirname(os.path.realpath(each)) for each in found if each), None)
 
 
 class Postgres:
+    """A PostgreSQL server with its data in a temporary folder."""
+
     def __init__(self):
         self.port, self._folder = free_port(), tempfile.mkdtemp(prefix="postgres-")
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
@@ -96,7 +105,7 @@ class Postgres:
         self._start()
 
     def new_url(self, port=None):
-        """Of a schema of its own."""
+        """Return a catalog URL with a new schema. `port` may be that of a proxy or a pooler."""
         place = f"127.0.0.1:{port or self.port}/postgres?schema=s{uuid.uuid4().hex}"
         return f"postgresql://skipstone:{PASSWORD}@{place}&sslmode=disable"
 
@@ -105,19 +114,19 @@ class Postgres:
         self._start()
 
     def make_standby(self):
-        """A copy of the server as it is now, which gets no later commit."""
+        """Take a copy of the server as it is now, which gets no later commit."""
         source = f"host=127.0.0.1 port={self.port} user=skipstone password={PASSWORD}"
         self._run("pg_basebackup", "-d", source, "-D", "standby", "--checkpoint=fast", "--no-sync")
 
     def fail_over(self):
-        """The standby takes the server's place, at the same address."""
+        """Replace the server with its standby, at the same address."""
         self._stop()
         shutil.rmtree(f"{self._folder}/data")
         os.rename(f"{self._folder}/standby", f"{self._folder}/data")
         self._start()
 
     def holds(self, text):
-        """Whether any file of the server has it, its write-ahead log included."""
+        """Whether any file of the server contains the text, its write-ahead log included."""
         return subprocess.run(["grep", "-rqaF", text, f"{self._folder}/data"]).returncode == 0
 
     def close(self):
@@ -141,7 +150,7 @@ def pgbouncer_program():
 
 
 class PgBouncer:
-    """In transaction mode. Its connections to the server take turns."""
+    """A pooler in transaction mode, which uses its connections to PostgreSQL in turn."""
 
     def __init__(self, postgres):
         self.port, self._folder = free_port(), Path(tempfile.mkdtemp(prefix="pgbouncer-"))
@@ -167,7 +176,13 @@ class PgBouncer:
 
 
 class RayCluster:
-    """In a process of its own. A node at any other address than 127.0.0.1 would listen on all."""
+    """A Ray cluster of several nodes on this machine, run by a process of its own.
+
+    All nodes are at 127.0.0.1, since a node at any other address would listen on every interface.
+
+    Attributes:
+        environment: The variables with which a program joins the cluster.
+    """
 
     def __init__(self, nodes, cpus):
         self._folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
@@ -199,6 +214,7 @@ class RayCluster:
 
 
 def _serve_ray(count, cpus):
+    """Run the cluster until standard input ends. Each line of input removes the last node."""
     from ray.cluster_utils import Cluster
 
     cluster, size = Cluster(), {"num_cpus": int(cpus), "object_store_memory": 200 << 20}

@@ -1,4 +1,7 @@
-"""Workers that the lakes of many tests share, since one takes seconds to start."""
+"""Ray workers that many tests share, and helpers for tests of distributed execution.
+
+The workers are shared because one takes seconds to start.
+"""
 
 import os
 import re
@@ -14,11 +17,16 @@ from servers import RayCluster
 from skipstone import connect
 
 SIZES = ("xsmall", "small", "medium")
-REGIMES = ("gathered", "broadcast", "shuffled")
+# How rows meet: as small data does, or forced into the exchanges that large data would get.
+EXCHANGE_MODES = ("gathered", "broadcast", "shuffled")
 
 
 class Workers:
-    """`on_nodes`, they are on a cluster of two that RAY_ADDRESS names."""
+    """Keeps the workers of the warehouse `shared` running until `close`.
+
+    Args:
+        on_nodes: Whether to start a cluster of two nodes for them, and name it in RAY_ADDRESS.
+    """
 
     def __init__(self, folder, on_nodes):
         self._stack = ExitStack()
@@ -29,7 +37,10 @@ class Workers:
         self.use(keeper).sql("ALTER WAREHOUSE shared RESUME")
 
     def use(self, db, size="small"):
-        """Ray knows a worker by its warehouse's id, and so all these warehouses get the same."""
+        """Make the connection distribute all that it can to the shared workers, and return it.
+
+        Ray knows a worker by its warehouse's id, so the warehouse gets the same id in every lake.
+        """
         with patch("skipstone.statements.admin.warehouses.new_id", lambda: "5" * 32):
             db.sql(f"CREATE WAREHOUSE IF NOT EXISTS shared WITH (size = '{size}')")
         db.sql("USE WAREHOUSE shared; SET distribute = 'always'")
@@ -40,7 +51,13 @@ class Workers:
 
 
 def kill_workers(monkeypatch, is_due):
-    """Kills a worker that has just got a task for which `is_due` holds. Gives the processes."""
+    """From now on, kill a worker just after it gets a task, whenever `is_due` says so.
+
+    Returns the list to which the killed process ids are added.
+
+    Args:
+        is_due: Called with the task and the number of workers killed so far.
+    """
     from skipstone.cluster.scheduling.job import Job
 
     send, killed = Job._send, []
@@ -64,22 +81,28 @@ def is_alive(process):
 
 
 def wait_until(test):
+    """Wait until `test()` is true, and fail after a minute."""
     deadline = time.monotonic() + 60
     while not test():
         assert time.monotonic() < deadline
         time.sleep(0.05)
 
 
-def set_regime(monkeypatch, regime):
-    """Makes few rows take the ways that many would."""
-    if regime != "gathered":
+def force_exchange_mode(monkeypatch, exchange_mode):
+    """Lower the size thresholds, so that a few rows are exchanged as many would be."""
+    if exchange_mode != "gathered":
         monkeypatch.setattr("skipstone.cluster.scheduling.exchange.SMALL_ROWS", 0)
-    if regime == "shuffled":
+    if exchange_mode == "shuffled":
         monkeypatch.setattr("skipstone.cluster.query.joins.BROADCAST_BYTES", 0)
 
 
 def report(db, query):
-    """What EXPLAIN ANALYZE says of the warehouse, with a list over the workers for each figure."""
+    """Run EXPLAIN ANALYZE on the query, and return what it says of the warehouse.
+
+    In the result, `processes`, `files`, `stolen` and `hits` are lists with a number for each
+    worker. `is_distributed` says whether the workers did more than scan, and `text` is the whole
+    output.
+    """
     text = db.sql(f"EXPLAIN ANALYZE {query}").fetchall()[0][1]
     names = {"processes": "process", "files": "files", "stolen": "stolen", "hits": "cache hits"}
     lines = "\n".join(line for line in text.splitlines() if line.startswith("  worker "))
@@ -87,5 +110,5 @@ def report(db, query):
         name: [int(each) for each in re.findall(rf"{word} ([0-9]+)", lines)]
         for name, word in names.items()
     }
-    is_split = bool(lines) and "only scanned" not in text
-    return SimpleNamespace(text=text, is_split=is_split, **figures)
+    is_distributed = bool(lines) and "only scanned" not in text
+    return SimpleNamespace(text=text, is_distributed=is_distributed, **figures)

@@ -1,4 +1,8 @@
-"""Interleaves writers, transactions and maintenance at random, over a store that fails."""
+"""Interleaves writers, transactions and maintenance at random, over storage that fails.
+
+The statements come from generators/random_writes.py, and each read is compared with the model of
+reference_model.py. All runs in one thread, in an order that the seed decides.
+"""
 
 import random
 from collections import Counter
@@ -26,6 +30,7 @@ from skipstone.write import row_writer as new_rows
 NAMES = ("a", "b")
 INJECTED = "injected failure"
 MAINTENANCE = ("FLUSH", "MERGE CUBES", "EXTEND INDEX", "REBUILD INDEX")
+# The functions into which failures are injected, each as its class or module and its name.
 FALLIBLE = [
     *(
         (kind, name)
@@ -38,20 +43,28 @@ FALLIBLE = [
 ]
 
 
-def shrink_limits(monkeypatch, entry_rows=12, holds_nothing=False):
-    """Few rows then go through every path, also those of tables that do not fit in memory."""
+def shrink_limits(monkeypatch, entry_rows=12, as_if_huge=False):
+    """Lower the thresholds, so that a few rows go through every path of writes and compaction.
+
+    Args:
+        entry_rows: The most rows that a write may put in the log.
+        as_if_huge: Also take the paths of tables that do not fit in memory.
+    """
     thresholds = policy.CompactionThresholds(log_entries=4, tail_rows=40, deleted_rows=5)
     monkeypatch.setattr(policy, "THRESHOLDS", thresholds)
     monkeypatch.setattr(new_rows, "ENTRY_ROWS", entry_rows)
     monkeypatch.setattr(new_rows, "ENTRY_BYTES", 2000)
-    if holds_nothing:
+    if as_if_huge:
         monkeypatch.setattr(lake, "key_cache_bytes", lambda _: 0)
         monkeypatch.setattr(delete_positions, "SMALL_FILE_ROWS", 0)
         monkeypatch.setattr(delete_positions, "NARROW_ROWS", 8)
 
 
 def failing(function, kind, fails):
-    """The work is done before the failure, which is the harder case."""
+    """Wrap a function so that it raises the error class `kind` whenever `fails()` is true.
+
+    The function does its work before the failure, which is the harder case.
+    """
 
     def call(*arguments):
         result = function(*arguments)
@@ -64,7 +77,12 @@ def failing(function, kind, fails):
 
 @dataclass
 class Writer:
-    """`began` has the tables as its open transaction found them, and `tables` as it sees them."""
+    """One connection of the simulation, with the model's states of its tables, by name.
+
+    Attributes:
+        began: The tables as its open transaction found them. None outside a transaction.
+        tables: The tables as it sees them now.
+    """
 
     db: skipstone.Connection
     began: dict | None = None
@@ -72,6 +90,16 @@ class Writer:
 
 
 class Simulation:
+    """One random run of three writers on the tables `a` and `b`.
+
+    A fourth connection observes the history, and at times runs maintenance just before a writer's
+    commit.
+
+    Attributes:
+        trace: Each attempted statement, as the writer's number, the lake's version and the SQL.
+        counts: How often each kind of event has happened.
+    """
+
     def __init__(self, folder, seed, monkeypatch):
         self.trace, self.counts = [], Counter()
         self._folder, self._rng, self._model = folder, random.Random(seed), Model()
@@ -79,7 +107,7 @@ class Simulation:
         self._vacuumed_at = 0
         self._dropped = {}
         self._failure_rate = 0
-        self._janitor, self._is_janitor_busy = self._connect(), False
+        self._observer, self._is_maintaining = self._connect(), False
         self._writers = [Writer(self._connect()) for _ in range(3)]
         self._patch(monkeypatch)
 
@@ -89,7 +117,7 @@ class Simulation:
                 self._step(self._rng.choice(self._writers))
             self._compare_all_versions()
         finally:
-            for db in (self._janitor, *(writer.db for writer in self._writers)):
+            for db in (self._observer, *(writer.db for writer in self._writers)):
                 db.close()
 
     @property
@@ -108,11 +136,11 @@ class Simulation:
         commit = failing(Catalog.commit, UnknownOutcomeError, self._fails)
 
         def overtaken(catalog, decide):
-            if not self._is_janitor_busy and self._rng.random() < 0.1:
-                self._is_janitor_busy = True
+            if not self._is_maintaining and self._rng.random() < 0.1:
+                self._is_maintaining = True
                 with suppress(OperationalError):
-                    self._janitor.sql(self._rng.choice(["CHECKPOINT", "OPTIMIZE"]))
-                self._is_janitor_busy = False
+                    self._observer.sql(self._rng.choice(["CHECKPOINT", "OPTIMIZE"]))
+                self._is_maintaining = False
             return commit(catalog, decide)
 
         monkeypatch.setattr(Catalog, "commit", overtaken)
@@ -140,8 +168,11 @@ class Simulation:
             self._write(writer)
 
     def _attempt(self, writer, sql):
-        """The error, if there is one; and the version of the statement's own commit, if any."""
-        before = self._janitor.version
+        """Run a statement with failures injected.
+
+        Returns its error or None, and the version that the statement itself committed or None.
+        """
+        before = self._observer.version
         self.trace.append((self._writers.index(writer), before, sql))
         self._failure_rate, error = 0.015, None
         try:
@@ -150,12 +181,13 @@ class Simulation:
             assert INJECTED in str(caught) or isinstance(caught, ConflictError), caught
             self.counts[type(error := caught).__name__] += 1
         self._failure_rate = 0
-        history = self._janitor.sql("SHOW HISTORY").fetchall()
+        history = self._observer.sql("SHOW HISTORY").fetchall()
         own = {row[0] for row in history if row[0] > before and row[2] not in MAINTENANCE}
         assert len(own) <= (error is None or isinstance(error, UnknownOutcomeError))
         return error, own.pop() if own else None
 
     def _record(self, version, changed):
+        """Note in the model that a version was committed, with these new states by name."""
         for name, state in changed.items():
             if old := self._latest.get(name):
                 self._dropped[name] = None if state and state.identity == old.identity else old
@@ -176,10 +208,11 @@ class Simulation:
         elif version:
             self._record(version, {name: state})
         else:
-            assert not isinstance(error, ConflictError), "a lone statement runs again"
+            assert not isinstance(error, ConflictError), "an autocommit statement is retried"
             assert error or self._model.is_same(state, writer.tables[name])
 
     def _statement(self, writer, name, state):
+        """Return random SQL for the table, and the table's state after it."""
         rng, model = self._rng, self._model
         if state and rng.random() < 0.1:
             version, then = self._some_version(writer, name)
@@ -220,7 +253,7 @@ class Simulation:
         sql = self._rng.choice(["CHECKPOINT", "OPTIMIZE", "VACUUM", "VACUUM RETAIN 0 SECONDS"])
         if "RETAIN" in sql:
             self._compare_all_versions()
-            self._vacuumed_at = self._janitor.version
+            self._vacuumed_at = self._observer.version
             self._dropped.clear()
         assert self._attempt(writer, sql)[1] is None
 
@@ -240,7 +273,7 @@ class Simulation:
         self.counts["reads of copies"] += result.scans[0].source != result.scans[0].table
 
     def _compare_all_versions(self):
-        db = self._janitor
+        db = self._observer
         assert [name for (name,) in db.sql("SHOW TABLES")] == sorted(self._latest)
         for name, now in self._latest.items():
             versions = range(self._vacuumed_at, db.version + 1)
@@ -260,10 +293,10 @@ class Simulation:
         return next((state for state in tables.values() if state.identity == identity), None)
 
     def _some_version(self, writer, name):
-        """A retained version, or None for the current one, and the table's state at it."""
+        """Return a random retained version, or None for the current one, and the state at it."""
         now = writer.tables[name]
         if writer.began is None and self._rng.random() < 0.6:
-            version = self._rng.randint(self._vacuumed_at, self._janitor.version)
+            version = self._rng.randint(self._vacuumed_at, self._observer.version)
             if state := self._state_at(now.identity, version):
                 return version, state
         return None, now

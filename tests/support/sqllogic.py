@@ -23,9 +23,9 @@ _HASHED = re.compile(r"(\d+) values hashing to ([0-9a-f]{32})")
 
 
 def records(text):
-    """Each as the words of its first line, its SQL, and the lines of its result."""
-    for block in re.split(r"\n\s*\n", text):
-        lines = [line for line in block.splitlines() if line and not line.startswith("#")]
+    """Yield each record as the words of its first line, its SQL, and the lines of its result."""
+    for paragraph in re.split(r"\n\s*\n", text):
+        lines = [line for line in paragraph.splitlines() if line and not line.startswith("#")]
         applies = True
         while lines and lines[0].startswith(("skipif", "onlyif")):
             condition, engine = lines.pop(0).split()[:2]
@@ -40,6 +40,7 @@ def records(text):
 
 
 def passes(run, head, sql, expected):
+    """Whether a record has its expected result when its SQL is given to `run`."""
     try:
         rows = run(sql).fetchall()
     except (duckdb.Error, skipstone.Error):
@@ -64,7 +65,7 @@ def _text(value, kind):
 
 
 def run_file(path):
-    """The counts of records by their outcome, and the SQL of those that failed."""
+    """Return the counts of records by outcome, and the SQL of those that only Skipstone failed."""
     counts, failures = Counter(), []
     with tempfile.TemporaryDirectory() as folder, skipstone.connect(folder, threads=1) as db:
         duck = plain_duckdb()

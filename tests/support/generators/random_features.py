@@ -1,4 +1,8 @@
-"""Random statements for a table of orders that has every feature. `@` stands for its name."""
+"""Random statements for test_all_features.py, on a table of orders that has every feature.
+
+In the SQL, `@` stands for the table's name. An argument `extras` has the names of the columns that
+ALTER TABLE has added.
+"""
 
 COLUMNS = (
     "k INT, tag VARCHAR, zone VARCHAR, day DATE, g INT, n INT, price DECIMAL(9, 2), note VARCHAR"
@@ -22,7 +26,7 @@ VIEWS = (
 MAINTENANCE = (
     "CHECKPOINT", "CHECKPOINT", "OPTIMIZE", "OPTIMIZE @", "VACUUM", "ADVISE @ BUDGET '9x' APPLY",
 )  # fmt: skip
-OF_KEYS = "ROTATE KEYS", "ROTATE KEYS; REKEY", "ROTATE KEYS FOR @; REKEY @"
+KEY_ROTATIONS = "ROTATE KEYS", "ROTATE KEYS; REKEY", "ROTATE KEYS FOR @; REKEY @"
 
 
 def create(rng, engine):
@@ -36,7 +40,7 @@ def create(rng, engine):
 
 
 def batch(rng):
-    """Rows with different keys, and the first columns."""
+    """Return a query for random rows with distinct primary keys, without the added columns."""
     count, salt = rng.choice([1, 3, 20, 60, 300]), rng.randrange(10**6)
     values = {
         "zone": "['north', 'a/b', ''][1 + # % 3]",
@@ -71,6 +75,7 @@ def condition(rng, extras=()):
 
 
 def change(rng, extras):
+    """Return a random UPDATE, DELETE or MERGE."""
     where = condition(rng, extras)
     return rng.choice([
         f"DELETE FROM @ WHERE ({where}) AND k % 3 = {rng.randrange(3)}",

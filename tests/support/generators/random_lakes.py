@@ -1,4 +1,8 @@
-"""Random tables, indexes and queries for the property test."""
+"""Random tables, indexes and queries, and awkward values of every type.
+
+test_queries_property.py uses the generators. Other tests use `VALUES` and `NESTED` to cover every
+type.
+"""
 
 import datetime as dt
 import uuid
@@ -64,6 +68,7 @@ NESTED = {
     "STRUCT(a INTERVAL, b VARCHAR)": ["{a: 1 day, b: x}", "{a: NULL, b: NULL}"],
     "MAP(VARCHAR, UHUGEINT)": ["{}", "{a=1}", "{a=2, b=NULL}"],
 }
+# The types by which a random table is never partitioned.
 UNBOUNDED = ["TIMETZ", "INTERVAL", "VARCHAR COLLATE NOCASE", "BIT", "BIGNUM", "JSON"]
 NUMBERS = [*INTEGERS, "FLOAT", "DOUBLE", *(name for name in VALUES if "DECIMAL" in name)]
 TIMES = ["DATE", *(name for name in VALUES if name.startswith("TIMESTAMP"))]
@@ -79,8 +84,17 @@ def cast(text, type_):
 
 
 class RandomTable:
+    """Generates the statements for a table with `id` and a column c0, c1... of each type.
+
+    Args:
+        copies: How often each drawn row is inserted, under ids of its own.
+
+    Attributes:
+        keys: The columns that can be sort keys or index keys.
+        favourites: The indexed columns, on which queries filter more often.
+    """
+
     def __init__(self, rng, name, types, copies=1):
-        """Each drawn row is inserted `copies` times, under ids of its own."""
         self.copies = copies
         self.rng, self.name = rng, name
         self.types = {f"c{i}": type_ for i, type_ in enumerate(types)}
@@ -92,6 +106,7 @@ class RandomTable:
         return ", ".join(["id INTEGER", *(f"{name} {type_}" for name, type_ in self.types.items())])
 
     def options(self, seed):
+        """Return the clauses that follow the columns in CREATE TABLE."""
         keys = self.rng.sample(self.keys, self.rng.choice([0, 0, 1, 2]))
         cluster = f"CLUSTER BY ({', '.join(keys)})" if keys else ""
         if seed % 4 == 1:
@@ -102,7 +117,7 @@ class RandomTable:
         return f"{cluster} WITH (file_rows = {self.rng.choice([4, 7, 12]) * self.copies})"
 
     def insert(self):
-        """Each batch draws on a few values, so that files differ in their bounds."""
+        """Return an INSERT whose rows use few values, so that files differ in their statistics."""
         rng = self.rng
         pools = []
         for type_ in self.types.values():
@@ -130,7 +145,7 @@ class RandomTable:
 
 
 class RandomQuery:
-    """`sql` and `params` are one query over the tables t and u."""
+    """One random query over the tables t and u, as `sql` and its `params`."""
 
     def __init__(self, rng, t, u):
         self.rng, self.params = rng, {}
@@ -211,7 +226,7 @@ class RandomQuery:
         return f" {operator} ".join(sides[:: rng.choice([1, 1, -1])])
 
     def _constant(self, type_):
-        """Of the column's type or a related one; as a literal, a cast, a sum or a parameter."""
+        """Return a literal, cast, sum or parameter of the column's type or a related one."""
         rng = self.rng
         if rng.random() < 0.04:
             return "NULL"
@@ -235,6 +250,7 @@ class RandomQuery:
 
 
 def _python_value(text, type_):
+    """Return the value as a parameter would have it, or None for a nested type."""
     if type_ in INTEGERS:
         return int(text)
     if type_ in ("FLOAT", "DOUBLE"):

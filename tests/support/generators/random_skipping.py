@@ -1,4 +1,7 @@
-"""Random expressions, joins, limits and summaries, over tables whose files differ."""
+"""Random expressions, joins, limits and summaries for test_skipping_property.py.
+
+Most columns rise from row to row, so files differ in their statistics and can be pruned.
+"""
 
 import duckdb
 from random_lakes import ZONES, quoted
@@ -34,6 +37,7 @@ COLUMNS = {
 NUMBERS = ["i", "u", "h", "d", "w", "f", "r", "k", "p.a", "v.a::INTEGER", "v.a::DOUBLE"]
 TIMES = ["day", "ts", "gap", "tz", "fall"]
 TEXTS = ["s", "s", "c", "p.q.t", "v.t::VARCHAR"]
+# For each kind of argument: templates of calls on it, each with the kind of its result.
 CALLS = {
     "number": [
         *((f"({form})", "number") for form in ["{} + 7", "3 - {}", "- {}", "{} * -2.5", "{} / 8"]),
@@ -78,6 +82,7 @@ def definition():
 
 
 def insertion(rng, table, first, end):
+    """Return an INSERT of the rows with ids from `first` up to `end`, with random NULLs."""
     values = (
         f"CASE WHEN (n + {rng.randrange(90)}) % {rng.choice([7, 90, 400])} > 0 THEN {value} END"
         for _, value in COLUMNS.values()
@@ -90,78 +95,91 @@ def settings(rng):
     yield f"SET default_collation = '{rng.choice(['', '', '', '', 'nocase'])}'"
 
 
-class Draw:
-    """Constants are values that the expression has in some row, which `duck` looks up."""
+class RandomSql:
+    """Draws conditions and queries on the tables t and u.
+
+    A constant is a value that its expression has in some row, so that conditions match rows. It is
+    looked up in `duck`, the plain DuckDB that has the same tables.
+    """
 
     def __init__(self, rng, duck):
         self.rng, self.duck = rng, duck
 
-    def term(self, depth):
+    def operand(self, depth):
+        """Return a column inside `depth` random calls, and its kind: number, time or text."""
         rng = self.rng
         kind = rng.choice(["number", "time", "text"])
-        term = rng.choice({"number": NUMBERS, "time": TIMES, "text": TEXTS}[kind])
+        operand = rng.choice({"number": NUMBERS, "time": TIMES, "text": TEXTS}[kind])
         for _ in range(depth):
             form, kind = rng.choice(CALLS[kind])
-            term = form.format(term)
-        return term, kind
+            operand = form.format(operand)
+        return operand, kind
 
-    def value(self, term):
+    def value(self, operand):
+        """Return a literal of the expression's value in a random row. None for NULL or an error."""
         row = f"FROM t WHERE id >= {self.rng.randrange(280)} ORDER BY id LIMIT 1"
-        found = f"SELECT typeof(x), x::VARCHAR FROM (SELECT {term} AS x FROM ({row}))"
+        found = f"SELECT typeof(x), x::VARCHAR FROM (SELECT {operand} AS x FROM ({row}))"
         try:
             type_, text = self.duck.execute(found).fetchall()[0]
         except duckdb.Error:
             return None
         return text and (quoted(text) if type_ == "VARCHAR" else f"{quoted(text)}::{type_}")
 
-    def test(self, term, kind):
-        rng, value = self.rng, self.value(term) or "NULL"
+    def condition(self, operand, kind):
+        """Return a random condition on the expression."""
+        rng, value = self.rng, self.value(operand) or "NULL"
         form = rng.random()
         if kind == "text" and form < 0.3 and value != "NULL":
             part = value[1:-1][rng.choice([0, 1, 3]) :][: rng.choice([2, 5, 9])]
             part = rng.choice([part, part, part.upper()])
             return rng.choice(
                 [
-                    f"{term} LIKE '%{part}%'",
-                    f"{term} ILIKE '%{part}%'",
-                    f"contains({term}, '{part}')",
+                    f"{operand} LIKE '%{part}%'",
+                    f"{operand} ILIKE '%{part}%'",
+                    f"contains({operand}, '{part}')",
                 ]
             )
         if form < 0.37:
-            return f"{term} IS {rng.choice(['', 'NOT '])}NULL"
+            return f"{operand} IS {rng.choice(['', 'NOT '])}NULL"
         if form < 0.5:
-            return f"{term} IN ({value}, {self.value(term) or 'NULL'})"
-        return f"{term} {rng.choice(['=', '=', '=', '<', '<=', '>', '>=', '<>'])} {value}"
+            return f"{operand} IN ({value}, {self.value(operand) or 'NULL'})"
+        return f"{operand} {rng.choice(['=', '=', '=', '<', '<=', '>', '>=', '<>'])} {value}"
 
     def expression(self):
-        return self.test(*self.term(self.rng.choice([1, 1, 2, 3])))
+        """Return a condition on a column inside one to three calls."""
+        return self.condition(*self.operand(self.rng.choice([1, 1, 2, 3])))
 
     def field(self):
-        term = self.rng.choice(["p.a", "p.q.t", "v.a::INTEGER", "v.t::VARCHAR"])
-        return self.test(term, "number")
+        """Return a condition on a field of a STRUCT or a VARIANT."""
+        operand = self.rng.choice(["p.a", "p.q.t", "v.a::INTEGER", "v.t::VARCHAR"])
+        return self.condition(operand, "number")
 
     def indexed(self, index):
+        """Return a condition on the keys of an index from `INDEXES`."""
         keys = index.partition("(")[2][:-1].replace(" DESC", "").split(", ")
         if index.startswith("ngram"):
             part = (self.value(keys[0]) or "''")[2:-1][:6]
             return f"{keys[0]} {self.rng.choice(['LIKE', 'ILIKE'])} '%{part}%'"
         if index.startswith("bloom") or self.rng.random() < 0.5:
             return " AND ".join(f"{key} = {self.value(key) or 'NULL'}" for key in keys)
-        return self.rng.choice([" AND ", " OR "]).join(self.test(key, "number") for key in keys)
+        return self.rng.choice([" AND ", " OR "]).join(
+            self.condition(key, "number") for key in keys
+        )
 
     def combined(self, one):
-        other = self.test(*self.term(self.rng.choice([0, 1])))
+        """Return the condition, perhaps with another one after AND or OR."""
+        other = self.condition(*self.operand(self.rng.choice([0, 1])))
         return self.rng.choice([one, one, f"({one}) AND {other}", f"({one}) OR {other}"])
 
     def join(self):
-        """Of t with the smaller u."""
+        """Return a query that joins t with the smaller u, or has u in a subquery."""
         rng = self.rng
         key = rng.choice([*COLUMNS][:-2])
         other = rng.choice(
             [key, key, key, {"i": "k", "d": "i", "s": "c", "ts": "tz"}.get(key, key)]
         )
         ours = rng.choice([f"t.{key}"] * 3 + [f"coalesce(t.{key}, t.{other})"])
-        small = f"(FROM u WHERE {self.test(*self.term(rng.choice([0, 1])))})"
+        small = f"(FROM u WHERE {self.condition(*self.operand(rng.choice([0, 1])))})"
         few = f"u.id % {rng.choice([7, 25])} = 0"
         if rng.random() < 0.4:
             within = rng.choice(
@@ -182,17 +200,19 @@ class Draw:
         where = rng.choice(["true", few, "u.id IS NULL", "t.id < 99", f"coalesce({few}, true)"])
         return f"SELECT t.id, u.id FROM {sides[0]} {join} JOIN {sides[1]} {on} WHERE {where}"
 
-    def top(self):
+    def top_k(self):
+        """Return a query with ORDER BY and LIMIT."""
         rng = self.rng
-        term, where = self.term(rng.choice([0, 0, 1]))[0], rng.choice(["true", "id % 3 > 0"])
+        operand, where = self.operand(rng.choice([0, 0, 1]))[0], rng.choice(["true", "id % 3 > 0"])
         order = (
-            f"{term} {rng.choice(['ASC', 'DESC'])} NULLS {rng.choice(['LAST', 'LAST', 'FIRST'])}"
+            f"{operand} {rng.choice(['ASC', 'DESC'])} NULLS {rng.choice(['LAST', 'LAST', 'FIRST'])}"
         )
         where = "" if where == "true" else f"WHERE {where}"
         limit = f"LIMIT {rng.choice([1, 4, 30])} OFFSET {rng.choice([0, 0, 9])}"
         return f"SELECT id FROM t {where} ORDER BY {order}, id {limit}"
 
-    def totals(self):
+    def extremes(self):
+        """Return a query of minima and maxima, which statistics may be able to answer."""
         rng = self.rng
         ends = [
             f"{rng.choice(['min', 'max'])}({rng.choice(NUMBERS + TIMES)})::VARCHAR" for _ in "ab"

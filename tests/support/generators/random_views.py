@@ -1,4 +1,7 @@
-"""Random views over a small star schema, queries near them, and changes to the tables."""
+"""Random materialized views, queries and changes for test_views_property.py.
+
+The schema is small: the fact table f joins the dimension d, which joins e.
+"""
 
 from dataclasses import dataclass
 
@@ -35,7 +38,7 @@ _MOMENTS = [
 
 
 def rows_for(rng, table, count):
-    """Quarters add up exactly, so that sums of floats can be compared."""
+    """Return an INSERT of random rows. Its floats are quarters, so their sums are exact."""
     seed = rng.randrange(10**6)
 
     def drawn(name, size, value="{}"):
@@ -73,11 +76,17 @@ def change(rng):
 
 @dataclass
 class Select:
-    """With `totals` of None, it does not group."""
+    """A query block, which `sql` spells in one of many equivalent ways.
+
+    Attributes:
+        tables: The joined tables, a letter each: "f", "fd" or "fde".
+        keys: The grouping expressions, or all the selected ones if the query does not group.
+        aggregates: The aggregate calls. None if the query does not group.
+    """
 
     tables: str
     keys: list
-    totals: list | None
+    aggregates: list | None
     filters: list
     having: str = ""
 
@@ -91,13 +100,13 @@ class Select:
                 f" JOIN {name} ON {conditions.pop(0)}" for name in self.tables[1:]
             )
         conditions = rng.sample([*conditions, *self.filters], len(conditions) + len(self.filters))
-        items = [*self.keys, *(self.totals or ())]
+        items = [*self.keys, *(self.aggregates or ())]
         items = [
             f"{each} AS o{at}" if rng.random() < 0.7 else each for at, each in enumerate(items)
         ]
         text = f"SELECT {', '.join(items)} FROM {source}"
         text += f" WHERE {' AND '.join(conditions)}" if conditions else ""
-        if self.totals is not None and self.keys:
+        if self.aggregates is not None and self.keys:
             places = ", ".join(str(at + 1) for at in range(len(self.keys)))
             text += f" GROUP BY {rng.choice(['ALL', places, ', '.join(self.keys)])}"
         return text + (f" HAVING {self.having}" if self.having else "")
@@ -122,13 +131,14 @@ def view(rng):
         columns = dict.fromkeys([*rng.sample(keys, 3), *rng.sample(values, 2)])
         return Select(tables, list(columns), None, filters)
     functions = rng.choice([["sum", "count", "avg"], ["sum", "avg", "min", "max"]])
-    totals = [f"{rng.choice(functions)}({each})" for each in rng.sample(values, 3)]
-    totals += rng.sample(["count(*)", "sum(n) FILTER (h > 1)", "max(g)"], rng.randrange(2))
+    aggregates = [f"{rng.choice(functions)}({each})" for each in rng.sample(values, 3)]
+    aggregates += rng.sample(["count(*)", "sum(n) FILTER (h > 1)", "max(g)"], rng.randrange(2))
     having = rng.choice(["", "", "", "count(*) > 1"])
-    return Select(tables, rng.sample(keys, rng.randrange(4)), totals, filters, having)
+    return Select(tables, rng.sample(keys, rng.randrange(4)), aggregates, filters, having)
 
 
 def _coarser(rng, key):
+    """Return the grouping key, or an expression that may have fewer groups than it."""
     time = next((each for each in ("ts", "day") if key == each or f" {each})" in key), None)
     time = "ts" if key == "ts::DATE" else time
     if time and rng.random() < 0.7:
@@ -154,10 +164,10 @@ def _filter_on(rng, key, tables):
 
 
 def query(rng, near):
-    """Most can be answered from the view; the rest just miss it."""
+    """Return a query like the view `near`. The view can answer most, and just misses the rest."""
     tables, filters = near.tables, list(near.filters)
     keys = [_coarser(rng, key) for key in near.keys if rng.random() < 0.6]
-    keys = [key for key in keys if key != "c"]  # which of 'p' and 'P' it gives is open
+    keys = [key for key in keys if key != "c"]  # its group may show either 'p' or 'P'
     if near.keys and rng.random() < 0.5:
         filters.append(_filter_on(rng, rng.choice(near.keys), tables))
     if filters and rng.random() < 0.2:
@@ -165,21 +175,22 @@ def query(rng, near):
     if "k" in near.keys and tables == "f" and rng.random() < 0.5:
         tables, keys = "fd", [*keys, "label"]
     plain = [key for key in near.keys if key != "c"]
-    totals = near.totals or [f"{rng.choice(['sum', 'avg', 'max'])}({near.keys[-1]}::DOUBLE)"] * (
-        near.keys[-1] in _VALUES["f"][:1]
-    )
-    totals = [each.replace("avg", rng.choice(["avg", "sum", "count"])) for each in totals]
-    totals += ["count(*)", "count(*) * 2 + 1", "count(1)"]
-    totals += [f"{f}{key})" for key in plain for f in ("count(DISTINCT ", "min(")]
-    totals += ["count(DISTINCT c)"] * ("c" in near.keys)
-    totals += ["sum(n)"] * (rng.random() < 0.2)
-    having = rng.choice(["", "", "count(*) > 2", f"{totals[0]} IS NOT NULL"])
-    if near.totals is None and keys and rng.random() < 0.5:
+    aggregates = near.aggregates or [
+        f"{rng.choice(['sum', 'avg', 'max'])}({near.keys[-1]}::DOUBLE)"
+    ] * (near.keys[-1] in _VALUES["f"][:1])
+    aggregates = [each.replace("avg", rng.choice(["avg", "sum", "count"])) for each in aggregates]
+    aggregates += ["count(*)", "count(*) * 2 + 1", "count(1)"]
+    aggregates += [f"{f}{key})" for key in plain for f in ("count(DISTINCT ", "min(")]
+    aggregates += ["count(DISTINCT c)"] * ("c" in near.keys)
+    aggregates += ["sum(n)"] * (rng.random() < 0.2)
+    having = rng.choice(["", "", "count(*) > 2", f"{aggregates[0]} IS NOT NULL"])
+    if near.aggregates is None and keys and rng.random() < 0.5:
         return Select(tables, keys, None, filters)
-    return Select(tables, list(dict.fromkeys(keys)), rng.sample(totals, 2), filters, having)
+    return Select(tables, list(dict.fromkeys(keys)), rng.sample(aggregates, 2), filters, having)
 
 
 def wrapped(rng, text):
+    """Return the query, perhaps inside a larger one."""
     return rng.choice([
         text, text, text, f"{text} ORDER BY ALL LIMIT 5", f"WITH w AS ({text}) FROM w",
         f"SELECT count(*), max(#1) FROM ({text})", f"{text} UNION ALL {text}",

@@ -1,4 +1,8 @@
-"""Random statements. Each gives its SQL, and the model's state of the table after it."""
+"""Random writes for simulation.py.
+
+Each function in `CHANGES` takes a random generator, the model, and the table's state in the model.
+It returns SQL, in which `@` stands for the table, and the state after that SQL.
+"""
 
 from reference_model import NEW_UID
 
@@ -61,6 +65,7 @@ def add_or_drop_column(rng, model, state):
 
 
 def start_afresh(rng, model, state):
+    """Return a statement that begins a new generation of the table."""
     type_ = rng.choice(["INT", "BIGINT", "HUGEINT"])
     sql = rng.choice([f"ALTER TABLE @ ALTER n TYPE {type_}", "TRUNCATE @"])
     return sql, model.renewed(model.edited(state, sql))
@@ -77,6 +82,7 @@ def drop(rng, model, state):
     return "DROP TABLE @", None
 
 
+# Repeated by how often each is drawn.
 CHANGES = [
     *[insert] * 9,
     *[update, delete, merge, change_index] * 4,
