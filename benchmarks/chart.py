@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from harness.workload import ALL_CLASSES
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from workload import ALL_CLASSES
 
 _OURS, _THEIRS, _INK = "#1f6feb", "#afb8c1", "#24292f"
 

@@ -1,19 +1,21 @@
 """Runs the systems side by side, and prints the tables of docs/operations/benchmarks.md."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
-import parts_local
-import parts_peers
-import parts_remote
-from report import print_table
+# Some cases use the tests' servers, and their way of comparing answers.
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+
+from harness.report import print_table
+from suites import local, peers, remote
 
 
 def main() -> None:
     groups = {
-        "peers": parts_peers.PARTS,
-        "all": (*parts_peers.PARTS, *parts_local.PARTS, *parts_remote.PARTS),
+        "peers": peers.PARTS,
+        "all": (*peers.PARTS, *local.PARTS, *remote.PARTS),
     }
     groups |= {part.__name__: (part,) for part in groups["all"]}
     parser = argparse.ArgumentParser(description=__doc__)

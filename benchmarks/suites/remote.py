@@ -3,16 +3,16 @@
 from argparse import Namespace
 from pathlib import Path
 
-import data
-from report import Figures, both, print_table
-from systems import Skipstone
-from workload import CLASSES, RUNS
+from harness import data
+from harness.report import Figures, both, print_table
+from harness.workload import CLASSES, RUNS
+from systems.plain import Skipstone
 
 _CROWD_SECONDS = 300
 
 
 def remote(arguments: Namespace, work: Path) -> Figures:
-    from remote import LOCAL, LOCAL_ENCRYPTED, S3, S3_ENCRYPTED, Lakes
+    from cases.s3 import LOCAL, LOCAL_ENCRYPTED, S3, S3_ENCRYPTED, Lakes
 
     with Lakes(arguments.data, work) as lakes:
         times, requests = lakes.warm_times(arguments.tpch)
@@ -33,7 +33,7 @@ def remote(arguments: Namespace, work: Path) -> Figures:
 
 
 def warehouses(arguments: Namespace, work: Path) -> Figures:
-    from warehouses import MODELLED, Tpch, cache_hits, modelled
+    from cases.warehouses import MODELLED, Tpch, cache_hits, modelled
 
     if arguments.tpch is None:
         return [("warehouses", "not measured without --tpch")]
@@ -80,26 +80,26 @@ def warehouses(arguments: Namespace, work: Path) -> Figures:
 
 
 def endpoint(arguments: Namespace, work: Path) -> Figures:
-    import served
+    from cases import server
 
     lake = Skipstone(data.lineitem(arguments.data, 1), work / "lake")
-    times = served.time_lookups(lake, work / "lake", RUNS[1])
+    times = server.time_lookups(lake, work / "lake", RUNS[1])
     rows = [(name, *(f"{ms:.2f}" for ms in each.values())) for name, each in times.items()]
     print_table(("SF1 through a server, ms", *CLASSES, "mean"), rows)
     local, figures = times.pop(lake.name), []
     for name, each in times.items():
         ratios = ", ".join(f"{key} {each[key] / local[key]:.2f}x" for key in each)
         figures.append((f"{name}, against the lake in the process", ratios))
-    for size, seconds, peak in (served.stream(work / "lake", copies) for copies in (1, 4)):
+    for size, seconds, peak in (server.stream(work / "lake", copies) for copies in (1, 4)):
         figure = f"{peak / 1e9:.2f} GB resident at most, in {seconds:.1f} s"
         figures.append((f"the server, while it streams {size / 1e9:.1f} GB", figure))
     return figures
 
 
 def crowd(arguments: Namespace, work: Path) -> Figures:
-    import served
+    from cases import server
 
-    found = served.crowd(work / "lake", _CROWD_SECONDS)
+    found = server.crowd(work / "lake", _CROWD_SECONDS)
     (alone, beside), (slow_alone, slow_beside) = found.medians, found.tails
     return [
         (

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 
 import pyarrow as pa
-from workload import CLASSES, Query, queries
+
+from harness.workload import CLASSES, Query, queries
 
 _TURNS = 5
 _WARM_UP = 4

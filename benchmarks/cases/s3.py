@@ -1,23 +1,20 @@
 """A lake in S3 and PostgreSQL against one on the local disk, each plain and encrypted."""
 
 import statistics
-import sys
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
-import data
-from lookups import rows_of, time_classes, timed_run
-from systems import Skipstone
-from tpch import TABLES, texts_in
-from workload import COPIES, queries
+import servers
+from harness import data
+from harness.timing import rows_of, time_classes, timed_run
+from harness.workload import COPIES, queries
+from proxies import S3Proxy, in_sequence
+from systems.plain import Skipstone
 
 import skipstone
+from cases.tpch import TABLES, texts_in
 from skipstone.store.crypto.root_keys import write_key_file
-
-sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
-import servers
-from proxies import S3Proxy, in_sequence
 
 LOCAL, LOCAL_ENCRYPTED, S3, S3_ENCRYPTED = "local", "local, encrypted", "S3", "S3, encrypted"
 

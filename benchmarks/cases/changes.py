@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from lookups import timed_run
-from systems import Skipstone, open_duckdb
+from harness.timing import timed_run
+from systems.plain import Skipstone, open_duckdb
 
 import skipstone
 

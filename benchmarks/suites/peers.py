@@ -4,14 +4,14 @@ import statistics
 from argparse import Namespace
 from pathlib import Path
 
-import comparison
-import data
-from contenders import Ours
-from report import Figures, print_table
-from start_up import time_start
-from systems import Skipstone
-from tpch import Tpch
-from workload import RUNS
+from cases import comparison
+from cases.start_up import time_start
+from cases.tpch import Tpch
+from harness import data
+from harness.report import Figures, print_table
+from harness.workload import RUNS
+from systems.contenders import Ours
+from systems.plain import Skipstone
 
 
 def sf1(arguments: Namespace, work: Path) -> Figures:

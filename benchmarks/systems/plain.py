@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 import pyarrow as pa
-from workload import CLASSES, COPIES, Query
+from harness.workload import CLASSES, COPIES, Query
 
 import skipstone
 

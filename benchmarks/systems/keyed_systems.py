@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from systems import open_duckdb
 
 import skipstone
+from systems.plain import open_duckdb
 
 
 class SkipstoneOrders:

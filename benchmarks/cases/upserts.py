@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from builds import peak_memory
-from keyed_systems import SkipstoneOrders
-from lookups import rows_of, timed_run
-from systems import open_duckdb
+from harness.timing import rows_of, timed_run
+from systems.keyed_systems import SkipstoneOrders
+from systems.plain import open_duckdb
 
 import skipstone
+from cases.builds import peak_memory
 
 BATCH_ROWS = 10_000
 BATCHES = 20

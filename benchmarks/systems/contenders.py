@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.dataset
-from systems import Run, open_duckdb, size_of
-from workload import CLASSES, COPIES, KEY, TOTALS, Query
+from harness.workload import CLASSES, COPIES, KEY, TOTALS, Query
+
+from systems.plain import Run, open_duckdb, size_of
 
 _COLUMNS = [column for column, _ in CLASSES.values()]
 _KEY = ", ".join(KEY)

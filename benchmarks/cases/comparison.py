@@ -10,11 +10,12 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import pyarrow as pa
-from builds import peak_bytes
-from contenders import CONTENDERS, Contender
-from lookups import Answers, time_classes, time_queries, timed_run
-from systems import open_duckdb
-from workload import ALL_CLASSES, KEY, queries
+from harness.timing import Answers, time_classes, time_queries, timed_run
+from harness.workload import ALL_CLASSES, KEY, queries
+from systems.contenders import CONTENDERS, Contender
+from systems.plain import open_duckdb
+
+from cases.builds import peak_bytes
 
 _ROUNDS = 10
 _QUERIES_A_ROUND = 10

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from lookups import timed_run
+from harness.timing import timed_run
 
 _RUNS = 15
 _LOOKUP = """

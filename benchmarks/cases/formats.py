@@ -4,9 +4,9 @@ import shutil
 import statistics
 from pathlib import Path
 
-from lookups import timed_run
-from systems import Skipstone, open_duckdb, size_of
-from workload import COPIES
+from harness.timing import timed_run
+from harness.workload import COPIES
+from systems.plain import Skipstone, open_duckdb, size_of
 
 import skipstone
 

@@ -1,19 +1,16 @@
 """TPC-H's 22 queries, with no index and with the advisor's design, against DuckDB over Parquet."""
 
 import statistics
-import sys
 from itertools import cycle, islice
 from pathlib import Path
 
-import data
-from lookups import timed_run
-from systems import open_duckdb, size_of
-from tpch_parameters import variants
+from harness import data
+from harness.timing import timed_run
+from harness.tpch_parameters import variants
+from oracle import comparable
+from systems.plain import open_duckdb, size_of
 
 import skipstone
-
-sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
-from oracle import comparable
 
 TABLES = "lineitem", "orders", "part", "partsupp", "supplier", "customer", "nation", "region"
 

@@ -4,21 +4,19 @@ import statistics
 from argparse import Namespace
 from pathlib import Path
 
-import builds
-import changes
-import data
-import many_files
-import upserts as keyed
-from advice import Designs
-from contenders import Delta, DeltaZOrder
-from formats import External, time_csv_loads
-from keyed_systems import ChdbOrders, DeltaOrders, DuckOrders, SkipstoneOrders
-from lookups import time_classes
-from report import Figures, against, both, memory_text, print_table
-from skipping import Pair
-from systems import HandPicked, Skipstone
-from views import Pricing, refresh_times, unmatched_times
-from workload import RUNS
+from cases import builds, changes, many_files
+from cases import upserts as keyed
+from cases.advice import Designs
+from cases.formats import External, time_csv_loads
+from cases.skipping import Pair
+from cases.views import Pricing, refresh_times, unmatched_times
+from harness import data
+from harness.report import Figures, against, both, memory_text, print_table
+from harness.timing import time_classes
+from harness.workload import RUNS
+from systems.contenders import Delta, DeltaZOrder
+from systems.keyed_systems import ChdbOrders, DeltaOrders, DuckOrders, SkipstoneOrders
+from systems.plain import HandPicked, Skipstone
 
 
 def floor(arguments: Namespace, work: Path) -> Figures:

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Callable
 from pathlib import Path
 
-from lookups import rows_of, timed_run
-from systems import open_duckdb
+from harness.timing import rows_of, timed_run
+from systems.plain import open_duckdb
 
 import skipstone
 

@@ -9,7 +9,7 @@ import statistics
 from dataclasses import replace
 from pathlib import Path
 
-from lookups import timed_run
+from harness.timing import timed_run
 
 import skipstone
 from skipstone.common.identifiers import new_id

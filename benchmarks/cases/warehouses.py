@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import statistics
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -13,15 +12,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import data
-from tpch import TABLES, texts_in
-
-import skipstone
-
-sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 import servers
+from harness import data
 from oracle import comparable
 from shared_workers import report
+
+import skipstone
+from cases.tpch import TABLES, texts_in
 
 MODELLED = (8, 16, 32, 64, 128)
 

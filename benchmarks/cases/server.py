@@ -2,7 +2,6 @@
 
 import random
 import statistics
-import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -11,14 +10,12 @@ from multiprocessing import get_context
 from pathlib import Path
 from types import SimpleNamespace
 
-from lookups import time_classes
-from systems import Run, Skipstone
-from workload import Query
+from harness.timing import time_classes
+from harness.workload import Query
+from server_process import Server, add_users, make_certificate
+from systems.plain import Run, Skipstone
 
 import skipstone
-
-sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
-from server_process import Server, add_users, make_certificate
 
 _ACCOUNTS = "one", "two"
 _PROCESSES, _THREADS = 4, 8

@@ -5,8 +5,8 @@ import shutil
 import statistics
 from pathlib import Path
 
-from lookups import timed_run
-from systems import open_duckdb
+from harness.timing import timed_run
+from systems.plain import open_duckdb
 
 import skipstone
 

@@ -4,11 +4,11 @@ import random
 import statistics
 from pathlib import Path
 
-from lookups import timed_run
-from views import VIEW, check, q1
-from workload import queries
+from harness.timing import timed_run
+from harness.workload import queries
 
 import skipstone
+from cases.views import VIEW, check, q1
 
 BY_HAND = f"""
     CREATE INDEX by_part ON lineitem (l_partkey);
