@@ -16,11 +16,12 @@ from skipstone.common.identifiers import new_id
 from skipstone.model.state.change import Change, Commit
 from skipstone.model.state.cube import DataFile
 from skipstone.model.values.zone_maps import ColumnStats
+from skipstone.store.backend.base import data_folder
 from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.table.format.column_stats import merge_column_stats
 from skipstone.table.format.footers import read_blocks
 from skipstone.table.format.manifest import RowGroupStats, manifest_path, write_manifest
-from skipstone.table.lake import SharedLake, data_folder
+from skipstone.table.lake import SharedLake
 
 _REAL_FILES = 100
 _FILE_ROWS = 4096
