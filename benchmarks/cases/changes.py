@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from harness.tables import Table
 from harness.timing import timed_run
-from systems.plain import Skipstone, open_duckdb
+from systems.duckdb import open_duckdb
+from systems.skipstone import Skipstone
 
 import skipstone
 
@@ -118,15 +120,15 @@ class Updated(Skipstone):
 
     name = "Skipstone, 1% updated"
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, table: Table, folder: Path) -> None:
         files = set(folder.rglob("*.parquet"))
-        self.db = skipstone.connect(folder)
+        super().__init__(table, folder)
         self.db.sql("CREATE SCHEMA updated; USE updated; CREATE TABLE lineitem CLONE main.lineitem")
         self.files_of_clone = len(set(folder.rglob("*.parquet")) - files)
         # The values stay, so that the answers can be compared with the clean table's.
         at_random = "hash(l_orderkey, l_linenumber) % 100 = 0"
         self.db.sql(f"UPDATE lineitem SET l_tax = l_tax + 0 WHERE {at_random}")
-        self.bytes = sum(row[5] for row in self.db.sql("SHOW FILES FROM lineitem"))
+        self.bytes_of_clone = sum(row[5] for row in self.db.sql("SHOW FILES FROM lineitem"))
 
 
 def _bytes_written() -> int:

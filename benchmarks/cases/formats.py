@@ -5,8 +5,7 @@ import statistics
 from pathlib import Path
 
 from harness.timing import timed_run
-from harness.workload import COPIES
-from systems.plain import Skipstone, open_duckdb, size_of
+from systems.duckdb import open_duckdb
 
 import skipstone
 
@@ -28,14 +27,3 @@ def time_csv_loads(source: Path, folder: Path) -> tuple[float, float]:
         shutil.rmtree(lake)
     ours, theirs = map(statistics.median, zip(*times, strict=True))
     return ours, theirs
-
-
-class External(Skipstone):
-    name = "Skipstone, external"
-
-    def __init__(self, delta: Path, folder: Path) -> None:
-        self.db = skipstone.connect(folder)
-        self.db.sql(f"CREATE EXTERNAL TABLE lineitem FROM {str(delta)!r}")
-        for index, column in COPIES.items():
-            self.db.sql(f"CREATE INDEX {index} ON lineitem ({column})")
-        self.bytes = size_of(delta) + size_of(folder)

@@ -10,7 +10,7 @@ from harness import data
 from harness.timing import rows_of, time_classes, timed_run
 from harness.workload import COPIES, queries
 from proxies import S3Proxy, in_sequence
-from systems.plain import Skipstone
+from systems.skipstone import SkipstoneConnection
 
 import skipstone
 from cases.tpch import TABLES, texts_in
@@ -24,17 +24,17 @@ _SCAN_RUNS = 5
 _SCAN = "SELECT max(COLUMNS(*)), count(*) FROM lineitem WHERE l_quantity + l_tax > 0"
 
 
-class Lake(Skipstone):
+class Lake(SkipstoneConnection):
     """It is read through a new connection, which has the writer's cache on disk."""
 
     def __init__(self, name: str, sources: Path, location: str | Path, **options: object) -> None:
-        self.name, self.connect = name, partial(skipstone.connect, location, **options)
+        self.connect = partial(skipstone.connect, location, **options)
         with self.connect() as db:
             for table in TABLES:
                 db.load(table, data.table(sources, 1, table))
             for index, column in COPIES.items():
                 db.sql(f"CREATE INDEX {index} ON lineitem ({column})")
-        self.db = self.connect()
+        super().__init__(name, self.connect())
 
 
 class Lakes(ExitStack):

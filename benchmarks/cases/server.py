@@ -13,7 +13,8 @@ from types import SimpleNamespace
 from harness.timing import time_classes
 from harness.workload import Query
 from server_process import Server, add_users, make_certificate
-from systems.plain import Run, Skipstone
+from systems.base import PreparedQuery
+from systems.skipstone import Skipstone, SkipstoneConnection
 
 import skipstone
 
@@ -25,20 +26,13 @@ _RUNAWAY_SECONDS = 45
 _RUNAWAY = "SELECT max(hash(range)) FROM range(10_000_000_000_000)"
 
 
-class Own:
-    def __init__(self, name: str, db: skipstone.Connection) -> None:
-        self.name, self.db = name, db
-
-    prepare = Skipstone.prepare
-
-
 class Adbc:
     """With `binds`, a class is prepared once. Otherwise the driver prepares each query."""
 
     def __init__(self, name: str, cursor, binds: bool) -> None:
         self.name, self._cursor, self._binds = name, cursor, binds
 
-    def prepare(self, query: Query) -> Run:
+    def prepare(self, query: Query) -> PreparedQuery:
         sql, values = query.sql("lineitem"), None
         if self._binds:
             values = list(dict.fromkeys([query.low, query.high]))
@@ -57,7 +51,7 @@ def time_lookups(lake: Skipstone, folder: Path, runs: int) -> dict[str, dict[str
         adbc = enter(server.adbc("reader"))
         systems = [
             lake,
-            Own("`skipstone.connect`", enter(server.connect("reader"))),
+            SkipstoneConnection("`skipstone.connect`", enter(server.connect("reader"))),
             Adbc("ADBC, with parameters", enter(adbc.cursor()), binds=True),
             Adbc("ADBC, with literals", enter(adbc.cursor()), binds=False),
         ]

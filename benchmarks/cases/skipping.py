@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.timing import rows_of, timed_run
-from systems.plain import open_duckdb
+from systems.duckdb import open_duckdb
 
 import skipstone
 

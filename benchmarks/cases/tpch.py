@@ -8,7 +8,8 @@ from harness import data
 from harness.timing import timed_run
 from harness.tpch_parameters import variants
 from oracle import comparable
-from systems.plain import open_duckdb, size_of
+from systems.base import size_of
+from systems.duckdb import open_duckdb
 
 import skipstone
 

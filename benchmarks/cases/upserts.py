@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 from harness.timing import rows_of, timed_run
-from systems.keyed_systems import SkipstoneOrders
-from systems.plain import open_duckdb
+from systems.duckdb import open_duckdb
+from systems.skipstone import Skipstone
 
 import skipstone
 from cases.builds import peak_memory
@@ -88,7 +88,7 @@ def read_times(systems: list, workload: Workload) -> dict[str, dict[str, float]]
     return medians
 
 
-def long_run(lake: SkipstoneOrders, workload: Workload) -> tuple[np.ndarray, int, list[float]]:
+def long_run(lake: Skipstone, workload: Workload) -> tuple[np.ndarray, int, list[float]]:
     """The milliseconds of each upsert and of the reads after it; the most runs; amplifications."""
     times, most_runs = [], 0
     for batch, queries in islice(

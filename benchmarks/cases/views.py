@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 
 from harness.timing import timed_run
-from systems.plain import open_duckdb
+from systems.duckdb import open_duckdb
 
 import skipstone
 

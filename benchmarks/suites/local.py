@@ -7,25 +7,27 @@ from pathlib import Path
 from cases import builds, changes, many_files
 from cases import upserts as keyed
 from cases.advice import Designs
-from cases.formats import External, time_csv_loads
+from cases.formats import time_csv_loads
 from cases.skipping import Pair
 from cases.views import Pricing, refresh_times, unmatched_times
 from harness import data
 from harness.report import Figures, against, both, memory_text, print_table
+from harness.tables import lineitem_table, orders_table
 from harness.timing import time_classes
 from harness.workload import RUNS
-from systems.contenders import Delta, DeltaZOrder
-from systems.keyed_systems import ChdbOrders, DeltaOrders, DuckOrders, SkipstoneOrders
-from systems.plain import HandPicked, Skipstone
+from systems.chdb import Chdb
+from systems.deltalake import Delta, DeltaSourceOrder, DeltaZOrder
+from systems.duckdb import DuckDbTable, HandPickedFiles
+from systems.skipstone import Skipstone, SkipstoneExternal
 
 
 def floor(arguments: Namespace, work: Path) -> Figures:
     figures = []
     for scale, runs in RUNS.items():
-        lake = Skipstone(data.lineitem(arguments.data, scale), work / str(scale))
-        ours, least = time_classes([lake, HandPicked(lake)], scale, runs).values()
+        lake = Skipstone(lineitem_table(data.lineitem(arguments.data, scale)), work / str(scale))
+        ours, least = time_classes([lake, HandPickedFiles(lake)], scale, runs).values()
         figure = f"{ours['mean'] / least['mean']:.2f}x its time"
-        figures.append((f"SF{scale}, a to d against {HandPicked.name}", figure))
+        figures.append((f"SF{scale}, a to d against {HandPickedFiles.name}", figure))
     index = "CREATE INDEX within_limit ON lineitem (l_partkey)"
     build = memory_text(*builds.peak_memory(work / "10", "2GB", index))
     return [*figures, ("SF10, index build with `memory_limit='2GB'`", build)]
@@ -66,8 +68,8 @@ def commits(arguments: Namespace, work: Path) -> Figures:
 
 def updates(arguments: Namespace, work: Path) -> Figures:
     source = data.lineitem(arguments.data, 1)
-    lake = Skipstone(source, work / "lake")
-    updated = changes.Updated(work / "lake")
+    lake = Skipstone(lineitem_table(source), work / "lake")
+    updated = changes.Updated(lake.table, work / "lake")
     clean, dirty = time_classes([lake, updated], 1, RUNS[1]).values()
     ratios = ", ".join(f"{name} {dirty[name] / clean[name]:.2f}x" for name in clean)
     figures = [
@@ -79,7 +81,7 @@ def updates(arguments: Namespace, work: Path) -> Figures:
     delta = changes.delta_one_row_changes(source, work / "delta", conditions[:20])
     source = data.lineitem(arguments.data, 10)
     conditions = changes.one_row_conditions(source, 2 * RUNS[1])
-    large = changes.one_row_changes(Skipstone(source, work / "large"), conditions)
+    large = changes.one_row_changes(Skipstone(lineitem_table(source), work / "large"), conditions)
     for verb, (ms, size) in small.items():
         against = f"{delta[verb] / ms:.0f}x faster ({ms:.1f} ms and {delta[verb]:,.0f} ms)"
         scaled = f"{large[verb][0] / ms:.2f}x its time ({large[verb][0]:.1f} ms)"
@@ -92,8 +94,8 @@ def updates(arguments: Namespace, work: Path) -> Figures:
 
 def upserts(arguments: Namespace, work: Path) -> Figures:
     source = data.orders(arguments.data, 1)
-    kinds = SkipstoneOrders, DeltaOrders, DuckOrders, ChdbOrders
-    systems = [kind(source, work / kind.__name__) for kind in kinds]
+    kinds = Skipstone, Delta, DuckDbTable, Chdb
+    systems = [kind(orders_table(source), work / kind.__name__) for kind in kinds]
     workload = keyed.Workload(source)
     writes, reads = keyed.upsert_times(systems, workload), keyed.read_times(systems, workload)
     rows = [
@@ -111,14 +113,16 @@ def upserts(arguments: Namespace, work: Path) -> Figures:
         for peer in peers
     ]
     source = data.orders(arguments.data, 10)
-    large = keyed.upsert_times([SkipstoneOrders(source, work / "large")], keyed.Workload(source))
+    large = keyed.upsert_times(
+        [Skipstone(orders_table(source), work / "large")], keyed.Workload(source)
+    )
     scaled = f"{large[ours] / writes[ours]:.2f}x its time ({large[ours]:.1f} ms)"
     return [*figures, ("SF10, upserts against SF1", scaled)]
 
 
 def stream(arguments: Namespace, work: Path) -> Figures:
     source = data.orders(arguments.data, 1)
-    lake = SkipstoneOrders(source, work / "lake")
+    lake = Skipstone(orders_table(source), work / "lake")
     times, runs, amplifications = keyed.long_run(lake, keyed.Workload(source))
     windows = times.reshape(-1, keyed.WINDOW, 2).mean(axis=1)
     starts = range(1, keyed.LONG_RUN, keyed.WINDOW)
@@ -209,14 +213,19 @@ def formats(arguments: Namespace, work: Path) -> Figures:
     source = data.lineitem(arguments.data, 1)
     ours, theirs = time_csv_loads(source, work)
     load = f"{ours / theirs:.2f}x its time ({ours:.1f} s and {theirs:.1f} s)"
-    peers = [Delta(source, work / "delta"), DeltaZOrder(source, work / "z")]
-    times = time_classes([External(work / "delta", work / "lake"), *peers], 1, RUNS[1])
+    table = lineitem_table(source)
+    peers = [
+        DeltaSourceOrder(table, work / "delta", is_tuned=True),
+        DeltaZOrder(table, work / "z", is_tuned=True),
+    ]
+    external = SkipstoneExternal(lineitem_table(work / "delta"), work / "lake")
+    times = time_classes([external, *peers], 1, RUNS[1])
     for each in times.values():
         del each["a"]
         each["mean"] = statistics.geometric_mean(each[name] for name in "bcd")
     rows = [(name, *(f"{ms:.2f}" for ms in each.values())) for name, each in times.items()]
     print_table(("SF1 in Delta, ms", *"bcd", "mean"), rows)
-    mean = times[External.name]["mean"]
+    mean = times[external.name]["mean"]
     title = "SF1, classes b to d on an external Delta table, against"
     return [
         ("SF1, a load from CSV, against DuckDB's with whole-file typing", load),

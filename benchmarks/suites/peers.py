@@ -9,9 +9,9 @@ from cases.start_up import time_start
 from cases.tpch import Tpch
 from harness import data
 from harness.report import Figures, print_table
+from harness.tables import lineitem_table
 from harness.workload import RUNS
-from systems.contenders import Ours
-from systems.plain import Skipstone
+from systems.skipstone import Skipstone
 
 
 def sf1(arguments: Namespace, work: Path) -> Figures:
@@ -62,7 +62,7 @@ def tpch(arguments: Namespace, work: Path) -> Figures:
 
 
 def start(arguments: Namespace, work: Path) -> Figures:
-    Skipstone(data.lineitem(arguments.data, 1), work / "lake").db.close()
+    Skipstone(lineitem_table(data.lineitem(arguments.data, 1)), work / "lake").db.close()
     ours, theirs, libraries = time_start(work / "lake")
     title = f"a new process with one lookup, against importing {', '.join(sorted(libraries))}"
     return [(title, f"{ours / theirs:.2f}x its time ({ours:.0f} ms and {theirs:.0f} ms)")]
@@ -75,9 +75,9 @@ def _compare(title: str, found: dict[str, dict[str, float]]) -> list[tuple[str, 
         (name, *(f"{x:,.{0 if x >= 100 else 1 if x >= 10 else 2}f}" for x in found[name].values()))
         for name in ranked
     ]
-    print_table((f"{title}, ms", *found[Ours.name]), rows)
-    peer = next(name for name in ranked if name != Ours.name)
-    ours, theirs = found[Ours.name]["mean"], found[peer]["mean"]
+    print_table((f"{title}, ms", *found[Skipstone.name]), rows)
+    peer = next(name for name in ranked if name != Skipstone.name)
+    ours, theirs = found[Skipstone.name]["mean"], found[peer]["mean"]
     figure = f"{max(ours / theirs, theirs / ours):.2f}x {'faster' if ours < theirs else 'slower'}"
     return [(f"{title}, a to e against the fastest peer, {peer}", figure)]
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from harness import data
 from harness.report import Figures, both, print_table
+from harness.tables import lineitem_table
 from harness.workload import CLASSES, RUNS
-from systems.plain import Skipstone
+from systems.skipstone import Skipstone
 
 _CROWD_SECONDS = 300
 
@@ -82,7 +83,7 @@ def warehouses(arguments: Namespace, work: Path) -> Figures:
 def endpoint(arguments: Namespace, work: Path) -> Figures:
     from cases import server
 
-    lake = Skipstone(data.lineitem(arguments.data, 1), work / "lake")
+    lake = Skipstone(lineitem_table(data.lineitem(arguments.data, 1)), work / "lake")
     times = server.time_lookups(lake, work / "lake", RUNS[1])
     rows = [(name, *(f"{ms:.2f}" for ms in each.values())) for name, each in times.items()]
     print_table(("SF1 through a server, ms", *CLASSES, "mean"), rows)
