@@ -1,4 +1,4 @@
-"""Draws the README's chart."""
+"""The README's bar chart of the comparison at SF1."""
 
 from pathlib import Path
 
@@ -10,6 +10,11 @@ _OURS, _THEIRS, _INK = "#1f6feb", "#afb8c1", "#24292f"
 
 
 def draw(times: dict[str, dict[str, float]], path: Path) -> None:
+    """Draw a panel for each query class and one for their mean, with the fastest system on top.
+
+    Args:
+        times: Median milliseconds, by system and then by query class or "mean".
+    """
     systems = sorted(times, key=lambda system: -times[system]["mean"])
     titles = {name: title for name, (_, title) in ALL_CLASSES.items()}
     titles["mean"] = "geometric mean"
@@ -28,5 +33,6 @@ def draw(times: dict[str, dict[str, float]], path: Path) -> None:
         axes.set_title(titles[name], loc="left", fontsize=9, color=_INK)
         axes.set(xlim=(0, max(values) * 1.3), xticks=[], frame_on=False)
         axes.tick_params(length=0, labelsize=9)
+    # A fixed salt and no date, so that the same times give the same file.
     with rc_context({"svg.hashsalt": "skipstone", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)

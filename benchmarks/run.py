@@ -1,4 +1,8 @@
-"""Runs the systems side by side, and prints the tables of docs/operations/benchmarks.md."""
+"""The command that runs the benchmarks, and prints the tables of docs/operations/benchmarks.md.
+
+`suites` has the parts that --only can name, `cases` the measurements behind them, `systems` an
+adapter for each system, and `harness` the data, the queries and the timer.
+"""
 
 import argparse
 import sys
@@ -19,8 +23,13 @@ def main() -> None:
     }
     groups |= {part.__name__: (part,) for part in groups["all"]}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=groups, default=["all"])
-    parser.add_argument("--data", type=Path, default=Path(__file__).with_name("data"))
+    parser.add_argument("--only", nargs="+", choices=groups, default=["all"], help="parts to run")
+    parser.add_argument(
+        "--data",
+        type=Path,
+        default=Path(__file__).with_name("data"),
+        help="the folder for generated data and work files",
+    )
     parser.add_argument("--chart", type=Path, help="draw the SF1 times to this file")
     parser.add_argument("--tpch", type=Path, help="a folder with TPC-H's q01.sql to q22.sql")
     arguments = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Times loading and indexing against DuckDB's COPY, and measures a build's memory."""
+"""The time to load and to index against DuckDB's COPY, and the peak memory of a statement."""
 
 import multiprocessing
 import shutil
@@ -14,7 +14,10 @@ _RUNS = 5
 
 
 def time_builds(source: Path, folder: Path) -> dict[str, float]:
-    """Median seconds. Skipstone's include fsync and the commit; DuckDB's COPY does neither."""
+    """Return the median seconds of "load", "plain COPY", "index" and "sorted COPY".
+
+    Skipstone's times include fsync and the commit. DuckDB's COPY does neither.
+    """
     times: dict[str, list[float]] = {}
     rows = f"FROM read_parquet({str(source)!r})"
     for _ in range(_RUNS):
@@ -33,18 +36,21 @@ def time_builds(source: Path, folder: Path) -> dict[str, float]:
 
 
 def peak_memory(lake: Path, memory_limit: str, sql: str) -> tuple[float, float]:
-    """The peak resident bytes and the seconds of a new process that runs this. Linux only."""
+    """Run `sql` in a new process, and return the peak resident bytes and the seconds."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_run, (lake, memory_limit, sql))
+        return pool.apply(_run_and_measure, (lake, memory_limit, sql))
 
 
-def _run(lake: Path, memory_limit: str, sql: str) -> tuple[float, float]:
+def _run_and_measure(lake: Path, memory_limit: str, sql: str) -> tuple[float, float]:
     with skipstone.connect(lake, memory_limit=memory_limit) as db:
         ms, _ = timed_run(lambda: db.sql(sql))
-    return peak_bytes(), ms / 1000
+    return peak_resident_bytes(), ms / 1000
 
 
-def peak_bytes() -> int:
-    """Unlike ru_maxrss, this does not inherit the parent's peak."""
+def peak_resident_bytes() -> int:
+    """Return this process's peak resident size. Linux only.
+
+    Unlike ru_maxrss, this figure does not inherit the parent's peak.
+    """
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) * 1024

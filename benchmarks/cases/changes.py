@@ -1,4 +1,4 @@
-"""Times small writes against deltalake's, and reads after many of them."""
+"""Small writes against deltalake's, and the cost of reads after many of them."""
 
 import random
 import statistics
@@ -33,8 +33,11 @@ def _insert_events(db: skipstone.Connection, count: int) -> None:
         db.sql(_INSERT, _event(number))
 
 
-def inserts_a_second(folder: Path) -> tuple[float, float]:
-    """Skipstone's, and deltalake's over its first commits, which are its fastest."""
+def inserts_per_second(folder: Path) -> tuple[float, float]:
+    """Return the rates of one-row commits of Skipstone and of deltalake.
+
+    deltalake makes a tenth as many commits. That favours it, since its first are its fastest.
+    """
     from deltalake import DeltaTable, write_deltalake
 
     def as_table(number: int) -> pa.Table:
@@ -55,7 +58,10 @@ def inserts_a_second(folder: Path) -> tuple[float, float]:
 
 
 def connect_times(folder: Path, commits: tuple[int, ...]) -> list[float]:
-    """Median milliseconds to connect and look one row up, in a lake of each number of commits."""
+    """Return the median milliseconds to connect and look one row up, for each of `commits`.
+
+    Each number in `commits` gets a lake with that many one-row inserts.
+    """
     for count in commits:
         with skipstone.connect(folder / str(count)) as db:
             db.sql(_EVENTS)
@@ -74,7 +80,7 @@ def connect_times(folder: Path, commits: tuple[int, ...]) -> list[float]:
 
 
 def one_row_conditions(source: Path, count: int) -> list[str]:
-    """Each holds for one row, and starts with an indexed column."""
+    """Return WHERE conditions that each match one row, and begin with an indexed column."""
     with open_duckdb() as duck:
         keys = "SELECT l_partkey, l_orderkey, l_linenumber FROM read_parquet(?)"
         drawn = f"{keys} USING SAMPLE reservoir({count} ROWS) REPEATABLE (1)"
@@ -84,23 +90,27 @@ def one_row_conditions(source: Path, count: int) -> list[str]:
 
 
 def one_row_changes(lake: Skipstone, conditions: list[str]) -> dict[str, tuple[float, int]]:
-    """For UPDATE and DELETE: median milliseconds, and the mean bytes written."""
+    """Return, for "UPDATE" and "DELETE", the median milliseconds and the mean bytes written.
+
+    The two statements take alternate conditions, so that no row is changed twice.
+    """
     figures = {}
     halves = {"UPDATE lineitem SET l_tax = 0.5": 0, "DELETE FROM lineitem": 1}
-    for start, half in halves.items():
+    for statement, half in halves.items():
         times, sizes = [], []
         for condition in conditions[half::2]:
             before = _bytes_written()
-            ms, result = timed_run(lambda: lake.db.sql(f"{start} WHERE {condition}"))  # noqa: B023
+            ms, result = timed_run(lambda: lake.db.sql(f"{statement} WHERE {condition}"))  # noqa: B023
             if result.rowcount != 1:
-                raise SystemExit(f"{start} changed {result.rowcount} rows.")
+                raise SystemExit(f"{statement} changed {result.rowcount} rows.")
             times.append(ms)
             sizes.append(_bytes_written() - before)
-        figures[start.split()[0]] = statistics.median(times), round(statistics.mean(sizes))
+        figures[statement.split()[0]] = statistics.median(times), round(statistics.mean(sizes))
     return figures
 
 
 def delta_one_row_changes(source: Path, folder: Path, conditions: list[str]) -> dict[str, float]:
+    """Return deltalake's median milliseconds for the same changes as `one_row_changes` makes."""
     from deltalake import DeltaTable, write_deltalake
 
     write_deltalake(folder, pq.read_table(source))
@@ -115,8 +125,11 @@ def delta_one_row_changes(source: Path, folder: Path, conditions: list[str]) -> 
     }
 
 
-class Updated(Skipstone):
-    """A clone of the table in which one row in a hundred, at random, has been updated."""
+class UpdatedClone(Skipstone):
+    """A clone of a lake's `lineitem`, in which a random 1% of the rows have been updated.
+
+    The clone is in another schema of the existing lake, and the original table is unchanged.
+    """
 
     name = "Skipstone, 1% updated"
 
@@ -132,6 +145,6 @@ class Updated(Skipstone):
 
 
 def _bytes_written() -> int:
-    """By this process, to any file. Linux only."""
+    """Return the bytes that this process has written so far, to any file. Linux only."""
     counters = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
     return int(counters["wchar"])

@@ -1,4 +1,7 @@
-"""All the contenders side by side. Each has its own process, so that its memory is its own."""
+"""The comparison of all systems on the query classes a to e, at rest and under upserts.
+
+Each system runs in a process of its own, so that its memory can be measured.
+"""
 
 import shutil
 import statistics
@@ -12,7 +15,7 @@ from pathlib import Path
 
 import pyarrow as pa
 from harness.tables import Table, lineitem_table
-from harness.timing import Answers, time_classes, time_queries, timed_run
+from harness.timing import AnswerChecker, time_classes, time_queries, timed_run
 from harness.workload import ALL_CLASSES, KEY, queries
 from systems.base import Adapter
 from systems.chdb import Chdb
@@ -21,7 +24,7 @@ from systems.duckdb import DuckDbArt, DuckDbParquet, DuckDbTable, open_duckdb
 from systems.lance import Lance
 from systems.skipstone import Skipstone
 
-from cases.builds import peak_bytes
+from cases.builds import peak_resident_bytes
 
 SYSTEMS = (
     Skipstone,
@@ -35,90 +38,109 @@ SYSTEMS = (
 )
 
 _ROUNDS = 10
-_QUERIES_A_ROUND = 10
-_SECONDS_A_CLASS = 1.5  # in a round; of slower queries, fewer stand for the ten
-_UPSERTS_A_ROUND = 10_000
+_QUERIES_PER_ROUND = 10
+_SECONDS_PER_CLASS = 1.5  # In one round. A slower class is cut short, and has fewer queries.
+_ROWS_PER_UPSERT = 10_000
 
-_opened: list[Adapter] = []
+_adapter_of_process: list[Adapter] = []  # In a child process, its one adapter.
 
 
-class Apart:
-    """It is built by one process, and then opened by another."""
+class SystemProcess:
+    """A system that is built by one child process, and then opened and queried by another.
 
-    def __init__(self, kind: type[Adapter], stack: ExitStack, table: Table, folder: Path) -> None:
-        self.name = kind.name
+    So the peak memory of the build and that of the queries are measured separately.
+
+    Args:
+        stack: Ends the second process when it closes.
+    """
+
+    def __init__(
+        self, adapter: type[Adapter], stack: ExitStack, table: Table, folder: Path
+    ) -> None:
+        self.name = adapter.name
         with ProcessPoolExecutor(1, get_context("spawn")) as builder:
-            self.build_seconds = builder.submit(_open, kind, table, folder).result()
-            self.build_peak = builder.submit(peak_bytes).result()
+            self.build_seconds = builder.submit(_open, adapter, table, folder).result()
+            self.build_peak = builder.submit(peak_resident_bytes).result()
         self._pool = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
-        self._pool.submit(_open, kind, table, folder).result()
+        self._pool.submit(_open, adapter, table, folder).result()
 
     def call(self, function: Callable, *arguments: object):
+        """Return `function(adapter, *arguments)`, as called in the system's process."""
         return self._pool.submit(_call, function, *arguments).result()
 
-    def time(self, drawn: list) -> list[tuple[float, list[tuple]]]:
-        return self.call(time_queries, drawn)
+    def time(self, batch: list) -> list[tuple[float, list[tuple]]]:
+        return self.call(time_queries, batch)
 
     def costs(self) -> dict[str, float]:
         return {
             "disk MB": self.call(methodcaller("disk_bytes")) / 1e6,
             "build s": self.build_seconds,
             "build MB": self.build_peak / 1e6,
-            "query MB": self._pool.submit(peak_bytes).result() / 1e6,
+            "query MB": self._pool.submit(peak_resident_bytes).result() / 1e6,
         }
 
 
-def at_rest(source: Path, folder: Path, scale: int, runs: int) -> dict[str, dict[str, float]]:
-    """For each contender, the median ms of each class, their geometric mean, and its costs."""
-    found, answers = {}, Answers()
-    for kinds in _heats(SYSTEMS, scale):
-        with _opened_apart(kinds, lineitem_table(source), folder) as systems:
-            times = time_classes(systems, scale, runs, ALL_CLASSES, Apart.time, answers)
-            found |= {each.name: times[each.name] | each.costs() for each in systems}
-    return found
+def time_at_rest(source: Path, folder: Path, scale: int, runs: int) -> dict[str, dict[str, float]]:
+    """Return, by system, the median milliseconds of each class, their "mean", and its costs."""
+    results, answers = {}, AnswerChecker()
+    for adapters in _concurrent_groups(SYSTEMS, scale):
+        with _system_processes(adapters, lineitem_table(source), folder) as systems:
+            times = time_classes(systems, scale, runs, ALL_CLASSES, SystemProcess.time, answers)
+            results |= {each.name: times[each.name] | each.costs() for each in systems}
+    return results
 
 
-def under_upserts(source: Path, folder: Path, scale: int) -> dict[str, dict[str, float]]:
-    """Mean ms. In `mean`, each query also bears an equal share of its round's upsert."""
-    found, answers, batches = {}, Answers(), list(_batches(source, _ROUNDS + 1))
-    for kinds in _heats([kind for kind in SYSTEMS if kind.takes_upserts], scale):
-        with _opened_apart(kinds, lineitem_table(source, is_keyed=True), folder) as systems:
+def time_under_upserts(source: Path, folder: Path, scale: int) -> dict[str, dict[str, float]]:
+    """Return, by system, the mean milliseconds of each class and of an upsert, and its costs.
+
+    A round is one upsert and then a few queries of each class. The first round is a warm-up. The
+    geometric "mean" charges each query with an equal share of its round's upsert.
+    """
+    results, answers, batches = {}, AnswerChecker(), list(_upsert_batches(source, _ROUNDS + 1))
+    writable = [adapter for adapter in SYSTEMS if adapter.takes_upserts]
+    for adapters in _concurrent_groups(writable, scale):
+        with _system_processes(adapters, lineitem_table(source, is_keyed=True), folder) as systems:
             rounds = [
-                [_round(each, number, rows, scale, answers) for each in systems]
+                [_time_round(each, number, rows, scale, answers) for each in systems]
                 for number, rows in enumerate(batches)
             ]
             for system, (_warm_up, *own) in zip(systems, zip(*rounds, strict=True), strict=True):
                 spent = {name: [each[name] for each in own] for name in own[0]}
-                found[system.name] = _with_shares(spent) | system.costs()
-    return found
+                results[system.name] = _means_with_upsert_share(spent) | system.costs()
+    return results
 
 
-def _heats(kinds: Sequence[type[Adapter]], scale: int) -> list[Sequence[type[Adapter]]]:
-    """At a large scale they run one by one, since they would not all fit in the page cache."""
-    return [kinds] if scale == 1 else [[kind] for kind in kinds]
+def _concurrent_groups(
+    adapters: Sequence[type[Adapter]], scale: int
+) -> list[Sequence[type[Adapter]]]:
+    """Return the groups of systems that are open at the same time, and take turns.
+
+    Above SF1 each system runs alone, since they would not all fit in the page cache.
+    """
+    return [adapters] if scale == 1 else [[adapter] for adapter in adapters]
 
 
-def _round(
-    system: Apart, number: int, rows: pa.Table, scale: int, answers: Answers
+def _time_round(
+    system: SystemProcess, number: int, rows: pa.Table, scale: int, answers: AnswerChecker
 ) -> dict[str, float]:
-    """The mean ms of each class, and those of the upsert before them."""
+    """Upsert `rows` and then query. Return the upsert's milliseconds, and each class's mean."""
     upsert, means = system.call(_upsert, rows), {}
     for name in ALL_CLASSES:
-        drawn = queries(name, scale, (_ROUNDS + 1) * _QUERIES_A_ROUND)[number :: _ROUNDS + 1]
-        timed = system.call(time_queries, drawn, _SECONDS_A_CLASS)
-        answers.check(system.name, drawn, timed, number)
+        batch = queries(name, scale, (_ROUNDS + 1) * _QUERIES_PER_ROUND)[number :: _ROUNDS + 1]
+        timed = system.call(time_queries, batch, _SECONDS_PER_CLASS)
+        answers.check(system.name, batch, timed, number)
         means[name] = statistics.mean(ms for ms, _ in timed)
     return means | {"upsert": upsert}
 
 
-def _with_shares(spent: dict[str, list[float]]) -> dict[str, float]:
+def _means_with_upsert_share(spent: dict[str, list[float]]) -> dict[str, float]:
     means = {name: statistics.mean(times) for name, times in spent.items()}
-    share = means["upsert"] / (_QUERIES_A_ROUND * len(ALL_CLASSES))
+    share = means["upsert"] / (_QUERIES_PER_ROUND * len(ALL_CLASSES))
     return means | {"mean": statistics.geometric_mean(means[c] + share for c in ALL_CLASSES)}
 
 
-def _batches(source: Path, count: int) -> Iterator[pa.Table]:
-    """Of random rows that exist, each with another quantity and price."""
+def _upsert_batches(source: Path, count: int) -> Iterator[pa.Table]:
+    """Yield batches of random existing rows, each row with a new quantity and price."""
     with open_duckdb() as duck:
         for seed in range(count):
             sql = f"""
@@ -126,31 +148,35 @@ def _batches(source: Path, count: int) -> Iterator[pa.Table]:
                     CAST(l_quantity + {seed + 1} AS DECIMAL(15, 2)) AS l_quantity,
                     CAST(l_extendedprice + {seed + 1} AS DECIMAL(15, 2)) AS l_extendedprice)
                 FROM read_parquet({str(source)!r})
-                ORDER BY hash({", ".join(KEY)}, {seed}) LIMIT {_UPSERTS_A_ROUND}"""
+                ORDER BY hash({", ".join(KEY)}, {seed}) LIMIT {_ROWS_PER_UPSERT}"""
             yield duck.sql(sql).to_arrow_table()
 
 
 @contextmanager
-def _opened_apart(
-    kinds: Sequence[type[Adapter]], table: Table, folder: Path
-) -> Iterator[list[Apart]]:
+def _system_processes(
+    adapters: Sequence[type[Adapter]], table: Table, folder: Path
+) -> Iterator[list[SystemProcess]]:
     folder.mkdir()
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder)
-        yield [Apart(kind, stack, table, folder / kind.__name__) for kind in kinds]
+        yield [
+            SystemProcess(adapter, stack, table, folder / adapter.__name__) for adapter in adapters
+        ]
 
 
-def _open(kind: type[Adapter], table: Table, folder: Path) -> float:
+def _open(adapter: type[Adapter], table: Table, folder: Path) -> float:
+    """Build or open this process's adapter, and return the seconds that it took."""
     started = time.perf_counter()
-    _opened.append(kind(table, folder, is_tuned=True))
+    _adapter_of_process.append(adapter(table, folder, is_tuned=True))
     return time.perf_counter() - started
 
 
 def _call(function: Callable, *arguments: object):
-    return function(_opened[0], *arguments)
+    return function(_adapter_of_process[0], *arguments)
 
 
 def _upsert(system: Adapter, rows: pa.Table) -> float:
+    """Return the milliseconds of an upsert, without those of the vacuum after it."""
     ms, _ = timed_run(lambda: system.upsert(rows))
     system.vacuum()
     return ms

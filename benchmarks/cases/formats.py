@@ -1,4 +1,4 @@
-"""Loading CSV, and queries on an indexed Delta table that stays where it is."""
+"""The time to load a CSV file, against DuckDB's when it infers types from the whole file."""
 
 import shutil
 import statistics
@@ -13,7 +13,7 @@ _RUNS = 3
 
 
 def time_csv_loads(source: Path, folder: Path) -> tuple[float, float]:
-    """Median seconds of Skipstone and of DuckDB, each into a durable table."""
+    """Return the median seconds of Skipstone and of DuckDB, each loading a durable table."""
     path, lake, times = folder / "lineitem.csv", folder / "lake", []
     open_duckdb().execute(f"COPY (FROM {str(source)!r}) TO {str(path)!r}")
     load = f"CREATE TABLE t AS FROM read_csv({str(path)!r}, sample_size = -1); CHECKPOINT"

@@ -1,7 +1,10 @@
-"""Times a lookup in a table of 100,000 files against one in a table of 100.
+"""A lookup in a table of 100,000 files, against one in a table of 100.
 
-Each table has 100 real files. The large one has, besides, the manifests of 99,900 files that do
-not exist, whose keys no lookup asks for. Both have two copies, so routing is part of the time.
+Each table has 100 real files. The large one's manifests also list 99,900 files that do not exist,
+with values that no lookup asks for. Both tables have two copies, so the time includes the choice of
+an access path.
+
+No statement can list absent files, so this module uses Skipstone's internals.
 """
 
 import random
@@ -31,8 +34,8 @@ _RUNS = 300
 
 
 def time_lookups(folder: Path, files: int = 100_000) -> dict[int, float]:
-    """Median milliseconds, by the number of files."""
-    lakes = {count: _make(folder / str(count), count) for count in (_REAL_FILES, files)}
+    """Return the median milliseconds of a lookup, by the table's number of files."""
+    lakes = {count: _make_lake(folder / str(count), count) for count in (_REAL_FILES, files)}
     times = {count: [] for count in lakes}
     for key in random.Random(0).sample(range(_ROWS), _RUNS):
         for count, db in lakes.items():
@@ -44,7 +47,7 @@ def time_lookups(folder: Path, files: int = 100_000) -> dict[int, float]:
     return {count: statistics.median(each) for count, each in times.items()}
 
 
-def _make(folder: Path, files: int) -> skipstone.Connection:
+def _make_lake(folder: Path, files: int) -> skipstone.Connection:
     db = skipstone.connect(folder)
     db.sql(f"""
         CREATE TABLE t CLUSTER BY (id) WITH (file_rows = {_FILE_ROWS}) AS
@@ -56,12 +59,16 @@ def _make(folder: Path, files: int) -> skipstone.Connection:
         lake = SharedLake(StorageContext(ConnectOptions(str(folder))))
         definitions = lake.catalog.snapshot().definitions
         for layout in definitions.layouts(definitions.tables[0]):
-            _pad(lake, layout, files - _REAL_FILES)
+            _add_absent_files(lake, layout, files - _REAL_FILES)
     return db
 
 
-def _pad(lake: SharedLake, layout, extra: int) -> None:
-    """Replace the layout's cube by one with more files, sorted on its key and on nothing else."""
+def _add_absent_files(lake: SharedLake, layout, extra: int) -> None:
+    """Replace the layout's only cube by one that also lists `extra` files that do not exist.
+
+    Their blocks have ascending ranges of the layout's sort column, above all real values. In every
+    other column they span all values, so only the sort column can rule them out.
+    """
     [cube] = lake.catalog.snapshot().table_data(layout.table).cubes(layout.id).cubes
     files = list(lake.manifest(cube).files)
     blocks = [
@@ -71,14 +78,14 @@ def _pad(lake: SharedLake, layout, extra: int) -> None:
     ]
     rows = _ROWS + extra * _FILE_ROWS
     block_rows = _FILE_ROWS // _BLOCKS_PER_FILE
-    anywhere = {column.id: ColumnStats(0, rows, False, True) for column in layout.columns}
-    sizes = dict.fromkeys(anywhere, block_rows * 2)
+    full_range = {column.id: ColumnStats(0, rows, False, True) for column in layout.columns}
+    sizes = dict.fromkeys(full_range, block_rows * 2)
     files += [DataFile(f"data/absent/{n}.parquet", _FILE_ROWS, 1, 0) for n in range(extra)]
     for low in range(_ROWS, rows, block_rows):
-        own = {layout.keys[0].column_id: ColumnStats(low, low + block_rows - 1, False, True)}
-        blocks.append(RowGroupStats(low // _FILE_ROWS, block_rows, anywhere | own, sizes))
-    extents = {
-        id_: merge_column_stats(block.column_stats[id_] for block in blocks) for id_ in anywhere
+        key_range = {layout.keys[0].column_id: ColumnStats(low, low + block_rows - 1, False, True)}
+        blocks.append(RowGroupStats(low // _FILE_ROWS, block_rows, full_range | key_range, sizes))
+    cube_stats = {
+        id_: merge_column_stats(block.column_stats[id_] for block in blocks) for id_ in full_range
     }
     padded = replace(
         cube,
@@ -87,7 +94,7 @@ def _pad(lake: SharedLake, layout, extra: int) -> None:
         rows=rows,
         files=len(files),
         blocks=len(blocks),
-        column_stats=extents,
+        column_stats=cube_stats,
         manifest=None,
     )
     lake.store.create_folder(data_folder(padded.id))

@@ -1,4 +1,4 @@
-"""A lake through `skipstone serve`, against the same lake in the process."""
+"""Queries through `skipstone serve`: their latency, large results, and many clients at once."""
 
 import random
 import statistics
@@ -21,13 +21,18 @@ import skipstone
 _ACCOUNTS = "one", "two"
 _PROCESSES, _THREADS = 4, 8
 _ROWS = 1_000_000
-_REQUESTS_A_LOGIN = 500
+_REQUESTS_PER_LOGIN = 500
 _RUNAWAY_SECONDS = 45
 _RUNAWAY = "SELECT max(hash(range)) FROM range(10_000_000_000_000)"
 
 
-class Adbc:
-    """With `binds`, a class is prepared once. Otherwise the driver prepares each query."""
+class AdbcClient:
+    """Queries of `lineitem` through the ADBC driver for Flight SQL.
+
+    Args:
+        binds: Whether to pass literals as parameters, so that each class is prepared only once.
+            Otherwise the driver prepares each query.
+    """
 
     def __init__(self, name: str, cursor, binds: bool) -> None:
         self.name, self._cursor, self._binds = name, cursor, binds
@@ -42,7 +47,10 @@ class Adbc:
 
 
 def time_lookups(lake: Skipstone, folder: Path, runs: int) -> dict[str, dict[str, float]]:
-    """As a user who is no admin, over TLS."""
+    """Return the times of the classes a to d in this process, and through each kind of client.
+
+    The clients connect over TLS, as the user "reader", who is created here and is not an admin.
+    """
     add_users(lake.db, "reader")
     lake.db.sql("GRANT SELECT ON lineitem TO reader")
     with ExitStack() as stack:
@@ -52,14 +60,17 @@ def time_lookups(lake: Skipstone, folder: Path, runs: int) -> dict[str, dict[str
         systems = [
             lake,
             SkipstoneConnection("`skipstone.connect`", enter(server.connect("reader"))),
-            Adbc("ADBC, with parameters", enter(adbc.cursor()), binds=True),
-            Adbc("ADBC, with literals", enter(adbc.cursor()), binds=False),
+            AdbcClient("ADBC, with parameters", enter(adbc.cursor()), binds=True),
+            AdbcClient("ADBC, with literals", enter(adbc.cursor()), binds=False),
         ]
         return time_classes(systems, 1, runs)
 
 
 def stream(folder: Path, copies: int) -> tuple[int, float, int]:
-    """The bytes and seconds of `lineitem` so many times over, and the server's peak memory."""
+    """Stream `lineitem`, repeated `copies` times, from a new server, as the user "reader".
+
+    Returns the result's bytes, the seconds, and the server's peak resident bytes.
+    """
     with closing(Server(folder)) as server, server.adbc("reader") as adbc, adbc.cursor() as cursor:
         started = time.perf_counter()
         cursor.execute(" UNION ALL ".join(["FROM lineitem"] * copies))
@@ -68,7 +79,15 @@ def stream(folder: Path, copies: int) -> tuple[int, float, int]:
 
 
 def crowd(folder: Path, seconds: float) -> SimpleNamespace:
-    """32 clients, half of them ADBC. From a third of the time on, a runaway runs to its limit."""
+    """Run 32 clients in two accounts against one server. Half of them use ADBC.
+
+    After a third of the time, a runaway query starts, and runs until the server's limit stops it.
+
+    Returns:
+        An object with the number of `requests`, the list of `errors`, and the server's median
+        `memory` in each fifth of the run. Its `medians` and `tails` (99th percentiles) are pairs of
+        milliseconds: without the runaway, and beside it.
+    """
     with skipstone.connect(folder) as db:
         for account in _ACCOUNTS:
             db.sql(f"CREATE ACCOUNT {account}; USE ACCOUNT {account}")
@@ -83,14 +102,14 @@ def crowd(folder: Path, seconds: float) -> SimpleNamespace:
         ProcessPoolExecutor(_PROCESSES, get_context("spawn")) as pool,
     ):
         started, memory = time.time(), []
-        parts = [
-            pool.submit(_clients, server.url, at, started + seconds) for at in range(_PROCESSES)
+        futures = [
+            pool.submit(_run_clients, server.url, at, started + seconds) for at in range(_PROCESSES)
         ]
-        threading.Timer(seconds / 3, _run_away, [server]).start()
+        threading.Timer(seconds / 3, _run_runaway, [server]).start()
         while time.time() < started + seconds:
             memory.append(server.resident_bytes())
             time.sleep(0.5)
-        results = [each for part in parts for each in part.result()]
+        results = [each for future in futures for each in future.result()]
     requests = [(at - started, ms) for times, _ in results for at, ms in times]
     is_beside = [0 <= at - seconds / 3 < _RUNAWAY_SECONDS for at, _ in requests]
     times = [
@@ -107,56 +126,47 @@ def crowd(folder: Path, seconds: float) -> SimpleNamespace:
     )
 
 
-def _run_away(server: Server) -> None:
+def _run_runaway(server: Server) -> None:
     with server.connect(f"{_ACCOUNTS[0]}/client") as db, suppress(skipstone.OperationalError):
         db.sql(_RUNAWAY)
 
 
-def _clients(url: str, process: int, until: float) -> list:
+def _run_clients(url: str, process: int, until: float) -> list:
     numbers = range(process * _THREADS, (process + 1) * _THREADS)
     with ThreadPoolExecutor(_THREADS) as pool:
-        return list(pool.map(lambda number: _client(url, number, until), numbers))
+        return list(pool.map(lambda number: _run_client(url, number, until), numbers))
 
 
-def _client(url: str, number: int, until: float) -> tuple[list, list[str]]:
-    """Of ten requests, six look up, one counts, two insert and one upserts. All are checked."""
-    server, draw, times, errors, events = (
-        SimpleNamespace(url=url, ca=None),
-        random.Random(number),
-        [],
-        [],
-        0,
-    )
+def _run_client(url: str, number: int, until: float) -> tuple[list, list[str]]:
+    """Send requests until the time `until`. Return their starts and milliseconds, and the errors.
+
+    Of ten requests, on average six look up, one counts, two insert and one upserts. A wrong answer
+    counts as an error.
+    """
+    server = SimpleNamespace(url=url, ca=None)  # Stands in for the `Server` of the parent process.
+    draw = random.Random(number)
+    times, errors, events = [], [], 0
     connect = Server.adbc if number % 4 > 1 else Server.connect
     while time.time() < until:
         with connect(server, f"{_ACCOUNTS[number % 2]}/client") as db, db.cursor() as cursor:
-            for _ in range(_REQUESTS_A_LOGIN):
+            for _ in range(_REQUESTS_PER_LOGIN):
                 if (now := time.time()) > until:
                     break
                 kind, id_ = draw.randrange(10), draw.randrange(_ROWS)
-                sql, values, expected = (
-                    "SELECT id FROM stock WHERE code = ?",
-                    [id_ * 7919 % _ROWS],
-                    [(id_,)],
-                )
+                code = id_ * 7919 % _ROWS
                 if kind == 0:
-                    sql, values, expected = (
-                        "SELECT count(*) FROM events WHERE client = ?",
-                        [number],
-                        [(events,)],
-                    )
+                    sql = "SELECT count(*) FROM events WHERE client = ?"
+                    values, expected = [number], [(events,)]
                 elif kind < 3:
-                    sql, values, expected = (
-                        "INSERT INTO events VALUES (?, ?)",
-                        [number, events := events + 1],
-                        None,
-                    )
+                    events += 1
+                    sql = "INSERT INTO events VALUES (?, ?)"
+                    values, expected = [number, events], None
                 elif kind == 3:
-                    sql, values, expected = (
-                        "INSERT OR REPLACE INTO stock VALUES (?, ?, 1)",
-                        [id_, *values],
-                        None,
-                    )
+                    sql = "INSERT OR REPLACE INTO stock VALUES (?, ?, 1)"
+                    values, expected = [id_, code], None
+                else:
+                    sql = "SELECT id FROM stock WHERE code = ?"
+                    values, expected = [code], [(id_,)]
                 try:
                     cursor.execute(sql, values)
                     if expected and (found := cursor.fetchall()) != expected:

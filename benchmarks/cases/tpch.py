@@ -15,16 +15,21 @@ import skipstone
 
 TABLES = "lineitem", "orders", "part", "partsupp", "supplier", "customer", "nation", "region"
 
-_SEEN = 3
+_ADVISOR_RUNS = 3
 _RUNS = 5
 
 
-def texts_in(folder: Path) -> list[str]:
+def read_queries(folder: Path) -> list[str]:
     return [path.read_text() for path in sorted(folder.glob("q*.sql"))]
 
 
 class Tpch:
-    """The advisor sees the `seen` texts of a query. Those that are `timed` have other values."""
+    """All of TPC-H, in a lake and as Parquet files for DuckDB.
+
+    Attributes:
+        seen: For each query, the variants from which the advisor learns.
+        timed: For each query, the variants that are timed. None of them is among those `seen`.
+    """
 
     def __init__(self, sources: Path, scale: int, queries: Path, folder: Path) -> None:
         self.folder, self.db, self.duck = folder, skipstone.connect(folder), open_duckdb()
@@ -33,13 +38,14 @@ class Tpch:
             self.duck.execute(f"CREATE VIEW {table} AS FROM {str(source)!r}")
             self.db.load(table, source)
         drawn = [
-            variants(n, text, _SEEN + 1 + _RUNS) for n, text in enumerate(texts_in(queries), 1)
+            variants(n, text, _ADVISOR_RUNS + 1 + _RUNS)
+            for n, text in enumerate(read_queries(queries), 1)
         ]
-        self.seen = [each[:_SEEN] for each in drawn]
-        self.timed = [list(islice(cycle(each[_SEEN:]), 1 + _RUNS)) for each in drawn]
+        self.seen = [each[:_ADVISOR_RUNS] for each in drawn]
+        self.timed = [list(islice(cycle(each[_ADVISOR_RUNS:]), 1 + _RUNS)) for each in drawn]
 
     def times(self, number: int) -> tuple[float, float]:
-        """Our median ms and DuckDB's, in turns, after one run to warm up."""
+        """Return the median milliseconds of Skipstone and of DuckDB, in turns after a warm-up."""
         times = []
         for text in self.timed[number - 1]:
             ours, answer = timed_run(lambda text=text: self.db.sql(text).to_arrow_table())
@@ -54,8 +60,8 @@ class Tpch:
         return [self.times(number) for number in range(1, len(self.timed) + 1)]
 
     def follow_advice(self) -> tuple[float, float]:
-        """The seconds that it takes, and by what factor the lake grows."""
-        self.db.sql("VACUUM RETAIN 0 SECONDS")  # which forgets the timed queries
+        """Apply the advisor's design. Return the seconds, and the factor by which the lake grew."""
+        self.db.sql("VACUUM RETAIN 0 SECONDS")  # Clears the history of the timed queries.
         for text in (text for each in self.seen for text in each):
             self.db.sql(text).to_arrow_table()
         before = size_of(self.folder)

@@ -1,4 +1,4 @@
-"""TPC-H on warehouses of workers with one thread each, and a model of larger ones."""
+"""TPC-H on warehouses whose workers have one thread each, and a model of larger warehouses."""
 
 import math
 import os
@@ -18,17 +18,27 @@ from oracle import comparable
 from shared_workers import report
 
 import skipstone
-from cases.tpch import TABLES, texts_in
+from cases.tpch import TABLES, read_queries
 
-MODELLED = (8, 16, 32, 64, 128)
+MODELLED_WORKERS = (8, 16, 32, 64, 128)
 
 _RUNS = 3
-_BYTES_A_SECOND = 1.25e9 / 8  # a worker's share of 10 Gbit/s, with 8 workers on a machine
-_SLOWED, _PERIOD_SECONDS = 10, 0.1
+_BYTES_PER_SECOND = 1.25e9 / 8  # a worker's share of 10 Gbit/s, with 8 workers on a machine
+_SLOWDOWN, _PERIOD_SECONDS = 10, 0.1
 
 
-class Run(NamedTuple):
-    """`work` is the workers' seconds, and `cpu` the coordinator's."""
+class QueryProfile(NamedTuple):
+    """What one run of a query cost on a warehouse.
+
+    Attributes:
+        seconds: The elapsed time.
+        work: The seconds of all the workers' tasks together.
+        cpu: The coordinator's CPU seconds.
+        tasks: The number of tasks.
+        scanned: The bytes of Parquet that were scanned.
+        sent: The bytes that the workers sent.
+        received: The bytes that the coordinator received.
+    """
 
     seconds: float
     work: float
@@ -39,9 +49,11 @@ class Run(NamedTuple):
     received: int
 
 
-class Tpch:
+class WarehouseTpch:
+    """A local lake with TPC-H at SF10 and no index, and warehouses of one, two and four workers."""
+
     def __init__(self, sources: Path, queries: Path, work: Path) -> None:
-        self.queries = texts_in(queries)
+        self.queries = read_queries(queries)
         self.db = skipstone.connect(work / "lake", threads=2, cache_dir=work / "cache")
         for table in TABLES:
             self.db.load(table, data.table(sources, 10, table))
@@ -50,7 +62,7 @@ class Tpch:
             self.db.sql(f"CREATE WAREHOUSE {size} WITH (size = '{size}')")
 
     def times(self, query: str) -> tuple[float, float, float]:
-        """In the process, on one worker and on two."""
+        """Return the query's median seconds in this process, on one worker and on two."""
         times: dict[str | None, list[float]] = {None: [], "xsmall": [], "small": []}
         answers = set()
         for _ in range(1 + _RUNS):
@@ -61,10 +73,11 @@ class Tpch:
                 each.append(time.perf_counter() - started)
                 answers.add(tuple(comparable(rows, ordered=True, digits=10)))
         assert len(answers) == 1, query
-        here, one, two = (statistics.median(each[1:]) for each in times.values())
-        return here, one, two
+        in_process, one, two = (statistics.median(each[1:]) for each in times.values())
+        return in_process, one, two
 
-    def analysed(self, query: str, warehouse: str) -> Run:
+    def profile(self, query: str, warehouse: str) -> QueryProfile:
+        """Run the query on a warehouse under EXPLAIN ANALYZE, and return what it cost."""
         self._use(warehouse)
         started, cpu = time.perf_counter(), time.process_time()
         found = report(self.db, query)
@@ -74,10 +87,10 @@ class Tpch:
         work = sum(map(float, re.findall(r"tasks [0-9]+ ([0-9.]+) ms", text))) / 1000
         tasks = sum(map(int, re.findall(r"tasks ([0-9]+)", text)))
         sizes = re.findall(r"(?:scanned|by workers|by the coordinator) ([0-9]+)", text)
-        return Run(seconds, work, cpu, tasks, *map(int, sizes))
+        return QueryProfile(seconds, work, cpu, tasks, *map(int, sizes))
 
-    def with_a_slow_worker(self) -> tuple[float, float]:
-        """Q1 on four workers, with stealing and without."""
+    def slow_worker_times(self) -> tuple[float, float]:
+        """Return Q1's median seconds with stealing and without, if one of 4 workers is slow."""
         self._use("medium")
         times: dict[str, list[float]] = {"true": [], "false": []}
         with _slowed(report(self.db, self.queries[0]).processes[0]):
@@ -90,7 +103,7 @@ class Tpch:
         return statistics.median(times["true"]), statistics.median(times["false"])
 
     def index_times(self) -> tuple[float, float]:
-        """In the process, and on two workers."""
+        """Return the seconds to build a copy of `orders` in this process, and on two workers."""
         times = []
         for name in (None, "small"):
             self._use(name)
@@ -106,10 +119,12 @@ class Tpch:
 
 @contextmanager
 def _slowed(process: int) -> Iterator[None]:
+    """Slow a process down tenfold, by stopping it for 90 ms of every 100."""
+
     def pause_and_resume() -> None:
-        while not is_over.wait(_PERIOD_SECONDS / _SLOWED):
+        while not is_over.wait(_PERIOD_SECONDS / _SLOWDOWN):
             os.kill(process, signal.SIGSTOP)
-            time.sleep(_PERIOD_SECONDS * (1 - 1 / _SLOWED))
+            time.sleep(_PERIOD_SECONDS * (1 - 1 / _SLOWDOWN))
             os.kill(process, signal.SIGCONT)
 
     is_over, thread = threading.Event(), threading.Thread(target=pause_and_resume)
@@ -121,14 +136,23 @@ def _slowed(process: int) -> Iterator[None]:
         thread.join()
 
 
-def modelled(runs: Sequence[tuple[Run, Run]], files: int, workers: int, scale: int) -> list[float]:
-    """Each query's seconds on `scale` times the data, from its runs on one worker and on two."""
+def modelled_seconds(
+    runs: Sequence[tuple[QueryProfile, QueryProfile]], files: int, workers: int, scale: int
+) -> list[float]:
+    """Return an estimate of each query's seconds on `workers` workers and `scale` times the data.
+
+    docs/operations/benchmarks.md explains the model's terms and assumptions.
+
+    Args:
+        runs: Each query's profiles on one worker and on two.
+        files: The number of files of `lineitem` in those runs, which are the units of divided work.
+    """
     per_task = sum(b.cpu - a.cpu for a, b in runs) / sum(b.tasks - a.tasks for a, b in runs)
 
-    def seconds(one: Run, two: Run) -> float:
+    def seconds(one: QueryProfile, two: QueryProfile) -> float:
         repeated = max(0, two.work - one.work)
         divided = (one.work - repeated) * math.ceil(files * scale / workers) / files
-        network = scale * two.sent / workers / _BYTES_A_SECOND
+        network = scale * two.sent / workers / _BYTES_PER_SECOND
         dispatch = per_task * two.tasks * min(workers, files * scale) / 2
         on_workers = divided + min(scale * repeated, divided) + network
         return one.seconds - one.work + max(dispatch, on_workers)
@@ -137,11 +161,15 @@ def modelled(runs: Sequence[tuple[Run, Run]], files: int, workers: int, scale: i
 
 
 def cache_hits(sources: Path, query: str, work: Path) -> tuple[float, float, int]:
-    """The shares of a second run on four workers and of the first on eight, and the files."""
+    """Measure the workers' cache hits for a query on `lineitem` in S3.
+
+    Returns the hit rate of a second run on four workers, that of the first run after growing to
+    eight, and the number of files.
+    """
     servers.stay_on_loopback()
     with closing(servers.Moto()) as moto:
-        place = {"catalog": f"sqlite:///{work}/s3.db", "storage_options": moto.options()}
-        with skipstone.connect(f"s3://{moto.new_bucket()}", cache_dir=work / "s3", **place) as db:
+        options = {"catalog": f"sqlite:///{work}/s3.db", "storage_options": moto.options()}
+        with skipstone.connect(f"s3://{moto.new_bucket()}", cache_dir=work / "s3", **options) as db:
             rows = f"FROM '{data.lineitem(sources, 1)}'"
             db.sql(f"CREATE TABLE lineitem WITH (file_rows = 16384) AS {rows}")
             db.sql("CREATE WAREHOUSE w WITH (size = 'medium'); USE WAREHOUSE w")

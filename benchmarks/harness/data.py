@@ -1,4 +1,4 @@
-"""TPC-H data, generated once into a folder."""
+"""TPC-H's tables as Parquet files, which are generated on first use and then reused."""
 
 import subprocess
 import sys
@@ -18,6 +18,7 @@ def part(folder: Path, scale: int) -> Path:
 
 
 def table(folder: Path, scale: int, name: str) -> Path:
+    """Return the path of a table's file at this scale factor, and generate it if it is missing."""
     path = folder / f"sf{scale}" / f"{name}.parquet"
     if not path.exists():
         generator = Path(sys.executable).with_name("tpchgen-cli")

@@ -1,4 +1,7 @@
-"""Times the query classes on each system, in turns, and checks that the answers agree."""
+"""The shared timer: it runs queries on systems in turns, and checks that the answers agree.
+
+A system here is any object with a `name` and a `prepare(query)`, such as an adapter.
+"""
 
 import math
 import statistics
@@ -10,30 +13,39 @@ import pyarrow as pa
 from harness.workload import CLASSES, Query, queries
 
 _TURNS = 5
-_WARM_UP = 4
+_WARM_UP = 4  # Queries at the start of each turn whose times are discarded.
 
 
 def time_queries(
-    system, drawn: list[Query], patience: float = math.inf
+    system, batch: list[Query], max_seconds: float = math.inf
 ) -> list[tuple[float, list]]:
-    """The milliseconds and the rows of each, or of those that begin within so many seconds."""
-    timed, deadline = [], time.monotonic() + patience
-    for query in drawn:
+    """Return the milliseconds and the sorted rows of each query.
+
+    The queries that have not begun within `max_seconds` are left out.
+    """
+    timed, deadline = [], time.monotonic() + max_seconds
+    for query in batch:
         timed.append(timed_run(system.prepare(query)))
         if time.monotonic() > deadline:
             break
-    return [(ms, rows_of(table)) for ms, table in timed]
+    return [(ms, sorted_rows(table)) for ms, table in timed]
 
 
-class Answers:
-    """Every system must give those of the first that was asked."""
+class AnswerChecker:
+    """A record of the first answer to each query, which every later answer must equal."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Query, int], tuple[str, list]] = {}
+        self._first_answers: dict[tuple[Query, int], tuple[str, list]] = {}
 
-    def check(self, name: str, drawn: list[Query], timed: list[tuple], version: int = 0) -> None:
-        for query, (_, rows) in zip(drawn, timed, strict=False):
-            first, expected = self._known.setdefault((query, version), (name, rows))
+    def check(self, name: str, batch: list[Query], timed: list[tuple], version: int = 0) -> None:
+        """Stop the run if an answer of the system `name` differs from the first to that query.
+
+        Args:
+            timed: What `time_queries` returned for `batch`, which may have been cut short.
+            version: Identifies the table's contents. Only answers of one version are compared.
+        """
+        for query, (_, rows) in zip(batch, timed, strict=False):
+            first, expected = self._first_answers.setdefault((query, version), (name, rows))
             if rows != expected:
                 raise SystemExit(f"{name} and {first} differ on {query.sql('lineitem')}.")
 
@@ -44,19 +56,25 @@ def time_classes(
     runs: int,
     classes: dict = CLASSES,
     timer: Callable = time_queries,
-    answers: Answers | None = None,
+    answers: AnswerChecker | None = None,
 ) -> dict[str, dict[str, float]]:
-    """For each system, the median milliseconds of each class, and their geometric mean."""
+    """Return, by system, the median milliseconds of each class and their geometric "mean".
+
+    Args:
+        runs: The number of timed queries of each class.
+        timer: Runs a batch of queries on a system, as `time_queries` does.
+        answers: The checker of an earlier call, if these systems must agree with that call's too.
+    """
     times = {system.name: {name: [] for name in classes} for system in systems}
-    answers = answers or Answers()
+    answers = answers or AnswerChecker()
     for name in classes:
-        drawn = queries(name, scale, runs + _WARM_UP * _TURNS)
+        batch = queries(name, scale, runs + _WARM_UP * _TURNS)
         # Systems take turns, so that a slow spell of the machine falls on all of them.
         for turn in range(_TURNS):
             for system in systems:
-                timed = timer(system, drawn[turn::_TURNS])
+                timed = timer(system, batch[turn::_TURNS])
                 times[system.name][name] += [ms for ms, _ in timed[_WARM_UP:]]
-                answers.check(system.name, drawn[turn::_TURNS], timed)
+                answers.check(system.name, batch[turn::_TURNS], timed)
     medians = {
         system: {name: statistics.median(each) for name, each in own.items()}
         for system, own in times.items()
@@ -65,10 +83,11 @@ def time_classes(
 
 
 def timed_run(run) -> tuple[float, object]:
+    """Call `run`, and return the milliseconds that it took and its result."""
     started = time.perf_counter()
     result = run()
     return (time.perf_counter() - started) * 1000, result
 
 
-def rows_of(table: pa.Table) -> list[tuple]:
+def sorted_rows(table: pa.Table) -> list[tuple]:
     return sorted(zip(*(column.to_pylist() for column in table.columns), strict=True))

@@ -1,4 +1,8 @@
-"""TPC-H's queries with other parameters, drawn from the ranges of its specification."""
+"""Variants of TPC-H's queries, with parameters drawn from the ranges of its specification.
+
+The input texts must have the default parameters, with which the specification validates each query.
+A variant is made by replacing those in the text.
+"""
 
 import datetime as dt
 import random
@@ -39,8 +43,14 @@ _COMMENT = (
 )
 
 
-class Draw(random.Random):
+class ParameterDraw(random.Random):
+    """A random generator of TPC-H's parameters.
+
+    A method that returns a dict maps each default in the query's text to its replacement.
+    """
+
     def words(self, choices: tuple[tuple[str, ...], ...], between: str = " ") -> str:
+        """Return a phrase of one word from each tuple of `choices`."""
         return between.join(map(self.choice, choices))
 
     def brand(self) -> str:
@@ -53,16 +63,20 @@ class Draw(random.Random):
         return self.months("1994-01-01", "1995-01-01", range(0, 60, 12), 12)
 
     def months(self, first: str, end: str, starts: range, length: int) -> dict[str, str]:
-        """`starts` count from January 1993."""
+        """Replace the dates `first` and `end` by the ends of a period of `length` months.
+
+        The period begins at one of `starts`, which count months from January 1993.
+        """
         start = self.choice(starts)
         ends = (f"{1993 + month // 12}-{month % 12 + 1:02}-01" for month in (start, start + length))
         return dict(zip((first, end), ends, strict=True))
 
-    def distinct(self, usual: tuple[str, ...], choices: object) -> dict[str, str]:
-        return dict(zip(usual, self.sample(list(choices), len(usual)), strict=True))
+    def distinct(self, default: tuple[str, ...], choices: object) -> dict[str, str]:
+        """Replace each value in `default` by a different one of `choices`."""
+        return dict(zip(default, self.sample(list(choices), len(default)), strict=True))
 
 
-def _q6(draw: Draw) -> dict[str, str]:
+def _q6(draw: ParameterDraw) -> dict[str, str]:
     discount = draw.randint(2, 9)
     return draw.year() | {
         "0.05": f"{(discount - 1) / 100:.2f}",
@@ -71,13 +85,13 @@ def _q6(draw: Draw) -> dict[str, str]:
     }
 
 
-def _q8(draw: Draw) -> dict[str, str]:
+def _q8(draw: ParameterDraw) -> dict[str, str]:
     region = draw.region()
     nation, type_ = draw.choice(_REGIONS[region]), draw.words(_TYPE)
     return {"AMERICA": region, "BRAZIL": nation, "ECONOMY ANODIZED STEEL": type_}
 
 
-def _q16(draw: Draw) -> dict[str, str]:
+def _q16(draw: ParameterDraw) -> dict[str, str]:
     return {
         "Brand#45": draw.brand(),
         "MEDIUM POLISHED": draw.words(_TYPE[:2]),
@@ -85,21 +99,21 @@ def _q16(draw: Draw) -> dict[str, str]:
     }
 
 
-def _q19(draw: Draw) -> dict[str, str]:
-    found = {usual: draw.brand() for usual in ("Brand#12", "Brand#23", "Brand#34")}
-    for usual, most in ((1, 10), (10, 20), (20, 30)):
-        least = draw.randint(usual, most)
-        found |= {f">= {usual} ": f">= {least} ", f"<= {usual} +": f"<= {least} +"}
+def _q19(draw: ParameterDraw) -> dict[str, str]:
+    found = {default: draw.brand() for default in ("Brand#12", "Brand#23", "Brand#34")}
+    for default, most in ((1, 10), (10, 20), (20, 30)):
+        least = draw.randint(default, most)
+        found |= {f">= {default} ": f">= {least} ", f"<= {default} +": f"<= {least} +"}
     return found
 
 
-def _q22(draw: Draw) -> dict[str, str]:
-    usual = tuple(f"'{code}'" for code in (13, 31, 23, 29, 30, 18, 17))
-    return draw.distinct(usual, (f"'{code}'" for code in range(10, 35)))
+def _q22(draw: ParameterDraw) -> dict[str, str]:
+    default = tuple(f"'{code}'" for code in (13, 31, 23, 29, 30, 18, 17))
+    return draw.distinct(default, (f"'{code}'" for code in range(10, 35)))
 
 
-# For each query, what takes the place of the values with which the specification validates it.
-_OTHERS: dict[int, Callable[[Draw], dict[str, str]]] = {
+# By query number: a function that draws a replacement for each of the query's default parameters.
+_SUBSTITUTIONS: dict[int, Callable[[ParameterDraw], dict[str, str]]] = {
     1: lambda d: {"1998-09-02": str(dt.date(1998, 12, 1) - dt.timedelta(d.randint(60, 120)))},
     2: lambda d: {
         "= 15": f"= {d.randint(1, 50)}",
@@ -130,12 +144,17 @@ _OTHERS: dict[int, Callable[[Draw], dict[str, str]]] = {
 
 
 def variants(number: int, text: str, count: int) -> list[str]:
-    """Different ones, as far as the query has that many."""
-    draw, text, found = Draw(number), " ".join(text.split()), {}
+    """Return `count` distinct variants of query `number`, or fewer if it has no more."""
+    draw, text, found = ParameterDraw(number), " ".join(text.split()), {}
     for _ in range(100 * count):
-        others = _OTHERS[number](draw)
-        if missing := [usual for usual in others if usual not in text]:
+        substitutions = _SUBSTITUTIONS[number](draw)
+        if missing := [default for default in substitutions if default not in text]:
             raise SystemExit(f"Q{number} lacks {missing[0]!r}, its value for validation.")
-        pattern = "|".join(map(re.escape, others))
-        found[re.sub(pattern, lambda usual, others=others: others[usual[0]], text)] = None
+        found[_substitute(text, substitutions)] = None
     return list(found)[:count]
+
+
+def _substitute(text: str, substitutions: dict[str, str]) -> str:
+    """Make all replacements in one pass, so that a new value is never replaced in its turn."""
+    pattern = "|".join(map(re.escape, substitutions))
+    return re.sub(pattern, lambda match: substitutions[match[0]], text)

@@ -1,9 +1,14 @@
-"""The classes of query on TPC-H lineitem. In a to d, each run has a literal of its own."""
+"""The query classes a to e on TPC-H's `lineitem`, which most benchmarks time.
+
+Each query of the classes a to d has a different literal, so that no cached result can answer it.
+The literals are seeded, so every system and every run gets the same ones.
+"""
 
 import datetime as dt
 import random
 from dataclasses import dataclass
 
+# For each class: the column that it filters on, and its title in the chart.
 CLASSES = {
     "a": ("l_orderkey", "all columns by order"),
     "b": ("l_partkey", "all columns by part"),
@@ -11,8 +16,9 @@ CLASSES = {
     "d": ("l_shipdate", "a sum over 7 days"),
 }
 ALL_CLASSES = CLASSES | {"e": (None, "totals by two flags")}
-RUNS = {1: 100, 10: 40}  # of a class, by scale
+RUNS = {1: 100, 10: 40}  # Timed queries of each class, by scale factor.
 KEY = "l_orderkey", "l_linenumber"
+# The column of each of Skipstone's sorted copies, by index name: by_partkey and so on.
 COPIES = {f"by_{CLASSES[name][0][2:]}": CLASSES[name][0] for name in "bcd"}
 
 _FIRST_DAY = dt.date(1992, 6, 1)
@@ -21,7 +27,16 @@ _DAYS = 2200
 
 @dataclass(frozen=True)
 class Query:
-    """Selects `select` from the rows whose `column` lies in low..high."""
+    """One query, in parts, so that a system without SQL can run it too.
+
+    It either filters or groups, and never does both.
+
+    Attributes:
+        select: The select list.
+        column: The column to filter on. A date must lie between `low` and `high`, inclusive. An
+            integer must equal `low`, which is then also `high`.
+        groups: The GROUP BY list.
+    """
 
     select: str
     column: str | None = None
@@ -45,6 +60,7 @@ TOTALS = Query(f"{_FLAGS}, count(*), sum(l_quantity)", groups=_FLAGS)
 
 
 def queries(name: str, scale: int, count: int) -> list[Query]:
+    """Return `count` queries of the class `name`, with literals that suit the scale factor."""
     rng = random.Random(name)
     if name == "e":
         return [TOTALS] * count

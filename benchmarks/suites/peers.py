@@ -1,4 +1,4 @@
-"""The comparison with other systems."""
+"""The parts that compare Skipstone with other systems, which `--only peers` runs."""
 
 import statistics
 from argparse import Namespace
@@ -15,30 +15,39 @@ from systems.skipstone import Skipstone
 
 
 def sf1(arguments: Namespace, work: Path) -> Figures:
-    found = comparison.at_rest(data.lineitem(arguments.data, 1), work / "all", 1, RUNS[1])
+    """The classes a to e on every system at SF1. This part draws the chart."""
+    results = comparison.time_at_rest(data.lineitem(arguments.data, 1), work / "all", 1, RUNS[1])
     if arguments.chart:
         from chart import draw
 
-        draw(found, arguments.chart)
-    return _compare("SF1", found)
+        draw(results, arguments.chart)
+    return _report_comparison("SF1", results)
 
 
 def sf10(arguments: Namespace, work: Path) -> Figures:
+    """The classes a to e on every system at SF10."""
     source = data.lineitem(arguments.data, 10)
-    return _compare("SF10", comparison.at_rest(source, work / "all", 10, RUNS[10]))
+    return _report_comparison("SF10", comparison.time_at_rest(source, work / "all", 10, RUNS[10]))
 
 
 def changing(arguments: Namespace, work: Path) -> Figures:
+    """The classes a to e between upserts, at SF1."""
     source = data.lineitem(arguments.data, 1)
-    return _compare("SF1 under upserts", comparison.under_upserts(source, work / "all", 1))
+    return _report_comparison(
+        "SF1 under upserts", comparison.time_under_upserts(source, work / "all", 1)
+    )
 
 
 def changing10(arguments: Namespace, work: Path) -> Figures:
+    """The classes a to e between upserts, at SF10."""
     source = data.lineitem(arguments.data, 10)
-    return _compare("SF10 under upserts", comparison.under_upserts(source, work / "all", 10))
+    return _report_comparison(
+        "SF10 under upserts", comparison.time_under_upserts(source, work / "all", 10)
+    )
 
 
 def tpch(arguments: Namespace, work: Path) -> Figures:
+    """TPC-H at SF1 against DuckDB over Parquet, before and after the advisor's design."""
     if arguments.tpch is None:
         return [("TPC-H", "not measured without --tpch")]
     lake = Tpch(arguments.data, 1, arguments.tpch, work / "lake")
@@ -62,22 +71,26 @@ def tpch(arguments: Namespace, work: Path) -> Figures:
 
 
 def start(arguments: Namespace, work: Path) -> Figures:
+    """A new process with one lookup, against one that only imports the same libraries."""
     Skipstone(lineitem_table(data.lineitem(arguments.data, 1)), work / "lake").db.close()
     ours, theirs, libraries = time_start(work / "lake")
     title = f"a new process with one lookup, against importing {', '.join(sorted(libraries))}"
     return [(title, f"{ours / theirs:.2f}x its time ({ours:.0f} ms and {theirs:.0f} ms)")]
 
 
-def _compare(title: str, found: dict[str, dict[str, float]]) -> list[tuple[str, str]]:
-    """Prints all, and gives the ratio to the fastest peer."""
-    ranked = sorted(found, key=lambda name: found[name]["mean"])
+def _report_comparison(title: str, results: dict[str, dict[str, float]]) -> list[tuple[str, str]]:
+    """Print every system's results, and return the ratio of Skipstone to the fastest peer."""
+    ranked = sorted(results, key=lambda name: results[name]["mean"])
     rows = [
-        (name, *(f"{x:,.{0 if x >= 100 else 1 if x >= 10 else 2}f}" for x in found[name].values()))
+        (
+            name,
+            *(f"{x:,.{0 if x >= 100 else 1 if x >= 10 else 2}f}" for x in results[name].values()),
+        )
         for name in ranked
     ]
-    print_table((f"{title}, ms", *found[Skipstone.name]), rows)
+    print_table((f"{title}, ms", *results[Skipstone.name]), rows)
     peer = next(name for name in ranked if name != Skipstone.name)
-    ours, theirs = found[Skipstone.name]["mean"], found[peer]["mean"]
+    ours, theirs = results[Skipstone.name]["mean"], results[peer]["mean"]
     figure = f"{max(ours / theirs, theirs / ours):.2f}x {'faster' if ours < theirs else 'slower'}"
     return [(f"{title}, a to e against the fastest peer, {peer}", figure)]
 

@@ -1,10 +1,14 @@
-"""S3, encryption, warehouses and the server. They import their servers only when they run."""
+"""The parts that need other processes: S3 and encryption, warehouses, and the server.
+
+Each imports its case only when it runs, so that the other parts do not need those servers'
+libraries.
+"""
 
 from argparse import Namespace
 from pathlib import Path
 
 from harness import data
-from harness.report import Figures, both, print_table
+from harness.report import Figures, format_speedup_and_times, print_table
 from harness.tables import lineitem_table
 from harness.workload import CLASSES, RUNS
 from systems.skipstone import Skipstone
@@ -13,9 +17,10 @@ _CROWD_SECONDS = 300
 
 
 def remote(arguments: Namespace, work: Path) -> Figures:
-    from cases.s3 import LOCAL, LOCAL_ENCRYPTED, S3, S3_ENCRYPTED, Lakes
+    """Queries of a lake in S3 against a local one, with and without encryption."""
+    from cases.s3 import LOCAL, LOCAL_ENCRYPTED, S3, S3_ENCRYPTED, StorageComparison
 
-    with Lakes(arguments.data, work) as lakes:
+    with StorageComparison(arguments.data, work) as lakes:
         times, requests = lakes.warm_times(arguments.tpch)
         cold = {lake.name: lakes.cold_lookups(lake) for lake in lakes.all[2:]}
     rows = [(name, *(f"{ms:,.2f}" for ms in each.values())) for name, each in times.items()]
@@ -34,35 +39,43 @@ def remote(arguments: Namespace, work: Path) -> Figures:
 
 
 def warehouses(arguments: Namespace, work: Path) -> Figures:
-    from cases.warehouses import MODELLED, Tpch, cache_hits, modelled
+    """TPC-H on workers against one process, and the model of larger warehouses."""
+    from cases.warehouses import MODELLED_WORKERS, WarehouseTpch, cache_hits, modelled_seconds
 
     if arguments.tpch is None:
         return [("warehouses", "not measured without --tpch")]
-    tpch = Tpch(arguments.data, arguments.tpch, work)
+    tpch = WarehouseTpch(arguments.data, arguments.tpch, work)
     with tpch.db:
-        here, one, two = zip(*map(tpch.times, tpch.queries), strict=True)
-        runs = [(tpch.analysed(q, "xsmall"), tpch.analysed(q, "small")) for q in tpch.queries]
+        in_process, one, two = zip(*map(tpch.times, tpch.queries), strict=True)
+        runs = [(tpch.profile(q, "xsmall"), tpch.profile(q, "small")) for q in tpch.queries]
         local_build, build = tpch.index_times()
-        stealing, waiting = tpch.with_a_slow_worker()
+        stealing, waiting = tpch.slow_worker_times()
     second, grown, files = cache_hits(arguments.data, tpch.queries[0], work)
     rows = [
         (
             f"{name} at SF{10 * scale}",
-            *(f"{sum(modelled(runs, tpch.files, n, scale)[:count]):,.1f}" for n in MODELLED),
+            *(
+                f"{sum(modelled_seconds(runs, tpch.files, n, scale)[:count]):,.1f}"
+                for n in MODELLED_WORKERS
+            ),
         )
         for scale in (1, 100)
         for name, count in (("Q1", 1), ("all 22", 22))
     ]
-    print_table(("modelled seconds, by workers", *map(str, MODELLED)), rows)
+    print_table(("modelled seconds, by workers", *map(str, MODELLED_WORKERS)), rows)
     few = sum(run.received < 0.05 * run.scanned for _, run in runs)
     return [
         *(
-            (f"SF10, Q{n} on 2 workers against 1", both(1000 * two[n - 1], 1000 * one[n - 1]))
+            (
+                f"SF10, Q{n} on 2 workers against 1",
+                format_speedup_and_times(1000 * two[n - 1], 1000 * one[n - 1]),
+            )
             for n in (1, 6)
         ),
         (
             "SF10, TPC-H on 2 workers against one process with 2 threads",
-            f"{sum(two) / sum(here):.2f}x its time ({sum(two):.1f} s and {sum(here):.1f} s)",
+            f"{sum(two) / sum(in_process):.2f}x its time "
+            f"({sum(two):.1f} s and {sum(in_process):.1f} s)",
         ),
         ("the same: queries whose coordinator gets under 5% of the bytes scanned", f"{few} of 22"),
         (
@@ -71,7 +84,7 @@ def warehouses(arguments: Namespace, work: Path) -> Figures:
         ),
         (
             "SF10, Q1 with one of 4 workers slowed tenfold, stealing against not",
-            both(1000 * stealing, 1000 * waiting),
+            format_speedup_and_times(1000 * stealing, 1000 * waiting),
         ),
         (
             "cache hits of a second run on 4 workers; just after growing to 8",
@@ -81,6 +94,7 @@ def warehouses(arguments: Namespace, work: Path) -> Figures:
 
 
 def endpoint(arguments: Namespace, work: Path) -> Figures:
+    """Lookups through a server against the lake in this process, and streams of large results."""
     from cases import server
 
     lake = Skipstone(lineitem_table(data.lineitem(arguments.data, 1)), work / "lake")
@@ -98,6 +112,7 @@ def endpoint(arguments: Namespace, work: Path) -> Figures:
 
 
 def crowd(arguments: Namespace, work: Path) -> Figures:
+    """32 clients of one server for five minutes, for part of that time beside a runaway query."""
     from cases import server
 
     found = server.crowd(work / "lake", _CROWD_SECONDS)
