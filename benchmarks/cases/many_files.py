@@ -74,7 +74,7 @@ def _add_absent_files(lake: SharedLake, layout, extra: int) -> None:
     blocks = [
         block
         for number, file in enumerate(files)
-        for block in read_blocks(lake.store.locate(file.path), number, layout.columns)
+        for block in read_blocks(lake.store.open(file), number, layout.columns)
     ]
     rows = _ROWS + extra * _FILE_ROWS
     block_rows = _FILE_ROWS // _BLOCKS_PER_FILE
@@ -99,4 +99,6 @@ def _add_absent_files(lake: SharedLake, layout, extra: int) -> None:
     )
     lake.store.create_folder(data_folder(padded.id))
     lake.store.write(manifest_path(padded.id), write_manifest(files, blocks))
-    lake.catalog.commit(lambda _: Commit(Change("", [padded], [cube]), [], frozenset([padded.id])))
+    change = Change("", [padded], [cube])
+    commit = Commit(change, [], {padded.id: None})
+    lake.catalog.commit(lambda latest: (commit, latest.after(change, latest.version + 1)))
