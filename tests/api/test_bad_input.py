@@ -187,7 +187,7 @@ def test_bad_sql(db, lake, sql, kind, message):
         (lambda: f"CREATE TABLE t ({', '.join(f'c{i} INT' for i in range(10_001))})", "10,000 col"),
     ],
 )
-def test_past_a_limit(db, lake, make, message):
+def test_a_statement_past_a_limit_is_refused(db, lake, make, message):
     with unchanged(db, lake), pytest.raises(skipstone.DatabaseError, match=message):
         db.sql(make())
 
@@ -232,7 +232,7 @@ def test_a_newer_format(db, lake):
         skipstone.connect(lake)
 
 
-def test_a_missing_damaged_or_foreign_catalog(db, lake, tmp_path):
+def test_a_catalog_that_is_missing_damaged_or_of_another_lake(db, lake, tmp_path):
     db.close()
     skipstone.connect(tmp_path / "other").close()
     catalog = lake / "skipstone.db"
@@ -271,7 +271,7 @@ def test_a_damaged_data_file_is_named(db, lake, damage):
                 connection.sql(sql)
 
 
-def test_rebuild_mends_a_damaged_copy(db):
+def test_rebuild_repairs_a_damaged_copy(db):
     cut(Path(db.sql("SHOW FILES FROM trips").fetchall()[-1][3]))
     with pytest.raises(CorruptionError):
         db.sql("SET use_indexes = 'always'; FROM trips")
@@ -281,7 +281,7 @@ def test_rebuild_mends_a_damaged_copy(db):
 
 @contextmanager
 def disk_full_at(size):
-    """The system refuses to let any file grow past the size."""
+    """Make the operating system refuse to let any file grow past the size."""
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))

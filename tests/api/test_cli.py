@@ -1,4 +1,4 @@
-"""The command, run as a process."""
+"""The `skipstone` command loads, queries and reports errors when run as a real process."""
 
 import json
 import os
@@ -91,6 +91,8 @@ def test_demo(lake):
 
 
 class Terminal:
+    """Runs the command on a pseudo-terminal, as a user at a keyboard would."""
+
     def __init__(self, arguments, home):
         self.fd, child = pty.openpty()
         environment = os.environ | {

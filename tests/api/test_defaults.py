@@ -1,4 +1,4 @@
-"""Under default settings, nothing is changed, lost or shown to others without a word."""
+"""Under default settings, no data is silently changed, lost or shown to other users."""
 
 import datetime as dt
 import os
@@ -19,7 +19,7 @@ FINE = pd.Timestamp("2024-01-01 00:00:00.123456789")
 
 
 @pytest.mark.plain_folder
-def test_damage_is_never_written_anew(db, parquet_files):
+def test_damaged_rows_are_never_rewritten_into_new_files(db, parquet_files):
     db.sql("CREATE TABLE t AS SELECT i AS id, hash(i) AS v FROM range(60000) r(i)")
     [path] = map(Path, parquet_files())
     damaged = bytearray(path.read_bytes())
@@ -54,7 +54,7 @@ def test_a_new_lake_is_closed_to_other_users(tmp_path):
     assert modes == [0o700, 0o640]
 
 
-def test_arrow_has_text_for_what_it_would_change(db):
+def test_values_that_arrow_would_change_are_returned_as_text(db):
     texts = [str(2**128 - 1), "10:00:00+05", "0101", str(10**50)]
     result = db.sql("SELECT [?::UHUGEINT] u, ?::TIMETZ t, ?::BIT b, ?::BIGNUM n", texts)
     expected = [dict(zip("utbn", [texts[:1], *texts[1:]], strict=True))]

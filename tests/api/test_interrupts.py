@@ -1,4 +1,4 @@
-"""One interrupt() stops a call, at whichever of its steps it comes, and stops no later one."""
+"""One interrupt() stops the running call, at whatever point it comes, and no later call."""
 
 import itertools
 import sqlite3
@@ -23,8 +23,8 @@ WRITES = {
 }
 
 
-class Steps:
-    """Interrupts just after DuckDB has run so many more queries, when nothing is running."""
+class Interrupter:
+    """Interrupts just after DuckDB has run `left` more queries, while none is running."""
 
     def __init__(self, db, monkeypatch):
         self.left, self.version, submit = 0, None, private_api.submit
@@ -41,31 +41,31 @@ class Steps:
 
 
 @pytest.mark.parametrize("write", WRITES)
-def test_an_interrupt_between_two_steps_stores_nothing(db, monkeypatch, write):
+def test_an_interrupt_between_two_internal_queries_stores_nothing(db, monkeypatch, write):
     db.sql("CREATE TABLE t (PRIMARY KEY (id)) AS SELECT i AS id, i AS n FROM range(100) r(i)")
-    steps, before = Steps(db, monkeypatch), db.version
+    interrupter, before = Interrupter(db, monkeypatch), db.version
     for point in itertools.count(1):
-        steps.left, steps.version = point, None
+        interrupter.left, interrupter.version = point, None
         try:
             WRITES[write](db)
         except OperationalError as error:
             assert "Interrupted" in str(error) and db.version == before
         else:
-            assert steps.version != before, "it came before the commit, and was lost"
+            assert interrupter.version != before, "it came before the commit, and was lost"
             break
-    steps.left = 0
+    interrupter.left = 0
     assert point > 1 and db.version > before and db.check() == []
 
 
 def test_temporary_objects_stay_known_after_an_interrupt(db, monkeypatch):
     """Whether or not the statement took effect, its name means what it does in DuckDB."""
     db.sql("CREATE TABLE t AS SELECT 'lake' AS place")
-    steps = Steps(db, monkeypatch)
+    interrupter = Interrupter(db, monkeypatch)
     for point in itertools.count(1):
-        steps.left = point
+        interrupter.left = point
         with suppress(OperationalError):
             db.sql("CREATE TEMP TABLE t AS SELECT 'temp' AS place")
-        has_come, steps.left = steps.left <= 0, 0
+        has_come, interrupter.left = interrupter.left <= 0, 0
         [(exists,)] = db.sql("SELECT count(*) FROM duckdb_tables() WHERE temporary")
         assert db.sql("FROM t").fetchall() == [("temp" if exists else "lake",)]
         db.sql("DROP TABLE IF EXISTS temp.t")

@@ -1,4 +1,4 @@
-"""Results, data frames and DB-API."""
+"""The Python API writes and returns rows unchanged: as results, data frames or DB-API."""
 
 import datetime as dt
 import gc

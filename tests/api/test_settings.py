@@ -1,4 +1,4 @@
-"""A setting has its meaning, or is refused."""
+"""A DuckDB setting either has the effect that it has in DuckDB, or is refused."""
 
 import duckdb
 import pytest
@@ -17,7 +17,7 @@ def value_of(db, name):
     return db.sql("SELECT current_setting(?)::VARCHAR", [name]).fetchone()[0]
 
 
-def test_each_setting_of_duckdb_is_in_one_class():
+def test_each_setting_of_duckdb_is_changeable_advisory_or_fixed():
     names = [name for (name,) in duckdb.connect().execute(LISTED).fetchall()]
     debugging = duckdb.connect().execute("SELECT name FROM duckdb_settings(debug = true)")
     names += CHANGEABLE & {name for (name,) in debugging.fetchall()} - {*names}
@@ -46,12 +46,12 @@ def test_a_fixed_setting_takes_only_the_value_that_it_has(db):
         "SET LOCAL use_indexes = false",
     ],
 )
-def test_no_spelling_is_accepted_and_ignored(db, statement):
+def test_an_unsupported_setting_is_refused_in_any_syntax(db, statement):
     with pytest.raises(NotSupportedError):
         db.sql(statement)
 
 
-def test_what_changes_nothing_is_accepted(db):
+def test_a_setting_that_changes_nothing_is_accepted(db):
     db.sql("""
         SET enable_view_dependencies = off; PRAGMA enable_external_access = 1;
         SET checkpoint_threshold = '16MiB'; SET access_mode = 'AUTOMATIC';
@@ -114,7 +114,7 @@ def test_a_setting_has_its_meaning_for_reads_and_writes(twins, setting):
     twins.check("SELECT id, g::VARCHAR FROM t", modes=["true"])
 
 
-def test_stored_results_stand_aside_under_another_meaning(twins):
+def test_views_and_indexes_follow_settings_that_change_results(twins):
     twins.run(ROWS)
     matching = "SELECT d, count(*) AS n FROM t WHERE s ~ '1.' GROUP BY d"
     twins.db.sql(f"CREATE MATERIALIZED VIEW m AS {matching}; CREATE INDEX i ON t ((s ~ '1.'))")

@@ -13,14 +13,14 @@ EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Clock:
-    """It is `offset` seconds from the true time."""
+    """Replaces the process's clock with one that is `offset` seconds from the true time."""
 
     def __init__(self, db, monkeypatch):
         self.offset, self._db, true_time = 0, db, time.time_ns
         monkeypatch.setattr(time, "time_ns", lambda: true_time() + self.offset * 10**9)
 
     def write_at(self, offset, value):
-        """Gives a time just after the commit, by this clock."""
+        """Commit the value with the clock at this offset, and return a time just afterwards."""
         self.offset = offset
         self._db.sql(f"CREATE OR REPLACE TABLE t AS SELECT {value} AS n")
         return EPOCH + timedelta(microseconds=time.time_ns() // 1000)
@@ -32,7 +32,7 @@ def clock(db, monkeypatch):
 
 
 def readable(db):
-    """The values of the versions that are retained."""
+    """Return the value of `t` at each version that is still retained."""
     found = []
     for version in range(1, db.version + 1):
         try:
@@ -76,7 +76,7 @@ def test_a_clock_that_is_behind_ends_no_open_transaction(db, lake, clock):
         assert cursor.execute("COMMIT; FROM u").fetchall() == [(1,)]
 
 
-def test_the_present_has_a_commit_from_the_future(db, clock):
+def test_time_travel_to_now_includes_a_commit_dated_in_the_future(db, clock):
     before = clock.write_at(0, 1)
     clock.write_at(YEAR, 2)
     clock.offset = 0

@@ -1,4 +1,4 @@
-"""A catalog goes back under open connections, by a failover or a restore, and then goes on."""
+"""Open connections stay correct when a failover or a restore loses the latest commits."""
 
 import sqlite3
 import time

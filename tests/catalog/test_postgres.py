@@ -1,4 +1,4 @@
-"""A catalog in PostgreSQL, over a network that fails."""
+"""A PostgreSQL catalog neither loses nor repeats a commit when the network fails."""
 
 import itertools
 import threading
@@ -77,7 +77,7 @@ def test_a_restart_is_waited_for_even_within_a_transaction(db, postgres):
     assert db.sql("COMMIT; FROM t").fetchall() == [(1,)]
 
 
-def test_a_commit_whose_fate_cannot_be_learned_says_so(db, proxy, monkeypatch):
+def test_a_commit_whose_outcome_is_unknown_says_so(db, proxy, monkeypatch):
     monkeypatch.setattr(catalog, "RECONNECT_SECONDS", 0.1)
     is_down = False
 

@@ -35,7 +35,7 @@ def count(lake):
 
 
 def in_sqlites_shell(lake, sql):
-    """Another program opens and closes the catalog."""
+    """Run SQL on the catalog from another process, which opens and closes it."""
     script = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute(sys.argv[2])"
     subprocess.run([sys.executable, "-S", "-c", script, lake / "skipstone.db", sql], check=True)
 
@@ -90,14 +90,17 @@ def test_no_commit_goes_to_a_file_that_was_deleted(db, lake, tmp_path, endings):
             assert count(lake) == 2
 
 
-def test_a_new_connection_does_not_start_a_second_index_of_the_log(db, lake):
+def test_a_new_connection_does_not_start_a_second_wal_index(db, lake):
     (lake / "skipstone.db-shm").unlink()
     with pytest.raises(OperationalError, match="Close every connection"):
         skipstone.connect(lake)
 
 
 class Crashed:
-    """The files of a catalog whose writer was killed. `ends` are where each commit's frames end."""
+    """The files of a catalog whose writer was killed.
+
+    `ends` has the offset in SQLite's write-ahead log at which each commit's frames end.
+    """
 
     def __init__(self, lake):
         self.lake, self.log = lake, lake / "skipstone.db-wal"
@@ -128,7 +131,7 @@ def crashed(lake):
 
 
 @pytest.mark.parametrize("seed", seeds(3))
-def test_a_flipped_bit_in_the_log_is_reported(crashed, lake, seed):
+def test_a_flipped_bit_in_the_wal_is_reported(crashed, lake, seed):
     rng, last_frame = random.Random(seed), crashed.ends[-1] - 4096 - 24
     headers = [*range(0, 56, 4), *range(last_frame, last_frame + 24, 4)]
     places = [at + rng.randrange(4) for at in headers] + rng.sample(range(crashed.ends[-1]), 10)
@@ -139,7 +142,7 @@ def test_a_flipped_bit_in_the_log_is_reported(crashed, lake, seed):
         assert crashed.log.read_bytes() == frames
 
 
-def test_the_advice_for_a_damaged_log_keeps_the_earlier_commits(crashed, lake):
+def test_the_advice_for_a_damaged_wal_keeps_the_earlier_commits(crashed, lake):
     crashed.put_back(crashed.flipped(crashed.ends[4] + 100), index=b"")  # as after a loss of power
     with pytest.raises(CorruptionError) as caught:
         skipstone.connect(lake)
@@ -149,7 +152,7 @@ def test_the_advice_for_a_damaged_log_keeps_the_earlier_commits(crashed, lake):
     assert count(lake) == 5
 
 
-def test_a_log_that_is_cut_blanked_or_gone_is_reported(crashed, lake):
+def test_a_wal_that_is_truncated_zeroed_or_missing_is_reported(crashed, lake):
     kept = crashed.frames[: crashed.ends[-2]]
     for frames in (crashed.frames[:-100], kept.ljust(len(crashed.frames), b"\0"), None):
         crashed.put_back(frames or b"", crashed.indexes[-1])
@@ -171,7 +174,7 @@ def test_a_commit_that_was_cut_short_is_no_damage(crashed, lake):
 
 @pytest.fixture
 def killed(lake):
-    """The log of a catalog whose writer was killed, with its index as that left it."""
+    """The write-ahead log of a catalog whose writer was killed, with its index left as it was."""
     script = f"""import os, skipstone
 db = skipstone.connect({str(lake)!r})
 db.sql("CREATE TABLE t (n INT)")
@@ -187,7 +190,7 @@ os._exit(0)"""
     return lake / "skipstone.db-wal", list(map(int, ends.split()))
 
 
-def test_in_its_own_place_a_log_must_have_all_that_its_index_records(killed, lake, tmp_path):
+def test_a_wal_that_was_not_moved_must_have_all_that_its_index_records(killed, lake, tmp_path):
     (log, ends), another = killed, Crashed(tmp_path / "another").frames
     skipstone.connect(lake, read_only=True).close()  # which must leave the evidence
     frames = log.read_bytes()
@@ -221,7 +224,7 @@ def test_a_program_may_keep_a_connection_of_its_own_to_the_catalog(lake, tmp_pat
     wait_until_closed(lake)
 
 
-def test_closing_a_connection_leaves_the_snapshot_of_the_programs_own(db, lake):
+def test_closing_keeps_the_snapshot_of_the_programs_own_sqlite_connection(db, lake):
     db.sql("CREATE TABLE t (n INT)")
     with closing(sqlite3.connect(lake / "skipstone.db")) as own:
         own.execute("BEGIN").execute("SELECT * FROM lake").fetchall()
@@ -259,7 +262,7 @@ def test_the_locks_stay_through_a_fork(db, lake):
     assert db.sql("FROM t").fetchall() == [(1,)]
 
 
-def test_an_index_that_such_a_connection_has_lost_is_not_used(lake):
+def test_a_stale_wal_index_of_the_programs_own_connection_is_not_used(lake):
     with skipstone.connect(lake) as db:
         db.sql("CREATE TABLE t (n INT)")
     with closing(sqlite3.connect(lake / "skipstone.db")) as own:
@@ -274,7 +277,7 @@ def test_an_index_that_such_a_connection_has_lost_is_not_used(lake):
 
 
 def become(monkeypatch, name, boot, is_remote=True):
-    """This process seems to be on that host, and the lake on a network file system."""
+    """Make this process seem to run on the named host, with the lake on a network file system."""
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", name, "", "", "")))
     monkeypatch.setattr(host_claim, "boot_id", lambda: boot)
     monkeypatch.setattr(host_claim, "is_on_a_network", lambda _: is_remote)

@@ -1,4 +1,7 @@
-"""Programs that start a Ray cluster, join one, or lose theirs. Each is a process of its own."""
+"""Programs start a Ray cluster, join one, or lose theirs, and leave nothing behind.
+
+Each program is a process of its own.
+"""
 
 import os
 import signal
@@ -34,6 +37,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it looks at /pr
 
 
 class Program:
+    """A Python process that evaluates the expressions that a test sends it."""
+
     def __init__(self, process, mark):
         self.process, self._mark = process, mark.encode()
 
@@ -51,7 +56,10 @@ class Program:
         return eval(self.evaluate(f"__import__('shared_workers').report(db, {QUERY!r}).processes"))
 
     def family(self):
-        """It and all that it has started. A worker overwrites its environment with its title."""
+        """Return the program's process and all that it has started.
+
+        Its environment alone does not identify a worker, which overwrites that with its title.
+        """
         found, parents = set(), {}
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
@@ -170,14 +178,14 @@ def test_programs_share_a_warehouse_on_two_nodes(lake, tmp_path, root_key):
             assert len(set(map(parent_of, workers))) == 2
             refusal = first.sql("ALTER WAREHOUSE w SET (size = 'large')")
             assert "needs 8 workers of 1 CPU each" in refusal and "has room for 4" in refusal
-        with program(tmp_path / "sealed", root_key, **cluster.environment) as sealed:
-            assert sealed.sql(f"ALTER WAREHOUSE w SET (size = 'xsmall'); {QUERY}") == ANSWER
+        with program(tmp_path / "encrypted", root_key, **cluster.environment) as encrypted:
+            assert encrypted.sql(f"ALTER WAREHOUSE w SET (size = 'xsmall'); {QUERY}") == ANSWER
             apart = "lambda: [{'Alive': True, 'NodeManagerAddress': each} for each in 'ab']"
-            sealed.evaluate(f"setattr(sys.modules['ray'], 'nodes', {apart})")
-            assert sealed.sql(QUERY).startswith("AccessError") and "RAY_USE_TLS" in sealed.sql(
-                QUERY
-            )
-            sealed.sql("DROP WAREHOUSE w")
+            encrypted.evaluate(f"setattr(sys.modules['ray'], 'nodes', {apart})")
+            assert encrypted.sql(QUERY).startswith(
+                "AccessError"
+            ) and "RAY_USE_TLS" in encrypted.sql(QUERY)
+            encrypted.sql("DROP WAREHOUSE w")
         with program(lake, **cluster.environment) as second:
             assert second.workers() == workers
             second.send(f"{{db.sql({QUERY!r}).fetchone() for _ in range(60)}}")

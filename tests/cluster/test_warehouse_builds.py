@@ -1,4 +1,4 @@
-"""Loads, index builds and compaction on workers make the lake that one process would."""
+"""Loads, index builds and compaction on workers give the same lake as in one process."""
 
 import re
 from pickle import dumps
@@ -23,7 +23,7 @@ def db(db, workers):
 
 
 def writers_of(db, table="t"):
-    """A worker puts a mark of its own before the number of each file."""
+    """Return the marks of the workers that wrote the table's files, taken from the file names."""
     files = db.sql(f"SHOW FILES FROM {table}").to_arrow_table()["path"].to_pylist()
     return {re.fullmatch(r".*/(?:(\w{12})-)?[0-9-]+\.parquet", path)[1] for path in files}
 
@@ -53,7 +53,7 @@ def test_a_load_is_one_commit(twins, tmp_path, form, layout):
 
 
 @pytest.mark.thorough
-def test_one_large_file_is_shared_out(twins, tmp_path, monkeypatch):
+def test_one_large_file_is_split_among_workers(twins, tmp_path, monkeypatch):
     monkeypatch.setattr("skipstone.cluster.query.file_splits._LARGE_FILE_BYTES", 0)
     twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
     twins.duck.execute(f"COPY t TO '{tmp_path}/a[1].parquet' (row_group_size 4096)")
@@ -128,7 +128,7 @@ def test_a_bad_value_stores_nothing(db, save, parquet_files):
     ],
 )
 @pytest.mark.parametrize("layout", ["", "PARTITIONED BY (p)"])
-def test_an_index_skips(twins, index, condition, layout):
+def test_an_index_built_by_workers_skips_files(twins, index, condition, layout):
     twins.duck.execute(f"CREATE TABLE t {COLUMNS}")
     twins.db.sql(f"CREATE TABLE t {COLUMNS} {layout} WITH (file_rows = 4096)")
     twins.run(f"INSERT INTO t {ROWS}; DELETE FROM t WHERE id % 7 = 0")
@@ -169,12 +169,12 @@ def test_a_shuffle_that_has_no_room_goes_to_the_bucket(workers, s3_lake, root_ke
     assert not s3_lake.objects("lake/spill-")
 
 
-def test_an_encrypted_lake_stays_so(workers, tmp_path, root_key, monkeypatch):
+def test_workers_keep_an_encrypted_lakes_data_encrypted(workers, tmp_path, root_key, monkeypatch):
     import ray
 
     fetched, get = [], ray.get
     monkeypatch.setattr(ray, "get", lambda *a, **k: fetched.append(v := get(*a, **k)) or v)
-    with skipstone.connect(tmp_path / "sealed", key=root_key) as db:
+    with skipstone.connect(tmp_path / "encrypted", key=root_key) as db:
         twins = Twins(workers.use(db))
         twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
         db.sql(f"CREATE TABLE t {SMALL_FILES} AS {ROWS}; CREATE INDEX by_s ON t (s); ROTATE KEYS")
@@ -183,15 +183,15 @@ def test_an_encrypted_lake_stays_so(workers, tmp_path, root_key, monkeypatch):
         twins.check("SELECT s, count(*) FROM t GROUP BY s")
         twins.check("FROM t WHERE s < 'secret 3'")
         assert by_workers(db) and db.check() == []
-    parcels = [bytes(each) for each in fetched if hasattr(each, "nbytes") or type(each) is bytes]
-    files = [path.read_bytes() for path in (tmp_path / "sealed").rglob("*") if path.is_file()]
-    assert sum(map(len, parcels)) > 1 << 20
-    assert not any(b"secret 1" in each for each in parcels + files)
+    shuffled = [bytes(each) for each in fetched if hasattr(each, "nbytes") or type(each) is bytes]
+    files = [path.read_bytes() for path in (tmp_path / "encrypted").rglob("*") if path.is_file()]
+    assert sum(map(len, shuffled)) > 1 << 20
+    assert not any(b"secret 1" in each for each in shuffled + files)
 
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("sink", ["ShuffleWrite", "CubeWrite", "FileWorkSink"])
-def test_a_build_survives_the_death_of_a_worker(twins, monkeypatch, parquet_files, sink):
+def test_a_build_survives_a_killed_worker(twins, monkeypatch, parquet_files, sink):
     twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
     twins.db.sql(f"CREATE TABLE t {SMALL_FILES} AS {ROWS}")
     killed = kill_workers(monkeypatch, lambda task, n: not n and sink.encode() in dumps(task.sink))
@@ -201,7 +201,7 @@ def test_a_build_survives_the_death_of_a_worker(twins, monkeypatch, parquet_file
 
 
 @pytest.mark.thorough
-def test_what_dead_workers_have_spilled_is_removed(workers, tmp_path, monkeypatch):
+def test_the_spill_files_of_killed_workers_are_removed(workers, tmp_path, monkeypatch):
     with skipstone.connect(tmp_path / "tight", spill_size=0) as db:
         workers.use(db, "xsmall").sql(f"CREATE TABLE t {SMALL_FILES} AS {ROWS}")
         killed = kill_workers(

@@ -1,4 +1,4 @@
-"""Every form of query gives DuckDB's answer on workers, by whichever way its rows meet."""
+"""Every form of query gives DuckDB's answer on workers, however its rows are exchanged."""
 
 import datetime as dt
 
@@ -128,9 +128,12 @@ SELECT current_setting('threads') > 0, count(*) FROM t WHERE g = 1;
 
 
 @pytest.fixture(scope="module")
-def spread(workers, tmp_path_factory):
-    """Its files have dead rows, and its log has rows. With one thread, list() has an order."""
-    with skipstone.connect(tmp_path_factory.mktemp("spread") / "lake", threads=1) as db:
+def distributed(workers, tmp_path_factory):
+    """Twins on workers, whose files have deleted rows and whose log has rows.
+
+    It uses one thread, so that list() has a fixed order.
+    """
+    with skipstone.connect(tmp_path_factory.mktemp("distributed") / "lake", threads=1) as db:
         twins = Twins(db)
         twins.float_digits = 9
         for name, rows, size in (("t", FACTS, 500), ("u", SIDES, 15)):
@@ -145,22 +148,26 @@ def spread(workers, tmp_path_factory):
 @THOROUGH
 @pytest.mark.parametrize("exchange_mode", EXCHANGE_MODES)
 @pytest.mark.parametrize("query", SPLIT + IN_ORDER)
-def test_a_split_query_gives_the_answer_of_one_process(spread, monkeypatch, exchange_mode, query):
+def test_a_distributed_query_gives_the_answer_of_one_process(
+    distributed, monkeypatch, exchange_mode, query
+):
     force_exchange_mode(monkeypatch, exchange_mode)
-    spread.check(query, ordered=query in IN_ORDER, modes=["true"])
-    assert exchange_mode != "shuffled" or report(spread.db, query).is_distributed
+    distributed.check(query, ordered=query in IN_ORDER, modes=["true"])
+    assert exchange_mode != "shuffled" or report(distributed.db, query).is_distributed
 
 
 @pytest.mark.parametrize("query", UNSPLIT)
-def test_what_cannot_be_split_runs_over_the_workers_scans(spread, query):
-    spread.check(query, modes=["true"])
-    found = report(spread.db, query)
+def test_a_query_that_cannot_be_distributed_still_scans_on_workers(distributed, query):
+    distributed.check(query, modes=["true"])
+    found = report(distributed.db, query)
     assert sum(found.files) and not found.is_distributed
 
 
-def test_parameters_reach_the_workers(spread):
-    spread.check("SELECT count(*), ? FROM t WHERE s = ? OR day < ?", [1, "'", dt.date(2024, 2, 1)])
-    spread.check(
+def test_parameters_reach_the_workers(distributed):
+    distributed.check(
+        "SELECT count(*), ? FROM t WHERE s = ? OR day < ?", [1, "'", dt.date(2024, 2, 1)]
+    )
+    distributed.check(
         "SELECT $a, k FROM t WHERE list_contains($b, id) LIMIT $a", {"a": 2, "b": [3, 2000]}
     )
 
@@ -177,47 +184,47 @@ def test_the_workers_have_the_settings_of_the_connection(workers, twins):
     assert report(twins.db, query).is_distributed
 
 
-def test_all_workers_see_one_time(spread):
+def test_all_workers_see_the_same_current_time(distributed):
     query = "SELECT count(DISTINCT now() + to_seconds(id * 0)), max(now()) = now() FROM t"
-    assert spread.db.sql(query).fetchall() == [(1, True)]
+    assert distributed.db.sql(query).fetchall() == [(1, True)]
 
 
-def test_a_query_joins_what_only_the_connection_has(spread, save):
+def test_a_query_joins_temporary_tables_and_registered_frames(distributed, save):
     frame, path = pa.table({"k": [1, 2, 22]}), save("k,v\n1,a\n22,b\n")
-    spread.db.register("frame", frame)
-    spread.duck.register("frame", frame)
-    spread.run("CREATE TEMP TABLE own AS SELECT 22 AS k")
+    distributed.db.register("frame", frame)
+    distributed.duck.register("frame", frame)
+    distributed.run("CREATE TEMP TABLE own AS SELECT 22 AS k")
     for side in ("frame", "own", f"read_csv('{path}')"):
-        spread.check(query := f"SELECT k, count(*), k FROM t JOIN {side} USING (k) GROUP BY k")
-        assert report(spread.db, query).is_distributed
-    spread.check("SELECT k, count(*) FROM t JOIN temp.own USING (k) GROUP BY k")
+        distributed.check(query := f"SELECT k, count(*), k FROM t JOIN {side} USING (k) GROUP BY k")
+        assert report(distributed.db, query).is_distributed
+    distributed.check("SELECT k, count(*) FROM t JOIN temp.own USING (k) GROUP BY k")
 
 
 @pytest.mark.parametrize("rows", [3, 20000])
-def test_a_limit_holds_over_a_source_whose_size_is_a_guess(spread, save, rows):
+def test_a_limit_holds_over_a_source_whose_size_is_a_guess(distributed, save, rows):
     frame, path = pa.table({"i": range(50000)}), save("i\n" + "1\n" * 50000)
-    spread.db.register("many", frame)
-    spread.duck.register("many", frame)
+    distributed.db.register("many", frame)
+    distributed.duck.register("many", frame)
     for source in ("many", f"read_csv('{path}')", "(FROM many UNION ALL SELECT id FROM t)"):
         limited = f"(FROM {source} ORDER BY i LIMIT {rows}) UNION ALL (FROM {source} LIMIT {rows})"
-        spread.check(f"SELECT count(*) FROM ({limited}), t WHERE id = 7", modes=["true"])
+        distributed.check(f"SELECT count(*) FROM ({limited}), t WHERE id = 7", modes=["true"])
 
 
-def test_a_temporary_table_keeps_its_collation(spread):
-    spread.run(
+def test_a_temporary_table_keeps_its_collation(distributed):
+    distributed.run(
         "CREATE TEMP TABLE names (s VARCHAR COLLATE nocase); INSERT INTO names SELECT 'NAME 7'"
     )
-    assert spread.check("SELECT id FROM t JOIN names USING (s)")[0].fetchall()
+    assert distributed.check("SELECT id FROM t JOIN names USING (s)")[0].fetchall()
 
 
-def test_a_transaction_reads_its_own_writes(spread):
-    spread.run(
+def test_a_transaction_reads_its_own_writes(distributed):
+    distributed.run(
         "BEGIN; DELETE FROM t WHERE g = 2; INSERT INTO t (id, g) SELECT *, 9 FROM range(20000)"
     )
     try:
-        spread.check("SELECT g, count(*), sum(id) FROM t GROUP BY g")
+        distributed.check("SELECT g, count(*), sum(id) FROM t GROUP BY g")
     finally:
-        spread.run("ROLLBACK")
+        distributed.run("ROLLBACK")
 
 
 @pytest.mark.parametrize(
@@ -228,9 +235,9 @@ def test_a_transaction_reads_its_own_writes(spread):
         ("SELECT nothing FROM t", skipstone.ProgrammingError, '"nothing" not found'),
     ],
 )
-def test_an_error_is_that_of_one_process(spread, query, error, text):
+def test_an_error_is_that_of_one_process(distributed, query, error, text):
     with pytest.raises(error, match=text):
-        spread.db.sql(query).fetchall()
+        distributed.db.sql(query).fetchall()
 
 
 def test_a_result_outlives_its_warehouse(workers, db, monkeypatch):

@@ -1,4 +1,4 @@
-"""A warehouse's life: its statements, its caches, slow workers, and interruptions."""
+"""Warehouses are created, suspended, resized and cancelled, and workers share out the files."""
 
 import os
 import signal
@@ -93,7 +93,7 @@ def test_a_small_query_stays_in_the_process(db, workers):
 
 
 @pytest.mark.thorough
-def test_it_suspends_when_idle_and_resumes_on_demand(db, lake, workers):
+def test_a_warehouse_suspends_when_idle_and_resumes_on_demand(db, lake, workers):
     db.sql(f"{TABLE}; CREATE WAREHOUSE w; USE WAREHOUSE w; SET distribute = 'always'")
     started = time.time()
     [first] = report(db, SUM).processes
@@ -118,7 +118,7 @@ def test_it_suspends_when_idle_and_resumes_on_demand(db, lake, workers):
 
 
 @pytest.mark.thorough
-def test_it_is_resized_while_queries_run(db, workers):
+def test_a_warehouse_is_resized_while_queries_run(db, workers):
     def query_until_told():
         while not is_done.is_set():
             assert db.sql(SUM).fetchall() == TOTALS
@@ -143,7 +143,7 @@ def test_it_is_resized_while_queries_run(db, workers):
     db.sql("DROP WAREHOUSE w")
 
 
-def test_a_file_is_cached_once_and_mostly_stays_at_home(s3_lake, workers):
+def test_a_file_is_cached_once_and_mostly_stays_with_its_worker(s3_lake, workers):
     with s3_lake.connect() as db:
         db.sql(TABLE)
     with s3_lake.connect_cold() as db:

@@ -1,4 +1,4 @@
-"""ALTER TABLE, with rows in files, in a copy and in the log."""
+"""ALTER TABLE applies to all rows, whether they are in files, in a copy or in the log."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Hive's statements for indexes and tables."""
+"""Hive's statements for indexes, tables, partitions and LOAD DATA are accepted or refused."""
 
 import gzip
 import os

@@ -1,3 +1,5 @@
+"""A partitioned table keeps each partition in its own files, which can be overwritten alone."""
+
 import pytest
 
 import skipstone

@@ -1,4 +1,4 @@
-"""Changing a table's key, merging, partitions or order keeps all the rest."""
+"""Replacing a table to change its primary key, merge engine or layout keeps all the rest."""
 
 import json
 import sqlite3
@@ -78,7 +78,7 @@ def test_the_statement_names_the_same_table_under_any_search_path(db):
 @pytest.mark.parametrize(
     "query", ["FROM t", "SELECT * FROM main.t", "SELECT * REPLACE (id::BIGINT AS id) FROM t"]
 )
-def test_a_late_row_still_loses(db, query):
+def test_a_row_with_an_older_sequence_is_still_discarded(db, query):
     create(db, engine="")
     db.sql(f"CREATE OR REPLACE TABLE t (PRIMARY KEY (id, shop)) AS {query}")
     db.sql("INSERT INTO t (id, shop, seq) VALUES (1, 1, 4), (3, 1, 0)")
@@ -86,7 +86,7 @@ def test_a_late_row_still_loses(db, query):
     assert len(db.sql("SHOW PARTITIONS t").fetchall()) == 3
 
 
-def test_each_value_keeps_its_age(db):
+def test_each_value_of_a_partial_update_keeps_its_sequence(db):
     create(db, engine="WITH (merge_engine = 'partial-update')")
     db.sql("INSERT INTO t (id, shop, seq) VALUES (1, 1, 9); ALTER TABLE t RENAME id TO k")
     db.sql("CREATE OR REPLACE TABLE t (PRIMARY KEY (k, shop)) AS FROM t")

@@ -1,4 +1,4 @@
-"""A name keeps its history and grants when it is replaced, and changes() misleads no follower."""
+"""A replaced table's name keeps its history and grants, and changes() never misleads."""
 
 import random
 from collections import Counter
@@ -75,7 +75,7 @@ def test_indexes_follow_their_columns_there_and_back(db):
     check(kept)
 
 
-def test_a_column_added_later_is_none_that_the_files_hold(db):
+def test_a_column_added_later_is_not_confused_with_one_in_the_files(db):
     db.sql(f"""CREATE TABLE audit AS SELECT 1 AS id; {SWAP}; RESTORE prod TO VERSION 1;
                ALTER TABLE prod DROP name; ALTER TABLE prod ADD name TEXT""")
     assert rows(db, "SELECT count(name) FROM prod") == [(0,)]
@@ -109,11 +109,11 @@ def test_a_swap_in_a_transaction_conflicts_with_a_write(db, lake):
 @pytest.mark.thorough
 @pytest.mark.plain_folder
 def test_the_shared_files_outlive_their_source_and_its_key(tmp_path, root_key):
-    with skipstone.connect(tmp_path / "sealed", key=root_key) as db:
+    with skipstone.connect(tmp_path / "encrypted", key=root_key) as db:
         db.sql(f"CREATE TABLE prod AS SELECT 1; CREATE TABLE audit AS SELECT 2; {SWAP}")
         db.sql("DROP TABLE audit; ROTATE KEYS; REKEY prod; VACUUM audit RETAIN 0 SECONDS; REKEY")
         assert "dropped" not in [row[0] for row in db.sql("SHOW KEYS")]
-    with skipstone.connect(tmp_path / "sealed", key=root_key) as db:
+    with skipstone.connect(tmp_path / "encrypted", key=root_key) as db:
         assert rows(db, "FROM prod, prod old AT (VERSION => 1)") == [(2, 1)]
 
 
@@ -156,7 +156,7 @@ def test_changes_refuses_a_version_at_which_the_name_was_another_table(db, swap)
 
 
 @pytest.mark.parametrize("loss", ["DROP TABLE prod", "ALTER TABLE prod RENAME TO old"])
-def test_changes_refuses_it_also_once_the_other_table_is_vacuumed(db, loss):
+def test_changes_refuses_another_tables_version_also_after_vacuum(db, loss):
     db.sql(f"{loss}; VACUUM RETAIN 0 SECONDS; CREATE TABLE prod AS SELECT 1 AS id")
     with pytest.raises(ProgrammingError, match="whether another was"):
         db.sql("FROM changes('prod', 1)")
@@ -170,7 +170,7 @@ def test_changes_follows_a_table_to_a_name_that_was_free(db):
 
 
 @pytest.mark.parametrize("seed", seeds(12, quick=0))
-def test_a_follower_ends_with_the_rows_of_the_name_or_is_refused(db, seed):
+def test_applying_changes_gives_the_current_rows_or_is_refused(db, seed):
     draw, seen = random.Random(seed), {}
     db.sql("CREATE INDEX i ON prod (id); CREATE TABLE audit CLONE prod")
     for step in range(12):

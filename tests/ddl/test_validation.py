@@ -1,4 +1,4 @@
-"""A write that DuckDB rejects is rejected, and stores nothing. One that it takes still runs."""
+"""A write that DuckDB would reject is rejected and stores nothing, and a valid one runs."""
 
 import os
 import threading
@@ -60,7 +60,7 @@ def rejects(db, sql, params=None, match=None):
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_an_expression_stands_where_duckdb_lets_it(twins, place):
+def test_an_expression_is_allowed_only_where_duckdb_allows_it(twins, place):
     twins.run(TABLES)
     for sql in map(place.format, reversed(EXPRESSIONS)):
         try:
@@ -112,7 +112,7 @@ def test_sources_that_duckdb_cannot_read(db, save, monkeypatch, source):
 
 @pytest.mark.plain_folder
 @pytest.mark.parametrize("clause", ["FROM {} WHERE t.id = k", "WHERE id IN (SELECT k FROM {})"])
-def test_judging_does_not_use_up_a_pipe(db, tmp_path, clause):
+def test_validation_does_not_consume_a_pipe(db, tmp_path, clause):
     def update(value):
         os.mkfifo(path := tmp_path / f"{len(value)}.csv")
         feeder = threading.Thread(target=path.write_text, args=["k\n1\n"], daemon=True)
@@ -130,7 +130,7 @@ def test_judging_does_not_use_up_a_pipe(db, tmp_path, clause):
     assert update("7") == 1
 
 
-def test_a_verdict_holds_only_for_its_definitions(db):
+def test_a_statement_is_validated_again_when_definitions_change(db):
     db.sql(f"{TABLES}; CREATE TEMP MACRO f(x) AS x")
     db.sql("DELETE FROM t WHERE id = 9 RETURNING f(a)")
     db.sql("CREATE OR REPLACE TEMP MACRO f(x) AS sum(x)")
@@ -141,7 +141,7 @@ def test_a_verdict_holds_only_for_its_definitions(db):
         db.sql("DELETE FROM n RETURNING sum(c)")
 
 
-def test_a_statement_is_judged_once_whatever_its_literals(db, monkeypatch):
+def test_a_statement_is_validated_once_whatever_its_literals(db, monkeypatch):
     db.sql(TABLES)
     bound, columns = [], EngineCursor.columns
     monkeypatch.setattr(
@@ -171,7 +171,7 @@ def test_many_runs_and_null_parameters(db):
     assert db.sql("FROM u").fetchall() == [(1, 10), (3, 30)]
 
 
-def test_what_duckdb_lacks_is_still_taken_and_judged(db):
+def test_syntax_that_duckdb_lacks_is_accepted_and_validated(db):
     db.sql("CREATE TABLE `a b` (k INTERVAL PRIMARY KEY, n INT) PARTITIONED BY (p INT)")
     upsert = "INSERT INTO TABLE `a b` PARTITION (p = 1) VALUES ('1 day', ?) ON CONFLICT DO UPDATE"
     for number in (1, 2):
@@ -202,7 +202,7 @@ def test_a_user_who_sees_only_some_tables(account):
         "u x AT (VERSION => {}) WHERE x.rowid >= 0",
     ],
 )
-def test_a_stand_in_never_refuses_a_valid_write(db, source):
+def test_validation_accepts_a_valid_write_from_any_source(db, source):
     db.sql(TABLES)
     value = f"(SELECT max(x.b) FROM {source.format(db.version)})"
     for sql in (
@@ -213,7 +213,7 @@ def test_a_stand_in_never_refuses_a_valid_write(db, source):
         assert db.sql(f"{sql} RETURNING a").fetchall() == [(30,)]
 
 
-def test_lists_of_any_length_share_a_verdict(twins, monkeypatch):
+def test_lists_of_any_length_share_one_validation(twins, monkeypatch):
     twins.run(TABLES)
     bound, columns = [], EngineCursor.columns
     monkeypatch.setattr(

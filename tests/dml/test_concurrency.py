@@ -111,7 +111,7 @@ def test_a_write_to_a_table_that_was_replaced_meanwhile_runs_again(db, parquet_f
         "CREATE TABLE IF NOT EXISTS c CLONE t",
     ],
 )
-def test_if_not_exists_holds_when_a_rival_comes_first(db, monkeypatch, sql):
+def test_if_not_exists_holds_when_another_writer_commits_first(db, monkeypatch, sql):
     db.sql("CREATE TABLE t (a INT); INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)")
     before_next_commit(monkeypatch, lambda: db.sql(sql))
     db.sql(sql)
@@ -126,21 +126,21 @@ def test_a_stream_is_not_read_twice(db, monkeypatch):
     assert db.sql("FROM t").fetchall() == []
 
 
-def test_a_statement_that_keeps_losing_takes_the_lock(db, lake, monkeypatch):
+def test_a_statement_that_keeps_conflicting_takes_the_lock(db, lake, monkeypatch):
     db.sql("CREATE TABLE t AS SELECT 0 AS n")
-    commit, rivals = Transaction.commit, []
+    commit, other_writes = Transaction.commit, []
 
     def overtaken(transaction):
         monkeypatch.setattr(Transaction, "commit", commit)
-        rivals.append(db.sql("UPDATE t SET n = n + 1"))
+        other_writes.append(db.sql("UPDATE t SET n = n + 1"))
         monkeypatch.setattr(Transaction, "commit", overtaken)
         return commit(transaction)
 
     monkeypatch.setattr(Transaction, "commit", overtaken)
     db.sql("UPDATE t SET n = n + 100")
     monkeypatch.undo()
-    assert rivals
-    assert db.sql("FROM t").fetchall() == [(100 + len(rivals),)]
+    assert other_writes
+    assert db.sql("FROM t").fetchall() == [(100 + len(other_writes),)]
 
 
 def test_threads_update_one_row_without_a_lost_update(db):

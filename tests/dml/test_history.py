@@ -1,4 +1,4 @@
-"""Earlier versions: AT, changes(), CLONE, RESTORE, UNDROP and VACUUM."""
+"""Earlier versions can be read, cloned and restored until VACUUM removes them."""
 
 import os
 import sqlite3
@@ -51,7 +51,7 @@ def test_clone_and_restore_by_time(db):
         assert found == [(0, -1), (1, -1), (5, 39595)]
 
 
-def test_at(db):
+def test_at_reads_an_earlier_version(db):
     db.sql("ALTER TABLE t RENAME a TO b; ALTER TABLE t ADD a TEXT; OPTIMIZE")
     result = db.sql("SELECT x.id FROM main.t x AT (VERSION => 1 + 1) WHERE a = 7919")
     assert (result.fetchall(), result.scans[0].source) == ([(1,)], "by_a")
@@ -66,7 +66,7 @@ def test_at(db):
     assert rows(db, "SELECT id, b FROM t WHERE id IN (0, 5)") == [(0, 0), (5, 39595)]
 
 
-def test_changes(db):
+def test_changes_lists_inserted_and_deleted_rows(db):
     assert rows(db, "FROM changes('t', 2, 3)") == [
         (0, -1, "insert"), (0, 0, "delete"), (1, -1, "insert"), (1, 7919, "delete"),
     ]  # fmt: skip
@@ -175,15 +175,15 @@ def test_vacuum_frees_the_catalog(db, lake, parquet_files):
 
 @pytest.mark.plain_folder
 def test_vacuum_takes_only_its_own_old_leftovers(db, lake):
-    old, fresh, foreign = (lake / "data" / name for name in ("a" * 32, "b" * 32, "notes"))
-    for folder in (old, fresh, foreign):
+    old, fresh, unrelated = (lake / "data" / name for name in ("a" * 32, "b" * 32, "notes"))
+    for folder in (old, fresh, unrelated):
         folder.mkdir()
         (folder / "0.parquet").write_text("left")
-    for path in (old, foreign, *(lake / "data").glob("*/*"), *(lake / "data").iterdir()):
+    for path in (old, unrelated, *(lake / "data").glob("*/*"), *(lake / "data").iterdir()):
         if fresh not in path.parents:
             os.utime(path, (0, 0))
     assert rows(db, "VACUUM RETAIN 0 SECONDS") == [(str(old / "0.parquet"), 4)]
-    assert (old.exists(), fresh.exists(), foreign.exists(), db.check()) == (False, True, True, [])
+    assert (old.exists(), fresh.exists(), unrelated.exists(), db.check()) == (False, True, True, [])
 
 
 @pytest.mark.parametrize("query", ["SELECT sum(a) FROM t", "FROM t WHERE a = 7", "SUMMARIZE t"])

@@ -48,7 +48,7 @@ def test_an_omitted_column_has_what_another_writer_has_committed_meanwhile(db, l
     assert rows_of(db) == [(1, 30, "Ann", "theirs"), (2, 40, "Bob", "theirs")]
 
 
-def test_a_remote_upsert_keeps_them(account):
+def test_a_remote_upsert_keeps_omitted_columns(account):
     with account.connect("boss") as db:
         db.sql(FEED.format(1000))
         db.write("t", [{"id": 1, "lsn": 11}, {"id": 2, "lsn": 11, "bio": "new"}], mode="upsert")

@@ -1,6 +1,6 @@
-"""Primary keys without a merge engine are DuckDB's.
+"""Primary keys are enforced as in DuckDB, and upserts resolve them correctly.
 
-test_merge_engines_property.py covers the engines.
+test_merge_engines_property.py covers the merge engines at random.
 """
 
 import re
@@ -57,7 +57,7 @@ def aggregating(db, type_, function):
         "WHEN NOT MATCHED THEN INSERT (k) VALUES (s.k)",
     ],
 )
-def test_writes_are_duckdbs(twins, sql):
+def test_writes_match_duckdb(twins, sql):
     twins.run(f"{TABLE}; {ROWS}")
     twins.db.sql("CREATE INDEX by_a ON t (a)")
     expected = twins.duck.execute(sql)
@@ -85,7 +85,7 @@ def test_writes_are_duckdbs(twins, sql):
         ),
     ],
 )
-def test_a_broken_key_is_named_and_nothing_is_stored(twins, lake, sql, message):
+def test_a_key_violation_is_named_and_nothing_is_stored(twins, lake, sql, message):
     twins.run(f"{TABLE}; {ROWS}")
     with pytest.raises(duckdb.ConstraintException):
         twins.duck.execute(sql)
@@ -235,7 +235,7 @@ def test_which_keys_are_equal(db, file_rows, type_, one, other, are_equal):
         assert db.sql("SELECT count(*) FROM t").fetchall() == [(2 - are_equal,)]
 
 
-def test_a_fold_changes_no_value_that_it_passes_on(twins):
+def test_merging_rows_changes_no_value_that_it_passes_on(twins):
     rows = "SELECT row_number() OVER () AS k, *, ['-0.0'::DOUBLE] AS zero FROM test_all_types()"
     twins.duck.execute(f"CREATE TABLE t AS {rows}")
     twins.db.sql(f"""
@@ -267,7 +267,7 @@ def test_a_fold_changes_no_value_that_it_passes_on(twins):
         ("DECIMAL(38,0)", "sum", ["9" * 38, "9" * 38], None),
     ],
 )
-def test_totals_are_exact_or_refused(db, type_, function, values, total):
+def test_aggregated_values_are_exact_or_refused(db, type_, function, values, total):
     aggregating(db, type_, function)
     first, second = (f"INSERT INTO t VALUES (7, '{value}')" for value in values)
     db.sql(first)
@@ -315,7 +315,7 @@ def test_a_wrong_definition_is_refused(db, rest, kind, message):
     assert db.version == 0
 
 
-def test_the_key_and_its_settings_stay(twins):
+def test_the_key_and_its_settings_cannot_be_altered(twins):
     db = twins.db
     twins.run("CREATE TABLE d (a INT, b VARCHAR, c INT, CONSTRAINT pk PRIMARY KEY (b, a))")
     twins.check("DESCRIBE d", ordered=True)
@@ -336,7 +336,7 @@ def test_the_key_and_its_settings_stay(twins):
         ]
 
 
-def test_loads_and_overwrites_meet_the_key(db, tmp_path):
+def test_loads_and_overwrites_respect_the_key(db, tmp_path):
     (path := tmp_path / "rows.csv").write_text("k,a\n1,1\n2,2\n1,3\n")
     db.sql(TABLE)
     with pytest.raises(IntegrityError, match='"k: 1"'):
@@ -352,7 +352,7 @@ def test_loads_and_overwrites_meet_the_key(db, tmp_path):
             db.write(table, [{"k": 1}], mode="upsert")
 
 
-def test_a_write_that_loses_changes_nothing(db):
+def test_a_write_with_an_older_sequence_changes_nothing(db):
     db.sql(f"{TABLE} WITH (sequence_field = 'a'); {ROWS}")
     version = db.version
     db.sql("INSERT INTO t VALUES (1, 9, 'late')")
@@ -380,7 +380,7 @@ def test_a_write_that_loses_changes_nothing(db):
         ),
     ],
 )
-def test_transactions_that_meet_on_a_key(twins, lake, ours, theirs, kind):
+def test_transactions_that_write_the_same_key(twins, lake, ours, theirs, kind):
     twins.run(f"{TABLE}; {ROWS}")
     twins.db.sql(f"BEGIN; {ours}")
     with skipstone.connect(lake) as other:
@@ -395,7 +395,7 @@ def test_transactions_that_meet_on_a_key(twins, lake, ours, theirs, kind):
     twins.check("SELECT count(*), sum(hash(k, a, b)) FROM t")
 
 
-def test_a_slow_fold_is_done_again_outside_the_lock(db, lake, monkeypatch):
+def test_a_slow_merge_of_rows_is_redone_outside_the_lock(db, lake, monkeypatch):
     monkeypatch.setattr(upsert, "LONGEST_LOCK_SECONDS", 0)
     aggregating(db, "TINYINT", "sum")
     with skipstone.connect(lake) as other:
@@ -426,7 +426,7 @@ def test_a_lookup_after_upserts_reads_its_copy(twins):
 
 
 @pytest.mark.plain_folder
-def test_a_large_entry_is_a_file_that_is_checked_and_vacuumed(db, lake):
+def test_a_large_log_entry_is_a_file_that_is_checked_and_vacuumed(db, lake):
     db.sql(f"{TABLE}; INSERT INTO t SELECT i, i, 'text ' || i FROM range(20000) r(i)")
     [path] = lake.glob("data/*/log.arrows")
     db.sql("CREATE TABLE u CLONE t; DROP TABLE t; VACUUM RETAIN 0 SECONDS")
@@ -441,7 +441,7 @@ def test_a_large_entry_is_a_file_that_is_checked_and_vacuumed(db, lake):
 
 
 @pytest.mark.parametrize("narrow_rows", [8, 10_000])
-def test_a_range_over_two_blocks_with_dead_rows(twins, monkeypatch, narrow_rows):
+def test_a_range_over_two_blocks_with_deleted_rows(twins, monkeypatch, narrow_rows):
     monkeypatch.setattr(delete_positions, "SMALL_FILE_ROWS", 0)
     monkeypatch.setattr(delete_positions, "NARROW_ROWS", narrow_rows)
     twins.run("CREATE TABLE edge (k INT PRIMARY KEY, n INT)")

@@ -1,4 +1,4 @@
-"""Snapshot isolation: what a transaction sees, and what conflicts."""
+"""Transactions have snapshot isolation: each sees one version, and conflicts are detected."""
 
 import threading
 import time
@@ -21,7 +21,7 @@ def db(db):
 
 @pytest.fixture(params=["connection", "cursor", "thread"])
 def other(request, db, lake):
-    """Runs SQL outside the transaction that `db.sql` opens, and gives the rows."""
+    """A function that runs SQL outside the transaction that `db.sql` opens, and returns rows."""
     with skipstone.connect(lake) as connection, ThreadPoolExecutor(1) as pool:
         cursor = db.cursor()
 
@@ -211,7 +211,7 @@ def test_a_reader_does_not_wait_for_a_commit(db, lake, monkeypatch):
     assert rows(db) == []
 
 
-def test_files_older_than_vacuums_patience_are_not_committed(db, monkeypatch):
+def test_files_older_than_vacuums_grace_period_are_not_committed(db, monkeypatch):
     db.sql("BEGIN; INSERT INTO t SELECT i, 0 FROM range(9000) r(i)")
     later = time.time() + pending_files.GRACE_SECONDS
     monkeypatch.setattr(time, "time", lambda: later)

@@ -1,4 +1,4 @@
-"""UPDATE, DELETE, MERGE and their kin do what they do in DuckDB, wherever the rows are."""
+"""UPDATE, DELETE and MERGE do what they do in DuckDB, wherever the rows are stored."""
 
 import datetime as dt
 from decimal import Decimal
@@ -14,7 +14,7 @@ ROWS = "SELECT i, i * 7 % 10, nullif('s' || i % 4, 's0'), {'x': i} FROM range(%d
 
 @pytest.fixture
 def filled(twins):
-    """With rows in a copy, in its tail and in the log, and dead ones in each."""
+    """Twins with rows in a copy, in its tail and in the log, and deleted rows in each."""
     twins.run("""
         CREATE TABLE t (id INT NOT NULL, n INT DEFAULT 42, s VARCHAR, p STRUCT(x INT));
         CREATE TABLE u AS SELECT i * 5 AS id, -i AS n, 'u' AS s, {'x': 0} AS p FROM range(9) r(i);
@@ -91,7 +91,7 @@ MERGE = "MERGE INTO t USING u ON t.id = u.id"
         "MERGE INTO t USING (FROM u LIMIT 0) e USING (id) WHEN NOT MATCHED BY SOURCE THEN DELETE",
     ],
 )
-def test_a_change(filled, sql):
+def test_a_change_matches_duckdb(filled, sql):
     ours, theirs = filled.db.sql(sql), filled.duck.execute(sql)
     assert ours.columns == [column[0] for column in theirs.description]
     assert comparable(ours.fetchall(), False, None) == comparable(theirs.fetchall(), False, None)
@@ -161,7 +161,7 @@ def test_what_is_random_is_evaluated_once(db):
         assert merged.rowcount == rows
 
 
-def test_a_dead_row_cannot_make_a_query_fail(twins):
+def test_a_deleted_row_cannot_make_a_query_fail(twins):
     twins.run(
         "CREATE TABLE t AS SELECT i, if(i % 1000 = 7, 'bad', i::TEXT) s FROM range(50000) r(i)"
     )
@@ -208,14 +208,14 @@ def test_copies_stay_in_use_after_many_changes(large, share):
 
 
 @pytest.mark.parametrize("every", [70_001, 101, 7])
-def test_only_the_dead_ids_are_left_out_of_many(twins, every):
+def test_a_large_scan_leaves_out_exactly_the_deleted_rows(twins, every):
     twins.run("CREATE TABLE t AS SELECT i FROM range(300000) r(i)")
     twins.db.sql("CREATE INDEX by_i ON t (i DESC)")
     twins.run(f"DELETE FROM t WHERE i % {every} = 3 AND i BETWEEN 9 AND 250000")
     twins.check("SELECT count(*), sum(i), bit_xor(hash(i)) FROM t")
 
 
-def test_dead_rows_give_their_space_back(large):
+def test_deleted_rows_give_their_space_back(large):
     large.run("DELETE FROM t WHERE id % 10 > 0")
     assert sum(row[4] for row in large.db.sql("SHOW FILES FROM t")) == 2 * 6000
     large.run("DELETE FROM t")

@@ -1,4 +1,4 @@
-"""The same rows are stored alike by every way of writing, at every size, and as DuckDB has them."""
+"""Every way of writing, at every size, stores the same values as DuckDB does."""
 
 import json
 import random
@@ -67,7 +67,11 @@ def quoted(text):
 
 @dataclass
 class Type:
-    """`kind` is a scalar's SQL, or list, array, map, struct or union. `parts` are by name."""
+    """A column's type, perhaps nested.
+
+    `kind` is a scalar type's SQL, or list, array, map, struct or union. `parts` has the types
+    inside it, by name.
+    """
 
     kind: str
     parts: dict
@@ -84,7 +88,7 @@ class Type:
         return {self.kind}.union(*(part.kinds() for part in self.parts.values()))
 
     def respelled(self, rng):
-        """With its fields in other letter cases, and sometimes in another order."""
+        """Return the type with its fields in other letter cases, and sometimes another order."""
         parts = list(self.parts.items())
         if self.kind == "struct" and rng.random() < 0.15:
             parts.reverse()
@@ -99,7 +103,7 @@ class Type:
         return form.format(*(part.sql() for part in self.parts.values())) if form else self.kind
 
     def value(self, rng):
-        """SQL for a random value of exactly this type."""
+        """Return SQL for a random value of exactly this type."""
         parts = list(self.parts.items())
         if rng.random() < 0.15:
             text = "NULL"
@@ -171,14 +175,14 @@ class Run:
         self.db = skipstone.connect(self.folder / "lake", threads=1)
 
     def alter(self):
-        """The column comes back with a default for the older rows, in another spelling."""
+        """Drop a column and add it again, with a default whose fields are spelled differently."""
         type_ = self.types["Bb"]
         default = type_.respelled(self.rng).value(self.rng)
         self.both("ALTER TABLE t DROP Bb")
         self.both(f"ALTER TABLE t ADD Bb {type_.sql()} DEFAULT {default}")
 
     def retype(self):
-        """DuckDB may keep the old spelling, so its table is made anew."""
+        """Respell a column's fields. DuckDB may keep the old spelling, so its table is rebuilt."""
         old, new = self.types["a"], self.types["a"].respelled(self.rng)
         self.log.append(f"{old.sql()} to {new.sql()}")
         self.db.sql(f"ALTER TABLE t ALTER a TYPE {new.sql()}")
@@ -234,7 +238,10 @@ class Run:
         return True
 
     def by_parameters(self, replaces):
-        """DuckDB has rules of its own for a dict as a parameter, which make maps of few."""
+        """Insert the batch as parameters, unless it has a map.
+
+        DuckDB has rules of its own for a dict as a parameter, by which few dicts become maps.
+        """
         if not self.carries("python") or any("map" in t.kinds() for t in self.types.values()):
             return False
         rows = self.duck.sql("FROM batch").fetchall()
@@ -268,7 +275,7 @@ class Run:
         return True
 
     def as_dict(self, row):
-        """Each row may spell the names in a way of its own."""
+        """Return the row as a dict, whose names are in a random letter case."""
         case = self.rng.choice([str, str, str.upper])
         values = [
             self.spelled(*each, case) for each in zip(row[2:], self.types.values(), strict=True)

@@ -1,4 +1,4 @@
-"""The history of queries, and what the advisor makes of it."""
+"""Queries are recorded in a history, from which the advisor proposes indexes and views."""
 
 import datetime as dt
 import sqlite3
@@ -34,7 +34,11 @@ def source(tmp_path_factory):
 
 @pytest.fixture
 def shop(db, source, monkeypatch):
-    """As on a slow machine, so that no advice hangs on how fast these small queries run."""
+    """Twins with a table to advise on.
+
+    The advisor's threshold is lowered, so that no advice depends on how fast these small queries
+    run.
+    """
     monkeypatch.setattr("skipstone.maintain.advisor.workload._MIN_RATE", 1e-7)
     twins = Twins(db)
     twins.duck.execute(f"CREATE TABLE t AS FROM '{source}'")
@@ -60,7 +64,7 @@ def history(db):
     return {row[0]: row[1] for row in db.sql("SHOW QUERIES")}
 
 
-def test_shapes_are_counted_across_processes_with_no_write_on_the_way(db, lake):
+def test_fingerprints_are_counted_across_processes_without_a_write_per_query(db, lake):
     db.sql("CREATE TABLE t AS SELECT range AS id FROM range(9)")
     with sqlite3.connect(lake / "skipstone.db") as writer:
         writer.execute("BEGIN IMMEDIATE")
@@ -93,8 +97,8 @@ def test_the_history_is_bounded(db):
     db.sql("CREATE TABLE t (a INTEGER); FROM t; FROM t")
     for numbers in (range(300), range(300, 520)):
         run(db, "SELECT a AS a{} FROM t", numbers)
-        shapes = history(db)
-    assert len(shapes) == 500 and {"SELECT a AS a519 FROM t", "FROM t"} <= shapes.keys()
+        fingerprints = history(db)
+    assert len(fingerprints) == 500 and {"SELECT a AS a519 FROM t", "FROM t"} <= fingerprints.keys()
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ def test_the_history_is_bounded(db):
     ],
 )  # fmt: skip
 @pytest.mark.thorough
-def test_it_finds_the_kind_that_serves_values_it_never_saw(shop, form, clauses, wanted):
+def test_the_proposed_index_serves_values_that_the_advisor_never_saw(shop, form, clauses, wanted):
     run(shop.db, form)
     [(statement, size, helped, speedup)] = shop.db.sql(f"ADVISE {clauses} APPLY").fetchall()
     [(name, built)] = sizes(shop.db).items()
@@ -159,7 +163,7 @@ def test_many_writes_outweigh_few_reads(shop, monkeypatch):
     assert not any("INCLUDE" in each for each in advice(shop.db))
 
 
-def test_it_names_what_nothing_uses_and_drops_only_its_own(shop):
+def test_the_advisor_names_what_is_unused_and_drops_only_its_own(shop):
     db = shop.db
     db.sql(
         "CREATE INDEX mine ON t (y) INCLUDE (x); CREATE MATERIALIZED VIEW v AS SELECT max(y) FROM t"
@@ -185,7 +189,7 @@ def test_what_is_in_use_stays_whatever_the_last_runs_were(shop):
     assert advice(db) == []
 
 
-def test_its_views_give_way_to_the_users_changes(shop):
+def test_the_advisors_views_give_way_to_the_users_changes(shop):
     for change in ("RENAME TO u; ALTER TABLE u RENAME TO t", "ALTER total TYPE VARCHAR"):
         run(shop.db, BY_SHOP)
         assert len(advice(shop.db, "APPLY BUDGET '1MB'")) == 1
@@ -193,7 +197,7 @@ def test_its_views_give_way_to_the_users_changes(shop):
         assert sizes(shop.db) == {}
 
 
-def test_examples_do_not_fall_in_step_with_a_loop(shop):
+def test_literals_that_repeat_in_a_cycle_are_not_taken_for_constant(shop):
     run(shop.db, "SELECT shop, sum(total) FROM t WHERE id > {} GROUP BY 1", [0, 5, 10, 15] * 25)
     assert not any("WHERE" in each for each in advice(shop.db))
 
@@ -220,7 +224,7 @@ def test_sizes_where_values_repeat_with_their_key_or_have_a_long_tail(shop):
         " WHERE n <> (SELECT count(DISTINCT shop) - 5 FROM t)) FROM r",
     ],
 )
-def test_no_view_takes_a_guard_from_a_cast_and_no_trial_runs_forever(shop, query):
+def test_no_view_is_proposed_that_unguards_a_cast_or_runs_forever(shop, query):
     shop.db.sql(query).fetchall()
     assert not any("VIEW" in each for each in advice(shop.db))
 

@@ -1,4 +1,4 @@
-"""The life of a copy: built, behind, caught up, rebuilt, dropped."""
+"""A copy gives right answers as it is built, falls behind, is extended, rebuilt and dropped."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Summaries skip files and blocks, follow the cubes, and never change an answer."""
+"""Summaries skip files and blocks, keep up with writes, and never change an answer."""
 
 import re
 import sys
@@ -107,7 +107,7 @@ def test_a_bloom_takes_under_two_bytes_a_value(many_files):
         assert many_files.db.sql("SHOW INDEX ON t").fetchall()[0][-2] < 2 * 100000
 
 
-def test_one_that_would_not_pay_is_not_asked(many_files):
+def test_a_summary_that_would_not_pay_is_not_probed(many_files):
     with indexes(many_files.db, "ngram (mixed_email)", "sorted (mixed_text)", "bloom (mixed_text)"):
         common = explained(many_files.db, "FROM t WHERE mixed_email LIKE '%Example%'")
         served = explained(many_files.db, f"FROM t WHERE mixed_text = '{TEXT}'")

@@ -65,7 +65,7 @@ def test_bins_and_an_index_of_times(db):
     assert db.sql("FROM t").fetchall() == [(dt.datetime(2024, 1, 1, 10), "(0, 5]")]
 
 
-def test_values_may_outgrow_their_form(db):
+def test_later_values_need_not_fit_the_first_frames_dtypes(db):
     first = {"kind": pd.Categorical(["b"]), "at": MOMENTS[:1].tz_localize("UTC").as_unit("s")}
     db.write("t", pd.DataFrame(first | {"took": pd.to_timedelta([1], "s").as_unit("s")}))
     db.write("t", pd.DataFrame({"kind": pd.Categorical(["a"])}))

@@ -146,7 +146,7 @@ def test_the_nearest_type_that_keeps_the_values(db):
         "INSERT INTO t VALUES (1, 2, NULL); INSERT INTO t VALUES (1, 1, 9)",
     ],
 )
-def test_files_that_hold_more_than_meets_the_eye(db, statements):
+def test_files_with_wide_integers_or_dropped_or_hidden_columns(db, statements):
     db.sql(statements)
     assert_same(db, publish(db))
 

@@ -34,7 +34,7 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture
 def queries(twins, tmp_path):
-    """TPC-H's, with its tables loaded."""
+    """TPC-H's queries, once its tables are loaded into `twins`."""
     twins.float_digits = 14  # the last bit of avg() differs between DuckDB's own plans
     generator = Path(sys.executable).with_name("tpchgen-cli")
     options = ["-s", TPCH_SCALE, "--output-dir", tmp_path / "tpch"]

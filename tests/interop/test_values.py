@@ -1,4 +1,4 @@
-"""A value meets the same fate by every way in, and a guessed type leaves room for the next one."""
+"""Every way of loading stores or refuses a value alike, and inferred types fit later values."""
 
 import csv
 import datetime as dt
@@ -55,7 +55,7 @@ VALUES = [
     ("FLOAT", "1e40", None),
 ]
 # The type around a value, that value in Python and in CSV, and the SQL that takes it out again.
-SHAPES = {
+NESTINGS = {
     "plain": ("{}", lambda v: v, "{}", "v"),
     "list": ("{}[]", lambda v: [v], "['{}']", "v[1]"),
     "struct": ("STRUCT(a {}[])", lambda v: {"a": [v]}, "{{'a': ['{}']}}", "v.a[1]"),
@@ -100,11 +100,11 @@ def ways_in(db, value, cell, is_map):
     }
 
 
-def check_values(db, shape, values):
-    around, wrap, cell, inner = SHAPES[shape]
+def check_values(db, nesting, values):
+    around, wrap, cell, inner = NESTINGS[nesting]
     for type_, text, expected in values:
         db.sql(f"CREATE OR REPLACE TABLE t (v {around.format(type_)})")
-        ways, refused = ways_in(db, wrap(text), cell.format(text), shape == "map"), set()
+        ways, refused = ways_in(db, wrap(text), cell.format(text), nesting == "map"), set()
         for way, send in ways.items():
             try:
                 send()
@@ -116,15 +116,15 @@ def check_values(db, shape, values):
 
 
 @thorough
-@pytest.mark.parametrize("shape", ["plain", "struct"])
-def test_every_way_through_the_server_agrees(account, tmp_path, monkeypatch, shape):
+@pytest.mark.parametrize("nesting", ["plain", "struct"])
+def test_every_way_through_the_server_agrees(account, tmp_path, monkeypatch, nesting):
     """Also with the options that take other paths, and through ADBC."""
     monkeypatch.chdir(tmp_path)
-    around, wrap, cell, inner = SHAPES[shape]
+    around, wrap, cell, inner = NESTINGS[nesting]
     db, cursor = account.connect(), account.adbc().cursor()
     db.sql("SET timezone = 'UTC'")
     cursor.execute("SET timezone = 'UTC'")
-    for type_, text, expected in VALUES[::5] if shape == "plain" else VALUES[:2]:
+    for type_, text, expected in VALUES[::5] if nesting == "plain" else VALUES[:2]:
         db.sql(f"CREATE OR REPLACE TABLE t (v {around.format(type_)})")
         cursor.execute(f"CREATE OR REPLACE TEMP TABLE own (v {around.format(type_)})")
         ways = ways_in(db, wrap(text), cell.format(text), is_map=False)
@@ -162,9 +162,9 @@ def test_every_way_in_agrees(either):
 
 
 @thorough
-@pytest.mark.parametrize("shape", SHAPES)
-def test_every_way_in_agrees_at_any_depth(either, shape):
-    check_values(either, shape, VALUES[:2] + VALUES[-2:])
+@pytest.mark.parametrize("nesting", NESTINGS)
+def test_every_way_in_agrees_at_any_depth(either, nesting):
+    check_values(either, nesting, VALUES[:2] + VALUES[-2:])
 
 
 @thorough
@@ -232,10 +232,10 @@ def test_numbers_in_unions_and_variants(either, type_, data, expected):
 
 
 @pytest.mark.parametrize(
-    "shape", ["plain", *(pytest.param(s, marks=thorough) for s in ("struct", "map"))]
+    "nesting", ["plain", *(pytest.param(s, marks=thorough) for s in ("struct", "map"))]
 )
-def test_a_column_without_a_zone_takes_only_utc(either, shape):
-    around, wrap, _, inner = SHAPES[shape]
+def test_a_column_without_a_zone_takes_only_utc(either, nesting):
+    around, wrap, _, inner = NESTINGS[nesting]
     either.sql(f"SET timezone = 'Asia/Tokyo'; CREATE TABLE t (v {around.format('TIMESTAMP')})")
     clock = dt.datetime(2024, 3, 5, 9, 15)
     for zone in (ZoneInfo("Asia/Tokyo"), dt.UTC):
@@ -379,7 +379,7 @@ def test_durations_keep_their_unit(either):
             send()
 
 
-def test_a_guess_leaves_room(either):
+def test_an_inferred_type_leaves_room_for_later_values(either):
     first = {"id": 1, "note": None, "user": {"tags": [], "plan": None}}
     later = {"id": 2, "note": "late", "user": {"tags": ["a"], "plan": "pro"}}
     pq.write_table(pa.Table.from_pylist([first]), "1.parquet")
@@ -397,7 +397,7 @@ def test_a_guess_leaves_room(either):
 @pytest.mark.parametrize(
     "names", [["1", "1.0"], ["1.10"], ["true", "TRUE"], [DAY, f"{DAY} 00:00"], ["1", "NA", "null"]]
 )
-def test_folders_stay_apart(tmp_path, names):
+def test_distinct_partition_folders_give_distinct_values(tmp_path, names):
     for name in names:
         (folder := tmp_path / "in" / f"k={name}" / "n=7").mkdir(parents=True)
         pq.write_table(pa.table({"v": [1]}), folder / "a.parquet")
@@ -415,7 +415,7 @@ def test_zoned_times_get_their_type(either, tmp_path):
     assert rows(either, "SELECT a::VARCHAR, b::VARCHAR FROM t") == [expected]
 
 
-def test_a_stray_cell_gets_a_notice(either, tmp_path, caplog):
+def test_a_cell_that_spoils_a_columns_type_is_reported(either, tmp_path, caplog):
     lines = [f"{n}.5,{n},10001,{DAY},{n % 9 + 13}/01/2024,w{n}\n" for n in range(2100)]
     lines[1] = "#DIV/0!,1,00501,soon,31/02/2024,7\n"
     lines[-1] = f"1,(7),10001,{DAY},13/01/2024,w\n"

@@ -1,4 +1,4 @@
-"""Materialized views: their statements, and how they keep up with their tables."""
+"""Materialized views keep giving their query's answer as their tables change."""
 
 import logging
 from pathlib import Path
@@ -31,7 +31,7 @@ def source(twins, query):
     return twins.check(query, modes=["'always'", "true", "false"])[0].scans[0].source
 
 
-def test_changes_are_worked_in_until_a_writer_refreshes(twins):
+def test_pending_changes_are_applied_on_read_until_a_writer_refreshes(twins):
     create(twins, TOTALS)
     twins.run("INSERT INTO t VALUES (-1, 9, NULL), (-2, 9, 4), (-3, NULL, 1)")
     twins.run("DELETE FROM t WHERE id IN (-2, 7); UPDATE t SET g = 8 WHERE id = 1")
@@ -186,14 +186,14 @@ def test_a_row_on_which_the_view_fails_fails_no_write_and_no_other_query(twins, 
         "ALTER TABLE t DROP COLUMN id",
     ],
 )
-def test_it_follows_a_table_that_is_replaced_or_altered(twins, statement):
+def test_a_view_follows_a_table_that_is_replaced_or_altered(twins, statement):
     create(twins, TOTALS)
     twins.run(statement)
     twins.duck.execute(f"CREATE OR REPLACE VIEW m AS {TOTALS}")
     assert source(twins, "FROM m") == source(twins, TOTALS) == "m"
 
 
-def test_it_follows_a_view_that_is_replaced(twins):
+def test_a_view_follows_another_view_that_is_replaced(twins):
     twins.run("CREATE TABLE u AS FROM t LIMIT 7; CREATE VIEW p (a, b) AS SELECT g, id % 2 FROM t")
     create(twins, "SELECT a, sum(b) AS s FROM p GROUP BY a")
     for replacement in ("(b, a) AS SELECT g, id % 2 FROM t", "AS SELECT g AS a, v AS b FROM u"):
@@ -209,13 +209,13 @@ def test_it_follows_a_view_that_is_replaced(twins):
             twins.db.sql(statement)
 
 
-def test_hours_of_a_date_do_not_nest(twins):
+def test_hour_buckets_of_a_date_are_not_rolled_up_wrongly(twins):
     twins.run("CREATE TABLE d AS SELECT DATE '2025-01-01' + (v % 99)::INTEGER AS day FROM t")
     create(twins, "SELECT time_bucket(INTERVAL 5 HOURS, day) b, count(*) n FROM d GROUP BY 1")
     twins.check("SELECT time_bucket(INTERVAL 10 HOURS, day), count(*) FROM d GROUP BY 1")
 
 
-def test_a_temporary_table_hides_nothing_from_it(twins):
+def test_a_temporary_table_hides_nothing_from_a_view(twins):
     create(twins, "SELECT max(v) AS top FROM t")
     twins.db.sql("CREATE TEMP TABLE t AS SELECT 1 AS v")
     assert twins.db.sql("FROM m").fetchall() == [(19999,)]
@@ -229,7 +229,7 @@ def test_erased_rows_leave_every_view(db, lake, later):
     assert not any(b"a secret" in path.read_bytes() for path in lake.rglob("*.parquet"))
 
 
-def test_vacuum_and_merges_take_nothing_that_it_must_subtract(twins):
+def test_vacuum_and_merges_keep_the_rows_that_a_view_must_subtract(twins):
     create(twins, TOTALS)
     twins.run("DELETE FROM t WHERE id = 3")
     twins.db.sql("ALTER TABLE t SET (write_only = true); VACUUM RETAIN 0 SECONDS")
@@ -265,7 +265,7 @@ def test_transactions_and_other_connections(twins, lake):
         "DROP VIEW plain", "ALTER TABLE t RENAME g TO h", "CREATE OR REPLACE TABLE t (g INT)",
     ],
 )  # fmt: skip
-def test_what_a_view_needs_stays_unless_cascade(twins, statement):
+def test_a_views_dependencies_are_dropped_only_with_cascade(twins, statement):
     db = twins.db
     db.sql("CREATE VIEW plain AS SELECT g, v FROM t")
     db.sql("CREATE MATERIALIZED VIEW m AS SELECT g, sum(v) AS s FROM plain GROUP BY g")
@@ -324,7 +324,7 @@ def test_bad_statements(twins, statement, message):
     assert [row[0] for row in twins.db.sql("SHOW MATERIALIZED VIEWS")] == ["m"]
 
 
-def test_a_damaged_store_is_named_and_mended(twins):
+def test_a_damaged_backing_table_is_named_and_repaired(twins):
     create(twins, TOTALS)
     Path(twins.db.sql("SHOW FILES FROM m").fetchall()[0][3]).unlink()
     with pytest.raises(skipstone.CorruptionError, match="is missing"):

@@ -1,4 +1,4 @@
-"""Which queries a materialized view answers, and why it does not answer the others."""
+"""A materialized view answers the queries that it can, and EXPLAIN says why not the others."""
 
 import datetime as dt
 
@@ -129,7 +129,7 @@ def test_a_mean_is_rounded_as_duckdb_rounds_it(store):
     )
 
 
-def test_values_vary_within_one_shape(store):
+def test_matching_depends_on_the_literals_within_one_fingerprint(store):
     for limit, is_used in [(5, True), (4, False), (5, True)]:
         for query, params in [(f"units > {limit}", None), ("units > ?", [limit])]:
             found = sources(store, f"SELECT sum(units * price) FROM sales WHERE {query}", params)

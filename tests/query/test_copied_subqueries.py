@@ -1,4 +1,4 @@
-"""DuckDB's syntax tree has copies of some subqueries, which the text has only once."""
+"""A subquery gives right answers where DuckDB's syntax tree has it more often than the text."""
 
 JOIN = "(SELECT count(*) AS n FROM t a, t b WHERE a.id = b.id AND b.id < 3)"
 CORRELATED = "(SELECT max(a.id) FROM t a WHERE a.id = t.id + 1)"

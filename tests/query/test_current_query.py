@@ -1,4 +1,4 @@
-"""What a user sees of a statement is the user's own text, never the SQL that was made of it."""
+"""Users see the text of their own statement, never the SQL that it was rewritten to."""
 
 from contextlib import closing
 

@@ -1,4 +1,4 @@
-"""Conditions on expressions skip files: through bounds where order is kept, or by an index."""
+"""Conditions on expressions skip files, by statistics if they are monotonic, or by an index."""
 
 import pytest
 from many_files_table import files_read
@@ -57,7 +57,7 @@ import skipstone
         "from_json.user.tag::VARCHAR = 't098765'",
     ],
 )
-def test_an_expression_that_keeps_order_skips(many_files, condition):
+def test_a_monotonic_expression_skips_files(many_files, condition):
     assert files_read(many_files, f"SELECT count(*), sum(id) FROM t WHERE {condition}") <= 5
 
 
@@ -85,7 +85,7 @@ def test_an_expression_that_keeps_order_skips(many_files, condition):
         "from_json.N::INTEGER IS NULL",
     ],
 )
-def test_one_that_does_not_loses_no_row(many_files, condition):
+def test_an_expression_that_is_not_monotonic_loses_no_row(many_files, condition):
     many_files.check(f"SELECT count(*), sum(id) FROM t WHERE {condition}", modes=["true"])
 
 
@@ -226,6 +226,6 @@ def test_an_index_that_depends_on_the_time_zone_serves_only_its_own(twins, key):
         ("id AS x", "AS"),
     ],
 )
-def test_an_expression_that_cannot_be_a_key(many_files, key, message):
+def test_an_expression_that_cannot_be_an_index_key(many_files, key, message):
     with pytest.raises(skipstone.DatabaseError, match=message):
         many_files.db.sql(f"CREATE INDEX i ON t ({key})")

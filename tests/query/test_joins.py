@@ -1,4 +1,4 @@
-"""The keys of one side of a join prune the other, and no kind of join loses a row to that."""
+"""The join keys of one side prune the other side, and no kind of join loses a row to that."""
 
 import re
 
@@ -79,7 +79,7 @@ def test_a_small_side_prunes_the_other(star, query):
         "SELECT k FROM d WHERE name = 'name 9' AND k IN (SELECT id FROM t)",
     ],
 )
-def test_and_a_table_that_it_only_looks_into(star, query):
+def test_a_small_side_prunes_a_table_in_a_subquery_or_an_anti_join(star, query):
     assert files_read(star, query) <= 5
 
 
@@ -123,7 +123,7 @@ def test_and_a_table_that_it_only_looks_into(star, query):
         "FROM t WHERE id = ((SELECT [max(k)] FROM d HAVING false) + [500])[1]",
     ],
 )
-def test_no_row_is_lost(star, query):
+def test_join_pruning_loses_no_row(star, query):
     star.check(f"SELECT count(*), sum(t.id) {query}", modes=["true", "'always'"])
 
 
@@ -142,7 +142,7 @@ def test_a_repeated_subquery_is_still_one_expression(star, query):
     star.check(query.format(most=most, one=one), modes=["true", "'always'"])
 
 
-def test_a_repeated_subquery_may_read_the_log_and_dead_rows(twins):
+def test_a_repeated_subquery_may_read_the_log_and_deleted_rows(twins):
     twins.run("CREATE TABLE t AS FROM range(50) r(id); CHECKPOINT; INSERT INTO t VALUES (70), (71)")
     twins.run("DELETE FROM t WHERE id IN (3, 71)")
     above = "id > (SELECT avg(id) FROM t)"
@@ -189,7 +189,7 @@ def test_a_random_subquery_is_not_run_twice(star):
     assert {star.db.sql(sql).fetchall()[0] for _ in range(5)} == {(1,)}
 
 
-def test_keys_choose_a_copy_or_ask_a_summary(star):
+def test_join_keys_choose_a_copy_or_probe_a_summary(star):
     sql = "SELECT sum(id) FROM t JOIN d ON mixed = k WHERE name = 'name 77'"
     for index, source in [("(mixed) INCLUDE (id)", "i"), ("USING bloom (mixed)", "t")]:
         star.db.sql(f"CREATE INDEX i ON t {index}")

@@ -1,4 +1,4 @@
-"""LIMIT reads only the files that can matter, and totals come from metadata where that is exact."""
+"""LIMIT reads only the files that can matter, and aggregates use metadata where it is exact."""
 
 import pytest
 from many_files_table import files_read
@@ -31,7 +31,7 @@ from random_lakes import VALUES, cast
         "SELECT count(*) AS n FROM t WHERE year(day) > 1960 OR code < 'k000100'",
     ],
 )
-def test_few_files_are_read(many_files, query):
+def test_a_limit_reads_few_files(many_files, query):
     assert files_read(many_files, query, ordered=True) <= 5
 
 
@@ -67,7 +67,7 @@ def test_few_files_are_read(many_files, query):
         "SELECT s.* FROM t WHERE id = 5",
     ],
 )
-def test_no_row_is_lost(many_files, query):
+def test_limit_pushdown_loses_no_row(many_files, query):
     many_files.check(query, ordered="UNION" not in query, modes=["true", "'always'"])
 
 
@@ -83,7 +83,7 @@ def test_no_row_is_lost(many_files, query):
         "FROM (SELECT max(n) FROM (SELECT id AS n FROM t))",
     ],
 )
-def test_no_file_is_read(many_files, query):
+def test_an_answer_from_metadata_reads_no_file(many_files, query):
     assert files_read(many_files, query) == 0
 
 
@@ -101,14 +101,14 @@ def test_literals_and_settings_that_change_the_order(many_files):
         many_files.run(f"RESET {name}")
 
 
-def test_a_top_comes_from_the_best_copy(many_files):
+def test_a_top_k_query_reads_the_best_copy(many_files):
     many_files.db.sql("CREATE INDEX i ON t (mixed_text) INCLUDE (id)")
     [scan] = many_files.scans("SELECT id FROM t ORDER BY mixed_text LIMIT 200", ordered=True)
     many_files.db.sql("DROP INDEX i")
     assert (scan.source, scan.files_read) == ("i", 1)
 
 
-def test_dead_and_logged_rows_count_rightly(twins):
+def test_deleted_and_logged_rows_are_counted_correctly(twins):
     twins.duck.execute("CREATE TABLE t (id INTEGER)")
     twins.db.sql("CREATE TABLE t (id INTEGER) WITH (file_rows = 100, write_only = true)")
     for change in [

@@ -123,7 +123,7 @@ def shared(tmp_path_factory):
 
 
 @pytest.mark.parametrize("query", QUERIES, ids=range(len(QUERIES)))
-def test_query(shared, query):
+def test_a_query_matches_duckdb(shared, query):
     shared.check(query)
 
 
@@ -131,8 +131,8 @@ def test_a_table_with_no_filter_keeps_its_order(shared):
     shared.check("SELECT a FROM t", ordered=True, modes=["true"])
 
 
-def test_one_shape_with_other_literals(shared):
-    shapes = [
+def test_one_fingerprint_with_other_literals(shared):
+    templates = [
         "SELECT a, {0} FROM t WHERE b = {0} OR a = -{0}",
         "SELECT a, b FROM t WHERE a < 9 ORDER BY {1} LIMIT {0}",
         "SELECT (SELECT max(a) FROM t WHERE b < {0})",
@@ -140,9 +140,9 @@ def test_one_shape_with_other_literals(shared):
         "SELECT CAST(a AS DECIMAL(9, {1})) FROM t WHERE s = 'n{1}' AND a < {0}.5",
         "SELECT a FROM t WHERE s = E'n\\x3{1}'",
     ]
-    for shape in shapes:
+    for template in templates:
         for values in [(3, 1), (74, 2), (0, 1), (3, 2)]:
-            shared.check(shape.format(*values), ordered="ORDER" in shape, modes=["true"])
+            shared.check(template.format(*values), ordered="ORDER" in template, modes=["true"])
     for table in ("t", "u", "t"):
         shared.check(f"SELECT count(*) FROM '{table}'")
     for number in (1, 2**127 + 5, 1):
@@ -161,7 +161,7 @@ def test_parameters(shared):
 
 
 def test_every_function_that_takes_a_tables_name_is_known():
-    """One that is not would read the mirror's empty table."""
+    """An unknown one would read the shadow catalog's empty table."""
     macros = """SELECT function_name FROM duckdb_functions()
                 WHERE regexp_matches(macro_definition, '[^_]query(_table)?[(]')"""
     found = {name for (name,) in plain_duckdb().sql(macros).fetchall()}

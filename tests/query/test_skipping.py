@@ -83,7 +83,7 @@ def test_a_copy_serves_only_the_columns_that_it_includes(big):
     assert big.scans("SELECT * FROM t WHERE s = 'k000123'")[0].source == "t"
 
 
-def test_each_reference_has_its_own_route(big):
+def test_each_reference_has_its_own_access_path(big):
     scans = big.scans(
         "SELECT l.id FROM t l JOIN t r ON l.id = r.id AND r.s < 'k001' WHERE l.a < 900"
     )

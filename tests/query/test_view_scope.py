@@ -1,4 +1,4 @@
-"""A view's text means the same wherever the view stands."""
+"""A view's definition means the same in whatever query the view is used."""
 
 import duckdb
 import pytest
@@ -92,7 +92,7 @@ def test_a_view_sees_nothing_of_the_query_around_it(twins, view, places):
 
 
 @pytest.mark.parametrize("write", WRITES)
-def test_nor_of_a_write(twins, write):
+def test_a_view_sees_nothing_of_the_write_around_it(twins, write):
     twins.run("CREATE OR REPLACE TABLE w AS FROM o")
     with pytest.raises(skipstone.ProgrammingError, match='"b"'):
         twins.db.sql(write.format("lost_column"))
@@ -117,7 +117,7 @@ def test_a_file_that_loses_a_column_after_the_query_was_cached(db, save):
 
 
 @pytest.mark.thorough
-def test_a_reader_cannot_change_which_rows_a_closed_view_shows(server):
+def test_a_reader_cannot_change_which_rows_a_definer_rights_view_shows(server):
     account = Account(server, "ann")
     try:
         account.owner.sql("""

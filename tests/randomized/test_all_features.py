@@ -1,6 +1,7 @@
-"""Keys, partitions, indexes, views, schema changes, clones and failures at once, against DuckDB.
+"""Tables give DuckDB's answers when all features are used together, under injected failures.
 
-With SKIPSTONE_BACKEND=s3,key the lake is also in S3 and encrypted.
+A run mixes primary keys, partitions, indexes, views, schema changes and clones. With
+SKIPSTONE_BACKEND=s3,key the lake is also in S3 and encrypted.
 """
 
 import itertools
@@ -29,7 +30,10 @@ _SUM = "coalesce(old.n + new.n, old.n, new.n)"
 
 
 class Run:
-    """`past` has, for each table, the names of DuckDB's copies of it, by retained version."""
+    """One random sequence of statements, on a lake and on a model in DuckDB.
+
+    `past` has, for each table, the names of DuckDB's copies of it, by retained version.
+    """
 
     def __init__(self, lake, rng, monkeypatch):
         self.lake, self.rng, self.duck = lake, rng, plain_duckdb()
@@ -61,7 +65,7 @@ class Run:
         self.duck.execute(sql.replace("@", table))
 
     def attempt(self, action):
-        """Whether it ran to its end, with a store that may fail."""
+        """Run the action with storage failures injected, and return whether it ran to its end."""
         self.failure_rate = 0.01
         try:
             action()
@@ -77,7 +81,7 @@ class Run:
         return [name for name in self.duck.table(table).columns if name.startswith("x")]
 
     def copy(self, table):
-        """With its defaults."""
+        """Copy a table of the model, with its defaults, and return the copy's name."""
         name = f"copy_{next(self.numbers)}"
         self.put(name, table)
         return name
@@ -132,7 +136,7 @@ class Run:
             db.write(table, self.duck.sql(rows).to_arrow_table(), mode="upsert")
 
     def model_upsert(self, table, rows):
-        """A column that is not given keeps its value, unless the whole row is replaced."""
+        """Upsert into the model. An omitted column keeps its value, unless the row is replaced."""
         new, given = self.duck.sql(rows), _MERGED.get(self.engine, "new.{0}")
         merged = {name: given.format(name) for name in new.columns}
         merged |= {"n": _SUM} if self.engine == "aggregation" else {}
@@ -144,7 +148,7 @@ class Run:
             WHEN NOT MATCHED THEN INSERT BY NAME""")
 
     def some_write(self, table):
-        """The table that it changes, and what does so in the lake and in the model."""
+        """Return a random write: its table, and functions that do it in the lake and the model."""
         choice = self.rng.random()
         if choice < 0.6:
             rows = draw.batch(self.rng)
@@ -160,7 +164,7 @@ class Run:
         return table, lambda db: self.run(db, sql), lambda: self.duck.execute(sql)
 
     def write(self, table):
-        """After a failure, all of it is there or none."""
+        """Do a random write. After a failure, either all of it is stored or none."""
         table, ours, theirs = self.some_write(table)
         before, db = self.copy(table), self.rng.choice([self.db, self.other])
         theirs()
@@ -185,7 +189,7 @@ class Run:
         self.both(self.rng.choice(["COMMIT", "COMMIT", "ROLLBACK"]))
 
     def race(self, table):
-        """A transaction that has not read the table lands on what others did meanwhile."""
+        """Check that a transaction that has not read the table is rebased on others' commits."""
         self.run(self.db, "BEGIN")
         self.upsert(self.db, table, rows := draw.batch(self.rng))
         self.surely_write(self.other, table)

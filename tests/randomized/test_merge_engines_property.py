@@ -1,4 +1,4 @@
-"""Every merge engine agrees with a fold of the raw writes, whatever is flushed or merged when."""
+"""Every merge engine agrees with a model in Python, whenever rows are flushed or compacted."""
 
 import random
 
@@ -17,7 +17,10 @@ DEFAULTS = {"zone": "new"}
 
 
 class Run:
-    """`writes` has, for each key, the raw rows since it was last deleted or updated."""
+    """One random sequence of writes to a table with a merge engine.
+
+    `writes` has, for each primary key, the rows written since it was last deleted or updated.
+    """
 
     def __init__(self, lake, rng, engine, sequence):
         self.lake, self.rng, self.engine, self.sequence = lake, rng, engine, sequence
@@ -71,7 +74,7 @@ class Run:
         self.record(*self.send(self.db))
 
     def race(self):
-        """A transaction that has not read the table lands on what others wrote meanwhile."""
+        """Check that a transaction that has not read the table is rebased on others' writes."""
         self.db.sql("BEGIN")
         ours = [self.send(self.db) for _ in range(self.rng.randint(1, 3))]
         for _ in range(self.rng.randint(1, 2)):
@@ -101,13 +104,13 @@ class Run:
             self.other.sql(self.rng.choice(["CHECKPOINT", "CHECKPOINT", "OPTIMIZE"]))
 
     def reopen(self):
-        """A change of type writes every row again, and must keep the ages of its values."""
+        """Reconnect and change a type, which rewrites all rows and must keep each value's age."""
         self.db.close()
         self.db = self.connect()
         self.db.sql(f"ALTER TABLE t ALTER n TYPE {self.rng.choice(['INT', 'BIGINT'])}")
 
     def record(self, rows, is_upsert):
-        """The rows of one write take effect in the order of their sequence values."""
+        """Add one write to the model. Its rows take effect in the order of their sequence."""
         if self.engine == "deduplicate":
             rows = sorted(rows, key=lambda row: sequence_order(row, self.sequence))
         blank = dict.fromkeys(self.types) | DEFAULTS
@@ -123,7 +126,7 @@ class Run:
             self.writes.setdefault(key, []).append(row)
 
     def send(self, db):
-        """Some columns may be omitted: by all rows or, in a list of dicts, by each on its own."""
+        """Write random rows. All may omit some columns, or in a list of dicts each its own."""
         rng, way = self.rng, self.rng.randrange(5)
         may_go = [name for name in self.types if name not in ("k", "tag", "seq")]
         omitted = [name for name in may_go if rng.random() < 0.5] if rng.random() < 0.6 else []
@@ -163,7 +166,7 @@ class Run:
 @pytest.mark.parametrize("seed", seeds(2))
 @pytest.mark.parametrize("sequence", [None, pytest.param("seq", marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("engine", ENGINES)
-def test_against_a_fold(lake, monkeypatch, engine, sequence, seed):
+def test_against_the_model(lake, monkeypatch, engine, sequence, seed):
     shrink_limits(monkeypatch, entry_rows=2, as_if_huge=seed % 2)
     run = Run(lake, random.Random(f"{engine} {sequence} {seed}"), engine, sequence)
     try:

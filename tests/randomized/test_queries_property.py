@@ -43,7 +43,7 @@ def explore(twins, seed, copies=1):
         for _ in range(QUERIES_PER_ROUND):
             query = RandomQuery(rng, t, u)
             try:
-                # A cast that fails on some row fails or not as the plan happens to meet that row.
+                # A cast that fails on some row raises only if the plan reads that row.
                 twins.duck.execute("PRAGMA disable_optimizer")
                 twins.duck.execute(query.sql, query.params).fetchall()
                 twins.duck.execute("PRAGMA enable_optimizer")
@@ -71,7 +71,7 @@ def explore(twins, seed, copies=1):
 
 
 @pytest.mark.parametrize("seed", seeds(5))
-def test_answers_are_duckdbs(twins, monkeypatch, seed):
+def test_answers_match_duckdb(twins, monkeypatch, seed):
     monkeypatch.setattr(memtable, "_BATCH_ROWS", 3)
     seen = explore(twins, seed)
     assert seen["queries"] >= 2 * QUERIES_PER_ROUND
@@ -81,7 +81,7 @@ def test_answers_are_duckdbs(twins, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", seeds(6, quick=0, step=3))
-def test_answers_are_duckdbs_in_files_of_many_pages(twins, seed):
+def test_answers_match_duckdb_in_files_of_many_pages(twins, seed):
     """Here DuckDB skips too, by the blocks' statistics and the page index."""
     seen = explore(twins, seed + 1000, copies=1500)
     assert seen["skipped in a copy"] >= (0.2 * seen["queries"] if USING_DEFAULT_SEEDS else 1)

@@ -22,8 +22,12 @@ def fill(twins, rng):
     twins.run(insertion(rng, "u", rng.randrange(200), 300) + " WHERE n % 5 = 0")
 
 
-def is_sound(twins, query):
-    """A cast or a sum that fails on some row fails or not as the plan happens to meet that row."""
+def runs_without_error(twins, query):
+    """Whether DuckDB runs the query without an error, both with and without its optimizer.
+
+    A cast or a sum that fails on some row raises an error only if the plan happens to read that
+    row.
+    """
     try:
         for switch in ("disable", "enable"):
             twins.duck.execute(f"PRAGMA {switch}_optimizer")
@@ -35,7 +39,7 @@ def is_sound(twins, query):
 
 
 def skips(twins, query, ordered=False):
-    if not is_sound(twins, query):
+    if not runs_without_error(twins, query):
         return False
     try:
         [result] = twins.check(query, ordered=ordered, modes=["'always'"])
@@ -45,9 +49,9 @@ def skips(twins, query, ordered=False):
 
 
 def skips_for(twins, condition):
-    """The rows for which it is true, false and NULL add up to the table."""
+    """Whether the condition skips files. Its true, false and NULL rows must add up to all."""
     parts = [condition, f"NOT ({condition})", f"({condition}) IS NULL"]
-    if not is_sound(twins, f"SELECT count(DISTINCT {condition}) FROM t"):
+    if not runs_without_error(twins, f"SELECT count(DISTINCT {condition}) FROM t"):
         return False
     twins.db.sql("SET use_indexes = 'always'")
     counts = [twins.db.sql(f"SELECT count(*) FROM t WHERE {p}").fetchall()[0][0] for p in parts]
@@ -88,7 +92,7 @@ def explore(twins, seed, indexes):
 
 
 @pytest.mark.parametrize("seed", seeds(2))
-def test_answers_are_duckdbs(twins, seed):
+def test_answers_match_duckdb(twins, seed):
     copies = [each for each in INDEXES if each.startswith(("sorted", "zorder"))]
     summaries = [each for each in INDEXES if each not in copies]
     indexes = [*summaries[seed % 2 :: 2], *copies[seed % 4 :: 4] * (seed % 2)]
@@ -114,7 +118,7 @@ def _prune_every_side(monkeypatch):
 
 @pytest.mark.parametrize("sabotage", [_trust_every_call, _prune_every_side])
 @pytest.mark.thorough
-def test_an_unsound_rule_is_noticed(twins, monkeypatch, sabotage):
+def test_a_wrong_pruning_rule_is_noticed(twins, monkeypatch, sabotage):
     sabotage(monkeypatch)
     with pytest.raises(AssertionError, match="with use_indexes"):
         for seed in range(6):

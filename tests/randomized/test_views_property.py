@@ -9,7 +9,7 @@ from seeds import USING_DEFAULT_SEEDS, seeds
 
 VIEWS = 3
 ROUNDS = 5
-UPKEEP = [
+MAINTENANCE = [
     "CHECKPOINT", "OPTIMIZE", "OPTIMIZE m0", "VACUUM RETAIN 0 SECONDS",
     *(f"REFRESH MATERIALIZED VIEW m{at}" for at in range(VIEWS)),
 ]  # fmt: skip
@@ -63,7 +63,7 @@ def test_views_change_no_answer(twins, seed):
         for _ in range(rng.randint(1, 3)):
             twins.run(draw.change(rng))
         if not is_open and rng.random() < 0.5:
-            twins.db.sql(rng.choice(UPKEEP))
+            twins.db.sql(rng.choice(MAINTENANCE))
         ask(twins, rng, views, used)
         twins.run(rng.choice(["COMMIT", "ROLLBACK"]) if is_open else "SELECT 1")
     assert twins.db.check() == []

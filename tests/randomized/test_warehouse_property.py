@@ -1,4 +1,4 @@
-"""Random queries on warehouses of each size, also while workers are killed."""
+"""Random queries give DuckDB's answers on warehouses of each size, also as workers are killed."""
 
 import itertools
 
@@ -9,7 +9,7 @@ from test_queries_property import QUERIES_PER_ROUND, explore
 
 
 @pytest.mark.parametrize("seed", seeds(3, quick=0))
-def test_answers_are_duckdbs(twins, workers, monkeypatch, seed):
+def test_answers_match_duckdb(twins, workers, monkeypatch, seed):
     workers.use(twins.db, SIZES[seed % 3])
     force_exchange_mode(monkeypatch, EXCHANGE_MODES[(seed + seed // 3) % 3])
     tasks = itertools.count(1)

@@ -1,4 +1,4 @@
-"""Each way in, for a user without the grant and for the admin of another account."""
+"""Every way in refuses a user who lacks the grant, and the admin of another account."""
 
 import random
 import re
@@ -231,7 +231,7 @@ def test_what_no_remote_user_may_do(world, sql):
         refusal(db, sql.format(**world.names), kind)
 
 
-def test_the_calls_beside_sql(world, save):
+def test_the_python_calls_need_grants_too(world, save):
     row, file = [{"id": 5, "word": "e"}], save("id,word\n5,e\n")
     for call in (
         lambda db: db.write("vault", row),
@@ -253,7 +253,7 @@ def test_the_calls_beside_sql(world, save):
             cursor.adbc_execute_schema("FROM vault")
 
 
-def test_a_temporary_namesake_opens_nothing(world):
+def test_a_temporary_table_of_the_same_name_gives_no_access(world):
     db = world.own.connect("writer")
     db.sql("CREATE TEMP TABLE vault (id INT, word TEXT); INSERT INTO vault VALUES (1, 'mine')")
     for sql in (
@@ -280,13 +280,13 @@ def test_nothing_is_listed_or_hinted_at(world):
         assert "open" in objects and "vault" not in objects
 
 
-def test_the_lakes_place_is_not_told(world):
+def test_the_lakes_location_is_not_revealed(world):
     for sql in ("SHOW FILES FROM vault", "EXPLAIN ANALYZE FROM vault", "FROM vault_index"):
         said = str(world.boss.sql(sql).fetchall())
         assert "accounts" not in said and str(world.own.server.lake) not in said
 
 
-def test_no_quoting_hides_a_call_from_the_screen(world):
+def test_no_quoting_hides_a_call_from_the_allowlist(world):
     """Wherever DuckDB would find the call, Skipstone's tokens must have it too."""
     parts = [*"'\\\"`\n\r \u00a0\u2028\x0béx1.,#?", "''", "e'", "\\'", "N'", "x'", "b'", "1e"]
     parts += ["$$", "$a$", "$é$", "$1", "--", "/*", "*/"]

@@ -1,4 +1,4 @@
-"""Accounts, users and roles, as the lake's owner manages them."""
+"""The lake's owner manages accounts, users and roles, and accounts are kept apart."""
 
 import shutil
 import sqlite3
@@ -17,7 +17,7 @@ def rows(db, sql):
     return db.sql(sql).fetchall()
 
 
-def test_an_account_has_its_own_of_everything(db, lake):
+def test_accounts_share_nothing(db, lake):
     script = """CREATE SCHEMA s{0}; CREATE TABLE t AS SELECT {0} AS n; CREATE ROLE r{0};
                 CREATE WAREHOUSE w{0}; SELECT n AS of{0} FROM t"""
     db.sql(script.format(1) + "; CREATE TEMP TABLE mine AS SELECT 1; INSERT INTO t VALUES (1)")

@@ -1,4 +1,4 @@
-"""The console: in headless Chromium, and against other sites' requests."""
+"""The web console works in headless Chromium, and refuses requests from other sites."""
 
 import csv
 import io
@@ -23,7 +23,7 @@ QUIET = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-
 
 
 class Browser(requests.Session):
-    """It is logged in, and its `secret` is that of the last page."""
+    """An HTTP session that is logged in to the console. `secret` is that of the last page."""
 
     def __init__(self, account, user="boss"):
         super().__init__()

@@ -1,4 +1,4 @@
-"""Flight SQL, through the ADBC driver and over TLS."""
+"""The server speaks Flight SQL to the ADBC driver, over TLS."""
 
 import datetime as dt
 import threading
@@ -34,7 +34,7 @@ def cursor(account):
 
 @pytest.fixture(scope="module")
 def bare(account):
-    """For the calls that the driver does not make."""
+    """A class of logged-in Flight clients, for the calls that the ADBC driver does not make."""
 
     class Bare:
         def __init__(self):
@@ -186,7 +186,7 @@ def test_metadata(account, bare):
     assert {r["info_name"]: r["value"] for r in client.rows("CommandGetSqlInfo")}[504] == '"'
 
 
-def test_calls_with_no_login_or_no_sense(bare):
+def test_unauthenticated_and_malformed_calls_are_refused(bare):
     client = bare()
     for headers in ([], [(b"authorization", b"Bearer guess")], [(b"authorization", b"Basic !")]):
         with pytest.raises(flight.FlightUnauthenticatedError):

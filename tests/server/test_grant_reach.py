@@ -1,4 +1,4 @@
-"""A grant of SELECT reaches the versions from its own time on, by every way to the past."""
+"""A grant of SELECT covers only the versions from its own time on, however they are read."""
 
 from contextlib import closing
 
@@ -31,7 +31,7 @@ def ann(account):
 
 
 def write(owner):
-    """The version that a change to the table makes. The server's maintenance may make others."""
+    """Change the table, and return that version. The server's maintenance may commit others."""
     owner.sql("UPDATE t SET ssn = 'x'")
     return next(line[0] for line in owner.sql("SHOW HISTORY FOR t") if line[2] == "UPDATE")
 
@@ -50,7 +50,7 @@ def assert_reach(user, version):
         "CREATE OR REPLACE TABLE s AS SELECT 1 id, 'x' ssn; CREATE OR REPLACE TABLE t CLONE s",
     ],
 )
-def test_no_way_leads_before_the_grant(account, owner, ann, mask):
+def test_no_version_before_the_grant_can_be_read(account, owner, ann, mask):
     before, time, *_ = owner.sql("SHOW HISTORY FOR t").fetchone()
     owner.sql(f"{mask}; GRANT SELECT ON t TO ann")
     granted = owner.version

@@ -1,4 +1,4 @@
-"""What grants allow, and what views keep to themselves."""
+"""A grant allows just its own privilege, and a view reveals only its own rows."""
 
 from contextlib import closing
 
@@ -104,7 +104,7 @@ def test_a_view_gives_its_rows_and_no_more(account, kind):
             ann.sql(sql)
 
 
-def test_an_admins_view_lends_no_rights_to_a_users_view_in_it(account):
+def test_an_admins_view_lends_no_privileges_to_a_users_view_in_it(account):
     ann = account.connect("ann")
     account.owner.sql("CREATE SCHEMA hers; GRANT CREATE ON ACCOUNT TO ann")
     ann.sql("USE hers; CREATE TABLE people AS SELECT 'hers' AS pay; CREATE VIEW v AS FROM people")
@@ -115,7 +115,7 @@ def test_an_admins_view_lends_no_rights_to_a_users_view_in_it(account):
             ann.sql(sql)
 
 
-def test_a_view_ends_with_its_creators_rights(account):
+def test_a_view_stops_working_when_its_creator_loses_privileges(account):
     ann = account.connect("ann")
     account.owner.sql("GRANT CREATE ON SCHEMA main TO ann; GRANT SELECT ON people TO ann")
     ann.sql("CREATE VIEW v AS FROM people; CREATE MATERIALIZED VIEW m AS FROM people ORDER BY 1")
@@ -177,7 +177,7 @@ def test_no_user_changes_what_the_view_of_another_reads(account):
         ann.sql('CREATE TABLE "a.csv" (i INT); CREATE VIEW planted AS FROM "a.csv"')
 
 
-def test_no_time_zone_moves_the_edge_of_a_closed_view(account):
+def test_no_time_zone_changes_the_rows_of_a_definer_rights_view(account):
     ann = account.connect("ann")
     account.owner.sql("""
         CREATE TABLE events AS SELECT 1 AS id, TIMESTAMPTZ '2020-01-02 00:00' AS at_;

@@ -40,7 +40,7 @@ def shared(tmp_path_factory):
 
 @pytest.fixture
 def server(request, lake, shared):
-    """The thorough tests need most of a server's memory, so each has its own."""
+    """A server with little memory. Thorough tests need most of that, so each gets its own."""
     is_heavy = request.node.get_closest_marker("thorough")
     with small_server(lake) if is_heavy else nullcontext(shared) as server:
         yield server
@@ -67,7 +67,7 @@ def opening(stream):
 
 
 def raw(server):
-    """A connection on which a test speaks HTTP/2 itself."""
+    """Return a socket to the server, on which a test speaks HTTP/2 itself."""
     connection = socket.create_connection(("127.0.0.1", urlsplit(server.url).port), 20)
     connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + frame(4, 0, 0))
     return connection
@@ -88,7 +88,7 @@ def test_a_message_is_refused_by_its_length_alone(server):
         expect(connection, b"limit of 62,500,000")
 
 
-def test_only_that_call_fails(server):
+def test_an_oversized_message_fails_only_its_own_call(server):
     with flight.connect(server.url) as client:
         for _ in range(3):
             with pytest.raises(pa.ArrowInvalid, match="over the server's limit"):
@@ -106,7 +106,7 @@ def test_a_compressed_message_is_refused(server):
 
 
 @pytest.mark.parametrize(("calls", "size"), [(2, LIMIT), (513, 100)])
-def test_unfinished_calls_of_strangers_make_room_for_others(server, remote, calls, size):
+def test_unfinished_unauthenticated_calls_make_room_for_others(server, remote, calls, size):
     with raw(server) as connection:
         for stream in range(1, 2 * calls, 2):
             connection.sendall(opening(stream) + frame(0, 0, stream, struct.pack(">BI", 0, size)))
@@ -239,7 +239,7 @@ def test_a_compressed_batch_counts_by_its_true_size(server, remote, megabytes):
 
 
 @thorough
-def test_many_strangers_at_once(server, remote):
+def test_many_unauthenticated_clients_at_once(server, remote):
     action = flight.Action("x", bytes(40 * MB))
 
     def send(_):

@@ -43,7 +43,7 @@ def remote(account):
 
 
 def read(result):
-    """Every form of it."""
+    """Return the result in each of its forms, for comparison."""
     forms = [result.columns, result.types, result.rowcount, result.scans]
     for form in (result.fetchall, result.to_text, lambda: result.to_arrow_table().schema):
         try:

@@ -1,4 +1,4 @@
-"""A server's life, its limits and its logins."""
+"""A server starts and stops cleanly, limits each statement, and slows failed logins."""
 
 import os
 import re
@@ -68,7 +68,7 @@ def test_what_cannot_be_served(strict, lake, save):
         Server(lake, "--port", taken)
 
 
-def test_a_runaway_is_stopped_and_holds_up_only_its_account(strict):
+def test_a_runaway_query_is_stopped_and_holds_up_only_its_account(strict):
     with (
         closing(Account(strict)) as one,
         closing(Account(strict)) as other,
@@ -160,7 +160,7 @@ def test_an_encrypted_lake_in_s3_and_postgresql(s3_lake, postgres, root_key):
     settings["AWS_ENDPOINT_URL"] = settings.pop("AWS_ENDPOINT")
     with s3_lake.connect(**options) as db:
         db.sql("CREATE TABLE t AS SELECT 1; CREATE ACCOUNT a")
-        foreign = db.sql("SHOW FILES FROM t").fetchone()[3]
+        data_file = db.sql("SHOW FILES FROM t").fetchone()[3]
         db.sql("USE ACCOUNT a")
         add_users(db, admin="boss")
     arguments = [*(f"--{name}={value}" for name, value in options.items()), "--query-memory=100MB"]
@@ -173,11 +173,11 @@ def test_an_encrypted_lake_in_s3_and_postgresql(s3_lake, postgres, root_key):
         result = db.sql("SELECT i FROM t WHERE s IN (md5('7'), md5('8'))")
         assert result.fetchall() == [(8,)] and result.scans[0].source == "by_s"
         with pytest.raises(AccessError):
-            db.sql(f"FROM '{foreign}'")
+            db.sql(f"FROM '{data_file}'")
 
 
 @pytest.mark.thorough
-def test_a_warehouse_needs_usage(db, lake):
+def test_a_warehouse_needs_the_usage_privilege(db, lake):
     add_users(db, "ann")
     db.sql("CREATE TABLE t AS FROM range(99); CREATE WAREHOUSE w; GRANT ALL ON ACCOUNT TO ann")
     with closing(Server(lake)) as server, server.connect("ann") as ann:
@@ -193,7 +193,7 @@ def test_a_warehouse_needs_usage(db, lake):
 
 @pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's ids of threads")
-def test_it_stops_whichever_thread_catches_the_signal(lake):
+def test_the_server_stops_whichever_thread_catches_the_signal(lake):
     with closing(Server(lake)) as server:
         threads = map(int, os.listdir(f"/proc/{server.process.pid}/task"))
         _, *others = sorted(threads, key=lambda id_: id_ != server.process.pid)

@@ -13,7 +13,7 @@ DIGEST = "SELECT count(*), sum(hash(i, s)) FROM "
 
 @pytest.fixture
 def scan(s3_lake):
-    """Reads a table through a new connection, checks its rows, and counts the requests."""
+    """A function that checks a table through a new connection, and counts the requests."""
     with s3_lake.connect_cold() as db:
         for table in "abcdefgh":
             db.sql(f"CREATE TABLE {table} AS {ROWS.format(table)}")
@@ -28,7 +28,7 @@ def scan(s3_lake):
     return scan
 
 
-def test_it_outlives_a_connection_and_any_damage(s3_lake, scan):
+def test_the_cache_outlives_a_connection_and_any_damage(s3_lake, scan):
     assert scan("a") > 0 == scan("a")
     assert stat.S_IMODE(s3_lake.cache.stat().st_mode) == 0o700
     rng = random.Random(0)
@@ -48,14 +48,14 @@ def test_it_outlives_a_connection_and_any_damage(s3_lake, scan):
     assert scan("a") > 0
 
 
-def test_what_was_read_longest_ago_goes_first(s3_lake, scan):
+def test_the_least_recently_read_is_evicted_first(s3_lake, scan):
     for table in "abacadaeafagah":
         scan(table, cache_size="2MB")
         assert sum(path.stat().st_blocks * 512 for path in s3_lake.cache.iterdir()) <= 2_000_000
     assert [scan(table, cache_size="2MB") > 0 for table in "hab"] == [False, False, True]
 
 
-def test_a_writer_has_what_it_wrote(s3_lake):
+def test_a_writer_caches_what_it_wrote(s3_lake):
     with s3_lake.connect() as db:
         db.sql(f"CREATE TABLE t AS {ROWS.format('')}")
         assert s3_lake.requests_of(db.sql(DIGEST + "t").fetchall) == []

@@ -1,4 +1,4 @@
-"""`skipstone check` finds each kind of damage, and names the place."""
+"""`skipstone check` finds each kind of damage, and says where it is."""
 
 import sqlite3
 import subprocess
@@ -35,8 +35,8 @@ def flip_a_bit(path):
 
 
 def test_the_command(db, lake, tmp_path):
-    sound = check(lake)
-    assert (sound.returncode, sound.stdout) == (0, "")
+    intact = check(lake)
+    assert (intact.returncode, intact.stdout) == (0, "")
     path = db.sql("SHOW FILES FROM t").fetchall()[-1][3]
     flip_a_bit(path)
     damaged = check(lake)
@@ -78,9 +78,9 @@ def test_a_damaged_catalog(db, lake, damage, message):
 def test_a_copy_that_differs_from_its_table(db, monkeypatch):
     write = cube_writer.CubeWriter.write
 
-    def wrongly(self, link, source, **options):
+    def wrongly(self, cursor, source, **options):
         write(
-            self, link, f"SELECT * REPLACE (replace(s, '77', '') AS s) FROM ({source})", **options
+            self, cursor, f"SELECT * REPLACE (replace(s, '77', '') AS s) FROM ({source})", **options
         )
 
     db.sql("CHECKPOINT")

@@ -1,4 +1,4 @@
-"""Writers keep the runs few, and so does the dedicated job, whoever else is at work."""
+"""Writers and the compaction job keep the number of sorted runs low, also when concurrent."""
 
 import re
 import subprocess
@@ -59,7 +59,7 @@ def test_writers_keep_the_runs_few_and_apart(db):
     assert max(map(len, ends.values())) > 2 and all(each == sorted(each) for each in ends.values())
 
 
-def test_back_pressure(db, lake, monkeypatch):
+def test_a_write_stalls_when_runs_pile_up(db, lake, monkeypatch):
     """With no budget a writer merges nothing, until the runs pile up. It then waits its turn."""
     monkeypatch.setattr(policy, "writer_budget", lambda *_: policy.CompactionBudget(max_rows=0))
     db.sql(
@@ -69,10 +69,10 @@ def test_back_pressure(db, lake, monkeypatch):
     for _ in range(policy.THRESHOLDS.stall_at - 1):
         db.sql(next(writes))
     assert layouts(db)["t"]["runs"] == policy.THRESHOLDS.stall_at - 1
-    workspace = db._backend.connection_state
-    [table] = workspace.lake.catalog.snapshot().definitions.tables
+    state = db._backend.connection_state
+    [table] = state.lake.catalog.snapshot().definitions.tables
     writer = threading.Thread(target=db.sql, args=[next(writes)])
-    with leases.lease(workspace.lake.catalog.database, table.id):
+    with leases.lease(state.lake.catalog.database, table.id):
         writer.start()
         writer.join(0.5)
         assert writer.is_alive()

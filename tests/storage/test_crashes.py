@@ -21,7 +21,7 @@ from skipstone.engine import private_api
 KILLS = int(os.environ.get("SKIPSTONE_KILLS", "15"))
 
 
-def test_four_tellers_and_many_kills(db, lake):
+def test_four_writers_and_many_kills(db, lake):
     bank_writer.open_bank(db)
     rng = random.Random(0)
     with bank_writers(lake) as writers:
@@ -42,7 +42,7 @@ def test_four_tellers_and_many_kills(db, lake):
 
 
 def rebuild(shadow, inode, path):
-    """What a disk would hold that had stored only what it had to."""
+    """Rebuild at `path` what a disk would hold that had stored only what was synced."""
     path.mkdir()
     listing = shadow / f"folder-{inode}"
     for line in listing.read_text().splitlines() if listing.exists() else ():
@@ -88,7 +88,7 @@ def test_losing_all_that_was_not_synced(tmp_path):
 
 @contextmanager
 def interrupted_at(call):
-    """Ctrl-C comes as the nth function of Skipstone's is called."""
+    """Raise Ctrl-C at the nth call of any function of Skipstone's."""
     calls, package = 0, os.path.dirname(skipstone.__file__)
 
     def count(frame, event, _):
@@ -156,7 +156,7 @@ def test_ctrl_c_as_a_commit_ends_leaves_no_lock(db, lake, monkeypatch):
         "DROP TABLE IF EXISTS u; CREATE TABLE u CLONE t; SUMMARIZE u",
     ],
 )
-def test_a_connection_is_whole_after_ctrl_c(db, monkeypatch, sql):
+def test_a_connection_is_usable_after_ctrl_c(db, monkeypatch, sql):
     """It comes just before, or just after, each statement that DuckDB runs."""
     db.sql("CREATE TABLE t AS SELECT 1 AS a; CREATE TEMP TABLE mine (seen TIMESTAMPTZ)")
     submit, left = private_api.submit, 0

@@ -70,7 +70,7 @@ def test_a_wrong_key_is_refused_and_nothing_is_written(db, lake, root_key, tmp_p
     skipstone.connect(lake, key=f"file:{as_windows_saves_it}").close()
 
 
-def test_a_plain_lake_takes_no_key(tmp_path, root_key):
+def test_an_unencrypted_lake_takes_no_key(tmp_path, root_key):
     with skipstone.connect(tmp_path / "plain") as db:
         for sql in ("SHOW KEYS", "ROTATE KEYS", "REKEY"):
             with pytest.raises(skipstone.ProgrammingError, match="not encrypted"):

@@ -17,7 +17,7 @@ DROP = "ALTER TABLE t DROP COLUMN ssn"
 
 
 def holds_secret(path):
-    """In its bytes, in hex as the catalog writes bounds, or under its compression."""
+    """Whether the file has the secret: as it is, in hex as in statistics, or compressed."""
     data = path.read_bytes()
     if path.suffix == ".parquet":
         data += repr(pq.ParquetFile(path).read().to_pydict()).encode()
@@ -33,7 +33,7 @@ def publish(db, table="t"):
 
 
 def handed_out(table):
-    """The text of all the data files and manifest entries of its current snapshot."""
+    """Return the text of all data files and manifest entries of the current snapshot."""
     found = [
         (entry.data_file.lower_bounds, entry.data_file.upper_bounds)
         for manifest in table.current_snapshot().manifests(table.io)
@@ -85,7 +85,7 @@ QUICK = ("copies", "log, default and queries", "published again")
     "loss",
     [pytest.param(each, marks=[pytest.mark.thorough] * (each not in QUICK)) for each in LOSSES],
 )
-def test_no_byte_is_left(db, lake, loss):
+def test_no_byte_of_a_dropped_column_is_left(db, lake, loss):
     db.sql(LOSSES[loss])
     expected = db.sql("FROM t ORDER BY id").fetchall()
     assert files_with_secret(lake)
@@ -97,7 +97,7 @@ def test_no_byte_is_left(db, lake, loss):
     assert (db.sql("FROM t ORDER BY id").fetchall(), db.check()) == (expected, [])
 
 
-def test_it_is_erased_under_a_build_of_sqlite_that_leaves_free_space_as_it_is(lake, monkeypatch):
+def test_a_dropped_column_is_erased_even_if_sqlite_does_not_zero_free_space(lake, monkeypatch):
     def connect(*arguments, connect=sqlite3.connect, **options):
         (driver := connect(*arguments, **options)).execute("PRAGMA secure_delete = OFF")
         return driver
@@ -109,7 +109,7 @@ def test_it_is_erased_under_a_build_of_sqlite_that_leaves_free_space_as_it_is(la
 
 
 @pytest.mark.thorough
-def test_compaction_erases_it_too(db, lake):
+def test_compaction_erases_a_dropped_column_too(db, lake):
     db.sql(LOSSES["copies"])
     assert db.compact() and not db.compact()
     db.sql("VACUUM RETAIN 0 SECONDS")
@@ -117,7 +117,7 @@ def test_compaction_erases_it_too(db, lake):
 
 
 @pytest.mark.parametrize("was_published", [False, True])
-def test_it_is_not_published(db, caplog, was_published):
+def test_a_dropped_column_is_not_published(db, caplog, was_published):
     db.sql(f"CREATE TABLE t AS {ROWS}")
     if was_published:
         assert SECRET in handed_out(publish(db))

@@ -28,6 +28,8 @@ NAMES = sorted(path.name.removesuffix(".tar.xz") for path in FIXTURES.glob("form
 
 
 class Unpacked:
+    """A stored lake from tests/fixtures, unpacked, with the answers that it must give."""
+
     def __init__(self, name, folder):
         with tarfile.open(FIXTURES / f"{name}.tar.xz") as archive:
             archive.extractall(folder, filter="data")
@@ -124,7 +126,7 @@ def compare_definitions(db, expected):
 
 
 def format_versions(folder):
-    """Those of the marker and of the catalog."""
+    """Return the format versions in the marker file and in the catalog."""
     with closing(sqlite3.connect(folder / "skipstone.db")) as catalog:
         [(version,)] = catalog.execute("SELECT format_version FROM lake")
     return json.loads((folder / "skipstone.json").read_text())["format_version"], version
@@ -179,7 +181,7 @@ def test_an_old_catalog_in_postgres_is_read_and_upgraded(old, postgres):
 
 
 def move_to_postgres(file, url):
-    """Both kinds of catalog have the same tables."""
+    """Copy a SQLite catalog into PostgreSQL. Both kinds have the same tables."""
     url, tables = sa.make_url(url).set(drivername="postgresql+psycopg"), sa.MetaData()
     source = sa.create_engine(f"sqlite:///{file}", poolclass=sa.NullPool)
     target = sa.create_engine(url.difference_update_query(["schema"]), poolclass=sa.NullPool)
@@ -215,7 +217,7 @@ def test_the_format_page_is_enough_to_read_an_old_lake(old, is_upgraded):
 
 
 @pytest.mark.thorough
-def test_an_old_user_logs_in_and_has_the_same_rights(old):
+def test_an_old_user_logs_in_and_has_the_same_privileges(old):
     with closing(Server(old.lake, *(["--key", f"file:{old.key}"] if old.key else []))) as server:
         for account, expected in old.answers["accounts"].items():
             for name, password in expected["passwords"].items():

@@ -46,7 +46,7 @@ def test_no_spelling_of_a_path_reaches_the_lake(db, tmp_path):
             db.load("t", "rows.csv", rejects=path)
 
 
-def test_nor_does_any_way_to_give_it(db):
+def test_no_parameter_or_expression_for_a_path_reaches_the_lake(db):
     path = "home/lake/skipstone.db"
     db.sql(f"SET VARIABLE p = '{path}'; CREATE TEMP MACRO p() AS '{path}'")
     for statement, params in [
@@ -101,7 +101,7 @@ def test_a_folder_of_files_cannot_hold_a_lake_or_lead_to_one(db):
         db.sql(f"COPY t TO 'out' (PARTITION_BY a, PARTITION_PATH ('{Path.cwd()}/home/lake/data'))")
 
 
-def test_what_a_lake_keeps_elsewhere(tmp_path, root_key):
+def test_a_lakes_files_outside_its_folder_are_protected_too(tmp_path, root_key):
     (folder := tmp_path / "catalogs").mkdir()
     (cached := tmp_path / "blocks").mkdir()
     options = {"catalog": f"sqlite:///{folder}/c.db", "key": root_key, "cache_dir": cached}

@@ -1,4 +1,4 @@
-"""S3, PostgreSQL, caches and encryption together."""
+"""A lake on S3 and PostgreSQL leaks nothing if encrypted, and survives faults in all of them."""
 
 import json
 import os
@@ -52,7 +52,7 @@ def holders(paths, text=MARKER):
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="needs Linux")
 @pytest.mark.parametrize("is_encrypted", [True, False])
-def test_a_marker_is_found_only_without_encryption(
+def test_written_text_is_found_in_storage_only_without_encryption(
     s3_lake, own_postgres, root_key, tmp_path, monkeypatch, is_encrypted
 ):
     (temporary := tmp_path / "temporary").mkdir()
@@ -93,7 +93,7 @@ def own_postgres(postgres):
         yield server
 
 
-def test_two_tellers_under_all_faults(s3_lake, postgres, root_key, tmp_path):
+def test_two_writers_under_all_faults(s3_lake, postgres, root_key, tmp_path):
     rng = random.Random(0)
     with closing(TcpProxy(postgres.port)) as proxy:
         s3_lake.options |= {"catalog": postgres.new_url(proxy.port), "key": root_key}

@@ -1,4 +1,4 @@
-"""A lake in S3, files in S3 as sources, and what S3 does to them."""
+"""Lakes and source files in S3 work with few requests, and survive S3's failures."""
 
 import io
 import itertools
@@ -126,7 +126,7 @@ def test_a_lasting_fault_is_named_and_stores_nothing(s3_lake, monkeypatch, statu
         assert db.sql("SELECT count(DISTINCT range) FROM t").fetchall() == [(5000,)]
 
 
-def test_a_wrong_place_or_catalog_is_refused_and_nothing_is_written(s3_lake, tmp_path):
+def test_a_wrong_location_or_catalog_is_refused_and_nothing_is_written(s3_lake, tmp_path):
     s3_lake.connect().close()
     other = {**s3_lake.options, "catalog": f"sqlite:///{tmp_path}/other.db"}
     skipstone.connect(f"{s3_lake.url}2", **other).close()
@@ -234,10 +234,10 @@ def test_a_delta_table_in_s3_changes_under_its_index(s3_lake, tmp_path):
 
 
 def test_an_index_table_names_files_as_others_know_them(s3_lake):
-    foreign = s3_lake.put("in/a b%.parquet", parquet(n=[1]))
+    external = s3_lake.put("in/a b%.parquet", parquet(n=[1]))
     with s3_lake.connect() as db:
         db.sql(f"CREATE EXTERNAL TABLE e FROM 's3://{s3_lake.bucket}/in'; CREATE TABLE t AS FROM e")
-        for table, path in {"e": foreign, "t": db.sql("SHOW FILES FROM t").fetchone()[3]}.items():
+        for table, path in {"e": external, "t": db.sql("SHOW FILES FROM t").fetchone()[3]}.items():
             db.sql(f"CREATE INDEX i ON TABLE {table} (n) AS 'compact' IN TABLE of_{table}")
             assert db.sql(f"SELECT _bucketname FROM of_{table}").fetchall() == [(path,)]
 

@@ -70,7 +70,7 @@ def test_with_no_bucket_the_budget_is_the_limit(lake, root_key):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("undo", ["", "RESET temp_directory", "SET temp_directory = DEFAULT"])
-def test_plain_spill_goes_only_to_a_folder_that_is_named(
+def test_unencrypted_spill_goes_only_to_a_folder_that_is_named(
     lake, root_key, tmp_path, monkeypatch, undo
 ):
     monkeypatch.chdir(tmp_path)

@@ -1,4 +1,4 @@
-"""A table that others write is indexed where it lies, and no answer is ever stale."""
+"""An external table, which others write, is indexed in place, and no answer is ever stale."""
 
 import datetime as dt
 import json
@@ -275,7 +275,7 @@ def test_iceberg(twins, tmp_path):
     catalog.close()
 
 
-def test_a_transaction_keeps_its_first_look(db, tmp_path):
+def test_a_transaction_keeps_its_first_snapshot_of_the_source(db, tmp_path):
     write_deltalake(path := tmp_path / "delta", rows(0, 3))
     db.sql(f"BEGIN; CREATE EXTERNAL TABLE e FROM '{path}'; CREATE INDEX i ON e (k); COMMIT")
     write_deltalake(path, rows(3, 3), mode="append")

@@ -43,7 +43,10 @@ def ids_of(db, table, deletes, **options):
 
 
 def random_deletes(rng, folder, files, version):
-    """Entries for a manifest, and the ids that stay. `files` has (path, partition, number, ids)."""
+    """Write random deletes, and return their manifest entries and the ids that remain.
+
+    `files` has a (path, partition, sequence number, ids) for each data file.
+    """
     entries, kept, vectored = [], [], {}
     for path, partition, number, ids in files:
         gone = set()

@@ -1,4 +1,4 @@
-"""Delta's partition values and features, and Parquet files that change without showing it."""
+"""External tables follow Delta's partition values, and notice files rewritten in place."""
 
 import json
 import os
@@ -58,7 +58,7 @@ def test_the_variant_feature_matters_only_with_such_a_column(db, tmp_path, featu
 
 
 def put(path, values):
-    """Always with the same size and modification time."""
+    """Write a Parquet file, always with the same size and modification time."""
     pq.write_table(pa.table({"a": values}), path, compression="none")
     os.utime(path, (1e9, 1e9))
 

@@ -14,7 +14,11 @@ ZONED, LONG = pa.timestamp("us", "UTC"), 2**60 + 1
 
 
 def write(folder, files):
-    """`files` has the values of a column `a`, or whole tables, by name or in a list."""
+    """Write Parquet files, and return their folder.
+
+    `files` is a list, or a dict by file name. Each item is an Arrow table, or the values of a
+    column `a`.
+    """
     for name, values in files.items() if isinstance(files, dict) else enumerate(files):
         (path := folder / f"{name}.parquet").parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(values if isinstance(values, pa.Table) else pa.table({"a": values}), path)
@@ -82,7 +86,7 @@ def test_durations_under_indexes(db, tmp_path):
     assert db.check() == []
 
 
-def test_a_tables_schema_outranks_arrows_note(db, tmp_path):
+def test_a_delta_tables_schema_outranks_a_files_arrow_metadata(db, tmp_path):
     write_deltalake(path := tmp_path / "delta", pa.table({"a": [1]}))
     pq.write_table(pa.table({"a": durations("s", 1)}), next(path.glob("*.parquet")))
     assert db.sql(f"CREATE EXTERNAL TABLE e FROM '{path}'; FROM e").fetchall() == [(1,)]

@@ -1,4 +1,4 @@
-"""The layout of a CSV file gives the rows of the clean file, or an error that names the cause."""
+"""A messy CSV file gives the rows of the clean file, or an error that names the cause."""
 
 import bz2
 import gzip
@@ -71,7 +71,7 @@ def test_one_column_of_a_tsv_file_is_not_split_at_commas(db, save):
     assert _read(db, path) == (["FullName"], [("Smith, John",), ("Doe, Jane",), ("Roe, Jim",)])
 
 
-def test_days_as_names(db, save):
+def test_dates_as_column_names(db, save):
     path = save("Land,2024-01-01,2024-01-02\nNO,1,2\nSE,3,4\n")
     assert _read(db, path) == (["Land", "2024-01-01", "2024-01-02"], [("NO", 1, 2), ("SE", 3, 4)])
 
@@ -82,7 +82,7 @@ def test_labels_that_would_be_equal_as_numbers_stay_text(db, save, caplog):
     assert "1.1 and 1.10 would be equal" in caplog.text
 
 
-def test_json_with_the_mark_of_utf16(db, save):
+def test_json_with_a_utf16_byte_order_mark(db, save):
     for name in ("rows.json", "rows"):
         path = save('[{"city": "Köln"}]'.encode("utf-16"), name)
         assert _read(db, path) == (["city"], [("Köln",)])
@@ -153,7 +153,7 @@ def test_quotes_in_tsv(db, save, caplog):
 
 
 @pytest.mark.parametrize("line", ["{0}\n", '{{"n": {0}}}\n'])
-def test_a_packed_file_that_is_cut_off(db, save, line):
+def test_a_truncated_compressed_file_is_refused(db, save, line):
     data = "".join(map(line.format, range(40_000))).encode()
     for pack in PACKERS.values():
         packed = pack(data)
@@ -165,12 +165,12 @@ def test_a_packed_file_that_is_cut_off(db, save, line):
     "packing",
     [pytest.param(name, marks=[pytest.mark.thorough] * (name != "lz4")) for name in PACKERS],
 )
-def test_a_bomb_is_refused_before_it_is_written(db, save, monkeypatch, packing):
+def test_a_decompression_bomb_is_refused_before_it_is_written(db, save, monkeypatch, packing):
     written, writer = [], TempFiles.writer
 
-    def counting(spool, path):
+    def counting(temp_files, path):
         written.append(open(path, "ab"))  # noqa: SIM115
-        return writer(spool, path)
+        return writer(temp_files, path)
 
     monkeypatch.setattr(TempFiles, "writer", counting)
     for start, filler, message in [
@@ -186,7 +186,7 @@ def test_a_bomb_is_refused_before_it_is_written(db, save, monkeypatch, packing):
 
 
 @pytest.mark.thorough
-def test_an_unclosed_quote_in_a_large_plain_file_goes_to_the_rejects(db, save, tmp_path):
+def test_an_unclosed_quote_in_a_large_uncompressed_file_goes_to_the_rejects(db, save, tmp_path):
     rows = f"5,{'x' * 1000},5\n" * 20_000
     assert (
         db.load("t", save(CLEAN + '4,"a,4\n' + rows), rejects=tmp_path / "bad").rowcount == 20_003
@@ -292,7 +292,7 @@ def test_a_quoted_value_whose_lines_may_be_rows_is_not_split(db, save):
 
 
 @pytest.mark.thorough
-def test_a_long_last_value_in_a_packed_file(db, save):
+def test_a_long_last_value_in_a_compressed_file(db, save):
     value = "a line\n" * (10 << 17)
     db.load("t", save(PACKERS["gzip"](f'{CLEAN}4,"{value}",8'.encode())))
     assert db.sql("SELECT count(*), max(length(city)) FROM t").fetchone() == (4, len(value))

@@ -42,7 +42,7 @@ def _save(db, how, path):
         *(("result", ending) for ending in ("csv", "tsv", "json", "jsonl")),
     ],
 )
-def test_into_a_new_table(db, tmp_path, how, ending):
+def test_an_export_loads_back_into_a_new_table(db, tmp_path, how, ending):
     db.sql(f"""
         CREATE TABLE t AS
         SELECT 9007199254740993 AS id, s, 0.1::DOUBLE * 3 AS x, DATE '2024-01-02' AS "the day",
@@ -58,7 +58,7 @@ def test_into_a_new_table(db, tmp_path, how, ending):
 
 
 @pytest.mark.parametrize("ending", ["csv", "json", "parquet"])
-def test_every_type_into_a_table_like_its_own(db, tmp_path, ending):
+def test_every_type_loads_back_into_a_table_with_the_same_columns(db, tmp_path, ending):
     types = VALUES | NESTED | {"JSON": ["1", '"a"', '{"a":[null]}']}
     if ending == "parquet":  # which refuses the others
         types |= {"HUGEINT": ["9" * 38], "UHUGEINT": ["9" * 38], "INTERVAL": ["1 day"]}

@@ -1,4 +1,4 @@
-"""Folders, patterns, compression and encodings."""
+"""The loader reads folders, file patterns, compressed files and other encodings."""
 
 import bz2
 import datetime as dt
@@ -42,7 +42,7 @@ PACKERS = {
 
 
 @pytest.mark.parametrize("form", FILES)
-def test_compressed_with_or_without_an_ending(db, save, form, lake):
+def test_compressed_files_with_or_without_an_extension(db, save, form, lake):
     paths = [
         save(pack(FILES[form](1)), name)
         for ending, pack in PACKERS.items()

@@ -29,7 +29,7 @@ def rows(db, query="FROM t"):
     ],
 )
 @pytest.mark.thorough
-def test_a_new_column_is_that_of_csv(db, save, numbers):
+def test_a_new_column_is_inferred_as_for_csv(db, save, numbers):
     ours = db.sql(f"""FROM '{save("".join(f'{{"x": {n}}}' for n in numbers), "a.json")}'""")
     theirs = db.sql(f"FROM '{save(chr(10).join(['x', *numbers]))}' AS t")
     assert (ours.types, ours.fetchall()) == (theirs.types, theirs.fetchall())
@@ -218,7 +218,7 @@ def test_rare_keys_after_many_usual_rows_do_not_make_a_map(db, save):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
-def test_a_packed_file_with_an_unclosed_quote_is_not_unpacked_whole(db, save, name):
+def test_a_compressed_file_with_an_unclosed_quote_is_not_unpacked_whole(db, save, name):
     filler = bz2.compress(b"}]\n" * (1 << 20), 1)
     # Its damaged end would be reported, if it were reached.
     packed = bz2.compress(b'{"a": "\\\\\\""}\n{"a": "') + filler * 8 + filler[:-9]

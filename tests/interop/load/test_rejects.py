@@ -1,4 +1,4 @@
-"""An error says where the fault is, and with `rejects` the other rows load."""
+"""A load's error says which row is bad, and with `rejects` the other rows load."""
 
 import gzip
 import json

@@ -41,7 +41,7 @@ def book(tmp_path):
 
 @pytest.fixture
 def with_xml(book):
-    """A workbook of the columns a and b, with these rows below their names."""
+    """A function that makes a workbook with the columns a and b, and these rows of raw XML."""
 
     def with_xml(rows):
         with zipfile.ZipFile(path := book([["a", "b"]])) as old:
@@ -69,7 +69,7 @@ def test_cells_keep_their_values(db, book, date_1904):
     assert db.sql("FROM t").fetchall() == rows * 2
 
 
-def test_titles_faults_and_rejects(db, book, tmp_path):
+def test_titles_bad_rows_and_rejects(db, book, tmp_path):
     path = book([["Sales"], [], ["Order ID", "note"], [1, "two\nlines"], [], [2.5, "x"], [3, "y"]])
     db.sql("CREATE TABLE t (order_id INT, note TEXT)")
     with pytest.raises(skipstone.DataError, match=r"book\.xlsx\", line 6: .*'2\.5'"):
