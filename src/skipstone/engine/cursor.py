@@ -14,10 +14,14 @@ from duckdb.func import FunctionNullHandling, PythonUDFType
 
 from skipstone.common.identifiers import TEMP, new_id
 from skipstone.engine import private_api
-from skipstone.engine.error_translation import translated, translated_with_context
+from skipstone.engine.error_translation import (
+    ArrowCapacityError,
+    translated,
+    translated_with_context,
+)
 from skipstone.engine.private_api import Params
 from skipstone.engine.results import BATCH_ROWS, ArrowRows, NativeResult, Row, Rows, survives_arrow
-from skipstone.errors import DataError, Error
+from skipstone.errors import Error
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
 from skipstone.store.forks import never_destroy_in_forks
@@ -79,9 +83,7 @@ class EngineCursor:
         """None if a column has over 2 GB, which one Arrow array cannot hold."""
         try:
             return self.arrow(sql, params)
-        except DataError as error:
-            if "Arrow Appender: The maximum" not in str(error):
-                raise
+        except ArrowCapacityError:
             return None
 
     def batches(self, sql: str, params: Params = None) -> Iterator[pa.RecordBatch]:

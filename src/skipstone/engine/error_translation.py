@@ -1,4 +1,9 @@
-"""DuckDB's exceptions as Skipstone's."""
+"""Translates DuckDB's exceptions into Skipstone's.
+
+This is the only module that knows how DuckDB words its errors. Where a caller must tell one
+failure from another, it catches one of the subclasses defined here, or calls one of the functions.
+The subclasses are internal: a server reports each to its clients as the public base class.
+"""
 
 import json
 import re
@@ -7,8 +12,55 @@ from types import TracebackType
 import duckdb
 
 from skipstone import errors
+from skipstone.common.identifiers import fold_case
 from skipstone.engine import sandbox
 
+
+class ArrowCapacityError(errors.DataError):
+    """A column of a result exceeds the 2 GB that one Arrow array can hold."""
+
+
+class JsonValueTooLongError(errors.DataError):
+    """A value in a JSON file exceeds the reader's maximum size, or is never closed."""
+
+
+class NumericOverflowError(errors.DataError):
+    """DuckDB's arithmetic overflowed, as in an addition or a sum."""
+
+
+class NotNullError(errors.IntegrityError):
+    """A NULL was inserted into a NOT NULL column of one of DuckDB's own tables."""
+
+    @property
+    def column(self) -> str:
+        """The column's name as DuckDB prints it, provided that the table's name has no dot."""
+        return str(self).partition(".")[2]
+
+
+class UnknownCopyFormatError(errors.ProgrammingError):
+    """A COPY statement names a file format that DuckDB does not have."""
+
+    @property
+    def format(self) -> str:
+        match = _UNKNOWN_COPY_FORMAT.search(str(self))
+        return fold_case(match[1]) if match else ""
+
+
+class OutOfMemoryError(errors.OperationalError):
+    """DuckDB has reached its memory limit, or an allocation has failed."""
+
+
+_UNKNOWN_COPY_FORMAT = re.compile(r'Copy Function with name "?(\w*)')
+# Each subclass replaces its base class where the pattern matches. A pattern that stops at the first
+# quotation mark does so in order not to match a user's own value or name.
+_SUBCLASSES: dict[type[errors.Error], re.Pattern[str]] = {
+    ArrowCapacityError: re.compile("Arrow Appender: The maximum"),
+    JsonValueTooLongError: re.compile("maximum_object_size"),
+    NumericOverflowError: re.compile(r"""^[^"'\n]*[Oo]verflow"""),
+    NotNullError: re.compile("^Constraint Error: NOT NULL constraint failed"),
+    UnknownCopyFormatError: _UNKNOWN_COPY_FORMAT,
+    OutOfMemoryError: re.compile("Out of Memory"),
+}
 _CLASSES: tuple[tuple[type[Exception], type[errors.Error]], ...] = (
     (duckdb.DataError, errors.DataError),
     (duckdb.InvalidInputException, errors.DataError),
@@ -36,11 +88,23 @@ _NO_S3 = re.compile("s3://.* requires the extension httpfs")
 _CONFINED = re.compile(
     rf"^Binder Error: Macro ({'|'.join(sandbox.HIDDEN)})\(\)|^Permission Error: Cannot access"
 )
-# One that a mount has raised, in the words in which DuckDB passes it on.
-_OURS = re.compile(
+# A Skipstone error that was raised in a callback, such as a mount or an Arrow stream, by the name
+# of its class. DuckDB passes it on only as text.
+_CALLBACK_CLASSES: dict[str, type[errors.Error]] = {
+    "NotFoundError": errors.OperationalError,
+    "RangeNotSatisfiableError": errors.OperationalError,
+    **{
+        kind.__name__: kind
+        for kind in (
+            errors.AccessError, errors.ConflictError, errors.CorruptionError,
+            errors.NotSupportedError, errors.OperationalError, errors.ProgrammingError,
+            OutOfMemoryError,
+        )
+    },
+}  # fmt: skip
+_CALLBACK_ERROR = re.compile(
     r'(?:^|Error: |_message":"|Traceback (?s:.*)(?:\n|\\n)(?:[a-z0-9_.]+\.)?)'
-    r"(Access|Conflict|Corruption|NotFound|NotSupported|Operational|Programming)"
-    r"Error: (.*?)(?:\n|\\n|$)"
+    rf"({'|'.join(_CALLBACK_CLASSES)}): (.*?)(?:\n|\\n|$)"
 )
 _CONTEXT = re.compile(r"(\n\n(LINE \d+:|Stack Trace:)|\. Detail: Python exception).*", re.DOTALL)
 # DuckDB's advice is about options that the loader does not have, or that would lose rows.
@@ -54,6 +118,8 @@ _OTHER_ENCODING = (
     "This file is not utf-8 encoded.",
     "Save the file as UTF-8, or name its encoding, as with --encoding cp1252.",
 )
+_MISPLACED_EXPRESSION = re.compile(r'[^"\n]*(not allowed|not supported|cannot contain)')
+_MISSING_NAME = re.compile(r'(?:table|view|schema) (?:with name )?"?(.+?)"? does not exist')
 
 
 class ErrorTranslator:
@@ -77,9 +143,9 @@ class ErrorTranslator:
         in_callback = isinstance(error, duckdb.Error) and _INTERRUPTED_CALLBACK.search(message)
         if in_callback or (isinstance(error, RuntimeError) and message == "Query interrupted"):
             raise KeyboardInterrupt from None
-        if isinstance(error, duckdb.Error | OSError) and (ours := _OURS.search(message)):
+        if isinstance(error, duckdb.Error | OSError) and (ours := _CALLBACK_ERROR.search(message)):
             text = ours[2].replace('\\"', '"') if "Async" in message else ours[2]
-            raise getattr(errors, f"{ours[1]}Error", errors.OperationalError)(text) from None
+            raise _CALLBACK_CLASSES[ours[1]](text) from None
         if isinstance(error, duckdb.Error) and _UNPLANNED_HISTORY.match(message):
             raise errors.NotSupportedError(
                 "AT and changes() cannot stand in a view, or in a statement that runs over whole "
@@ -91,7 +157,7 @@ class ErrorTranslator:
         if isinstance(error, duckdb.Error) and _NO_S3.search(message):
             errors.require("s3")
         if isinstance(error, MemoryError):
-            raise errors.OperationalError("Out of Memory Error: an allocation failed.") from None
+            raise OutOfMemoryError("Out of Memory Error: an allocation failed.") from None
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):
             shown = message if self._users_sql else _CONTEXT.sub("", message)
             shown = _CSV_ADVICE.sub(r'\nIn the file "\1".', shown).replace(*_CSV_BREAKDOWN)
@@ -101,7 +167,31 @@ class ErrorTranslator:
             raise _class_of(error, message)(shown.strip()) from None
 
 
+def is_misplaced_expression(error: errors.Error) -> bool:
+    """Whether the error refuses an expression for where it stands, as an aggregate in WHERE."""
+    return bool(_MISPLACED_EXPRESSION.match(str(error)))
+
+
+def missing_name(error: errors.Error) -> str | None:
+    """Return the case-folded table, view or schema name that the error says does not exist."""
+    match = _MISSING_NAME.search(fold_case(str(error).partition("\n")[0]))
+    return match[1] if match else None
+
+
+def without_suggestion(error: errors.Error, column: str) -> str:
+    """Return the error's message, without its line of suggested columns if that names `column`."""
+    return re.sub(rf"\nCandidate bindings:.*{re.escape(column)}.*", "", str(error))
+
+
 def _class_of(error: Exception, message: str) -> type[errors.Error]:
+    public = _public_class_of(error, message)
+    for subclass, pattern in _SUBCLASSES.items():
+        if issubclass(subclass, public) and pattern.search(message):
+            return subclass
+    return public
+
+
+def _public_class_of(error: Exception, message: str) -> type[errors.Error]:
     if "parameter" in message.lower() and isinstance(error, duckdb.InvalidInputException):
         return errors.ProgrammingError
     if message.startswith(_DATA_ERRORS) or isinstance(error, OverflowError | UnicodeError):

@@ -7,7 +7,6 @@ also opens the files that a query names in place of tables.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import pairwise
@@ -16,6 +15,7 @@ from typing import NamedTuple
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
+from skipstone.engine.error_translation import UnknownCopyFormatError
 from skipstone.engine.private_api import Params, values_of
 from skipstone.engine.results import Rows
 from skipstone.engine.sandbox import NO_FILES
@@ -102,8 +102,8 @@ class SnapshotMirror:
             with suppress(NotSupportedError), self.at_home(None) as cursor:
                 try:
                     cursor.check(statement, params)
-                except ProgrammingError as error:  # these formats are Skipstone's own
-                    if not re.search('(?i)Copy Function with name "?(xlsx|tsv)', str(error)):
+                except UnknownCopyFormatError as error:
+                    if error.format not in ("xlsx", "tsv"):  # which are Skipstone's own
                         raise
 
     def name_columns(self, returned: Rows, statement: str, params: Params) -> None:

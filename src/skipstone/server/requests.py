@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from skipstone.engine.error_translation import OutOfMemoryError
 from skipstone.errors import OperationalError
 from skipstone.server import metrics
 from skipstone.server.limits import Limits
@@ -120,7 +121,7 @@ class Watchdog:
                 yield
             outcome = "ok"
         except (Exception, KeyboardInterrupt) as error:
-            if isinstance(error, MemoryError) or "Out of Memory" in str(error):
+            if isinstance(error, MemoryError | OutOfMemoryError):
                 self.memory_limit.recover()
                 raise OperationalError(
                     "Out of memory: the statement needs more than the server allows."

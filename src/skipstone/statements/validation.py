@@ -12,7 +12,6 @@ is wrong with a literal shows when the generated queries run.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from hashlib import sha256
@@ -22,6 +21,7 @@ from weakref import WeakKeyDictionary
 from skipstone.common.identifiers import fold_case, new_id
 from skipstone.common.lru import LruCache
 from skipstone.engine.engine import Engine
+from skipstone.engine.error_translation import is_misplaced_expression
 from skipstone.engine.private_api import Params
 from skipstone.engine.shadow_catalog import check_syntax
 from skipstone.errors import DataError, NotSupportedError, ProgrammingError
@@ -54,7 +54,6 @@ _LONGEST_KEY = 512
 _VALID: WeakKeyDictionary[PlanCache, LruCache[str | bytes, None]] = WeakKeyDictionary()
 _BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(", ":")
 _AFTER_A_CTES_COLUMNS = ("AS (", "AS MATERIALIZED", "AS NOT", "USING KEY")
-_MISPLACED = re.compile(r'[^"\n]*(not allowed|not supported|cannot contain)')
 _REFUSALS = (DataError, NotSupportedError, ProgrammingError)
 
 
@@ -214,7 +213,7 @@ def _bind(context: TransactionContext, text: str, params: Named, is_exact: bool 
         judged = _without_time_travel(context, text, params) if time_travels else text
         return _bind_on_shadow_catalog(context, judged, params)
     except _REFUSALS as error:
-        if (is_exact and not time_travels) or _MISPLACED.match(str(error)):
+        if (is_exact and not time_travels) or is_misplaced_expression(error):
             raise
         return False
 

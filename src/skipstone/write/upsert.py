@@ -15,6 +15,7 @@ import numpy as np
 from pyroaring import BitMap64
 
 from skipstone.engine.cursor import EngineCursor
+from skipstone.engine.error_translation import NumericOverflowError
 from skipstone.errors import ConflictError, DataError, IntegrityError
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.state.change import Change
@@ -235,9 +236,7 @@ class _Upsert:
         try:
             with resolver.blaming():
                 rows.write(cursor, source, rows=keys)
-        except DataError as error:
-            if "verflow" not in str(error) or "does not fit" in str(error):
-                raise
+        except NumericOverflowError:
             # A total of over 38 digits fails inside DuckDB's sum, which knows of no key.
             functions = policy.functions or {}
             summed = [each.name for each in self._table.columns if functions.get(each.id) == "sum"]

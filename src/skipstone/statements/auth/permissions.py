@@ -6,12 +6,12 @@ it. Reading needs no rule: the planner checks SELECT on each table that it is ab
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from skipstone.common.identifiers import Name, fold_case
+from skipstone.engine.error_translation import missing_name
 from skipstone.engine.sandbox import NO_FILES, OWN_SETTINGS
 from skipstone.errors import AccessError, ProgrammingError
 from skipstone.model.schema.definitions import Relation
@@ -45,7 +45,6 @@ _FOR_ADMINS = (
     st.ShowQueries, st.ShowUsage, ac.ChangeGrants, ac.ShowPrincipals,
 )  # fmt: skip
 _WITH_FILES = (st.CopyFrom, st.CopyTo, st.CreateExternalTable, st.LoadData)
-_MISSING = re.compile(r'(?:table|view|schema) (?:with name )?"?(.+?)"? does not exist')
 _WRITE_MODES = {
     "append": (_INSERT,),
     "upsert": (_INSERT, _UPDATE),
@@ -78,7 +77,7 @@ class Permissions:
                 self._check(statement)
                 yield
             except ProgrammingError as error:
-                self._explain_hidden_name(statement.text, str(error))
+                self._explain_hidden_name(statement.text, error)
                 raise
 
     def check_write(self, name: Name, mode: str) -> None:
@@ -258,16 +257,16 @@ class Permissions:
                 raise AccessError(f"{error} {hint}") from None
             raise
 
-    def _explain_hidden_name(self, text: str, message: str) -> None:
+    def _explain_hidden_name(self, text: str, error: ProgrammingError) -> None:
         """Turn "does not exist" into a refusal, if the name exists but is hidden from the user."""
         visible = self._context.namespace.definitions
-        if found := _MISSING.search(fold_case(message.partition("\n")[0])):
+        if missing := missing_name(error):
             hidden = {
                 name
                 for _, name in self._all_definitions.relations.keys() - visible.relations.keys()
             }
             hidden |= self._all_definitions.schemas.keys() - visible.schemas.keys()
-            for name in sorted(hidden & words_in(text).names & {found[1], *found[1].split(".")}):
+            for name in sorted(hidden & words_in(text).names & {missing, *missing.split(".")}):
                 raise refusal(self._privileges, f'a privilege on "{name}"') from None
 
 

@@ -14,6 +14,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from skipstone.engine.error_translation import NotNullError
 from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows
 from skipstone.errors import IntegrityError, NotSupportedError
@@ -246,9 +247,8 @@ def _stage(
     sql = f"{ctes}\nINSERT INTO {scratch} {statement.modifiers} {source.rest()}"
     try:
         counts = [cursor.run(sql, params) for params in runs]
-    except IntegrityError as error:
-        column = str(error).partition(".")[2]
-        raise IntegrityError(f"{NOT_NULL_FAILED}: {table.name}.{column}") from None
+    except NotNullError as error:
+        raise IntegrityError(f"{NOT_NULL_FAILED}: {table.name}.{error.column}") from None
     count = sum(each[0][0] for each in counts) if all(counts) else None  # PIVOT gives no count
     if statement.returning is None:
         return count, None

@@ -6,7 +6,6 @@ row of it has an action, the id of the row to delete, if any, and the values of 
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -15,6 +14,7 @@ from pyroaring import BitMap64
 
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import EngineCursor
+from skipstone.engine.error_translation import without_suggestion
 from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows
 from skipstone.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
@@ -45,7 +45,6 @@ from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
 _MAX_ROWS_IN_MEMORY = 300_000
-_OWN_NAME_AS_HINT = re.compile(rf"\nCandidate bindings:.*{OWN_ROW_ID}.*")
 
 
 def modify(context: TransactionContext, statement: Modify, params: Params) -> StatementResult:
@@ -73,7 +72,7 @@ def in_users_words(context: TransactionContext, text: str, params: Params) -> It
         yield
     except ProgrammingError as error:
         context.mirrored.check(without_backticks(text), params)
-        raise ProgrammingError(_OWN_NAME_AS_HINT.sub("", str(error))) from None
+        raise ProgrammingError(without_suggestion(error, OWN_ROW_ID)) from None
     except DataError as error:
         _, failed, message = str(error).partition(MERGE_ERROR)
         if failed:

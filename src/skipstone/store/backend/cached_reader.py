@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 
-from skipstone.errors import Error, OperationalError
+from skipstone.errors import Error
 from skipstone.store.backend.disk_cache import RangeCache
-from skipstone.store.backend.s3_client import S3, FileInfo, NotFoundError
+from skipstone.store.backend.s3_client import S3, FileInfo, NotFoundError, RangeNotSatisfiableError
 
 _TAIL_BYTES = 288 << 10  # most often the footer and the page index
 _REQUEST_BYTES = 8 << 20
@@ -78,9 +78,8 @@ class CachedS3Reader:
         except NotFoundError:
             check(None)
             raise
-        except OperationalError as error:
-            if "S3 answers 416" in str(error):  # the range lies beyond its end
-                check(self.s3.head(entry.path))
+        except RangeNotSatisfiableError:
+            check(self.s3.head(entry.path))
             raise
         check(found)
         return data

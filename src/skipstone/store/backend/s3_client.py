@@ -71,6 +71,10 @@ class NotFoundError(OperationalError):
     """The bucket has no such object."""
 
 
+class RangeNotSatisfiableError(OperationalError):
+    """The requested range lies beyond the object's end (HTTP 416)."""
+
+
 def settings_of(options: Mapping[str, object]) -> dict[str, str]:
     """Under obstore's names. The options go before the AWS_* variables."""
     short = {str(name).lower().removeprefix("aws_"): value for name, value in options.items()}
@@ -236,7 +240,8 @@ def _failure(
     if "latest/api/token" in text:
         return AccessError(f"{start}: there are no credentials. Set AWS_ACCESS_KEY_ID."), False
     if status:
-        return OperationalError(f"{start}: S3 answers {status} {code}".strip() + "."), status >= "5"
+        kind = RangeNotSatisfiableError if status[:3] == "416" else OperationalError
+        return kind(f"{start}: S3 answers {status} {code}".strip() + "."), status >= "5"
     if "parse path" in text.lower() or "InvalidPath" in type(error).__name__:
         return OperationalError(
             f'{start}: a key has an empty part, "..", or a control code.'

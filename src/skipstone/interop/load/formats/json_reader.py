@@ -18,6 +18,7 @@ import numpy as np
 
 from skipstone.common.identifiers import distinct
 from skipstone.engine.cursor import Columns, EngineCursor
+from skipstone.engine.error_translation import JsonValueTooLongError
 from skipstone.errors import DataError
 from skipstone.interop.load.column_matching import column_for
 from skipstone.interop.load.formats import json_extraction
@@ -97,10 +98,8 @@ class JsonReader(FormatReader):
         values, file = _values(self.inputs), self.inputs[0].name
         try:
             root, representative, with_long_numbers = profile_rows(cursor, values, file)
-        except DataError as error:
-            if "maximum_object_size" in str(error):
-                raise DataError(f'A value in "{file}" {_TOO_LONG}, or is never closed.') from None
-            raise
+        except JsonValueTooLongError:
+            raise DataError(f'A value in "{file}" {_TOO_LONG}, or is never closed.') from None
         if not root.count and self.expected:
             self.inputs = []
             return [(column.name, column.type) for column in self.expected]
