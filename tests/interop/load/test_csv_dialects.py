@@ -69,11 +69,31 @@ def test_what_surrounds_the_table_makes_no_difference(db, save):
 def test_one_column_of_a_tsv_file_is_not_split_at_commas(db, save):
     path = save("FullName\nSmith, John\nDoe, Jane\nRoe, Jim\n", "a.tsv")
     assert _read(db, path) == (["FullName"], [("Smith, John",), ("Doe, Jane",), ("Roe, Jim",)])
+    path = save("Full Name\n\nSmith, John\nDoe, Jane\n", "a.tsv")
+    assert _read(db, path) == (["Full Name"], [(None,), ("Smith, John",), ("Doe, Jane",)])
 
 
 def test_dates_as_column_names(db, save):
     path = save("Land,2024-01-01,2024-01-02\nNO,1,2\nSE,3,4\n")
     assert _read(db, path) == (["Land", "2024-01-01", "2024-01-02"], [("NO", 1, 2), ("SE", 3, 4)])
+
+
+def test_the_first_line_is_a_row_or_a_header(db, save):
+    for content, columns in [
+        ("2024-01-01 00:00:00,a,x\n2024-01-01 01:00:00,b,y\n", ["column0", "column1", "column2"]),
+        ("Item,2024,2023\nSales,$500,$400\nCosts,$300,$200\n", ["Item", "2024", "2023"]),
+        ("Land,2024\nNO,NA\nSE,3\n", ["Land", "2024"]),
+        ("Item,01-Jan-24,01-Feb-24\nTea,1,2\nJam,3,4\n", ["Item", "01-Jan-24", "01-Feb-24"]),
+        ("##v=4\n##by=me\n#CHROM\tPOS\nX\t1\nY\t2\n", ["#CHROM", "POS"]),
+    ]:
+        names, rows = _read(db, save(content))
+        assert (names, len(rows)) == (columns, 2), content
+
+
+def test_amounts_of_mixed_scales_are_numbers(db, save):
+    assert _read(db, save("price\n2.5\n2.50\n10.05\n"))[1] == [(2.5,), (2.5,), (10.05,)]
+    db.load("t", save("price\n2.5\n2.50\n"), decimal_separator=".")
+    assert db.sql("FROM t").fetchall() == [(2.5,), (2.5,)]
 
 
 def test_labels_that_would_be_equal_as_numbers_stay_text(db, save, caplog):

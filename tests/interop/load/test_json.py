@@ -245,3 +245,10 @@ def test_floats_of_full_precision(db, save):
         if inexact != LONG:  # a column of floats rounds fractions
             with pytest.raises(skipstone.DataError, match=r"line 2.*cannot hold"):
                 db.load("t", path)
+
+
+def test_no_number_in_a_list_overflows_or_loses_units(db, save):
+    assert rows(db, f"""FROM '{save('{"v":[0.5,1e400]}', "a.jsonl")}'""") == [("[0.5,1e400]",)]
+    db.sql("CREATE TABLE t (v FLOAT[2])")
+    with pytest.raises(skipstone.DataError, match="cannot hold"):
+        db.load("t", save('{"v":[0.5,16777217]}', "a.jsonl"))

@@ -33,6 +33,7 @@ from skipstone.interop.load.inference.value_profile import (
     profile_columns,
     trimmed,
 )
+from skipstone.interop.load.options import how_to_give
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
 from skipstone.write.time_texts import with_offset_joined
@@ -184,7 +185,9 @@ class TextColumns:
     def _has_equal_numbers(self, name: str) -> bool:
         """Whether a column has two texts for one fraction, such as the versions 1.1 and 1.10."""
         column, kinds = self._reader.texts[name], self.kinds[name]
-        if not (MIXED_SCALES in kinds in numbers.PLAIN_NUMBERS and column.may_be == ANY):
+        may_be_labels = MIXED_SCALES in kinds in numbers.PLAIN_NUMBERS and column.may_be == ANY
+        are_amounts = ValueKinds.ZERO_LED in kinds or self._reader.options.decimal_separator
+        if are_amounts or not may_be_labels:
             return False
         texts = f"SELECT DISTINCT trim({column.sql}) AS text FROM ({self._source})"
         fractions = f"FROM ({texts}) WHERE regexp_full_match(text, '.*[.]0*[1-9][0-9]*')"
@@ -192,7 +195,11 @@ class TextColumns:
         found = self._cursor.run(f"{pairs} HAVING count(*) > 1 ORDER BY 1 LIMIT 1")
         for pair in found:
             _log.warning(
-                'Column "%s" stays text: as numbers, %s and %s would be equal.', name, *pair
+                'Column "%s" stays text: as numbers, %s and %s would be equal. '
+                "If they are amounts, give %s.",
+                name,
+                *pair,
+                how_to_give("decimal_separator", "."),
             )
         return bool(found)
 

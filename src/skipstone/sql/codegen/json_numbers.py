@@ -39,8 +39,11 @@ def may_have_inexact_number(json: str) -> str:
     text = f"if(contains({json}, chr(92)), {emptied}, CAST({json} AS VARCHAR))"
     given = f"replace(replace({text}, ' ', ''), chr(10), '')"
     differs = f"{given} <> replace(CAST(json({text}) AS VARCHAR), ' ', '')"
-    has_long_integer = f"regexp_matches({json}, {literal(_BEFORE + '-?[0-9]{16}')})"
-    return f"if({has_long_number(json)}, {has_long_integer} OR {differs}, false)"
+    # DuckDB prints a long integer, or a number that overflows, as it was given.
+    is_large = (
+        f"regexp_matches({json}, {literal(_BEFORE + '-?([0-9]{16}|[0-9.]+[eE][+]?[0-9]{3})')})"
+    )
+    return f"if({has_long_number(json)}, {is_large} OR {differs}, false)"
 
 
 def marked(json: str) -> str:

@@ -92,12 +92,14 @@ def sniff_dialect(
             f"Give {how_to_give('delimiter', fitting[0])}."
         )
     delimiter, titles = _best_delimiter(splits, options, expected)
-    is_usual = delimiter == ("\t" if source.format == "tsv" else ",")
-    may_guess = titles == 1 and not options.delimiter
-    if may_guess and csv_titles.may_be_one_column(splits[delimiter], expected, is_usual):
-        if source.format == "tsv" and not is_usual:
+    if titles == 1 and not options.delimiter:
+        title, header = splits[delimiter][:2]
+        is_usual = delimiter == ("\t" if source.format == "tsv" else ",")
+        is_name = len(title.fields) == 1 and not names_any(header.fields, expected)
+        if source.format == "tsv" and is_name and not is_usual:
             return sniff_dialect(source, replace(options, delimiter="\t"), expected)
-        raise DataError(_one_column_or_title(f'"{path}", line {options.skip + 1}'))
+        if csv_titles.may_be_one_column(splits[delimiter], expected, is_usual):
+            raise DataError(_one_column_or_title(f'"{path}", line {options.skip + 1}'))
     records = splits[delimiter][titles:]
     if not records:
         if not (expected and options.header is False):

@@ -17,15 +17,18 @@ from skipstone.errors import DataError
 from skipstone.interop.load.column_matching import normalized_name
 from skipstone.interop.load.inference.value_profile import MISSING
 
-DATUM = re.compile(
-    r"[+-]?[$€£]?[0-9.][0-9.,:/eETZ +-]*|true|false|[0-9]{1,2}[ -][a-z]{3}[ -][0-9]{2,4}",
-    re.IGNORECASE,
-)
+DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
 COLUMN_NAME = re.compile("[a-z_][a-z0-9_]*")
 MAJORITY = 0.5
 
 _TITLE_LINES = 10
-_DAY = re.compile("[0-9]{1,4}([-/][0-9]{1,2}|[-/.][0-9]{1,2}[-/.][0-9]{1,4})( 00:00:00)?")
+# Above these, a line of words is likelier a header than a row.
+_VALUE = re.compile(
+    f"[$€£]?({DATUM.pattern})|[0-9]+[ -][a-z]{{3}}[ -][0-9]+|{'|'.join(map(re.escape, MISSING))}",
+    re.IGNORECASE,
+)
+_DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
+_NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
 _YEAR = re.compile("(19|20)[0-9]{2}")
 
 
@@ -147,7 +150,7 @@ def _stands_out(records: Sequence[CsvRecord], at: int, expected: Sequence[str]) 
     """Whether a record heads a column of numbers or dates, or has a name of the table's."""
     header = records[at]
     alike = [row.fields for row in records[at + 1 :] if _overlap(header, row)]
-    return any(_typed(header.fields, alike)) or names_any(header.fields, expected)
+    return any(_typed(header.fields, alike, _VALUE)) or names_any(header.fields, expected)
 
 
 def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
@@ -189,10 +192,10 @@ def _overlap(one: CsvRecord, other: CsvRecord) -> bool:
 def _candidates(records: Sequence[CsvRecord]) -> range:
     """Return the positions after the first at which the header may be.
 
-    Any number of comments may come before it, but only a few titles.
+    Any number of comments may come before it, but only a few titles. It may itself start with `#`.
     """
     comments = next((at for at, record in enumerate(records) if not _is_comment(record)), 0)
-    return range(max(comments, 1), min(len(records), comments + _TITLE_LINES))
+    return range(max(comments - 1, 1), min(len(records), comments + _TITLE_LINES))
 
 
 def _heads_values(records: Sequence[CsvRecord], at: int) -> bool:
@@ -200,8 +203,8 @@ def _heads_values(records: Sequence[CsvRecord], at: int) -> bool:
     fields, rows = records[at].fields, [record.fields for record in records[at + 1 :]]
     if not (rows and _has_names(fields[1:])) or DATUM.fullmatch(fields[0].strip()):
         return False
-    typed = _typed(fields, rows)
-    return any(typed) and not any(cell in MISSING for cell in typed if cell)
+    typed = _typed(fields, rows, _VALUE)
+    return any(typed) and not any(_VALUE.fullmatch(cell) for cell in typed if cell)
 
 
 def _is_set_apart(records: Sequence[CsvRecord], at: int) -> bool:
@@ -233,23 +236,29 @@ def _filled(record: CsvRecord) -> list[str]:
     return list(dropwhile(lambda cell: not cell.strip(), reversed(record.fields)))[::-1]
 
 
-def _typed(first: list[str], rest: list[list[str]]) -> list[str]:
-    """Return the first line's cells in the columns that hold only numbers or dates below it."""
+def _typed(first: list[str], rest: list[list[str]], value: re.Pattern[str] = DATUM) -> list[str]:
+    """Return the first line's cells in the columns that hold only such values below it."""
     if not rest:
         return [cell for cell in map(str.strip, first) if DATUM.fullmatch(cell)]
     columns = [
-        (cell, [row[i].strip() for row in rest if i < len(row) and row[i].strip() not in MISSING])
+        (cell, {row[i].strip() for row in rest if i < len(row)} - {""})
         for i, cell in enumerate(map(str.strip, first))
     ]
-    return [cell for cell, below in columns if below and all(map(DATUM.fullmatch, below))]
+    return [
+        cell
+        for cell, below in columns
+        if below.difference(MISSING) and all(map(value.fullmatch, below))
+    ]
 
 
 def _are_periods(first: list[str], rest: list[list[str]]) -> bool:
-    """Whether a line has years or days as names, over other values, as in a pivot table."""
+    """Whether a line has rising years over other values, or several days over plain numbers.
+
+    Such a line is the header of a pivot table.
+    """
     names = _typed(first, rest)
     below = [row[first.index(names[0])] for row in rest if names and names[0] in first[: len(row)]]
+    if len(names) > 1 and all(map(_DAY.fullmatch, names)):
+        return bool(below) and all(map(_NUMBER.fullmatch, filter(None, below)))
     are_years = all(map(_YEAR.fullmatch, names)) and names == sorted(set(names))
-    period = _YEAR if are_years else _DAY
-    return (
-        bool(below) and all(map(period.fullmatch, names)) and not any(map(period.fullmatch, below))
-    )
+    return bool(below) and are_years and not any(map(_YEAR.fullmatch, below))

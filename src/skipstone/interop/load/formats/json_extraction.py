@@ -57,7 +57,7 @@ def extract(json: str, found: Structure, target: SqlType | None, depth: int = 0)
     if depth >= _MAX_LAMBDAS and kinds & {ARRAY, OBJECT}:
         return as_text(json, found) if target and target.text != "JSON" else as_json(json, found)
     is_vector = kinds == {ARRAY} and found.items and FRACTION in found.items.kinds <= NUMBERS
-    if is_vector and (target is None or _holds_floats(target)):
+    if is_vector and (target is None or _holds_doubles(target)):
         return Extraction(_doubles(json))
     if target is None:
         if kinds == {ARRAY}:
@@ -169,8 +169,8 @@ def _any_error(items: str, name: str, error: str | None) -> str | None:
     return error and f"list_any_value({_each(items, name, error)})"
 
 
-def _holds_floats(type_: SqlType) -> bool:
-    return type_.id in ("list", "array") and type_.children[0][1].id in ("float", "double")
+def _holds_doubles(type_: SqlType) -> bool:
+    return type_.id in ("list", "array") and type_.children[0][1].id == "double"
 
 
 def _doubles(json: str) -> str:

@@ -39,7 +39,7 @@ _LONGEST_TYPED = 400  # enough for any DOUBLE that is written without an exponen
 class ValueKinds(IntFlag):
     """A set of kinds of text value.
 
-    Each value has one main kind. SPACED, ONE_DECIMAL and PADDED only come on top of one.
+    Each value has one main kind. SPACED, ONE_DECIMAL, PADDED and ZERO_LED only come on top of one.
     """
 
     NULL = auto()
@@ -48,6 +48,7 @@ class ValueKinds(IntFlag):
     SPACED = auto()  # beside another of these
     ONE_DECIMAL = auto()  # 1.1; beside FRACTION
     PADDED = auto()  # 1.10; beside FRACTION or ONE_POINT
+    ZERO_LED = auto()  # 1.05, which is no label; beside FRACTION or ONE_POINT
     INTEGER = auto()
     LONG_INTEGER = auto()  # too long for a DOUBLE
     FRACTION = auto()  # 1.5
@@ -73,7 +74,9 @@ class ValueKinds(IntFlag):
 ANY = ~ValueKinds(0)
 MIXED_SCALES = ValueKinds.ONE_DECIMAL | ValueKinds.PADDED
 """A column with both may have labels such as 1.1 and 1.10, which a number would make equal."""
-ABSENT = ValueKinds.NULL | ValueKinds.MISSING | ValueKinds.EMPTY | ValueKinds.SPACED | MIXED_SCALES
+_ON_TOP = ValueKinds.SPACED | MIXED_SCALES | ValueKinds.ZERO_LED
+ABSENT = ValueKinds.NULL | ValueKinds.MISSING | ValueKinds.EMPTY | _ON_TOP
+"""The kinds that rule out no type."""
 NUMERIC = (
     ABSENT
     | ValueKinds.INTEGER
@@ -88,7 +91,11 @@ TEMPORAL = (
 )
 
 
-_DECIMALS = {ValueKinds.ONE_DECIMAL: "[1-9]", ValueKinds.PADDED: "0*[1-9][0-9]*0"}
+_DECIMALS = {
+    ValueKinds.ONE_DECIMAL: "[1-9]",
+    ValueKinds.PADDED: "[1-9][0-9]*0",
+    ValueKinds.ZERO_LED: "0[0-9]+",
+}
 
 
 def profile_columns(
@@ -168,7 +175,11 @@ def _is_nothing_new(text: str, seen: ValueKinds) -> str:
     def reads_back(type_: str) -> str:
         return f"CAST(TRY_CAST({text} AS {type_}) AS VARCHAR) = {text}"
 
-    decimals = ["[0-9]+[1-9]", "0+", *(each for kind, each in _DECIMALS.items() if kind in seen)]
+    decimals = [
+        "[1-9][0-9]*[1-9]",
+        "0",
+        *(each for kind, each in _DECIMALS.items() if kind in seen),
+    ]
     fraction = literal(f"-?(0|[1-9][0-9]*)[.]({'|'.join(decimals)})")
     tests = {
         ValueKinds.FRACTION: f"regexp_full_match({text}, {fraction}) AND "
