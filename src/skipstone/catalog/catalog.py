@@ -1,9 +1,11 @@
-"""Gives snapshots, and makes commits. A commit is one transaction, under the write lock.
+"""The entry point to the catalog: it gives snapshots, and makes commits.
 
-A catalog can go back, when PostgreSQL fails over or a backup is restored, and then gives the same
-version numbers again. So each commit also has a random *stamp*, and a snapshot is brought up to
-date only if the catalog still has its version with that stamp. Otherwise it is read afresh, as the
-start of a new *lineage*.
+A commit is one database transaction, under the write lock.
+
+A catalog can go back in time, when PostgreSQL fails over or a backup is restored, and then gives
+out the same version numbers again. So each commit also has a random *stamp*, and a snapshot is
+updated incrementally only if the catalog still has its version with that stamp. Otherwise the
+snapshot is read from scratch, as the start of a new *lineage*.
 """
 
 from __future__ import annotations
@@ -34,9 +36,11 @@ _HEAD = sa.select(_commits).where(_commits.c.version == _latest)
 _STAMP = _HEAD.with_only_columns(_commits.c.stamp)
 _STAMP_AT = sa.select(_commits.c.stamp).where(_commits.c.version == parameter("version"))
 _LAKE = sa.select(_lake.c.uuid, _lake.c.purged)
-_ADVANCE = sa.insert(_commits)
-_EVENT = RecordFormat(HistoryEntry, "operation", "owner_id", "name", "rows_added", "rows_removed")
-_RECORD = sa.insert(schema.history)
+_ADD_COMMIT = sa.insert(_commits)
+_HISTORY_FORMAT = RecordFormat(
+    HistoryEntry, "operation", "owner_id", "name", "rows_added", "rows_removed"
+)
+_ADD_HISTORY = sa.insert(schema.history)
 _FOLDER = sa.select(schema.folders).where(schema.folders.c.id == parameter("id"))
 
 
@@ -49,6 +53,11 @@ class _Head(NamedTuple):
 
 
 class Catalog:
+    """One lake's sequence of versions. Threads may share it.
+
+    It caches the latest snapshot that it has seen, and loads only what has changed since.
+    """
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.history = History(self.database)
@@ -58,13 +67,14 @@ class Catalog:
 
     @property
     def last_seen(self) -> Snapshot:
+        """The latest snapshot that has been loaded, without asking the database for a newer one."""
         return self._head.snapshot
 
     def close(self) -> None:
         self.database.close()
 
     def snapshot(self) -> Snapshot:
-        """The latest version."""
+        """Return the latest version. If nothing has changed, this reads only the latest stamp."""
         with self.database.connect() as connection:
             stamp, head = connection.poll(_STAMP), self._head
         if stamp != head.stamp:
@@ -74,9 +84,11 @@ class Catalog:
         return head.snapshot
 
     def commit(self, decide: Callable[[Snapshot], tuple[Commit, Snapshot] | None]) -> bool:
-        """Store what `decide` makes of the latest snapshot. It runs under the write lock.
+        """Store a new version. Return False if there was nothing to commit.
 
-        It gives the commit, and the snapshot with that applied; or None if there is nothing to do.
+        Args:
+            decide: Is called under the write lock, with the latest snapshot. It returns the commit
+                and the snapshot with that commit applied, or None if there is nothing to do.
         """
         with self.database.writing() as connection:
             latest, stamp, time = self._head
@@ -87,13 +99,13 @@ class Catalog:
                 return False
             commit, after = decided
             version, stamp, time = latest.version + 1, schema.new_stamp(), commit_times.after(time)
-            connection.write(_ADVANCE, [{"version": version, "time": time, "stamp": stamp}])
+            connection.write(_ADD_COMMIT, [{"version": version, "time": time, "stamp": stamp}])
             version_store.store(self.database, connection, commit, version)
-            lines = [
-                {"version": version, "line": line, "time": time, **_EVENT.write(event)}
+            history_rows = [
+                {"version": version, "line": line, "time": time, **_HISTORY_FORMAT.write(event)}
                 for line, event in enumerate(commit.events)
             ]
-            connection.write(_RECORD, lines)
+            connection.write(_ADD_HISTORY, history_rows)
             connection.expect(_STAMP, stamp)
         with self._lock:
             if self._head.snapshot is latest:
@@ -101,23 +113,32 @@ class Catalog:
         return True
 
     def folder(self, folder_id: str) -> tuple[bool, bytes | None]:
-        """Whether it is kept, and its cube's manifest unless that is a file."""
+        """Return whether the catalog retains a data folder, and the manifest of its cube.
+
+        The manifest is None if it is stored as a file, and not in the catalog.
+        """
         with self.database.connect() as connection:
             rows = connection.run(_FOLDER, id=folder_id)
         return bool(rows), rows[0]["manifest"] if rows else None
 
     def damage(self) -> list[str]:
+        """Return the problems that the database's own integrity check finds."""
         with self.database.connect() as connection:
             return connection.damage()
 
     def _catch_up(self, connection: CatalogConnection, known: _Head) -> _Head:
-        """The latest version, from one that was `known` before the connection's first statement."""
-        start, asked = known.snapshot, [_LAKE, _HEAD, _STAMP_AT]
-        [lake], [head], then = connection.run_together(asked, version=start.version)
+        """Load the latest version, incrementally from `known` if that is one of its ancestors.
+
+        `known` must have been seen before the first statement of the connection's transaction.
+        """
+        start, statements = known.snapshot, [_LAKE, _HEAD, _STAMP_AT]
+        [lake], [head], stamp_at_start = connection.run_together(statements, version=start.version)
         if lake["uuid"] != self.database.lake_id:
             raise OperationalError(f'The catalog "{self.database.name}" is now another lake\'s.')
-        if known.stamp is not None and then != [{"stamp": known.stamp}]:
-            if then or head["version"] < start.version:  # or else VACUUM has forgotten the stamp
+        if known.stamp is not None and stamp_at_start != [{"stamp": known.stamp}]:
+            if (
+                stamp_at_start or head["version"] < start.version
+            ):  # or else VACUUM has deleted the stamp
                 _log.warning(
                     'The catalog "%s" has lost the commit of version %d, and perhaps earlier ones, '
                     "as after a failover or a restore. The lake goes on from what it has now.",

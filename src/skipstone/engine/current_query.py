@@ -14,7 +14,10 @@ STATEMENT: ContextVar[str] = ContextVar("statement", default="")
 
 @contextmanager
 def current_query_as(cursor: EngineCursor, text: str) -> Iterator[None]:
-    """Hide the function behind a temporary macro, which views and defaults call too."""
+    """Make current_query() return `text` on the cursor, for the `with` block.
+
+    A temporary macro shadows the function, and so also applies in views and column defaults.
+    """
     with cursor.temporary("MACRO", CURRENT_QUERY) as name:
         cursor.run(f"CREATE OR REPLACE TEMP MACRO {name}() AS CAST({literal(text)} AS VARCHAR)")
         yield

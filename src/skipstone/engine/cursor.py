@@ -1,4 +1,4 @@
-"""One DuckDB cursor, used by one thread at a time."""
+"""A wrapper of one DuckDB cursor, through which the other layers run all their SQL."""
 
 from __future__ import annotations
 
@@ -32,26 +32,37 @@ Columns = list[tuple[str, SqlType]]
 _LINE = re.compile(r"^LINE ([0-9]+):", re.MULTILINE)
 _REGISTERED = re.compile(r'"__duckdb_[a-z]+_[0-9a-f_]+"')
 _PARSE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
-_ALWAYS_SURVIVE = frozenset({"integer", "bigint", "decimal", "double", "date", "varchar"})
+_ALWAYS_SURVIVE_ARROW = frozenset({"integer", "bigint", "decimal", "double", "date", "varchar"})
 
 
 def registrations_in(sql: str) -> set[str]:
-    """Their names."""
+    """Return the quoted names of the registered data that the SQL refers to."""
     return set(_REGISTERED.findall(sql))
 
 
 class RegisteredData:
-    """Rows that SQL on any cursor can read by `name`, for as long as this object lives."""
+    """In-memory rows that SQL on any cursor can read by `name`, while this object lives."""
 
     def __init__(self, cursor: EngineCursor, handle: Any) -> None:
         self.name = identifier(handle.name)
-        self._kept = cursor, handle
+        self._keep_alive = cursor, handle
 
 
 class EngineCursor:
-    """A DuckDB cursor whose errors are Skipstone's, and whose queries the current call can stop.
+    """A DuckDB cursor whose errors are Skipstone's, and whose queries can be interrupted.
 
-    A streaming result outlives its call, so its cursor is among those `being_read` during a read.
+    One thread at a time may use it. Borrow one with `Engine.cursor()`, or with
+    `Engine.session_cursor()` if the SQL needs the connection's temporary objects.
+
+    Args:
+        open_cursor: Opens a new DuckDB cursor on the same database.
+        being_read: The engine's list of the cursors whose streaming results are being read. Such a
+            result outlives the call that made it, so it has to be interrupted through this list.
+
+    Attributes:
+        raw: DuckDB's own cursor.
+        is_streaming: Whether an unfinished result has taken the cursor over.
+        frozen_at: The time in microseconds at which `frozen_time.py` has fixed now(), if it has.
     """
 
     def __init__(
@@ -64,14 +75,15 @@ class EngineCursor:
         self.is_streaming = False
         self.in_transaction = False
         self.stopped_at: int | None = None
-        self._drops: list[str] = []
+        self._pending_drops: list[str] = []
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
+        """Run a statement, and return its rows as tuples. An error does not quote the SQL."""
         with translated, self._stoppable():
             return list(private_api.submit(self.raw, sql, params, "rows").fetchall())
 
     def run_as_written(self, sql: str, params: Params = None) -> list[Row]:
-        """For the user's own text, which errors may quote."""
+        """Like `run`, for SQL that the user wrote, which an error may therefore quote."""
         with translated_with_context, self._stoppable():
             return list(private_api.submit(self.raw, sql, params, "rows").fetchall())
 
@@ -80,7 +92,7 @@ class EngineCursor:
             return private_api.submit(self.raw, sql, params, "arrow").arrow_table()
 
     def arrow_if_small(self, sql: str, params: Params = None) -> pa.Table | None:
-        """None if a column has over 2 GB, which one Arrow array cannot hold."""
+        """Like `arrow`, but return None if a column exceeds the 2 GB of one Arrow array."""
         try:
             return self.arrow(sql, params)
         except ArrowCapacityError:
@@ -98,14 +110,17 @@ class EngineCursor:
             return private_api.sql_type(self.raw.sqltype(text))
 
     def hold(self, sql: str, params: Params = None) -> Rows:
-        """Run the statement to its end."""
+        """Run a statement to its end, and return its result, which stays in DuckDB's memory."""
         with translated, self._stoppable():
             return NativeResult(
                 private_api.submit(self.raw, sql, params, "rows"), self._open_cursor
             )
 
     def stream(self, sql: str, params: Params) -> ArrowRows | None:
-        """Run a query as far as its first rows. None if Arrow would change their values."""
+        """Start a query, and return a result that reads the remaining rows on demand.
+
+        Return None if Arrow would change the values of one of its columns.
+        """
         with translated, self._stoppable():
             result = private_api.submit(self.raw, sql, params, "stream")
             description = result.description
@@ -132,45 +147,51 @@ class EngineCursor:
         return Stoppable(self.raw.interrupt)
 
     def signature(self, sql: str) -> tuple[Columns | None, dict[str, SqlType]]:
-        """Its columns, and the types of those parameters that it tells, by name or number."""
+        """Return a statement's columns, and the parameter types that DuckDB can infer.
+
+        The columns are None if they depend on the data. Parameters are keyed by name or number.
+        """
         with translated:
             return private_api.signature(self.raw, sql)
 
     def columns(self, sql: str, params: Params = None) -> Columns | None:
-        """What the statement would return, or None if that depends on the data."""
+        """Return a statement's columns without running it, or None if they depend on the data."""
         with translated:
             columns = private_api.bind(self.raw, sql, params)
         return None if columns is None else [(name, private_api.sql_type(t)) for name, t in columns]
 
     def check(self, sql: str, params: Params) -> None:
-        """Raise what is wrong with the user's own text, with a caret under the place."""
+        """Bind SQL that the user wrote, and raise any error with a caret under its position."""
         try:
             self.columns(sql, params)
-        except Error as plain:
+        except Error as bind_error:
             try:
                 # Binding alone gives no caret. EXPLAIN does, and counts its own line.
                 self.run_as_written(f"EXPLAIN\n{sql}", params)
-            except Error as pointed:
-                raise type(plain)(_LINE.sub(_one_line_up, str(pointed))) from None
+            except Error as with_caret:
+                raise type(bind_error)(_LINE.sub(_one_line_up, str(with_caret))) from None
             raise
 
     def parse(self, query: str) -> dict[str, Any] | None:
-        """DuckDB's syntax tree, or None if it offers none for this text."""
+        """Return DuckDB's syntax tree of a query, or None if it offers none for this text."""
         tree = json.loads(self.run(_PARSE, [query])[0][0])
         return None if tree["error"] else dict(tree["statements"][0]["node"])
 
     def plan_as_sql(self, query: str, params: Params) -> str:
-        """A query that spells out the optimized plan of this one."""
+        """Return the query's optimized plan, written as SQL."""
         return str(self.run(f"EXPLAIN (SQL) {query}", params)[0][1])
 
     def evaluate(self, expressions: Sequence[str], params: Params) -> list[tuple[str, str | None]]:
-        """The type and the text of each constant expression."""
+        """Return the type and the value of each constant expression, both as text."""
         pairs = ", ".join(f"[typeof({each}), CAST({each} AS VARCHAR)]" for each in expressions)
         return [(type_, text) for type_, text in self.run(f"SELECT [{pairs}]", params)[0][0]]
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """One inside another is part of it."""
+        """Run the body in a DuckDB transaction, or in the one that is already open.
+
+        The transaction stays open if a result is still streaming from it.
+        """
         if self.in_transaction:
             yield
             return
@@ -188,26 +209,30 @@ class EngineCursor:
 
     @contextmanager
     def temporary(self, kind: str, name: str) -> Iterator[str]:
-        """The full name for a temporary object, which is dropped afterwards if it was created."""
+        """Yield the full name for a temporary object, and drop the object afterwards if it exists.
+
+        Args:
+            kind: What the caller will create, such as "TABLE" or "MACRO".
+        """
         drop = f"DROP {kind} IF EXISTS {identifier(TEMP, name)}"
-        self._drops.append(drop)
+        self._pending_drops.append(drop)
         try:
             yield identifier(TEMP, name)
         finally:
             with suppress(Error), uninterrupted():  # it fails in a transaction that has failed
                 self.run(drop)
-                self._drops.remove(drop)
+                self._pending_drops.remove(drop)
 
     def scratch_table(self) -> AbstractContextManager[str]:
         return self.temporary("TABLE", f"scratch_{new_id()}")
 
     def repair(self) -> None:
-        """Before each use: clear up whatever the last one could not."""
+        """Undo what the last borrower left behind: an open transaction, or temporary objects."""
         if self.in_transaction:
             self._roll_back()
-        while self._drops:
-            self.run(self._drops[-1])
-            self._drops.pop()
+        while self._pending_drops:
+            self.run(self._pending_drops[-1])
+            self._pending_drops.pop()
 
     def _roll_back(self) -> None:
         with translated, suppress(duckdb.TransactionException):
@@ -220,7 +245,7 @@ class EngineCursor:
             return RegisteredData(self, private_api.keep_object(self.raw, data))
 
     def register_stream(self, stream: object, rows: int) -> RegisteredData:
-        """The same for an Arrow stream that can be opened again, and whose rows are counted."""
+        """Let SQL read an Arrow stream that can be opened repeatedly, and has `rows` rows."""
         return self.register(private_api.SizedArrowStream(stream, rows))
 
     def keep(self, sql: str, params: Params = None) -> RegisteredData:
@@ -231,7 +256,10 @@ class EngineCursor:
 
     @contextmanager
     def function(self, body: Callable[..., pa.Array], types: Sequence[str]) -> Iterator[str]:
-        """A name by which SQL calls `body` on batches of these types, for a UBIGINT a row."""
+        """Yield a name under which SQL can call `body`.
+
+        `body` gets one Arrow array for each of the SQL `types`, and returns a UBIGINT for each row.
+        """
         name = f"function_{new_id()}"
         self.raw.create_function(
             name,
@@ -252,4 +280,4 @@ def _one_line_up(match: re.Match[str]) -> str:
 
 
 def _survives_arrow(type_: Any) -> bool:
-    return type_.id in _ALWAYS_SURVIVE or survives_arrow(private_api.sql_type(type_))
+    return type_.id in _ALWAYS_SURVIVE_ARROW or survives_arrow(private_api.sql_type(type_))

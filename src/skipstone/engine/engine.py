@@ -1,7 +1,8 @@
-"""A connection's DuckDB instance, and its cursors.
+"""One connection's DuckDB instance, and its cursors.
 
-Most statements borrow a cursor from a pool, so threads run side by side. Temporary objects live
-on one cursor, the home, which is used under a lock. Settings hold on all of them.
+Most statements borrow a cursor from a pool, so that threads run side by side. Temporary objects
+live on one cursor, the *session cursor*, which is used under a lock. A setting applies to all
+cursors.
 """
 
 from __future__ import annotations
@@ -53,9 +54,9 @@ _REPORTED_TYPES = {
     DOUBLE: (pa.float64(), sqltypes.DOUBLE),
     TIMESTAMPTZ: (pa.timestamp("us", "UTC"), sqltypes.TIMESTAMP_TZ),
 }
-_OF_SPILLING = ("temp_directory", "temp_file_encryption")
-_WAITING_PER_CORE = 3
-_MIN_READ = "external_file_cache_remote_min_block_size"
+_SPILL_SETTINGS = ("temp_directory", "temp_file_encryption")
+_READ_THREADS_PER_CORE = 3
+_MIN_READ_SETTING = "external_file_cache_remote_min_block_size"
 _FUNCTIONS: list[Functions] = []
 
 
@@ -65,6 +66,7 @@ def _count_table(count: int) -> pa.Table:
 
 
 def _expr_settings(cursor: EngineCursor) -> ExpressionSettings:
+    """Return the cursor's settings that affect what an expression evaluates to, normalized."""
     settings = (
         f"CAST(current_setting('{name}') AS VARCHAR)" for name in ExpressionSettings._fields
     )
@@ -74,13 +76,19 @@ def _expr_settings(cursor: EngineCursor) -> ExpressionSettings:
 
 
 def give_back_memory() -> None:
-    """DuckDB's allocator keeps what has been freed, until some instance ends."""
+    """Make DuckDB's allocator return freed memory to the operating system.
+
+    It does so only when an instance ends, so this opens and closes one.
+    """
     with translated:
         duckdb.connect(config=_CONFIG | {"threads": 1}).close()
 
 
 class _Instance:
-    """Results keep this alive, and not the engine, so that a closed engine frees its memory."""
+    """A DuckDB database, and the statements that each new cursor on it runs first.
+
+    Results keep this alive, and not the engine, so that a closed engine frees its memory.
+    """
 
     def __init__(self, root: private_api.Cursor) -> None:
         self._root = root
@@ -99,12 +107,22 @@ class _Instance:
 
 
 class Engine:
+    """An in-memory DuckDB database that runs one connection's SQL. Threads may share it.
+
+    It stores none of the lake's data: queries read Parquet files, and registered Arrow data.
+
+    Attributes:
+        expr_settings: The current settings that affect what an expression evaluates to.
+        initial_time_zone: The time zone that the engine started with.
+        has_async_reads: Whether `enable_async_reads` has been called.
+    """
+
     def __init__(self, spill_folder: str, memory_limit: str | None, threads: int | None) -> None:
         with translated:
             root = duckdb.connect(config=_CONFIG | {"temp_directory": spill_folder})
             root.execute(f"ATTACH ':memory:' AS {CATALOG}; USE {CATALOG}; DETACH memory")
             root.execute("SET GLOBAL parquet_metadata_cache = true")
-            # Bounds are Gregorian, whatever the machine's locale.
+            # Column statistics are Gregorian, whatever the machine's locale.
             root.execute("SET GLOBAL Calendar = 'gregorian'")
         for name, value in {"memory_limit": memory_limit, "threads": threads}.items():
             try:
@@ -115,27 +133,31 @@ class Engine:
                 raise ProgrammingError(f"{name} cannot be {value!r}. {cause}") from None
         self.threads = threads or os.cpu_count() or 1
         self._instance = _Instance(root)
-        self._spill = spill_folder
+        self._spill_location = spill_folder
         self._types: dict[str, sqltypes.DuckDBPyType] = {}
         self._arrow_types: dict[tuple[str, str], pa.DataType] = {}
         self._idle: list[EngineCursor] = []
         self._busy: set[EngineCursor] = set()
         self._being_read: list[EngineCursor] = []
-        self._home = EngineCursor(self._instance.open_cursor, self._being_read)
-        self._home_lock = threading.RLock()
-        self._home_users = 0
-        self._mounting, self._has_mounts = threading.Lock(), False
-        self.expr_settings = _expr_settings(self._home)
+        self._session_cursor = EngineCursor(self._instance.open_cursor, self._being_read)
+        self._session_lock = threading.RLock()
+        self._session_depth = 0
+        self._mount_lock, self._has_mounts = threading.Lock(), False
+        self.expr_settings = _expr_settings(self._session_cursor)
         self.first_zone = self.expr_settings.timezone
         self.waits_side_by_side = False
 
     @property
     def settings(self) -> Mapping[str, str]:
-        """The statement by which each was last changed."""
+        """The statement that last changed each setting, by the setting's name."""
         return self._instance.settings
 
     @contextmanager
     def cursor(self) -> Iterator[EngineCursor]:
+        """Lend a cursor from the pool. It sees none of the connection's temporary objects.
+
+        If a result is still streaming from the cursor afterwards, that result keeps the cursor.
+        """
         idle = self._idle
         try:
             cursor = idle.pop()
@@ -152,40 +174,47 @@ class Engine:
 
     @contextmanager
     def home(self) -> Iterator[EngineCursor]:
-        with self._home_lock:
-            self._home_users += 1
+        """Lend the cursor that owns the temporary objects. Other threads wait; it is reentrant."""
+        with self._session_lock:
+            self._session_depth += 1
             try:
-                if self._home_users == 1:
-                    self._home.repair()
-                yield self._home
+                if self._session_depth == 1:
+                    self._session_cursor.repair()
+                yield self._session_cursor
             finally:
-                self._home_users -= 1
+                self._session_depth -= 1
 
     def is_home(self, cursor: EngineCursor) -> bool:
-        return cursor is self._home
+        return cursor is self._session_cursor
 
     @uninterrupted()
     def apply_setting(self, name: str, statement: str, is_reset: bool = False) -> None:
-        with self.home() as home:
-            home.run_as_written(statement)
-            if name in _OF_SPILLING:  # they hold on all cursors, and cannot be said again
-                if is_reset and name == "temp_directory":  # DuckDB's own default is a plain folder
-                    home.run(f"SET temp_directory = {literal(self._spill)}")
+        """Run the user's SET, RESET or USE statement, so that it applies to every cursor."""
+        with self.home() as cursor:
+            cursor.run_as_written(statement)
+            if name in _SPILL_SETTINGS:  # these are global, and DuckDB refuses to repeat them
+                if is_reset and name == "temp_directory":  # DuckDB's default would not be encrypted
+                    cursor.run(f"SET temp_directory = {literal(self._spill_location)}")
                 return
             # The latest statement goes last, since some settings have two names.
-            kept = {each: sql for each, sql in self._instance.settings.items() if each != name}
-            self._instance.settings = kept | {name: statement}
+            others = {each: sql for each, sql in self._instance.settings.items() if each != name}
+            self._instance.settings = others | {name: statement}
             self.renew_cursors()
-            self.expr_settings = _expr_settings(home)
+            self.expr_settings = _expr_settings(cursor)
 
     def renew_cursors(self) -> None:
-        """From now on, borrowed cursors are new ones, which take the settings afresh."""
+        """Discard the pool, so that each cursor lent from now on has run the current settings."""
         self._idle = []
 
     @uninterrupted()
     def mount(self, mounts: Mapping[str, Mount], spill_url: str | None = None) -> None:
-        """Only the first call counts. With a `spill_url`, DuckDB spills there."""
-        with self._mounting:
+        """Let DuckDB open the URLs under these prefixes. Only the first call has an effect.
+
+        Args:
+            mounts: By URL prefix, the longer prefixes first.
+            spill_url: A folder in one of the mounts, to which DuckDB spills from now on.
+        """
+        with self._mount_lock:
             if self._has_mounts:
                 return
             from skipstone.engine.filesystem import FileSystem  # slow to import
@@ -193,20 +222,27 @@ class Engine:
             with self.cursor() as cursor, translated:
                 cursor.raw.register_filesystem(FileSystem(mounts))
                 # A read costs a call into Python, and more if another thread has to make it.
-                cursor.run(f"SET GLOBAL {_MIN_READ} = {128 << 10}")
+                cursor.run(f"SET GLOBAL {_MIN_READ_SETTING} = {128 << 10}")
                 cursor.run("SET GLOBAL async_threads = 0")
                 if spill_url:
-                    self._spill = spill_url
+                    self._spill_location = spill_url
                     cursor.run(f"SET GLOBAL temp_directory = {literal(spill_url)}")
-                    cursor.run("SET GLOBAL max_temp_directory_size = '1000TB'")  # the mount has one
+                    cursor.run(
+                        "SET GLOBAL max_temp_directory_size = '1000TB'"
+                    )  # the mount limits it
             self._has_mounts = True
 
     def wait_side_by_side(self) -> None:
-        """For remote files. With more threads, reads from the cache would queue for the GIL."""
-        count = _WAITING_PER_CORE * max(2, self.threads)
+        """Give DuckDB threads for reading, so that several requests to S3 can wait at once.
+
+        Their number is modest: with more, reads from the disk cache would queue for the GIL.
+        """
+        count = _READ_THREADS_PER_CORE * max(2, self.threads)
         with self.cursor() as cursor:
             cursor.run(f"SET GLOBAL async_threads = {count}")
-            cursor.run(f"SET GLOBAL {_MIN_READ} = {64 << 10}")  # or a cold lookup fetches too much
+            cursor.run(
+                f"SET GLOBAL {_MIN_READ_SETTING} = {64 << 10}"
+            )  # or a cold lookup fetches too much
         self.waits_side_by_side = True
 
     @property
@@ -214,44 +250,48 @@ class Engine:
         return bool(self._instance.preamble)
 
     def confine(self, paths: Sequence[str]) -> None:
-        """For good: it reaches no other files, and keeps all but a connection's own settings."""
-        with self.home() as home:
+        """Sandbox DuckDB for good: it can open only these paths, and most settings are locked."""
+        with self.home() as cursor:
             for statement in sandbox.statements(paths):
-                home.run(statement)
+                cursor.run(statement)
             self._instance.preamble = sandbox.PREAMBLE
-            home.raw.execute(sandbox.PREAMBLE)
+            cursor.raw.execute(sandbox.PREAMBLE)
         self.renew_cursors()
 
     @uninterrupted()
     def forget_files(self) -> None:
-        """Free what it has kept of those that it read through a mount."""
+        """Free the bytes that DuckDB has cached of the files that it read through a mount."""
         if self._has_mounts:
             with self.cursor() as cursor:
                 for value in ("false", "true"):
                     cursor.run(f"SET GLOBAL {sandbox.FILE_CACHE} = {value}")
 
     def stop_caching_footers(self) -> None:
-        """DuckDB knows a Parquet footer by its file's path and time, and cannot forget just one."""
+        """Turn off DuckDB's cache of Parquet footers, since a file has changed but kept its time.
+
+        That cache identifies a file by its path and time, and cannot drop a single entry.
+        """
         with suppress(Error), self.cursor() as cursor:  # it may have been closed
             cursor.run(f"SET GLOBAL {sandbox.FOOTER_CACHE} = false")
 
     def functions(self) -> Functions:
-        """DuckDB's own, which are the same in every instance."""
+        """Return DuckDB's built-in functions. They are listed once for the whole process."""
         if not _FUNCTIONS:
             with self.cursor() as cursor:
                 _FUNCTIONS.append(Functions(cursor))
         return _FUNCTIONS[0]
 
     def register(self, name: str, data: object) -> None:
-        with self.home() as home, translated:
-            home.raw.register(name, data)
+        """Make a data frame or Arrow data readable under this name, on the session cursor."""
+        with self.home() as cursor, translated:
+            cursor.raw.register(name, data)
 
     def unregister(self, name: str) -> None:
-        with self.home() as home, translated:
-            home.raw.unregister(name)
+        with self.home() as cursor, translated:
+            cursor.raw.unregister(name)
 
     def are_volatile(self, functions: Set[str]) -> bool:
-        """Whether one of them may give another value at each call."""
+        """Whether any of these functions may give a different value at each call."""
         return bool(functions) and not self.functions().volatile.isdisjoint(functions)
 
     def is_pure(self, function: str) -> bool:
@@ -261,8 +301,8 @@ class Engine:
         return function in self.functions().aggregates
 
     def progress(self) -> float | None:
-        """The share that is done of a running statement, if DuckDB is tracking one."""
-        in_use = [self._home, *self._busy.copy(), *self._being_read]
+        """Return how much of a running statement is done, from 0 to 1, if DuckDB tracks that."""
+        in_use = [self._session_cursor, *self._busy.copy(), *self._being_read]
         percent = max(cursor.raw.query_progress() for cursor in in_use)
         return percent / 100 if percent >= 0 else None
 
@@ -272,7 +312,7 @@ class Engine:
             cursor.raw.interrupt()
 
     def constant_rows(self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]) -> Rows:
-        """Rows that Skipstone itself reports. A time is given in microseconds."""
+        """Return a result of rows that Skipstone itself reports. Give times in microseconds."""
         table = pa.table(
             {
                 name: pa.array([row[i] for row in rows], _REPORTED_TYPES[type_][0])
@@ -283,13 +323,14 @@ class Engine:
         return ArrowRows(description, self._instance.open_cursor, table)
 
     def arrow_type(self, type_: str) -> pa.DataType:
+        """Return the Arrow type in which DuckDB returns this SQL type, in the current time zone."""
         if (key := (type_, self.expr_settings.timezone)) not in self._arrow_types:
             with self.cursor() as cursor:
                 self._arrow_types[key] = cursor.schema(f"SELECT CAST(NULL AS {type_})").types[0]
         return self._arrow_types[key]
 
     def arrow_rows(self, types: Sequence[str], reader: pa.RecordBatchReader) -> Rows:
-        """Those that another DuckDB gave as these types."""
+        """Return a result of Arrow rows that another DuckDB produced with these SQL types."""
         known = self._types
         for text in {*types} - known.keys():
             with self.cursor() as cursor, translated:
@@ -298,5 +339,6 @@ class Engine:
         return ArrowRows(description, self._instance.open_cursor, reader)
 
     def count_rows(self, count: int) -> Rows:
+        """Return the one-row result in which a write reports how many rows it changed."""
         description = [("Count", sqltypes.BIGINT)]
         return ArrowRows(description, self._instance.open_cursor, _count_table(count))

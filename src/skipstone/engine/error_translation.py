@@ -80,12 +80,12 @@ _INTERRUPTED_CALLBACK = re.compile(
     re.DOTALL,
 )
 _WRAPPED_IO_ERROR = re.compile(r'^IO Error: Async .*"exception_message":("(?:[^"\\]|\\.)*")')
-_UNPLANNED_HISTORY = re.compile(
+_UNPLANNED_TIME_TRAVEL = re.compile(
     "Binder Error: Catalog type does not support time travel"
     "|Catalog Error: Table Function with name changes does not exist"
 )
 _NO_S3 = re.compile("s3://.* requires the extension httpfs")
-_CONFINED = re.compile(
+_SANDBOX_REFUSAL = re.compile(
     rf"^Binder Error: Macro ({'|'.join(sandbox.HIDDEN)})\(\)|^Permission Error: Cannot access"
 )
 # A Skipstone error that was raised in a callback, such as a mount or an Arrow stream, by the name
@@ -106,15 +106,17 @@ _CALLBACK_ERROR = re.compile(
     r'(?:^|Error: |_message":"|Traceback (?s:.*)(?:\n|\\n)(?:[a-z0-9_.]+\.)?)'
     rf"({'|'.join(_CALLBACK_CLASSES)}): (.*?)(?:\n|\\n|$)"
 )
-_CONTEXT = re.compile(r"(\n\n(LINE \d+:|Stack Trace:)|\. Detail: Python exception).*", re.DOTALL)
+_SQL_QUOTATION = re.compile(
+    r"(\n\n(LINE \d+:|Stack Trace:)|\. Detail: Python exception).*", re.DOTALL
+)
 # DuckDB's advice is about options that the loader does not have, or that would lose rows.
 _CSV_ADVICE = re.compile(r"\s*(?:Possible (?:fixes|Solution).*?)?\n  file = ([^\n]*).*", re.DOTALL)
 _ORDER_ADVICE = re.compile(r"\n\* Disabling insertion-order preservation.*")
-_CSV_BREAKDOWN = (
+_CSV_STATE_REWORDING = (
     "The CSV Parser state machine reached an invalid state.",
     "The file mixes kinds of line end, or has a stray quote.",
 )
-_OTHER_ENCODING = (
+_ENCODING_REWORDING = (
     "This file is not utf-8 encoded.",
     "Save the file as UTF-8, or name its encoding, as with --encoding cp1252.",
 )
@@ -123,7 +125,12 @@ _MISSING_NAME = re.compile(r'(?:table|view|schema) (?:with name )?"?(.+?)"? does
 
 
 class ErrorTranslator:
-    """A context in which DuckDB runs. It may quote the SQL only where that is the user's own."""
+    """A context manager that raises DuckDB's exceptions as Skipstone's.
+
+    Args:
+        users_sql: Whether the user wrote the SQL that runs in it. If not, the quotation of the SQL
+            is cut from the message, since the user would not recognize it.
+    """
 
     def __init__(self, users_sql: bool) -> None:
         self._users_sql = users_sql
@@ -143,25 +150,29 @@ class ErrorTranslator:
         in_callback = isinstance(error, duckdb.Error) and _INTERRUPTED_CALLBACK.search(message)
         if in_callback or (isinstance(error, RuntimeError) and message == "Query interrupted"):
             raise KeyboardInterrupt from None
-        if isinstance(error, duckdb.Error | OSError) and (ours := _CALLBACK_ERROR.search(message)):
-            text = ours[2].replace('\\"', '"') if "Async" in message else ours[2]
-            raise _CALLBACK_CLASSES[ours[1]](text) from None
-        if isinstance(error, duckdb.Error) and _UNPLANNED_HISTORY.match(message):
+        if isinstance(error, duckdb.Error | OSError) and (
+            callback_error := _CALLBACK_ERROR.search(message)
+        ):
+            text = (
+                callback_error[2].replace('\\"', '"') if "Async" in message else callback_error[2]
+            )
+            raise _CALLBACK_CLASSES[callback_error[1]](text) from None
+        if isinstance(error, duckdb.Error) and _UNPLANNED_TIME_TRAVEL.match(message):
             raise errors.NotSupportedError(
                 "AT and changes() cannot stand in a view, or in a statement that runs over whole "
                 "tables, such as one with SUMMARIZE, PIVOT or a macro. Read the rows into a "
                 "temporary table first."
             ) from None
-        if isinstance(error, duckdb.Error) and _CONFINED.search(message):
+        if isinstance(error, duckdb.Error) and _SANDBOX_REFUSAL.search(message):
             raise errors.AccessError(sandbox.NO_FILES) from None
         if isinstance(error, duckdb.Error) and _NO_S3.search(message):
             errors.require("s3")
         if isinstance(error, MemoryError):
             raise OutOfMemoryError("Out of Memory Error: an allocation failed.") from None
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):
-            shown = message if self._users_sql else _CONTEXT.sub("", message)
-            shown = _CSV_ADVICE.sub(r'\nIn the file "\1".', shown).replace(*_CSV_BREAKDOWN)
-            shown = _ORDER_ADVICE.sub("", shown).replace(*_OTHER_ENCODING)
+            shown = message if self._users_sql else _SQL_QUOTATION.sub("", message)
+            shown = _CSV_ADVICE.sub(r'\nIn the file "\1".', shown).replace(*_CSV_STATE_REWORDING)
+            shown = _ORDER_ADVICE.sub("", shown).replace(*_ENCODING_REWORDING)
             if wrapped := _WRAPPED_IO_ERROR.search(shown):
                 shown = f"IO Error: {json.loads(wrapped[1])}"
             raise _class_of(error, message)(shown.strip()) from None
@@ -184,6 +195,7 @@ def without_suggestion(error: errors.Error, column: str) -> str:
 
 
 def _class_of(error: Exception, message: str) -> type[errors.Error]:
+    """Return the most specific of Skipstone's classes for an error of DuckDB's."""
     public = _public_class_of(error, message)
     for subclass, pattern in _SUBCLASSES.items():
         if issubclass(subclass, public) and pattern.search(message):
@@ -196,7 +208,7 @@ def _public_class_of(error: Exception, message: str) -> type[errors.Error]:
         return errors.ProgrammingError
     if message.startswith(_DATA_ERRORS) or isinstance(error, OverflowError | UnicodeError):
         return errors.DataError
-    mapped = (ours for theirs, ours in _CLASSES if isinstance(error, theirs))
+    mapped = (own for duckdb_class, own in _CLASSES if isinstance(error, duckdb_class))
     return next(mapped, errors.OperationalError)
 
 

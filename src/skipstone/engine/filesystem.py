@@ -1,4 +1,7 @@
-"""Lets DuckDB use files that Skipstone provides. Its wheel has no client for S3, and no ciphers."""
+"""Lets DuckDB use files that Skipstone serves: those in S3, encrypted ones, and spill.
+
+DuckDB's wheel has no client for S3, and no ciphers.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,15 @@ from fsspec import AbstractFileSystem
 
 from skipstone.store.backend.file_handles import Handle, Mount
 
-_LONG_AGO = 10**9  # DuckDB trusts what it has kept of a file only if that is not new
+_LONG_AGO = 10**9  # DuckDB trusts its cache of a file only if the file is not new
 
 
 class FileSystem(AbstractFileSystem):  # type: ignore[misc]
-    """`mounts` are by the prefix of their URLs, the longer ones first. There are no folders."""
+    """An fsspec file system that passes each call to the mount for the URL. It has no folders.
+
+    Args:
+        mounts: By URL prefix. The first match wins, so the longer prefixes must come first.
+    """
 
     protocol = ("s3", "skipstone")
     cachable = False
@@ -37,6 +44,7 @@ class FileSystem(AbstractFileSystem):  # type: ignore[misc]
         return self._stat(path)[0]
 
     def modified(self, path: str) -> datetime:
+        """Return a made-up time, long past, that changes when the file does."""
         return datetime.fromtimestamp(zlib.crc32(b"%d" % self._stat(path)[1]) % _LONG_AGO, UTC)
 
     def glob(self, path: str, **_: Any) -> list[str]:

@@ -1,4 +1,4 @@
-"""Stops DuckDB's clock, so that now() is the same throughout a transaction of the lake."""
+"""Freezes DuckDB's clock, so that now() is the same throughout a transaction of the lake."""
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +9,11 @@ from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS
 
 @contextmanager
 def stopped(cursor: EngineCursor, functions: Collection[str], microseconds: int) -> Iterator[None]:
-    """Temporary macros hide the functions. No table that outlives them may get one as a default."""
+    """Make these clock functions return a fixed time on the cursor, for the `with` block.
+
+    Temporary macros shadow the functions, so no table that outlives the block may be created in it
+    with one of them as a default.
+    """
     with ExitStack() as stack:
         for function in functions:
             name = stack.enter_context(cursor.temporary("MACRO", function))
@@ -21,5 +25,5 @@ def stopped(cursor: EngineCursor, functions: Collection[str], microseconds: int)
 
 
 def time_on(cursor: EngineCursor) -> int:
-    """The time that a statement would see there, in microseconds."""
+    """Return the time that now() gives on this cursor, in microseconds since 1970."""
     return cursor.stopped_at or int(cursor.run("SELECT epoch_us(now())")[0][0])

@@ -1,4 +1,4 @@
-"""DuckDB's own functions, by what they do."""
+"""Reads DuckDB's own catalog: its built-in functions, and a connection's temporary relations."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.results import Row
 from skipstone.sql.lexer.name_scan import words_in
 
-_LISTED = """
+_LIST_FUNCTIONS = """
     SELECT function_name, function_type, stability, macro_definition FROM duckdb_functions()
     WHERE internal AND function_type <> 'pragma'
 """
@@ -21,54 +21,69 @@ _KEYWORDS = {"cast", "try_cast", "coalesce", "in", "not", "and", "or", "when", "
 
 
 class Functions:
-    """One that is `pure` gives one value a row, which depends only on its arguments and on the
-    settings. One of `tables` can stand only in FROM.
+    """The names of DuckDB's built-in functions, grouped by what the planner may assume of them.
+
+    Attributes:
+        pure: Those that give one value a row, which depends only on the arguments and the settings.
+        aggregates: The aggregate functions.
+        volatile: Those that may give a different value at each call, such as random().
+        tables: Those that can stand only in FROM.
     """
 
     def __init__(self, cursor: EngineCursor) -> None:
-        listed = cursor.run(_LISTED)
-        of_values = [row for row in listed if not row[1].startswith("table")]
-        self.pure = _pure(of_values)
-        self.aggregates = frozenset(name for name, kind, _, _ in listed if kind == "aggregate")
-        self.volatile = frozenset(row[0] for row in listed if row[2] == "VOLATILE") - {"error"}
-        self.tables = frozenset(row[0] for row in listed) - {row[0] for row in of_values}
+        functions = cursor.run(_LIST_FUNCTIONS)
+        value_functions = [row for row in functions if not row[1].startswith("table")]
+        self.pure = _pure_functions(value_functions)
+        self.aggregates = frozenset(name for name, kind, _, _ in functions if kind == "aggregate")
+        self.volatile = frozenset(row[0] for row in functions if row[2] == "VOLATILE") - {"error"}
+        self.tables = frozenset(row[0] for row in functions) - {row[0] for row in value_functions}
 
 
-def _pure(listed: Sequence[Row]) -> frozenset[str]:
+def _pure_functions(functions: Sequence[Row]) -> frozenset[str]:
+    """Return the pure scalar functions, and the macros that call only those, at any depth."""
     pure = {
-        name for name, kind, stability, _ in listed if (kind, stability) == ("scalar", "CONSISTENT")
+        name
+        for name, kind, stability, _ in functions
+        if (kind, stability) == ("scalar", "CONSISTENT")
     }
     impure = {
         name
-        for name, kind, stability, _ in listed
+        for name, kind, stability, _ in functions
         if "aggregate" in kind or stability == "VOLATILE"
     }
     pure -= impure | _IMPURE
     macros: dict[str, set[str]] = {}
-    for name, _, _, definition in (row for row in listed if row[1] == "macro"):
-        macros.setdefault(name, set()).update(_calls(definition))
+    for name, _, _, definition in (row for row in functions if row[1] == "macro"):
+        macros.setdefault(name, set()).update(_macro_dependencies(definition))
     while found := {name for name, calls in macros.items() if calls <= pure} - pure - _IMPURE:
         pure |= found
     return frozenset(pure)
 
 
-def _calls(definition: str) -> Iterable[str]:
+def _macro_dependencies(definition: str) -> Iterable[str]:
+    """Return the functions that a macro calls, and its words that make it impure.
+
+    Those words are SELECT and the like of current_date, which need no brackets.
+    """
     words = words_in(definition)
-    unsteady = (name for name in words.names if name == "select" or name.startswith("current_"))
-    return {*words.calls - _KEYWORDS, *unsteady}
+    impure_words = (name for name in words.names if name == "select" or name.startswith("current_"))
+    return {*words.calls - _KEYWORDS, *impure_words}
 
 
-_RELATIONS = """
+_LIST_TEMP_RELATIONS = """
     SELECT table_name, 'TABLE', sql FROM duckdb_tables() WHERE temporary
     UNION ALL SELECT view_name, 'VIEW', sql FROM duckdb_views() WHERE temporary AND NOT internal
 """
 
 
 class Temporary(NamedTuple):
+    """A temporary table or view. `kind` is TABLE or VIEW, and `create` its CREATE statement."""
+
     name: str
     kind: str
     create: str
 
 
-def temporaries(home: EngineCursor) -> dict[str, Temporary]:
-    return {fold_case(row[0]): Temporary(*row) for row in home.run(_RELATIONS)}
+def temporaries(session_cursor: EngineCursor) -> dict[str, Temporary]:
+    """Return the temporary tables and views of the session cursor, by case-folded name."""
+    return {fold_case(row[0]): Temporary(*row) for row in session_cursor.run(_LIST_TEMP_RELATIONS)}

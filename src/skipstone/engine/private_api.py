@@ -1,7 +1,7 @@
-"""The few entry points of DuckDB's client that are not public.
+"""The few entry points of DuckDB's Python client that Skipstone uses and that are not public.
 
-The public ones bind a query twice or copy its rows, which is a quarter of a lookup's time, and
-they hide collations.
+The public ones bind a query twice or copy its rows, which takes a quarter of a lookup's time, and
+they hide collations. On a new DuckDB, run tests/unit/test_duckdb_private_api.py first.
 """
 
 from typing import Any, Literal
@@ -23,39 +23,43 @@ def values_of(params: Params) -> list[Any]:
 
 
 def submit(cursor: Any, sql: str, params: Params, form: Literal["rows", "arrow", "stream"]) -> Any:
-    """Run one statement. Only a "stream" returns before its last row."""
+    """Run one statement, and return DuckDB's result. Only a "stream" returns before its end."""
     return cursor._submit(sql, params, form)
 
 
 def in_batches(cursor: Any, sql: str, params: Params, rows: int) -> Any:
-    """An Arrow reader."""
+    """Start a query, and return an Arrow reader whose batches have at most `rows` rows."""
     return cursor._submit(sql, params, "stream", rows).arrow_reader()
 
 
 def bind(cursor: Any, sql: str, params: Params) -> list[tuple[str, DuckDBPyType]] | None:
-    """A statement's columns, or None if they depend on the data, as those of PIVOT do."""
+    """Return a statement's columns, or None if they depend on the data, as those of PIVOT do."""
     names, types, _, _, deferred = cursor._bind(sql, values=params)
     return None if deferred else list(zip(names, types, strict=True))
 
 
 def signature(cursor: Any, sql: str) -> tuple[list[tuple[str, SqlType]] | None, dict[str, SqlType]]:
+    """Bind a statement without values. Return its columns, and the inferred parameter types."""
     names, types, parameters, _, deferred = cursor._bind(sql, values=None)
     columns = None if deferred else list(zip(names, map(sql_type, types), strict=True))
     return columns, {fold_case(name): sql_type(t) for name, t in parameters if t.id != "unknown"}
 
 
 def keep_result(cursor: Any, result: Any) -> Any:
-    """A handle whose `name` reads the result's rows on this cursor while the handle lives."""
+    """Return a handle by whose `name` SQL can read a result's rows, while the handle lives."""
     return cursor._register_collection(result)
 
 
 def keep_object(cursor: Any, data: object) -> Any:
-    """The same for a data frame or an Arrow stream."""
+    """Like `register_result`, for a data frame or for Arrow data."""
     return cursor._register_source(data)
 
 
 class SizedArrowStream(ArrowStreamSource):
-    """DuckDB would take a stream for one row, and build its hash tables of that."""
+    """An Arrow stream that tells DuckDB's optimizer how many rows it has.
+
+    DuckDB would otherwise estimate one row, and so build a join's hash table from the stream.
+    """
 
     def __init__(self, stream: object, rows: int) -> None:
         super().__init__(stream)
@@ -69,6 +73,7 @@ class SizedArrowStream(ArrowStreamSource):
 
 
 def sql_type(type_: DuckDBPyType) -> SqlType:
+    """Convert one of DuckDB's types to Skipstone's, with its children and its collation."""
     children: list[tuple[str, Any]] = []
     if type_.id in ("list", "array", "map", "struct", "tuple", "union"):
         children = [child for child in type_.children if isinstance(child[1], DuckDBPyType)]

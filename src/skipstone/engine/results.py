@@ -1,7 +1,8 @@
-"""The rows of a query that has run, readable many times and in any form.
+"""The result of a query, which can be read many times, and as tuples, Arrow, frames or files.
 
-Rows are held as Arrow, which costs no conversion for the forms that large results take. Where
-Arrow would change a value, DuckDB holds them instead. Either way DuckDB makes the Python values.
+Rows are normally stored as Arrow (`ArrowRows`), which needs no conversion for the forms that large
+results are read in. Where Arrow would change a value, they stay in DuckDB (`NativeResult`). Either
+way, the Python values are those that DuckDB would make.
 """
 
 from __future__ import annotations
@@ -50,12 +51,13 @@ _SAME_IN_PYTHON = frozenset({
     "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
     "ubigint", "hugeint", "float", "double", "decimal", "varchar", "date",
 })  # fmt: skip
-_ARROW_DEPTH = 30  # it imports 64 levels, and a map takes two
+_ARROW_DEPTH = 30  # Arrow imports 64 levels of nesting, and a map takes two
 _FEW_VALUES = 1_000
 _READ_AHEAD_BYTES = 64 << 20
 
 
 def survives_arrow(type_: SqlType) -> bool:
+    """Whether every value of the type comes back unchanged from a round trip through Arrow."""
     is_changed = any(part.id in _CHANGED_BY_ARROW for part in type_.walk())
     return not is_changed and type_.depth <= _ARROW_DEPTH
 
@@ -65,6 +67,14 @@ def _raise(error: Error) -> NoReturn:
 
 
 class Rows(ABC):
+    """A query's result. It converts its rows by running further SQL on a cursor of its own.
+
+    A result that is too large to keep in memory can be streamed only once.
+
+    Attributes:
+        while_reading: A context around each read, which makes a streaming query interruptible.
+    """
+
     def __init__(
         self, description: Sequence[Any], open_cursor: Callable[[], private_api.Cursor]
     ) -> None:
@@ -89,30 +99,31 @@ class Rows(ABC):
         return self.arrow_reader().schema
 
     @abstractmethod
-    def tuples(self, start: int = 0, count: int | None = None) -> list[Row]: ...
+    def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
+        """Return `count` rows from position `start` on, or all the rest if `count` is None."""
 
     @abstractmethod
     @contextmanager
     def _query(self, streaming: bool = False) -> Iterator[str]:
-        """SQL that gives all the rows on `_cursor`, under their own names and types."""
+        """Yield SQL that gives all the rows on `_cursor`, under their own names and types."""
 
     @abstractmethod
     @contextmanager
     def _head(self, count: int) -> Iterator[str]:
-        """The same for the first rows."""
+        """Like `_query`, for the first `count` rows."""
 
     @property
     def columns(self) -> list[tuple[str, SqlType]]:
         return list(zip(self.names, map(private_api.sql_type, self.duckdb_types), strict=True))
 
     def head(self, items: str, count: int) -> list[Row]:
-        """What a select list makes of the first rows. It calls the columns #1, #2 and so on."""
+        """Return a select list's values for the first rows. It names columns as #1, #2, ..."""
         with self._head(count) as sql, translated:
             query = f"SELECT {items} FROM ({sql})"
             return list(private_api.submit(self._cursor, query, None, "rows").fetchall())
 
     def through(self, items: str) -> pa.RecordBatchReader:
-        """The same for all the rows. Uses up a large result."""
+        """Stream a select list's values, as in `head`, for all rows. Uses up a large result."""
 
         def batches() -> Iterator[Any]:
             with self._query(streaming=True) as sql, translated:
@@ -124,7 +135,10 @@ class Rows(ABC):
         return pa.RecordBatchReader.from_batches(next(started := batches()), started)
 
     def data_frame(self) -> tuple[Any, list[int]]:
-        """Return DuckDB's data frame, and the places of the columns in which it changed a value."""
+        """Return a pandas frame, and the positions of the columns in which a value has changed.
+
+        Whether a value has lost precision as a float is checked only if some value is large enough.
+        """
         frame, changed = self._data_frame(checks_floats=False)
         for at, (_, type_) in enumerate(self.columns):
             if (limit := float_limit(type_)) is not None:
@@ -135,13 +149,18 @@ class Rows(ABC):
 
     def _data_frame(self, checks_floats: bool) -> tuple[Any, list[int]]:
         with self._query() as sql, translated:
-            query, places = for_pandas(sql, self.columns, checks_floats)
+            query, positions = for_pandas(sql, self.columns, checks_floats)
             frame = private_api.submit(self._cursor, query, None, "rows").df()
         flags = [frame.pop(name) for name in frame.columns[len(self.names) :]]
-        return frame, [at for at, flag in zip(places, flags, strict=True) if flag.any()]
+        return frame, [at for at, flag in zip(positions, flags, strict=True) if flag.any()]
 
     def python_column(self, at: int, times_as_text: bool = False) -> list[Any]:
-        """Return a column's values. Python's own types do not hold every date, time or interval."""
+        """Return the column at this position as Python values.
+
+        Args:
+            times_as_text: Give dates, times and intervals as text, since Python's own types cannot
+                hold all of them.
+        """
         item = as_python(at, self.columns[at][1]) if times_as_text else f"#{at + 1}"
         with self._query() as sql, translated:
             query = f"SELECT {item} FROM ({sql})"
@@ -151,7 +170,7 @@ class Rows(ABC):
             ]
 
     def texts_for_polars(self) -> dict[int, pa.ChunkedArray]:
-        """Return, by place, the columns in which Polars would change a value, with text for it."""
+        """Return as text, by position, the columns in which Polars would change a value."""
         texts = {}
         for at, (_, type_) in enumerate(self.columns):
             if (test := changed_by_polars(at, type_)) and self._has_row(test):
@@ -163,6 +182,7 @@ class Rows(ABC):
         return texts
 
     def box(self, max_rows: int, max_width: int) -> str:
+        """Return the rows as DuckDB draws them in a terminal."""
         with self._query() as sql, translated:
             result = private_api.submit(self._cursor, sql, None, "rows")
             return str(result.to_box(max_width=max_width, max_rows=max_rows))
@@ -170,8 +190,8 @@ class Rows(ABC):
     def export(self, path: str, format: str) -> None:
         """Write the rows to a file or a pipe. Uses up a large result."""
         options = EXPORT_FORMATS[format]
-        if format == "tsv" and (doubt := may_look_like_rows(self.columns)):
-            options += ", FORCE_QUOTE *" * (self.is_streaming or self._has_row(doubt))
+        if format == "tsv" and (is_ambiguous := may_look_like_rows(self.columns)):
+            options += ", FORCE_QUOTE *" * (self.is_streaming or self._has_row(is_ambiguous))
         options += "" if os.path.isfile(path) else ", use_tmp_file false"
         options = f"({options})"
         with self.while_reading(), self._query(streaming=True) as sql, translated:
@@ -199,7 +219,7 @@ class Rows(ABC):
 
 
 class NativeResult(Rows):
-    """Rows that stay in DuckDB's own form."""
+    """A complete result that stays in DuckDB's own form, and so keeps every value exactly."""
 
     def __init__(self, result: Any, open_cursor: Callable[[], private_api.Cursor]) -> None:
         super().__init__(result.description, open_cursor)
@@ -220,7 +240,7 @@ class NativeResult(Rows):
         return pa.RecordBatchReader.from_batches(reader.schema, self._batches(reader))
 
     def _batches(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-        """As a method, it keeps the rows alive."""
+        """Yield the reader's batches. This is a method so that the stream keeps `self` alive."""
         with translated:
             yield from reader
 
@@ -241,7 +261,13 @@ class NativeResult(Rows):
 
 
 class ArrowRows(Rows):
-    """The start of the rows is read at once, and the rest of a large result when asked for."""
+    """A result in Arrow batches. The first 64 MiB are read at once, and the rest on demand.
+
+    Once reading has failed, every later read raises, so that a part never passes for the whole.
+
+    Attributes:
+        explain_failure: Is given an error from the stream, and raises it or a better one.
+    """
 
     def __init__(
         self,
@@ -251,11 +277,11 @@ class ArrowRows(Rows):
     ) -> None:
         super().__init__(description, open_cursor)
         self.explain_failure: Callable[[Error], NoReturn] = _raise
-        is_whole = isinstance(rows, pa.Table)
+        is_complete = isinstance(rows, pa.Table)
         self._schema = rows.schema
-        self._unread: pa.RecordBatchReader | None = None if is_whole else rows
-        self._batches: list[pa.RecordBatch] = rows.to_batches() if is_whole else []
-        self._rows: int = rows.num_rows if is_whole else 0
+        self._unread: pa.RecordBatchReader | None = None if is_complete else rows
+        self._batches: list[pa.RecordBatch] = rows.to_batches() if is_complete else []
+        self._row_count: int = rows.num_rows if is_complete else 0
         self._failure: Error | None = None
         size = 0
         while size < _READ_AHEAD_BYTES and self._read_batch():
@@ -266,13 +292,13 @@ class ArrowRows(Rows):
         return self._unread is not None
 
     def arrow_table(self) -> pa.Table:
-        return self._first(None)
+        return self._read_up_to(None)
 
     def arrow_schema(self) -> pa.Schema:
         return self._schema
 
     def arrow_reader(self) -> pa.RecordBatchReader:
-        self._check()
+        self._raise_if_failed()
         if self._unread is None:
             return self.arrow_table().to_reader()
         batches = chain(self._batches, self._stream(self._unread))
@@ -283,14 +309,14 @@ class ArrowRows(Rows):
         return pa.RecordBatchReader.from_batches(self._schema, batches)
 
     def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
-        table = self._first(None if count is None else start + count).slice(start, count)
+        table = self._read_up_to(None if count is None else start + count).slice(start, count)
         if (rows := self._few_tuples(table)) is not None:
             return rows
-        with self._over(table) as sql, translated:
+        with self._query_over(table) as sql, translated:
             return list(private_api.submit(self._cursor, sql, None, "rows").fetchall())
 
     def _few_tuples(self, table: pa.Table) -> list[Row] | None:
-        """Spares a small, simple result a second statement."""
+        """Convert a small table of simple types without a DuckDB query, or else return None."""
         ids = [type_.id for type_ in self.duckdb_types]
         if table.num_rows * len(ids) > _FEW_VALUES or not _SAME_IN_PYTHON.issuperset(ids):
             return None
@@ -305,16 +331,17 @@ class ArrowRows(Rows):
 
     @contextmanager
     def _query(self, streaming: bool = False) -> Iterator[str]:
-        with self._over(self.arrow_reader() if streaming else self.arrow_table()) as sql:
+        with self._query_over(self.arrow_reader() if streaming else self.arrow_table()) as sql:
             yield sql
 
     @contextmanager
     def _head(self, count: int) -> Iterator[str]:
-        with self._over(self._first(count).slice(0, count)) as sql:
+        with self._query_over(self._read_up_to(count).slice(0, count)) as sql:
             yield sql
 
     @contextmanager
-    def _over(self, data: pa.Table | pa.RecordBatchReader) -> Iterator[str]:
+    def _query_over(self, data: pa.Table | pa.RecordBatchReader) -> Iterator[str]:
+        """Yield SQL that reads this Arrow data under the result's names and types."""
         handle = private_api.keep_object(self._cursor, data)
         columns = (
             f"CAST(#{i} AS {type_}) AS {identifier(name)}"
@@ -322,20 +349,22 @@ class ArrowRows(Rows):
         )
         yield f"SELECT {', '.join(columns)} FROM {identifier(handle.name)}"
 
-    def _first(self, rows: int | None) -> pa.Table:
-        self._check()
+    def _read_up_to(self, rows: int | None) -> pa.Table:
+        """Return at least the first `rows` rows, as far as they exist, or all if that is None."""
+        self._raise_if_failed()
         with self.while_reading():  # also between the batches
-            while (rows is None or self._rows < rows) and self._read_batch():
+            while (rows is None or self._row_count < rows) and self._read_batch():
                 pass
         return pa.Table.from_batches(self._batches, self._schema)
 
     def _read_batch(self) -> bool:
+        """Read and keep one more batch. Return False at the end of the rows."""
         if self._unread is None:
             return False
         # A stream that broke off reads as ended, which must never pass for the whole answer.
         self._failure = InterfaceError("Reading this result was interrupted. Run the query again.")
         try:
-            batch = self._next(self._unread)
+            batch = self._next_batch(self._unread)
         except Error as error:
             self._failure = error
             raise
@@ -343,15 +372,15 @@ class ArrowRows(Rows):
             self._unread = None
         else:
             self._batches.append(batch)
-            self._rows += batch.num_rows
+            self._row_count += batch.num_rows
         self._failure = None
         return batch is not None
 
     def _stream(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-        while (batch := self._next(reader)) is not None:
+        while (batch := self._next_batch(reader)) is not None:
             yield batch
 
-    def _next(self, reader: pa.RecordBatchReader) -> pa.RecordBatch | None:
+    def _next_batch(self, reader: pa.RecordBatchReader) -> pa.RecordBatch | None:
         self._owner.check()
         try:
             with self.while_reading(), translated:
@@ -359,6 +388,6 @@ class ArrowRows(Rows):
         except Error as error:
             self.explain_failure(error)
 
-    def _check(self) -> None:
+    def _raise_if_failed(self) -> None:
         if self._failure is not None:
             raise self._failure

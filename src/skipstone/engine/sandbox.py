@@ -1,7 +1,8 @@
-"""What keeps a remote user's DuckDB in, whatever SQL reaches it.
+"""The settings that restrict a remote user's DuckDB, whatever SQL reaches it.
 
-It can open only its own account's data files. There it must read what the planner has chosen, so
-statements/auth/function_allowlist.py keeps the user's own text from calling a reader.
+A sandboxed DuckDB can open only its own account's data files. It has to be able to read any of
+those, since the planner may choose them. So statements/auth/function_allowlist.py keeps the user's
+own SQL from calling a function that reads files.
 """
 
 from collections.abc import Sequence
@@ -9,19 +10,20 @@ from collections.abc import Sequence
 from skipstone.sql.quoting import exact_path, literal_list
 
 OWN_SETTINGS = ("schema", "search_path", "timezone")
+"""The settings of DuckDB's that a remote user may change."""
 FILE_CACHE = "enable_external_file_cache"
 FOOTER_CACHE = "parquet_metadata_cache"
 NO_FILES = "A remote user cannot use the server's files. Send yours with load() or write()."
 
 HIDDEN = ("parquet_scan", "read_csv_auto", "read_json_auto", "read_duckdb", "query_table")
-"""DuckDB calls these for a path, or a computed name, in the place of a table."""
+"""The table functions that DuckDB calls when a path, or a computed name, stands for a table."""
 
 PREAMBLE = "; ".join(f"CREATE TEMP MACRO {name}() AS TABLE SELECT 1" for name in HIDDEN)
-"""For each cursor. No call fits these macros."""
+"""SQL for each new cursor. It shadows those functions with macros that no call can match."""
 
 
 def statements(paths: Sequence[str]) -> list[str]:
-    """Return the SQL that leaves DuckDB only these paths, each of a folder or of one file."""
+    """Return the SQL that restricts DuckDB to these folders and files, and locks its settings."""
     allowed = literal_list({*paths, *map(exact_path, paths)})
     return [
         f"SET allowed_directories = {allowed}",

@@ -1,4 +1,4 @@
-"""Applies the settings home_directory and file_search_path to paths that Skipstone opens."""
+"""Applies DuckDB's settings home_directory and file_search_path to paths that Skipstone opens."""
 
 import os
 from glob import glob
@@ -7,14 +7,17 @@ from skipstone.engine.cursor import EngineCursor
 
 
 def in_home_directory(cursor: EngineCursor, path: str) -> str:
-    """Return the path with its `~` replaced, if the setting has a value."""
+    """Return the path with its leading `~` replaced, if home_directory is set."""
     if path.partition("/")[0] == "~" and (home := _setting(cursor, "home_directory")):
         return home + path[1:]
     return path
 
 
 def searched(cursor: EngineCursor, path: str) -> list[str]:
-    """Return the paths to read. As in DuckDB, one that matches nothing is tried in each folder."""
+    """Return the paths or glob patterns to read for one that the user gave.
+
+    As in DuckDB, a relative path that matches nothing is tried in each folder of file_search_path.
+    """
     path = in_home_directory(cursor, path)
     if path.startswith(("/", "~")) or "://" in path or _matches(path):
         return [path]

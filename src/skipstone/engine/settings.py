@@ -1,4 +1,4 @@
-"""Which of DuckDB's settings have their meaning in Skipstone.
+"""Sorts DuckDB's settings into those that a user may change, and those that must stay fixed.
 
 Only those in CHANGEABLE and ADVISORY can be given another value. So a setting that a new DuckDB
 brings is refused until it is listed here, and can never be accepted and then ignored.
@@ -58,7 +58,7 @@ CHANGEABLE = frozenset({
 })  # fmt: skip
 
 ADVISORY = frozenset({"pandas_analyze_sample", "preserve_insertion_order"})
-"""Accepted, and left as they are, since another value only allows DuckDB to be less exact.
+"""Settings that are accepted but not applied, since they only permit DuckDB to be less exact.
 
 An upsert needs the order of its rows, and a type from a sample would round the other values.
 """
@@ -112,4 +112,4 @@ _FIXED = {
     ),
 }  # fmt: skip
 FIXED = {name: reason for reason, names in _FIXED.items() for name in names}
-"""The reason why each of the others keeps its value."""
+"""The settings that cannot be changed, each with the reason that the user is told."""

@@ -1,7 +1,8 @@
-"""The lake's definitions, repeated in DuckDB's own catalog with every table empty.
+"""Repeats the lake's schemas, tables and views in DuckDB's own catalog, with every table empty.
 
-So DuckDB itself answers DESCRIBE and information_schema, and words the errors in users' SQL. No
-query may read these empty tables: each reference is either replaced in the text, or exposed.
+DuckDB can then answer DESCRIBE and information_schema itself, and word the errors in users' SQL. No
+query may read these empty tables. Each reference to one is either replaced in the query's text, or
+the table is *exposed*: swapped for a view of its real rows while the statement runs.
 """
 
 from collections.abc import Iterator, Sequence, Set
@@ -18,6 +19,15 @@ from skipstone.sql.quoting import identifier, literal
 
 
 class ShadowCatalog:
+    """Keeps one engine's DuckDB catalog in step with the lake's definitions.
+
+    Between statements, it shows the definitions of one committed version. `showing` lays other
+    definitions over those for a single cursor.
+
+    Attributes:
+        search_path: The connection's schemas, to be set again when a schema comes or goes.
+    """
+
     def __init__(self, engine: Engine) -> None:
         self.search_path: tuple[str, ...] = ()
         self._engine = engine
@@ -27,21 +37,22 @@ class ShadowCatalog:
         """Show this version's definitions to every cursor, unless a later one's are shown."""
         if self.shows(committed.definitions):
             return
-        with self._engine.home() as home:
+        with self._engine.home() as cursor:
             shown = self._shown
             if shown and shown.lineage is committed.lineage and committed.version < shown.version:
                 return
             old, new = (shown or Snapshot()).definitions, committed.definitions
             self._shown = None
-            with home.transaction():
+            with cursor.transaction():
                 if shown is None:
-                    _clear(home)
-                self._change(home, _only_in(old, new), _only_in(new, old), new)
+                    _clear(cursor)
+                self._change(cursor, _only_in(old, new), _only_in(new, old), new)
             if shown is None or old.schemas != new.schemas:
                 self._engine.renew_cursors()  # a USE may name a schema that was not shown yet
             self._shown = Snapshot(committed.version, new, lineage=committed.lineage)
 
     def shows(self, definitions: Definitions) -> bool:
+        """Whether this very object is what all cursors see. Equal definitions do not count."""
         shown = self._shown
         return shown is not None and shown.definitions is definitions
 
@@ -54,10 +65,15 @@ class ShadowCatalog:
         names: Set[str] | None,
         exposed: Sequence[View],
     ) -> Iterator[None]:
-        """This cursor alone sees these definitions, with `exposed` for the tables of their ids.
+        """Show other definitions to this cursor alone, in a DuckDB transaction.
 
-        So a transaction sees its own. Given `names`, other tables and views are left as they are.
-        It keeps the other threads from the home meanwhile.
+        This is how a transaction of the lake sees its own DDL. Other threads cannot use the session
+        cursor meanwhile.
+
+        Args:
+            base: The committed version from which `definitions` derive.
+            names: If given, tables and views with other case-folded names may be left as they are.
+            exposed: Views that take the place of the tables with the same ids.
         """
         with self._engine.home():
             self.follow(base)
@@ -67,24 +83,25 @@ class ShadowCatalog:
             if definitions is shown:
                 yield
                 return
-            gone, come = _only_in(shown, definitions), _only_in(definitions, shown)
-            if names is not None and not any(isinstance(each, Schema) for each in gone):
-                gone, come = _named(gone, names), _named(come, names)
+            dropped, created = _only_in(shown, definitions), _only_in(definitions, shown)
+            if names is not None and not any(isinstance(each, Schema) for each in dropped):
+                dropped, created = _named(dropped, names), _named(created, names)
             with cursor.transaction():
-                self._change(cursor, gone, come, definitions)
+                self._change(cursor, dropped, created, definitions)
                 yield
-                self._change(cursor, come, gone, shown)
+                self._change(cursor, created, dropped, shown)
 
     def _change(
         self,
         cursor: EngineCursor,
-        gone: Sequence[Definition],
-        come: Sequence[Definition],
+        dropped: Sequence[Definition],
+        created: Sequence[Definition],
         new: Definitions,
     ) -> None:
-        _apply(cursor, gone, come)
+        """Drop and create definitions, to arrive at `new`, and restore the search path."""
+        _apply(cursor, dropped, created)
         # DuckDB takes a dropped schema off the path for good.
-        if any(isinstance(each, Schema) for each in (*gone, *come)):
+        if any(isinstance(each, Schema) for each in (*dropped, *created)):
             path = ",".join(identifier(each) for each in self.search_path if each in new.schemas)
             cursor.run(f"SET search_path = {literal(path)}")
 
@@ -96,6 +113,7 @@ def check_syntax(cursor: EngineCursor, text: str) -> None:
 
 
 def _clear(cursor: EngineCursor) -> None:
+    """Drop every table, view and schema of the shadow catalog, but for the schema `main`."""
     relations = "table_type, table_schema, table_name FROM information_schema.tables"
     for kind, *name in cursor.run(f"SELECT {relations} WHERE table_catalog = ?", [CATALOG]):
         cursor.run(f"DROP {kind.removeprefix('BASE ')} {identifier(CATALOG, *name)}")
@@ -105,28 +123,32 @@ def _clear(cursor: EngineCursor) -> None:
 
 
 def _only_in(one: Definitions, other: Definitions) -> list[Definition]:
-    others = _mirrored(other)
-    pairs = ((each, others.get(id_)) for id_, each in _mirrored(one).items())
-    return [each for each, twin in pairs if each is not twin and each != twin]
+    """Return the definitions of `one` that `other` lacks, or has in another form."""
+    others = _shadowed_by_id(other)
+    pairs = ((each, others.get(id_)) for id_, each in _shadowed_by_id(one).items())
+    return [each for each, counterpart in pairs if each is not counterpart and each != counterpart]
 
 
-def _mirrored(definitions: Definitions) -> dict[str, Definition]:
+def _shadowed_by_id(definitions: Definitions) -> dict[str, Definition]:
     return {**{table.id: table for table in definitions.index_tables}, **definitions.by_id}
 
 
 def _named(definitions: list[Definition], names: Set[str]) -> list[Definition]:
+    """Return the schemas, and those other definitions that have one of the names."""
     return [
         each for each in definitions if isinstance(each, Schema) or fold_case(each.name) in names
     ]
 
 
-def _apply(cursor: EngineCursor, gone: Sequence[Definition], come: Sequence[Definition]) -> None:
-    for each in sorted(gone, key=lambda each: isinstance(each, Schema)):
+def _apply(
+    cursor: EngineCursor, dropped: Sequence[Definition], created: Sequence[Definition]
+) -> None:
+    for each in sorted(dropped, key=lambda each: isinstance(each, Schema)):
         if isinstance(each, Schema):
             cursor.run(f"DROP SCHEMA {identifier(CATALOG, each.name)}")
         elif isinstance(each, Table | View):
             cursor.run(f"DROP {'TABLE' if isinstance(each, Table) else 'VIEW'} {full_name(each)}")
-    for each in sorted(come, key=lambda each: not isinstance(each, Schema)):
+    for each in sorted(created, key=lambda each: not isinstance(each, Schema)):
         if isinstance(each, Schema):
             cursor.run(f"CREATE SCHEMA {identifier(CATALOG, each.name)}")
         elif isinstance(each, Table | View):

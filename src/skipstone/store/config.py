@@ -1,4 +1,4 @@
-"""How a connection reaches its lake, and the parts that follow from that."""
+"""The arguments of `connect`, and the storage objects that are built from them."""
 
 from __future__ import annotations
 
@@ -45,59 +45,69 @@ class ConnectOptions:
 
 
 class StorageContext:
-    """Making it writes nothing, and sends no request.
+    """One lake's storage backend, disk cache and scratch space, as the options describe them.
 
-    With `is_staged`, DuckDB reaches the lake and its own spill only through Skipstone.
+    Constructing it writes nothing, and sends no request.
+
+    Attributes:
+        is_staged: Whether the lake is in S3 or encrypted. DuckDB then reaches the lake's files, and
+            its own spill, only through Skipstone.
+        spill_root: The local folder under which temporary data is written.
+        spill_bytes: The budget for that data, or None for most of the free disk.
+        traffic: Counts the requests to S3, their bytes, and the cache's hits and misses.
     """
 
-    def __init__(self, settings: ConnectOptions) -> None:
-        location, s3 = settings.location, S3(settings.storage_options)
+    def __init__(self, options: ConnectOptions) -> None:
+        location, s3 = options.location, S3(options.storage_options)
         is_local = not is_remote(location)
         if is_local and ("://" in location or location in ("", ":memory:") or "\0" in location):
             shown = location.partition("://")[0] + "://..." if "://" in location else location
             raise NotSupportedError(f"A lake is a folder or s3://bucket/prefix, and not {shown!r}.")
-        if not is_local and settings.catalog is None:
+        if not is_local and options.catalog is None:
             raise ProgrammingError(
                 "A lake in S3 needs a catalog, such as postgresql://user@host/database."
             )
-        cache_dir = cache_folder(settings.cache_dir)
-        capacity = size_in_bytes("cache_size", settings.cache_size)
+        cache_dir = cache_folder(options.cache_dir)
+        capacity = size_in_bytes("cache_size", options.cache_size)
         capacity = _CACHE_BYTES if capacity is None else capacity
-        if is_encrypted := settings.key is not None:
+        if is_encrypted := options.key is not None:
             require("crypto")
-        block = SEALED_BLOCK if is_encrypted else BLOCK  # so that DuckDB's reads are whole ones
-        self.settings = settings
-        self.remote = remote = CachedS3Reader(
-            s3, RangeCache(cache_dir, capacity, block, s3.traffic)
+        # The cache has ciphertext. With pages of this size, a read decrypts whole cached pages.
+        page_bytes = SEALED_BLOCK if is_encrypted else BLOCK
+        self.settings = options
+        self.remote = s3_reader = CachedS3Reader(
+            s3, RangeCache(cache_dir, capacity, page_bytes, s3.traffic)
         )
         self.traffic = s3.traffic
         self.is_staged = is_encrypted or not is_local
         self.place: StorageBackend = (
-            Disk(Path(location)) if is_local else S3Backend(location, remote)
+            Disk(Path(location)) if is_local else S3Backend(location, s3_reader)
         )
-        self.external_files = ExternalFiles(remote, may_cache=not is_encrypted)
+        self.external_files = ExternalFiles(s3_reader, may_cache=not is_encrypted)
         # Beside the data, since the system's temporary folder is often in memory.
         self.spill_root = Path(self.place.name) if is_local else cache_dir
-        if is_local and settings.read_only:
+        if is_local and options.read_only:
             self.spill_root = Path(tempfile.gettempdir())
-        overflow = None if is_local or settings.read_only else self.place
-        self.spill_bytes = size_in_bytes("spill_size", settings.spill_size)
+        overflow = None if is_local or options.read_only else self.place
+        self.spill_bytes = size_in_bytes("spill_size", options.spill_size)
         self.segments = ScratchAllocator(self.spill_root, self.spill_bytes, overflow)
         self.scratch = Scratch(self.segments, is_encrypted)
         protected_paths.protect_cache(cache_dir)
         if is_local:
             protected_paths.protect_lake(Path(self.place.name))
-        if sqlite := _SQLITE_URL.match(str(settings.catalog)):
+        if sqlite := _SQLITE_URL.match(str(options.catalog)):
             for path in {sqlite[1], unquote(sqlite[1])}:  # only some versions of SQLAlchemy unquote
                 protected_paths.protect_catalog(Path(os.path.expanduser(path)))
 
 
 def cache_folder(given: str | None) -> Path:
+    """Return the disk cache's folder: the given one, or else the user's default."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "skipstone")
     return Path(given or usual).expanduser().absolute()
 
 
 def size_in_bytes(name: str, size: str | int | None) -> int | None:
+    """Parse a size: '10GB' is 10 * 1000**3, and '10GiB' 10 * 1024**3. `name` is for the error."""
     if size is None:
         return None
     if not (match := _SIZE.fullmatch(str(size))):

@@ -1,4 +1,4 @@
-"""The store of a lake that is on a local disk and not encrypted. DuckDB uses its files directly."""
+"""The store of a lake that is on a local disk and not encrypted."""
 
 from __future__ import annotations
 
@@ -15,6 +15,11 @@ from skipstone.store.store import Store
 
 
 class LocalStore(Store):
+    """A store whose files DuckDB reads and writes directly, with no call into Python.
+
+    A pending file already has its final path, so making it durable only takes a sync.
+    """
+
     def __init__(self, disk: Disk, external_files: ExternalFiles) -> None:
         super().__init__(disk, external_files)
         self._root = disk.root
@@ -29,7 +34,7 @@ class LocalStore(Store):
         return self.place.get(path)
 
     def read_range(
-        self, path: str, size: int, start: int, count: int, afresh: bool = False
+        self, path: str, size: int, start: int, count: int, bypass_cache: bool = False
     ) -> bytes:
         return self.place.read(path, size, start, start + count)
 
@@ -41,9 +46,9 @@ class LocalStore(Store):
                 Disk.make_folders(path.parent)
                 path.mkdir(exist_ok=True)
 
-    def write_pieces(self, path: str, pieces: Iterable[bytes]) -> int:
+    def write_pieces(self, path: str, chunks: Iterable[bytes]) -> int:
         with explained("write", self._root / path), (self._root / path).open("wb") as file:
-            return sum(map(file.write, pieces))
+            return sum(map(file.write, chunks))
 
     def rename(self, folder: str, new_folder: str) -> None:
         with explained("rename", self._root / folder):

@@ -1,4 +1,4 @@
-"""What a forked child must leave alone: all that its parent has open.
+"""Keeps a forked child from using or destroying what its parent has open.
 
 The child gets copies of its parent's objects, but none of its threads. Destroying such a copy can
 crash the child, as DuckDB joins threads that are not there, or delete files that the parent needs.
@@ -20,7 +20,7 @@ _held_during_forks: list[list[object]] = []
 
 
 class OwningProcess:
-    """The process that has made an object, and alone may use it or clear it up."""
+    """Remembers the process that made an object. Only that process may use it or clear it up."""
 
     def __init__(self) -> None:
         self._process = os.getpid()
@@ -30,6 +30,7 @@ class OwningProcess:
         return os.getpid() == self._process
 
     def check(self) -> None:
+        """Raise InterfaceError if this is a fork of the owning process."""
         if os.getpid() != self._process:
             raise InterfaceError(
                 "A connection and its results belong to the process that opened it, and this is a "
@@ -43,14 +44,21 @@ class OwningProcess:
 
 
 class ForkUnsafe:
-    """A library that would hang in a fork of a process that is using it, for lack of threads."""
+    """A guard for a library that would hang in a fork, since its threads are missing there.
+
+    Args:
+        name: What the error message calls the library.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._users: WeakKeyDictionary[object, OwningProcess] = WeakKeyDictionary()
 
     def use(self, user: object = None) -> None:
-        """Raise in such a fork. The use lasts until `stop_using`, or with no `user` for ever."""
+        """Record that this process uses the library. Raise if it is a fork of one that did.
+
+        The use lasts until `stop_using(user)`, or for ever if no `user` is given.
+        """
         if not all(owner.is_this_process for owner in self._users.copy().values()):
             raise OperationalError(
                 f"{self._name} does not work in a fork of a process that has used it. Start this "
@@ -63,20 +71,20 @@ class ForkUnsafe:
 
 
 def never_destroy_in_forks(value: T) -> T:
-    """Keep the value alive in each child that is forked while it exists, also at the exit."""
+    """Return the value, and keep it alive for ever in each child that is forked while it exists."""
     _protected[id(value)] = value
     return value
 
 
 def _before_fork() -> None:
-    # Already now, since a child drops the other threads' local values before its own hook runs.
+    # Take the references now: a child drops the other threads' locals before its own hook runs.
     _held_during_forks.append([reference() for reference in _protected.valuerefs()])
 
 
 def _in_child() -> None:
     import ctypes
 
-    # A reference that Python knows of would be dropped as the interpreter ends.
+    # Leak a reference, since an ordinary one would be dropped as the interpreter ends.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held_during_forks.copy()))
     _held_during_forks.clear()
 

@@ -21,9 +21,9 @@ _current: ContextVar[InterruptibleCall | None] = ContextVar("call", default=None
 
 
 class InterruptibleCall:
-    """A context around the work that one interruption stops.
+    """A context around one call into Skipstone, all of which one `interrupt` stops.
 
-    A thread that helps with the work must run in a copy of the caller's `contextvars`.
+    A thread that helps with the call must run in a copy of the caller's `contextvars`.
     """
 
     def __init__(self) -> None:
@@ -40,27 +40,34 @@ class InterruptibleCall:
         self._stoppers.clear()  # Ctrl-C may have kept a step from ending properly
 
     def interrupt(self) -> None:
+        """Stop the running steps, and refuse all later ones. Any thread may call this."""
         was_interrupted, self.is_interrupted = self.is_interrupted, True
         if not was_interrupted and self._stop():
             threading.Thread(target=self._keep_stopping, daemon=True).start()
 
     def _stop(self) -> bool:
-        """Tell the steps that are running to stop. False if there is none."""
-        with self._lock:  # so that no step is told after its end, when another may have its cursor
+        """Tell the running steps to stop. Return False if there are none."""
+        with self._lock:  # or a finished step's cursor might be stopped in another's hands
             for stop in self._stoppers.copy().values():
                 with suppress(Error):
                     stop()
             return bool(self._stoppers)
 
     def _keep_stopping(self) -> None:
-        """A step that was only just starting has missed the first time."""
+        """Repeat `_stop` until all steps have ended. One that was just starting may miss it."""
         time.sleep(_REPEAT_SECONDS)
         while self._stop():
             time.sleep(_REPEAT_SECONDS)
 
 
 class Stoppable:
-    """A context around one step of the current call, which `stop` makes fail."""
+    """A context around one step of the current call, such as a DuckDB query.
+
+    Entering it raises if the call has been interrupted.
+
+    Args:
+        stop: Makes the running step fail. It may be called repeatedly, from another thread.
+    """
 
     def __init__(self, stop: Callable[[], object]) -> None:
         self._stop, self._call = stop, _current.get()
@@ -78,7 +85,7 @@ class Stoppable:
 
 
 def is_interrupted() -> bool:
-    """Whether the current call has been."""
+    """Whether the current call has been interrupted."""
     return (call := _current.get()) is not None and call.is_interrupted
 
 
@@ -89,6 +96,6 @@ def check_interrupt() -> None:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For short work that must follow what is already done, such as clearing up."""
+    """Shield short work that must not be skipped, such as clearing up, from an interruption."""
     with InterruptibleCall():
         yield

@@ -1,8 +1,8 @@
-"""Decides whether Skipstone may write to a path that a user has named.
+"""Decides whether Skipstone may write to a path that a user has named, as in COPY TO.
 
-It may not where a lake keeps its own files. Other files can lie beside those, in the lake's folder
-too. A lake's folder is known by its marker, so that every lake is safe. What a lake keeps elsewhere
-(a catalog, a key file, the cache) is known once this process has opened the lake.
+It may not write over a lake's own files. Other files can lie beside those, in the lake's folder
+too. A lake's folder is recognized by its marker, so every lake is protected. What a lake keeps
+elsewhere (a catalog, a key file, the cache) is protected once this process has opened the lake.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ _folders: dict[re.Pattern[str], set[Path]] = {}
 
 
 def protect_lake(folder: Path) -> None:
+    """Protect a lake's own files, and the targets of those that are symbolic links."""
     _protect(folder, _IN_A_LAKE)
     for name in (DATA, ACCOUNTS, ICEBERG, CATALOG_FILE):
         if os.path.islink(folder / name):
@@ -48,14 +49,14 @@ def protect_lake(folder: Path) -> None:
 
 def protect_catalog(path: Path) -> None:
     """Protect a file of SQLite, with its companion files and the catalogs of other accounts."""
-    for each in _spellings(path):
+    for each in _path_variants(path):
         names = f"{re.escape(each.stem)}(-{_ID})?{re.escape(each.suffix)}"
         names += ".*" if each.suffix else "([-.].*)?"
         _protect(each.parent, re.compile(names, re.IGNORECASE))
 
 
 def protect_file(path: Path) -> None:
-    for each in _spellings(path):
+    for each in _path_variants(path):
         _protect(each.parent, re.compile(re.escape(each.name), re.IGNORECASE))
 
 
@@ -81,15 +82,18 @@ def checked_destination(path: str, only_adds: bool = False) -> str:
         )
     local = f"./{local}" if local.startswith("~") else local  # DuckDB would expand it
     target = Path(local)
-    drafts = [target.with_name(f"tmp_{target.name}")] if os.path.isfile(target) else []  # DuckDB's
-    for each in (target, *drafts):
-        if own := _protected_at(each):
+    # DuckDB replaces an existing file by way of one with this name.
+    temporary = [target.with_name(f"tmp_{target.name}")] if os.path.isfile(target) else []
+    for each in (target, *temporary):
+        if protected := _protected_at(each):
             raise ProgrammingError(
-                f'Cannot write to "{path}": "{own}" is a lake\'s own. Choose another path.'
+                f'Cannot write to "{path}": "{protected}" is a lake\'s own. Choose another path.'
             )
-    if not only_adds and (own := next(filter(None, map(_protected_below, _walk(target))), None)):
+    if not only_adds and (
+        protected := next(filter(None, map(_protected_below, _walk(target))), None)
+    ):
         raise ProgrammingError(
-            f'Cannot write to the folder "{path}": it holds "{own}", which is a lake\'s own. '
+            f'Cannot write to the folder "{path}": it holds "{protected}", which is a lake\'s own. '
             "Choose another folder."
         )
     return local
@@ -99,18 +103,19 @@ def _protect(folder: Path, names: re.Pattern[str]) -> None:
     _folders.setdefault(names, set()).add(folder.absolute())
 
 
-def _spellings(path: Path) -> set[Path]:
-    """As written and with links followed, since either may be the lake's name for the file."""
+def _path_variants(path: Path) -> set[Path]:
+    """Return the path as written and with links followed, since the lake may use either."""
     return {Path(os.path.abspath(path)), Path(os.path.realpath(path))}
 
 
 def _protected_at(path: Path) -> Path | None:
     """Return the protected file or folder that the path is, lies in, or is a link to."""
-    around = (each for spelling in _spellings(path) for each in (spelling, *spelling.parents))
-    return next(filter(_is_protected, around), None) or _hard_link_of(path)
+    ancestors = (each for variant in _path_variants(path) for each in (variant, *variant.parents))
+    return next(filter(_is_protected, ancestors), None) or _hard_link_of(path)
 
 
 def _protected_below(entry: Path) -> Path | None:
+    """Return the protected file that an entry of a folder is, or leads to by a link."""
     if os.path.islink(entry):
         return _protected_at(entry) or next(filter(_is_protected, _walk(entry)), None)
     return entry if _is_protected(entry) else _hard_link_of(entry)

@@ -1,4 +1,4 @@
-"""The store of a lake that is in S3, or encrypted. Its drafts are scratch files."""
+"""The store of a lake that is in S3, or encrypted, or both."""
 
 from __future__ import annotations
 
@@ -27,50 +27,63 @@ from skipstone.store.spill.scratch_files import Scratch
 from skipstone.store.store import CHUNK_BYTES, Store
 
 PREFIX = "s3://~lake/"
-"""No bucket can have this name. DuckDB keeps what it has read of such URLs in its memory."""
+"""Starts DuckDB's URLs of the lake's files. No bucket can have this name.
 
-_DRAFTS = f"{scratch_files.PREFIX}drafts/"
+The scheme is s3:// because DuckDB caches in memory what it has read of such URLs.
+"""
+
+_PENDING = f"{scratch_files.PREFIX}drafts/"
 _UPLOADS = 4
 _OPEN_FILES = 4096
 _PREFETCHED_FILES = 64
 
 
 class StagedStore(Store):
-    """It is also DuckDB's mount for URLs with the PREFIX."""
+    """A store that stages pending files in scratch space, and then encrypts or uploads them.
+
+    DuckDB reaches its files only through mounts: durable ones through `LakeMount`, and pending ones
+    through the scratch space.
+
+    Args:
+        keys: The lake's encryption keys, or None if it is not encrypted.
+
+    Attributes:
+        caches_writes: Whether a file that is uploaded also goes into the disk cache.
+    """
 
     def __init__(
         self,
-        place: StorageBackend,
+        backend: StorageBackend,
         external_files: ExternalFiles,
-        drafts: Scratch,
+        scratch: Scratch,
         keys: KeyProvider | None,
     ) -> None:
-        super().__init__(place, external_files)
+        super().__init__(backend, external_files)
         self.caches_writes = True
-        self._drafts, self._keys = drafts, keys
-        self._durable: dict[str, EncryptionKey | None] = {}
-        self._opened = lru_cache(_OPEN_FILES)(partial(_open, place, keys))
-        self._announced = lru_cache(_OPEN_FILES)(partial(_prefetch, place, keys is not None))
+        self._scratch, self._keys = scratch, keys
+        self._folder_keys: dict[str, EncryptionKey | None] = {}
+        self._open_cached = lru_cache(_OPEN_FILES)(partial(_open, backend, keys))
+        self._prefetch_once = lru_cache(_OPEN_FILES)(partial(_prefetch, backend, keys is not None))
 
     def locate(self, path: str, size: int | None = None) -> str:
-        return _DRAFTS + path if size is None else f"{PREFIX}{size}/{path}"
+        return _PENDING + path if size is None else f"{PREFIX}{size}/{path}"
 
     def open(self, file: DataFile) -> pa.NativeFile:
         return pa.PythonFile(Handle(self._readable(file.path, file.bytes)), "r")
 
     def read(self, path: str, size: int | None = None) -> bytes:
-        if size is None and (draft := self._drafts.find(_DRAFTS + path)):
-            size = draft.size
+        if size is None and (pending := self._scratch.find(_PENDING + path)):
+            size = pending.size
         elif size is None:
-            size = self._plain_size(self.place.size(path))
+            size = self._plaintext_size(self.place.size(path))
         return self._readable(path, size).read(0, size)
 
     def read_range(
-        self, path: str, size: int, start: int, count: int, afresh: bool = False
+        self, path: str, size: int, start: int, count: int, bypass_cache: bool = False
     ) -> bytes:
         file = (
             _open(self.place, self._keys, path, size, True)
-            if afresh
+            if bypass_cache
             else self._readable(path, size)
         )
         return file.read(start, start + count)
@@ -79,85 +92,92 @@ class StagedStore(Store):
         for file in files[:_PREFETCHED_FILES] if len(files) > 1 else ():
             if file.foreign:
                 self.external_files.prefetch(FileInfo(file.path, file.bytes, file.foreign.modified))
-            elif not self._drafts.find(_DRAFTS + file.path):
-                self._announced(file.path, file.bytes)
+            elif not self._scratch.find(_PENDING + file.path):
+                self._prefetch_once(file.path, file.bytes)
 
     def create_folder(self, folder: str) -> None:
-        """Scratch files need none."""
+        """Do nothing: scratch files need no folder."""
 
-    def write_pieces(self, path: str, pieces: Iterable[bytes]) -> int:
-        file = self._drafts.create(_DRAFTS + path)
-        for piece in pieces:
-            file.write(file.size, piece)
+    def write_pieces(self, path: str, chunks: Iterable[bytes]) -> int:
+        file = self._scratch.create(_PENDING + path)
+        for chunk in chunks:
+            file.write(file.size, chunk)
         return file.size
 
     def rename(self, folder: str, new_folder: str) -> None:
-        self._drafts.rename(_DRAFTS + folder, _DRAFTS + new_folder)
+        self._scratch.rename(_PENDING + folder, _PENDING + new_folder)
 
     def make_durable(self, folder: str, owner_id: str) -> None:
-        if folder not in self._durable:
+        if folder not in self._folder_keys:
             self.reserve(folder, self.active_key(owner_id))
-        key, drafts = self._durable[folder], self._drafts.under(_DRAFTS + folder)
+        key, files = self._folder_keys[folder], self._scratch.under(_PENDING + folder)
         with ThreadPoolExecutor(_UPLOADS) as pool:
-            paths = (url.removeprefix(_DRAFTS) for url in drafts)
-            list(pool.map(partial(self._put, key=key), paths, drafts.values()))
-        self._drafts.remove(_DRAFTS + folder)
+            paths = (url.removeprefix(_PENDING) for url in files)
+            list(pool.map(partial(self._put, key=key), paths, files.values()))
+        self._scratch.remove(_PENDING + folder)
 
     def active_key(self, owner_id: str) -> EncryptionKey | None:
         return self._keys.active(owner_id) if self._keys else None
 
     def reserve(self, folder: str, key: EncryptionKey | None) -> None:
-        self._durable[folder] = key
+        self._folder_keys[folder] = key
 
     def key_of(self, folder: str) -> str | None:
-        return key.id if (key := self._durable.get(folder)) else None
+        return key.id if (key := self._folder_keys.get(folder)) else None
 
     def release(self, folder: str) -> None:
-        self._durable.pop(folder, None)
+        self._folder_keys.pop(folder, None)
 
     def discard(self, path: str) -> None:
-        self._drafts.remove(_DRAFTS + path)
-        if path in self._durable:
-            with suppress(Error):  # VACUUM takes what is left
+        self._scratch.remove(_PENDING + path)
+        if path in self._folder_keys:
+            with suppress(Error):  # VACUUM deletes what is left
                 self.place.delete(self.place.folders([path]))
             self.release(path)
 
     def reseal(
-        self, path: str, stored_size: int, key: EncryptionKey, at_last: Callable[[], None]
+        self, path: str, stored_size: int, key: EncryptionKey, before_replace: Callable[[], None]
     ) -> bool:
-        """Encrypt a file anew in its place, unless it has that key already.
+        """Re-encrypt a file in place. Return False if it has this key already.
 
-        `at_last` is called just before it takes that place, and may raise to prevent it.
+        Args:
+            stored_size: The size of the encrypted file.
+            before_replace: Is called just before the new file replaces the old one, and may raise
+                to prevent that.
         """
         assert self._keys is not None
         old = DecryptingReader(
-            self.place, path, self._plain_size(stored_size), self._keys, afresh=True
+            self.place, path, self._plaintext_size(stored_size), self._keys, bypass_cache=True
         )
-        if is_due := old.key_id != key.id:
-            sealed = EncryptingStream(old, path, key, self._keys.lake_id, at_last)
-            self.place.put(path, sealed.size, sealed)
-        return is_due
+        if has_other_key := old.key_id != key.id:
+            encrypted = EncryptingStream(old, path, key, self._keys.lake_id, before_replace)
+            self.place.put(path, encrypted.size, encrypted)
+        return has_other_key
 
     def mounted(self, url: str) -> Readable:
+        """Return the file that a URL from `locate` names."""
         size, path = url.removeprefix(PREFIX).split("/", 1)
         return self._readable(path, int(size))
 
     def _put(self, path: str, source: Readable, key: EncryptionKey | None) -> None:
         if key and self._keys:
-            sealed = EncryptingStream(source, path, key, self._keys.lake_id)
-            self.place.put(path, sealed.size, sealed, self.caches_writes)
+            encrypted = EncryptingStream(source, path, key, self._keys.lake_id)
+            self.place.put(path, encrypted.size, encrypted, self.caches_writes)
         else:
             self.place.put(path, source.size, _Chunks(source), self.caches_writes)
 
     def _readable(self, path: str, size: int) -> Readable:
-        return self._drafts.find(_DRAFTS + path) or self._opened(path, size)
+        return self._scratch.find(_PENDING + path) or self._open_cached(path, size)
 
-    def _plain_size(self, stored: int) -> int:
+    def _plaintext_size(self, stored: int) -> int:
         return plain_size(stored) if self._keys else stored
 
 
 class LakeMount:
-    """The lake's files, for DuckDB to read. A URL has the size, so that nothing need be asked."""
+    """DuckDB's read-only mount of the lake's files.
+
+    Each URL includes the file's size, so opening a file takes no request.
+    """
 
     def __init__(self, store: StagedStore) -> None:
         self._store = store
@@ -172,10 +192,12 @@ class LakeMount:
         return [pattern]
 
     def remove(self, url: str) -> None:
-        """Only VACUUM does."""
+        """Do nothing: only VACUUM deletes a lake's files."""
 
 
 class _Chunks:
+    """A file's bytes in chunks. Unlike a generator, it can be iterated again for a retry."""
+
     def __init__(self, source: Readable) -> None:
         self._source = source
 
@@ -186,12 +208,16 @@ class _Chunks:
 
 
 def _open(
-    place: StorageBackend, keys: KeyProvider | None, path: str, size: int, afresh: bool = False
+    backend: StorageBackend,
+    keys: KeyProvider | None,
+    path: str,
+    size: int,
+    bypass_cache: bool = False,
 ) -> Readable:
     if keys is None:
-        return Ranges(size, partial(place.read, path, size, afresh=afresh))
-    return DecryptingReader(place, path, size, keys, afresh)
+        return Ranges(size, partial(backend.read, path, size, bypass_cache=bypass_cache))
+    return DecryptingReader(backend, path, size, keys, bypass_cache)
 
 
-def _prefetch(place: StorageBackend, is_sealed: bool, path: str, size: int) -> None:
-    place.prefetch(path, sealed_size(size) if is_sealed else size)
+def _prefetch(backend: StorageBackend, is_encrypted: bool, path: str, size: int) -> None:
+    backend.prefetch(path, sealed_size(size) if is_encrypted else size)

@@ -1,4 +1,4 @@
-"""A lake's files, as tables use them. A folder is a draft until it has been made durable."""
+"""The interface through which tables read and write a lake's files."""
 
 from __future__ import annotations
 
@@ -17,44 +17,58 @@ from skipstone.store.crypto.encryption import EncryptionKey
 CHUNK_BYTES = 4 << 20
 
 
-def _entry_of(file: DataFile) -> FileInfo:
+def _file_info(file: DataFile) -> FileInfo:
     assert file.foreign is not None
     return FileInfo(file.path, file.bytes, file.foreign.modified, file.foreign.changed)
 
 
 class Store(ABC):
-    """`outside` has the files that are not the lake's, such as those of an external table."""
+    """A lake's files, as tables use them, wherever they lie and whether or not they are encrypted.
 
-    def __init__(self, place: StorageBackend, external_files: ExternalFiles) -> None:
-        self.place, self.external_files = place, external_files
+    New files are written into a new folder. They are *pending* until `make_durable` is called for
+    that folder, which must happen before a commit names it. Paths are relative to the lake's root.
+    Sizes and checksums are those of the unencrypted bytes.
+
+    Attributes:
+        backend: Stores the lake's own bytes.
+        external_files: Reads the files that the lake does not own, as of an external table.
+    """
+
+    def __init__(self, backend: StorageBackend, external_files: ExternalFiles) -> None:
+        self.place, self.external_files = backend, external_files
 
     def show(self, path: str) -> str:
+        """Return the absolute path or URL by which users and other programs know the file."""
         return self.place.show(path)
 
     def url(self, file: DataFile) -> str:
-        """By which DuckDB reads it."""
+        """Return the path or URL by which DuckDB reads a data file, external or not."""
         if file.foreign:
-            return self.external_files.url(_entry_of(file))
+            return self.external_files.url(_file_info(file))
         return self.locate(file.path, file.bytes)
 
     def write(self, path: str, data: bytes) -> None:
         self.write_pieces(path, [data])
 
-    def checksum(self, file: DataFile, afresh: bool = False) -> int:
-        """CRC-32."""
+    def checksum(self, file: DataFile, bypass_cache: bool = False) -> int:
+        """Return the CRC-32 of the file's contents."""
         checksum = 0
-        for chunk in self._chunks(file, afresh):
+        for chunk in self._chunks(file, bypass_cache):
             checksum = zlib.crc32(chunk, checksum)
         return checksum
 
     def is_unchanged(self, file: DataFile) -> bool:
-        """Whether another writer's file is still the one that was listed."""
-        return self.external_files.is_there(_entry_of(file))
+        """Whether an external file still has the size and times with which it was listed."""
+        return self.external_files.is_there(_file_info(file))
 
-    def verify(self, file: DataFile, content: bool = True, afresh: bool = False) -> None:
-        """Raise CorruptionError unless the file has the size, and `content`, that it was given.
+    def verify(self, file: DataFile, content: bool = True, bypass_cache: bool = False) -> None:
+        """Raise CorruptionError unless the file has the size and checksum that were recorded.
 
-        Unless `afresh`, a cache may speak for it.
+        An external file has no checksum. If its size or times have changed, raise ConflictError.
+
+        Args:
+            content: If False, check only the size.
+            bypass_cache: Compute the checksum from the stored file, even if the cache has a copy.
         """
         path = self.show(file.path)
         if file.foreign:
@@ -62,33 +76,34 @@ class Store(ABC):
                 raise ConflictError(f'"{path}" was changed or removed while it was being read.')
         elif not content:
             self.read_range(file.path, file.bytes, file.bytes - 1, 1)
-        elif self.checksum(file, afresh) != file.checksum:
+        elif self.checksum(file, bypass_cache) != file.checksum:
             raise CorruptionError(f'The data file "{path}" is damaged: its checksum has changed.')
 
     def prefetch(self, files: Sequence[DataFile]) -> None:  # noqa: B027
-        """Their footers will soon be read."""
+        """Hint that the footers of these files will soon be read."""
 
     def active_key(self, owner_id: str) -> EncryptionKey | None:
+        """Return the encryption key for a table's new files, or None if the lake has no keys."""
         return None
 
     def reserve(self, folder: str, key: EncryptionKey | None) -> None:  # noqa: B027
-        """Several processes are to make files durable in it, all under that key."""
+        """Fix a folder's encryption key, so that all processes that write to it use the same."""
 
     def key_of(self, folder: str) -> str | None:
-        """The id of the key under which a folder was made durable."""
+        """Return the id of the encryption key under which this store wrote a folder, if any."""
         return None
 
     def release(self, folder: str) -> None:  # noqa: B027
-        """Its writer is done with it."""
+        """Forget a folder's encryption key, once its writer is done with the folder."""
 
-    def _chunks(self, file: DataFile, afresh: bool) -> Iterator[bytes]:
+    def _chunks(self, file: DataFile, bypass_cache: bool) -> Iterator[bytes]:
         for start in range(0, file.bytes, CHUNK_BYTES):
             count = min(CHUNK_BYTES, file.bytes - start)
-            yield self.read_range(file.path, file.bytes, start, count, afresh)
+            yield self.read_range(file.path, file.bytes, start, count, bypass_cache)
 
     @abstractmethod
     def locate(self, path: str, size: int | None = None) -> str:
-        """For DuckDB. Only a draft can do without its size."""
+        """Return DuckDB's path or URL for a file. Give the `size` unless the file is pending."""
 
     @abstractmethod
     def open(self, file: DataFile) -> pa.NativeFile: ...
@@ -98,23 +113,26 @@ class Store(ABC):
 
     @abstractmethod
     def read_range(
-        self, path: str, size: int, start: int, count: int, afresh: bool = False
+        self, path: str, size: int, start: int, count: int, bypass_cache: bool = False
     ) -> bytes: ...
 
     @abstractmethod
     def create_folder(self, folder: str) -> None: ...
 
     @abstractmethod
-    def write_pieces(self, path: str, pieces: Iterable[bytes]) -> int:
-        """Gives the file's size."""
+    def write_pieces(self, path: str, chunks: Iterable[bytes]) -> int:
+        """Write a pending file, and return its size."""
 
     @abstractmethod
     def rename(self, folder: str, new_folder: str) -> None:
-        """Of a draft, or of one of its files."""
+        """Rename a pending folder, or a pending file."""
 
     @abstractmethod
     def make_durable(self, folder: str, owner_id: str) -> None:
-        """Afterwards, its files so far survive a loss of power. The owner's key seals them."""
+        """Make the folder's files so far survive a loss of power.
+
+        In an encrypted lake, they are encrypted under the key of the table `owner_id`.
+        """
 
     @abstractmethod
     def discard(self, path: str) -> None:

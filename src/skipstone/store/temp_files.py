@@ -1,4 +1,4 @@
-"""Temporary files that both Python and DuckDB use. They last until the end of a `with` block."""
+"""Temporary files that both Python and DuckDB can open."""
 
 from __future__ import annotations
 
@@ -16,11 +16,20 @@ _BUFFER_BYTES = 256 << 10
 
 
 class TempFiles:
+    """A folder of temporary files, which is deleted at the end of a `with` block.
+
+    For a lake that is encrypted or in S3 they are scratch files, and otherwise local ones. So open
+    them with `reader` and `writer`, and not with `open`.
+
+    Attributes:
+        is_used: Whether any path has been given out.
+    """
+
     def __init__(self, storage: StorageContext) -> None:
         self.external_files = storage.external_files
         self.is_used = False
         self._scratch = storage.scratch if storage.is_staged else None
-        # Among the data, which is all that a remote user's DuckDB can reach.
+        # A data folder if possible, since a remote user's DuckDB can open nothing else.
         name = f"{SPILL}{new_id()}" if storage.settings.read_only else data_folder(new_id())
         self._local = storage.spill_root / name
         self._folder = (
@@ -37,6 +46,7 @@ class TempFiles:
             shutil.rmtree(self._local, ignore_errors=True)
 
     def new_path(self) -> str:
+        """Return a path or URL for a new file, which DuckDB can use too."""
         self.is_used = True
         if not self._scratch:
             with explained("create", self._local):
@@ -49,7 +59,7 @@ class TempFiles:
         return open(path, "wb")
 
     def reader(self, path: str) -> IO[bytes]:
-        """Also of a user's file, by the URL that DuckDB has for it."""
+        """Open a temporary file, or a user's file, given the path or URL that DuckDB has for it."""
         for prefix, mount in (
             (scratch_files.PREFIX, self._scratch),
             ("s3://", self.external_files),

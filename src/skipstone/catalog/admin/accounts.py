@@ -1,4 +1,4 @@
-"""The accounts of a lake, which the default account's catalog lists."""
+"""Stores the list of a lake's accounts, which is in the default account's catalog."""
 
 from __future__ import annotations
 
@@ -20,6 +20,12 @@ _REMOVE = sa.delete(accounts).where(accounts.c.id == parameter("id"))
 
 
 class Account(NamedTuple):
+    """A tenant of a lake, with a folder and a catalog of its own.
+
+    Attributes:
+        wrapped: In an encrypted lake, the account's secret, encrypted by the lake's root key.
+    """
+
     id: str
     name: str
     wrapped: bytes | None = None
@@ -28,14 +34,14 @@ class Account(NamedTuple):
         return self._replace(wrapped=root.seal(secret, f"account {self.id}"))
 
     def secret(self, root: RootKey) -> bytes:
-        """It is to the account's own keys what the root is to those of the default account."""
+        """Return the account's secret, which serves as the root key of its own catalog."""
         if (secret := root.unseal(self.wrapped or b"", f"account {self.id}")) is None:
             raise AccessError("The key is not this lake's root key, or is that no longer.")
         return secret
 
-    def catalog_url(self, lakes_url: str) -> str:
-        """Beside the lake's own catalog: another file of SQLite, or schema of PostgreSQL."""
-        url = sa.make_url(lakes_url)
+    def catalog_url(self, lake_catalog_url: str) -> str:
+        """Return the URL of the account's catalog: a SQLite file or a schema beside the lake's."""
+        url = sa.make_url(lake_catalog_url)
         if url.get_backend_name() == "sqlite":
             path = Path(url.database or "")
             url = url.set(database=str(path.with_stem(f"{path.stem}-{self.id}")))
@@ -49,7 +55,7 @@ DEFAULT = Account("", DEFAULT_ACCOUNT)
 
 
 def read(connection: CatalogConnection) -> dict[str, Account]:
-    """By their folded names."""
+    """Return all accounts but the default one, by case-folded name."""
     return {fold_case(row["name"]): _FORMAT.read(row) for row in connection.run(_ALL)}
 
 

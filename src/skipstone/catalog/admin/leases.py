@@ -1,6 +1,7 @@
-"""Who is doing a piece of maintenance. A lease saves work; safety does not rest on it.
+"""Leases, which keep two processes from doing the same piece of maintenance at once.
 
-It is short, and renewed by a thread, so that a killed holder soon stops holding others up.
+A lease only saves work: correctness does not depend on it. It is short, and renewed by a thread, so
+that a holder that is killed soon stops holding others up.
 """
 
 from __future__ import annotations
@@ -34,9 +35,13 @@ _RELEASE = sa.delete(leases).where(leases.c.holder == _holder)
 
 
 @contextmanager
-def lease(database: Database, work: str, patience: float = 0) -> Iterator[bool]:
-    """Whether the caller got it, after waiting for at most `patience` seconds."""
-    holder, deadline = new_id(), time.monotonic() + patience
+def lease(database: Database, work: str, timeout: float = 0) -> Iterator[bool]:
+    """Hold the lease named `work` for the `with` block. Yield whether the caller got it.
+
+    Args:
+        timeout: How many seconds to wait for another holder.
+    """
+    holder, deadline = new_id(), time.monotonic() + timeout
     while not _take(database, work, holder):
         if time.monotonic() >= deadline:
             yield False
@@ -54,7 +59,7 @@ def lease(database: Database, work: str, patience: float = 0) -> Iterator[bool]:
 
 
 def _take(database: Database, work: str, holder: str) -> bool:
-    # First without the write lock, which those who wait would keep from the writers.
+    # Look without the write lock first, so that waiting for a lease does not hold writers up.
     with database.connect() as connection:
         if _is_held(connection, work):
             return False
@@ -70,7 +75,10 @@ def _take(database: Database, work: str, holder: str) -> bool:
 
 
 def _is_held(connection: CatalogConnection, work: str) -> bool:
-    """One that ends much later was given before the clock was set back."""
+    """Whether someone holds the lease.
+
+    One that expires much too late is ignored: it was taken before the clock was set back.
+    """
     now = time.time()
     return bool(connection.value(_IS_HELD, name=work, now=now, latest=now + 2 * LEASE_SECONDS))
 

@@ -1,16 +1,16 @@
-"""Passwords are kept as hashes of Argon2id."""
+"""Hashes passwords with Argon2id, and checks them. Only the hash is ever stored."""
 
 from skipstone.errors import OperationalError, ProgrammingError, require
 
-_LONGEST = 1024
+_MAX_LENGTH = 1024
 
 
 def hash_of(password: str) -> str:
     require("server")
     from argon2 import PasswordHasher
 
-    if not 0 < len(password) <= _LONGEST:
-        raise ProgrammingError(f"A password has from 1 to {_LONGEST:,} characters.")
+    if not 0 < len(password) <= _MAX_LENGTH:
+        raise ProgrammingError(f"A password has from 1 to {_MAX_LENGTH:,} characters.")
     return PasswordHasher().hash(password)
 
 

@@ -1,4 +1,4 @@
-"""An account's users, roles and grants. They are in no version, so a change holds at once."""
+"""Stores an account's users, roles and grants. They are not versioned, so changes apply at once."""
 
 from __future__ import annotations
 
@@ -29,7 +29,11 @@ _REVOKE_ALL = sa.delete(grants).where(
 
 
 class PrincipalEditor:
-    """Changes to a `roster`, which is the latest."""
+    """Changes users, roles and grants within one write transaction of the catalog.
+
+    Attributes:
+        acl: The latest state, as the transaction began. It does not show this editor's changes.
+    """
 
     def __init__(self, connection: CatalogConnection) -> None:
         self.acl = _read(connection)
@@ -40,11 +44,12 @@ class PrincipalEditor:
         self._connection.write(_ADD, [_PRINCIPAL.write(principal)])
 
     def drop(self, principal: Principal) -> None:
+        """Delete a user or a role, with the grants to it and of it."""
         for statement in (_REMOVE, _REVOKE_ALL):
             self._connection.write(statement, [{"id": principal.id}])
 
     def grant(self, grants: Iterable[Grant]) -> None:
-        """From the latest version on. One that is held already keeps its earlier version."""
+        """Store grants as of the latest version. One that exists keeps its earlier version."""
         version, wanted = self._connection.value(_VERSION), set(grants)
         grantees = {each.grantee_id for each in wanted}
         held = {each._replace(since=0) for id_ in grantees for each in self.acl.grants_to(id_)}
@@ -56,12 +61,14 @@ class PrincipalEditor:
 
 
 class PrincipalStore:
+    """Reads and caches an account's access control list, and runs changes to it."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._known = AccessControlList()
 
     def latest(self) -> AccessControlList:
-        """The same object, until something changes."""
+        """Return the current list. It is the same object until something changes."""
         known = self._known
         with self._database.connect() as connection:
             if connection.poll(_CHANGES) == known.changes:
@@ -70,6 +77,8 @@ class PrincipalStore:
         return known
 
     def amend(self, change: Callable[[PrincipalEditor], None]) -> None:
+        """Call `change` in a write transaction, and make all connections reload the list."""
+
         def work(connection: CatalogConnection) -> None:
             change(PrincipalEditor(connection))
             connection.write(_NOTE_CHANGE, [{"stamp": new_stamp()}])
@@ -78,9 +87,9 @@ class PrincipalStore:
 
 
 def _read(connection: CatalogConnection) -> AccessControlList:
-    [state], people, granted = connection.run_together(_ALL)
+    [state], principal_rows, grant_rows = connection.run_together(_ALL)
     return AccessControlList(
         state["roster_changes"],
-        [_PRINCIPAL.read(row) for row in people],
-        [_GRANT_FORMAT.read(row) for row in granted],
+        [_PRINCIPAL.read(row) for row in principal_rows],
+        [_GRANT_FORMAT.read(row) for row in grant_rows],
     )

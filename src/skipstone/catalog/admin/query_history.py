@@ -1,4 +1,4 @@
-"""The history of query shapes, to which every process adds its own counts."""
+"""Stores the statistics of queries by fingerprint. Every process adds its own counts to them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from skipstone.model.schema.query_history import (
     QueryStats,
 )
 
-_PATIENCE_SECONDS = 0.25
+_LOCK_WAIT_SECONDS = 0.25
 
 _SAMPLE = RecordFormat(QuerySample, "sql", "seconds", "work").as_array
 _USE = RecordFormat(ObjectUse, "name", "last_used").as_array
@@ -55,30 +55,36 @@ _TRIM = sa.delete(_queries).where(_queries.c.id.not_in(_best))
 
 
 def read(database: Database) -> list[QueryStats]:
+    """Return the statistics of each fingerprint that has not expired."""
     with database.connect() as connection:
-        found = [_shape(row) for row in connection.run(_ALL, time=cutoff(KEPT_SECONDS))]
-    shapes: dict[object, QueryStats] = {}
-    for shape in sorted(found, key=lambda each: each.last_seen):  # it has a row for each key
-        if (earlier := shapes.setdefault(shape.key, shape)) is not shape:
-            earlier.add(shape)
-    return list(shapes.values())
+        found = [_read_stats(row) for row in connection.run(_ALL, time=cutoff(KEPT_SECONDS))]
+    all_stats: dict[object, QueryStats] = {}
+    for stats in sorted(found, key=lambda each: each.last_seen):  # one row per encryption key
+        if (earlier := all_stats.setdefault(stats.key, stats)) is not stats:
+            earlier.add(stats)
+    return list(all_stats.values())
 
 
-def add(database: Database, shapes: Sequence[QueryStats], days: Mapping[int, usage.Usage]) -> None:
-    """It does not wait long for the lock."""
-    with database.writing(_PATIENCE_SECONDS) as connection:
+def add(
+    database: Database, all_stats: Sequence[QueryStats], days: Mapping[int, usage.Usage]
+) -> None:
+    """Merge statistics and daily usage into the stored ones, and drop the least useful rows.
+
+    It waits only briefly for the write lock, and raises if it does not get it.
+    """
+    with database.writing(_LOCK_WAIT_SECONDS) as connection:
         usage.add(connection, days)
-        if not shapes:
+        if not all_stats:
             return
         key = database.keyring and database.keyring.use(connection, QUERIES)
-        for shape in shapes:
-            text = json.dumps(shape.key).encode()
+        for stats in all_stats:
+            text = json.dumps(stats.key).encode()
             id_ = (key.name_for(text) if key else hashlib.sha256(text).hexdigest())[:32]
             for row in connection.run(_ONE, id=id_):
-                later, shape = shape, _shape(row)
-                shape.add(later)
-            record = {"id": id_, "last_seen": shape.last_seen, "worth": shape.worth}
-            record["body"] = json.dumps(_FORMAT.write(shape))
+                later, stats = stats, _read_stats(row)
+                stats.add(later)
+            record = {"id": id_, "last_seen": stats.last_seen, "worth": stats.worth}
+            record["body"] = json.dumps(_FORMAT.write(stats))
             connection.write(_DELETE, [{"id": id_}])
             connection.write(_INSERT, [database.sealed(connection, _queries, record, QUERIES)])
         connection.run(_EXPIRE, time=cutoff(KEPT_SECONDS))
@@ -86,15 +92,15 @@ def add(database: Database, shapes: Sequence[QueryStats], days: Mapping[int, usa
 
 
 def forget(database: Database, seconds: float, only: Callable[[QueryStats], bool] | None) -> None:
-    """Those that have not run for so long."""
+    """Delete the fingerprints that have not run for `seconds`, and that `only` accepts, if given."""
     with database.writing() as connection:
         if only is None:
             connection.run(_EXPIRE, time=cutoff(seconds))
             return
         old = (row for row in connection.run(_ALL, time=0) if row["last_seen"] <= cutoff(seconds))
-        if ids := [{"id": row["id"]} for row in old if only(_shape(row))]:
+        if ids := [{"id": row["id"]} for row in old if only(_read_stats(row))]:
             connection.write(_DELETE, ids)
 
 
-def _shape(row: Record) -> QueryStats:
+def _read_stats(row: Record) -> QueryStats:
     return _FORMAT.read(json.loads(row["body"]))

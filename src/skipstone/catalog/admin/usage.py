@@ -1,4 +1,4 @@
-"""What an account's statements have taken, by the day."""
+"""Stores the time and the bytes that an account's statements have used, by day."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _ADD = sa.insert(usage)
 
 
 class Usage(NamedTuple):
+    """How many seconds statements ran for, and how many bytes they read."""
+
     seconds: float = 0
     bytes: int = 0
 
@@ -31,13 +33,13 @@ _FORMAT = RecordFormat(Usage, "seconds", "bytes")
 
 
 def read(connection: CatalogConnection) -> dict[int, Usage]:
-    """Days count from 1970, in UTC."""
+    """Return the usage by day. Days count from 1970, in UTC."""
     return {row["day"]: _FORMAT.read(row) for row in connection.run(_ALL)}
 
 
 def add(connection: CatalogConnection, days: Mapping[int, Usage]) -> None:
-    for day, spent in days.items():
+    for day, total in days.items():
         for row in connection.run(_ONE, day=day):
-            spent = spent.plus(_FORMAT.read(row))
+            total = total.plus(_FORMAT.read(row))
         connection.write(_REMOVE, [{"day": day}])
-        connection.write(_ADD, [{"day": day, **_FORMAT.write(spent)}])
+        connection.write(_ADD, [{"day": day, **_FORMAT.write(total)}])

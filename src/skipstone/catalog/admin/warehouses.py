@@ -1,4 +1,4 @@
-"""The lake's warehouses, and the time for which their workers have run."""
+"""Stores the lake's warehouses, and the uptime of their workers."""
 
 from __future__ import annotations
 
@@ -20,18 +20,19 @@ _UPTIME = RecordFormat(WorkerUptime, "id", "warehouse_id", "warehouse", "started
 _ALL = sa.select(warehouses).order_by(warehouses.c.key)
 _ADD = sa.insert(warehouses)
 _REMOVE = sa.delete(warehouses).where(warehouses.c.key == parameter("name"))
-_SHIFTS = sa.select(shifts).where(shifts.c.ends > parameter("time"))
-_SHIFT = sa.select(shifts).where(shifts.c.id == parameter("id"))
-_ADD_SHIFT = sa.insert(shifts)
-_REMOVE_SHIFT = sa.delete(shifts).where(shifts.c.id == parameter("id"))
+_UPTIMES_AFTER = sa.select(shifts).where(shifts.c.ends > parameter("time"))
+_UPTIME_BY_ID = sa.select(shifts).where(shifts.c.id == parameter("id"))
+_ADD_UPTIME = sa.insert(shifts)
+_REMOVE_UPTIME = sa.delete(shifts).where(shifts.c.id == parameter("id"))
 
 
 def read(connection: CatalogConnection) -> dict[str, Warehouse]:
-    """By their folded names."""
+    """Return all warehouses, by case-folded name."""
     return {fold_case(row["name"]): _WAREHOUSE.read(row) for row in connection.run(_ALL)}
 
 
 def named(connection: CatalogConnection, name: str) -> Warehouse:
+    """Return the warehouse of this name, or raise ProgrammingError."""
     if (found := (known := read(connection)).get(fold_case(name))) is None:
         hint = did_you_mean(name, (each.name for each in known.values()))
         raise ProgrammingError(f'Warehouse "{name}" does not exist.{hint}')
@@ -48,22 +49,33 @@ def remove(connection: CatalogConnection, name: str) -> None:
 
 
 def shifts_after(connection: CatalogConnection, moment: float) -> list[WorkerUptime]:
-    return [_UPTIME.read(row) for row in connection.run(_SHIFTS, time=moment)]
+    """Return the uptimes that end after this moment, in seconds since 1970."""
+    return [_UPTIME.read(row) for row in connection.run(_UPTIMES_AFTER, time=moment)]
 
 
 def note(connection: CatalogConnection, reports: Iterable[WorkerUptime]) -> None:
-    """Several connections hear from one worker, and its latest word holds."""
-    for shift in reports:
-        for row in connection.run(_SHIFT, id=shift.id):
-            started = min(shift.started, row["started"])  # it may have been restarted
-            latest = max(shift, _UPTIME.read(row), key=lambda each: each.seen)
-            shift = latest._replace(started=started)
-        connection.write(_REMOVE_SHIFT, [{"id": shift.id}])
-        connection.write(_ADD_SHIFT, [_UPTIME.write(shift)])
+    """Store workers' uptimes. Several connections report on one worker, and the latest wins."""
+    for uptime in reports:
+        for row in connection.run(_UPTIME_BY_ID, id=uptime.id):
+            started = min(uptime.started, row["started"])  # it may have been restarted
+            latest = max(uptime, _UPTIME.read(row), key=lambda each: each.seen)
+            uptime = latest._replace(started=started)
+        connection.write(_REMOVE_UPTIME, [{"id": uptime.id}])
+        connection.write(_ADD_UPTIME, [_UPTIME.write(uptime)])
 
 
-def write_off(connection: CatalogConnection, warehouse: Warehouse, but: Container[str]) -> None:
-    """Workers that cannot be found have gone with their cluster, after they were last seen."""
-    open_ = shifts_after(connection, time.time())
-    gone = (each for each in open_ if each.warehouse_id == warehouse.id and each.id not in but)
+def write_off(
+    connection: CatalogConnection, warehouse: Warehouse, except_ids: Container[str]
+) -> None:
+    """End the uptime of the warehouse's workers at the time when each was last seen.
+
+    This is for workers that cannot be found, and so have gone with their cluster.
+
+    Args:
+        except_ids: The ids of the uptimes to leave as they are, since their workers have answered.
+    """
+    running = shifts_after(connection, time.time())
+    gone = (
+        each for each in running if each.warehouse_id == warehouse.id and each.id not in except_ids
+    )
     note(connection, [each._replace(ends=each.seen) for each in gone])

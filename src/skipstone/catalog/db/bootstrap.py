@@ -1,6 +1,7 @@
-"""Opens a lake's catalog, or creates or upgrades it. The lake's marker ties it to its place.
+"""Opens a lake's catalog, and creates or upgrades it if need be.
 
-The marker is written last, so a creation that was cut short is simply done again.
+The marker file in the lake's location has the same UUID as the catalog, which ties the two
+together. The marker is written last, so a creation that was cut short is simply done again.
 """
 
 from __future__ import annotations
@@ -22,67 +23,80 @@ from skipstone.store.backend.base import CATALOG_FILE, MARKER, LakeMarker, Stora
 from skipstone.store.crypto.root_keys import RootKey
 
 _LAKE = sa.select(schema.lake)
-_NOTE_PLACED = sa.update(schema.lake).values(is_placed=True)
+_NOTE_MARKER_WRITTEN = sa.update(schema.lake).values(is_placed=True)
 
 
 def open_database(
-    place: StorageBackend, url: str | None, root: RootKey | None, read_only: bool
+    backend: StorageBackend, url: str | None, root: RootKey | None, read_only: bool
 ) -> Database:
-    """Nothing is written unless the place, the catalog and the key belong together."""
-    own = Path(place.name, CATALOG_FILE)
-    server = Sqlite(own, read_only) if url is None else server_at(url, read_only)
-    if (marker := place.identity()) is not None:
-        _check(place, marker, root)
-        if url is None and not server.may_exist():
+    """Return the catalog's database for the lake at this location, creating the lake if need be.
+
+    Nothing is written unless the location, the catalog and the root key belong together.
+
+    Args:
+        url: The catalog's URL, or None for the SQLite file in the lake's own folder.
+        root: The root key of an encrypted lake.
+    """
+    own_catalog = Path(backend.name, CATALOG_FILE)
+    driver = Sqlite(own_catalog, read_only) if url is None else server_at(url, read_only)
+    if (marker := backend.identity()) is not None:
+        _check_can_open(backend, marker, root)
+        if url is None and not driver.may_exist():
             raise CorruptionError(
-                f'The catalog "{own}" is missing. If the lake has it elsewhere, name that catalog.'
+                f'The catalog "{own_catalog}" is missing. If the lake has it elsewhere, name that catalog.'
             )
     elif read_only:
-        raise OperationalError(f'There is no lake at "{place.name}".')
-    database = Database(server)
+        raise OperationalError(f'There is no lake at "{backend.name}".')
+    database = Database(driver)
     try:
-        lake = _lake_of(database, server)
+        lake = _lake_row(database, driver)
         if marker is None:
-            lake = lake or _create(database, place, root)
+            lake = lake or _create(database, backend, root)
             if lake["is_placed"]:
-                marker = place.identity()  # another process may just have made it
+                marker = backend.identity()  # another process may just have made it
         if lake is None or (marker is None and lake["is_placed"]):
-            raise _mismatch(place, database, lake, marker, url is None)
-        identity = LakeMarker(lake["uuid"], lake["format_version"], bool(lake["is_encrypted"]))
-        if marker and marker.uuid != identity.uuid:
-            raise _mismatch(place, database, lake, marker, url is None)
-        _check(place, identity, root)
-        database.lake_id = identity.uuid
+            raise _mismatch_error(backend, database, lake, marker, url is None)
+        catalog_marker = LakeMarker(
+            lake["uuid"], lake["format_version"], bool(lake["is_encrypted"])
+        )
+        if marker and marker.uuid != catalog_marker.uuid:
+            raise _mismatch_error(backend, database, lake, marker, url is None)
+        _check_can_open(backend, catalog_marker, root)
+        database.lake_id = catalog_marker.uuid
         if root:
-            database.keyring = Keyring(database, root, identity.uuid)
+            database.keyring = Keyring(database, root, catalog_marker.uuid)
             database.keyring.check_root()
         if not (lake["is_placed"] or read_only):
-            place.create()
-            place.write_identity(identity)
-            if place.identity() != identity:
-                raise _mismatch(place, database, lake, identity, url is None)
-            database.write(lambda connection: connection.write(_NOTE_PLACED, [{}]))
-        if min(identity.format_version, (marker or identity).format_version) < FORMAT_VERSION:
-            _upgrade(place, database, identity, read_only)
+            backend.create()
+            backend.write_identity(catalog_marker)
+            if backend.identity() != catalog_marker:
+                raise _mismatch_error(backend, database, lake, catalog_marker, url is None)
+            database.write(lambda connection: connection.write(_NOTE_MARKER_WRITTEN, [{}]))
+        if (
+            min(catalog_marker.format_version, (marker or catalog_marker).format_version)
+            < FORMAT_VERSION
+        ):
+            _upgrade(backend, database, catalog_marker, read_only)
     except BaseException:
         database.close()
         raise
     return database
 
 
-def _lake_of(database: Database, server: CatalogDriver) -> Record | None:
-    if not server.may_exist():
+def _lake_row(database: Database, driver: CatalogDriver) -> Record | None:
+    """Return the one row of the table `lake`, or None if the catalog has not been created."""
+    if not driver.may_exist():
         return None
     with database.connect() as connection:
         rows = connection.run(_LAKE) if connection.has_tables() else []
     return rows[0] if rows else None
 
 
-def _create(database: Database, place: StorageBackend, root: RootKey | None) -> Record:
-    """Unless another process just has."""
+def _create(database: Database, backend: StorageBackend, root: RootKey | None) -> Record:
+    """Create the catalog's tables, unless another process just has. Return the row of `lake`."""
     uuid = new_id()
     keys = [first_account_key(root, uuid)] if root else []
-    place.create()
+    backend.create()
     with database.connect() as connection:
         connection.prepare_new()
 
@@ -102,48 +116,58 @@ def _create(database: Database, place: StorageBackend, root: RootKey | None) -> 
 
 
 def _upgrade(
-    place: StorageBackend, database: Database, identity: LakeMarker, read_only: bool
+    backend: StorageBackend, database: Database, catalog_marker: LakeMarker, read_only: bool
 ) -> None:
-    """Upgrade the catalog, and then the marker. A connection that may not write reads as it is."""
+    """Upgrade the catalog, and then the marker. Without write access, translate the queries."""
     from skipstone.catalog.db import migration  # most lakes never need it
 
-    is_current = identity.format_version == FORMAT_VERSION
+    is_current = catalog_marker.format_version == FORMAT_VERSION
     if not read_only:
         with suppress(AccessError):
             database.write(migration.upgrade)
             is_current = True
-            place.replace_identity(identity._replace(format_version=FORMAT_VERSION))
+            backend.replace_identity(catalog_marker._replace(format_version=FORMAT_VERSION))
     if not is_current:
         database.translate = migration.for_version_1
 
 
-def _check(place: StorageBackend, identity: LakeMarker, root: RootKey | None) -> None:
-    if identity.format_version > FORMAT_VERSION:
+def _check_can_open(
+    backend: StorageBackend, catalog_marker: LakeMarker, root: RootKey | None
+) -> None:
+    """Raise if the format is too new, or if a root key is missing or is not needed."""
+    if catalog_marker.format_version > FORMAT_VERSION:
         raise NotSupportedError(
-            f'The lake "{place.name}" has format version {identity.format_version}, and this '
+            f'The lake "{backend.name}" has format version {catalog_marker.format_version}, and this '
             f"Skipstone reads up to version {FORMAT_VERSION}. Upgrade Skipstone."
         )
-    if identity.is_encrypted and root is None:
-        raise AccessError(f'The lake "{place.name}" is encrypted. Give its key.')
-    if root and not identity.is_encrypted:
+    if catalog_marker.is_encrypted and root is None:
+        raise AccessError(f'The lake "{backend.name}" is encrypted. Give its key.')
+    if root and not catalog_marker.is_encrypted:
         raise AccessError(
-            f'The lake "{place.name}" is not encrypted. Only a new lake can be given a key.'
+            f'The lake "{backend.name}" is not encrypted. Only a new lake can be given a key.'
         )
 
 
-def _mismatch(
-    place: StorageBackend,
+def _mismatch_error(
+    backend: StorageBackend,
     database: Database,
     lake: Record | None,
     marker: LakeMarker | None,
     is_own: bool,
 ) -> OperationalError:
+    """Return the error for a catalog and a location that do not belong together.
+
+    Args:
+        is_own: The catalog is the one in the lake's own folder, so the mismatch must be damage.
+    """
     start = f'The catalog "{database.name}"'
     if lake is None and is_own:
         return CorruptionError(f"{start} is damaged: it names no lake.")
     if lake is None:
-        return OperationalError(f'{start} is empty, so it is not that of the lake "{place.name}".')
+        return OperationalError(
+            f'{start} is empty, so it is not that of the lake "{backend.name}".'
+        )
     if marker is None and is_own:
-        return CorruptionError(f'"{place.show(MARKER)}" is missing.')
+        return CorruptionError(f'"{backend.show(MARKER)}" is missing.')
     kind = CorruptionError if is_own else OperationalError
-    return kind(f'{start} is another lake\'s, and not that of "{place.name}".')
+    return kind(f'{start} is another lake\'s, and not that of "{backend.name}".')

@@ -1,7 +1,8 @@
-"""The times of commits, in microseconds since 1970. Any writer's clock may be wrong.
+"""Gives commits their times, and finds versions by time, though any writer's clock may be wrong.
 
-A commit records its writer's own time, since a writer cannot tell whose clock is right when the
-previous commit seems to lie in the future. Readers sort that out, and ignore future times.
+Times are in microseconds since 1970. A commit records its writer's own time, since a writer cannot
+tell whose clock is right when the previous commit seems to lie in the future. Readers sort that
+out, and ignore future times.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from skipstone.catalog.db.connection import CatalogConnection, parameter
 
 FOREVER = 2**62
 
-_SKEW = 60 * 10**6
+_MAX_SKEW = 60 * 10**6
 
 _history = schema.history
 _time, _now = parameter("time"), parameter("now")
@@ -43,17 +44,21 @@ def now() -> int:
 
 
 def after(previous: int) -> int:
-    """The time for a new commit. Ordinary skew between clocks does not put commits out of order."""
+    """Return the time for a new commit, given that of the previous one.
+
+    If this clock is behind by less than a minute, return the next microsecond, so that ordinary
+    skew does not put commits out of order.
+    """
     own = now()
-    return previous + 1 if own <= previous < own + _SKEW else own
+    return previous + 1 if own <= previous < own + _MAX_SKEW else own
 
 
 def version_at(connection: CatalogConnection, moment: int) -> int:
-    """The version that was the latest at that moment, or 0.
+    """Return the version that was the latest at that moment, or 0 if there was none.
 
-    Where times are out of order, it is the one that the most commits agree with, and among equals
-    the nearest. With the times 10, 99, 12, 13, the version at 12 is the third; and with the times
-    10, 11, 2, 13, the version at 10 is the first.
+    Where times are out of order, it is the version that the most commits agree with, and among
+    equals the nearest. With the times 10, 99, 12, 13, the version at 12 is the third; and with the
+    times 10, 11, 2, 13, the version at 10 is the first.
     """
     values = {"time": moment, "now": max(moment, now())}
     last: int = connection.value(_LAST_NOT_AFTER, **values) or 0
@@ -63,16 +68,20 @@ def version_at(connection: CatalogConnection, moment: int) -> int:
 
 
 def cutoff(seconds: float) -> int:
-    """The time up to which things are older than that. All is older than 0, whatever its time."""
+    """Return the latest time that is `seconds` old. For 0, return one that no time exceeds."""
     return max(0, now() - int(seconds * 1e6)) if seconds else FOREVER
 
 
 def last_version_older_than(
     connection: CatalogConnection, seconds: float, commits: sa.Table = schema.history
 ) -> int:
-    """The latest version that is surely so old, or 0. VACUUM relies on it, so doubt keeps history.
+    """Return the latest version that is certainly `seconds` old, or 0 if there is none.
 
-    A commit whose time is before an earlier commit's proves nothing.
+    VACUUM relies on this, so any doubt keeps history: a commit whose time is before an earlier
+    commit's proves nothing. With `seconds` of 0, every version counts as old.
+
+    Args:
+        commits: The table from which to take the versions and their times.
     """
     if not seconds:
         return FOREVER

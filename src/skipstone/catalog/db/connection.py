@@ -1,7 +1,7 @@
-"""One connection to the catalog's database, whichever kind that is.
+"""The interface to a catalog's database, which SQLite and PostgreSQL both implement.
 
-Each SQLAlchemy Core statement is compiled once and then goes straight to the driver: SQLAlchemy's
-own execution would take longer than all the rest of a small commit.
+Each SQLAlchemy Core statement is compiled once, and then goes straight to the DB-API driver.
+SQLAlchemy's own execution would take longer than all the rest of a small commit.
 """
 
 from __future__ import annotations
@@ -19,28 +19,29 @@ LOCK_TIMEOUT_SECONDS = 60
 
 Record = dict[str, Any]
 Found = tuple[Sequence[str], Sequence[Sequence[Any]]]
-"""The names of some columns, and rows of them."""
+"""A statement's result as the database gives it: the column names, and the rows."""
 
 
 class UnknownOutcomeError(OperationalError):
-    """A commit failed in a way that may still have stored it, so its files must stay."""
+    """A commit failed in a way that may still have stored it, so its files must not be deleted."""
 
 
 class ConnectionLostError(ConflictError):
-    """The connection was lost in a transaction, of which surely nothing was stored."""
+    """The connection was lost during a transaction, of which certainly nothing was stored."""
 
 
 def parameter(name: str) -> sa.BindParameter[Any]:
+    """Return a named placeholder, whose value is passed when the statement is run."""
     return sa.bindparam(name, 0)
 
 
 class CatalogDriver(Protocol):
-    """`name` holds no password."""
+    """Opens connections to one catalog. Its `name` is for messages, and has no password in it."""
 
     name: str
 
     def may_exist(self) -> bool:
-        """False if connecting would create it."""
+        """Return False if the catalog certainly does not exist, and connecting would create it."""
 
     def connect(self) -> CatalogConnection: ...
 
@@ -48,16 +49,20 @@ class CatalogDriver(Protocol):
         """Remove the whole catalog."""
 
     def explain(self, error: Exception, committing: bool = False) -> Exception:
-        """Skipstone's error for one of the driver's. Any other is given back."""
+        """Return Skipstone's error for one of the database library's, and any other unchanged.
+
+        Args:
+            committing: The error came from COMMIT, so the outcome may be unknown.
+        """
 
 
 class CatalogConnection(ABC):
     """A connection to the catalog's database, for one thread at a time.
 
     Attributes:
-        unseal: For an encrypted lake, opens a row.
+        decrypt_row: For an encrypted lake, restores the secret columns of each row that is read.
         translate: For a catalog of an earlier format, rewrites a query to suit it.
-        sealed_with: The ids of the keys that the open transaction has made sure of.
+        verified_key_ids: The encryption keys that the open transaction has made sure are stored.
     """
 
     def __init__(self, dialect: sa.Dialect, schema: str | None = None) -> None:
@@ -73,25 +78,25 @@ class CatalogConnection(ABC):
     def run_together(
         self, statements: Sequence[sa.ClauseElement], **values: object
     ) -> list[list[Record]]:
-        """In one round trip."""
+        """Run several statements in one round trip, and return the rows of each."""
         compiled = [(sql, constants | values) for sql, constants in map(self._compiled, statements)]
         return list(map(self._records, self._execute_all(compiled)))
 
     def value(self, statement: sa.ClauseElement, **values: object) -> Any:
-        """The first value of the first row, or None."""
+        """Return the first value of the first row, or None if there are no rows."""
         sql, constants = self._compiled(statement)
         rows = self._execute(sql, constants | values)[1]
         return rows[0][0] if rows else None
 
     def poll(self, statement: sa.ClauseElement) -> Any:
-        """As `value`, outside a transaction. It may give the last answer if nothing has changed."""
+        """Like `value`, outside a transaction. It may reuse its answer until the next commit."""
         return self.value(statement)
 
     def expect(self, statement: sa.ClauseElement, value: object) -> None:  # noqa: B027
-        """Tell `poll` what the statement gives once the open transaction has committed."""
+        """Tell `poll` what the statement will give once the open transaction has committed."""
 
     def write(self, statement: sa.ClauseElement, records: Sequence[Record]) -> None:
-        """Once for each record. It may wait, to travel with the transaction's next statement."""
+        """Run a statement once for each record. It may be queued until the next one is sent."""
         sql, constants = self._compiled(statement)
         self._write(sql, [constants | record for record in records])
 
@@ -101,11 +106,11 @@ class CatalogConnection(ABC):
             self.run(sa.schema.CreateIndex(index))
 
     def _compiled(self, statement: sa.ClauseElement) -> tuple[str, Record]:
-        suited = self.translate(statement) if self.translate else statement
-        return _compile(suited, self._dialect, self._schema)
+        translated = self.translate(statement) if self.translate else statement
+        return _compile(translated, self._dialect, self._schema)
 
-    def _records(self, found: Found) -> list[Record]:
-        names, rows = found
+    def _records(self, result: Found) -> list[Record]:
+        names, rows = result
         records = [dict(zip(names, row, strict=True)) for row in rows]
         return list(map(self.unseal, records)) if self.unseal and "sealed" in names else records
 
@@ -122,23 +127,23 @@ class CatalogConnection(ABC):
     def begin_reading(self) -> None: ...
 
     @abstractmethod
-    def begin_writing(self, patience: float) -> None:
-        """With the lake's one write lock."""
+    def begin_writing(self, timeout: float) -> None:
+        """Begin a transaction that holds the lake's write lock, waiting up to `timeout` seconds."""
 
     @abstractmethod
     def commit(self) -> None: ...
 
     @abstractmethod
     def rollback(self) -> None:
-        """Whatever is open."""
+        """Roll back the open transaction, if there is one."""
 
     @abstractmethod
     def suspend(self) -> None:
-        """Close the driver's connection, which a fork must not inherit."""
+        """Close the underlying connection, which a fork must not inherit."""
 
     @abstractmethod
     def resume(self) -> None:
-        """Open it again, if it is suspended."""
+        """Reopen the underlying connection, if it is suspended."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -148,21 +153,22 @@ class CatalogConnection(ABC):
 
     @abstractmethod
     def prepare_new(self) -> None:
-        """Before the tables are created, and outside a transaction."""
+        """Prepare the database for the catalog's tables. Call this outside a transaction."""
 
     @abstractmethod
     def give_back_space(self) -> None:
-        """Outside a transaction."""
+        """Free the space of deleted rows. Call this outside a transaction."""
 
     @abstractmethod
-    def damage(self) -> list[str]: ...
+    def damage(self) -> list[str]:
+        """Return the problems that the database's own integrity check finds, if it has one."""
 
 
 @lru_cache(maxsize=4096)
 def _compile(
     statement: sa.ClauseElement, dialect: sa.Dialect, schema: str | None
 ) -> tuple[str, Record]:
-    """The statement's SQL, in which each table has the schema's name, and its constants."""
+    """Return the statement's SQL, with each table qualified by `schema`, and its constants."""
     names: Record = {"schema_translate_map": {None: schema}, "render_schema_translate": True}
     compiled = statement.compile(dialect=dialect, **(names if schema else {}))
     return str(compiled), dict(compiled.params or {})

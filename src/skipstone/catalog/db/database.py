@@ -1,4 +1,4 @@
-"""The catalog's database: a pool of connections, and their transactions."""
+"""The catalog's database, as a pool of connections and their transactions."""
 
 from __future__ import annotations
 
@@ -35,17 +35,18 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ATTEMPTS = 5
-_WAKE_SECONDS = 0.1
+_INTERRUPT_POLL_SECONDS = 0.1
 
 
 def server_at(url: object, read_only: bool) -> CatalogDriver:
+    """Return the driver for a catalog's URL, without connecting. No error shows a password."""
     try:
         parsed = sa.make_url(url)  # type: ignore[arg-type]
     except (sa.exc.ArgumentError, ValueError):  # its text may hold a password
         raise ProgrammingError(
             "A catalog is a URL, such as postgresql://user@host/database or sqlite:///lake.db."
         ) from None
-    if "@" in f"{parsed.host}{parsed.database}" and parsed.password:  # it has the rest of that
+    if "@" in f"{parsed.host}{parsed.database}" and parsed.password:  # the password was cut short
         raise ProgrammingError('In the URL of a catalog, write a password\'s "@" as %40.')
     if (kind := parsed.get_backend_name()) in ("postgresql", "postgres"):
         require("postgres")
@@ -58,19 +59,23 @@ def server_at(url: object, read_only: bool) -> CatalogDriver:
 
 
 class Database:
-    """The catalog's database, shared by the threads of a connection.
+    """A catalog's database. Threads may share it, and its errors are Skipstone's.
 
-    An encrypted lake's has a `keyring`. One of an earlier format, which could not be upgraded, has
-    `translate` to rewrite the queries, and cannot be written.
+    Attributes:
+        name: The catalog's path or URL for messages, with no password.
+        lake_id: The lake's UUID, once the catalog has been opened.
+        keyring: The encryption keys, if the lake is encrypted.
+        translate: Rewrites each query, if the catalog has an earlier format and could not be
+            upgraded. Such a catalog cannot be written.
     """
 
-    def __init__(self, server: CatalogDriver) -> None:
-        self.name = server.name
+    def __init__(self, driver: CatalogDriver) -> None:
+        self.name = driver.name
         self.lake_id = ""
         self.keyring: Keyring | None = None
         self.translate: Callable[[sa.ClauseElement], sa.ClauseElement] | None = None
-        self._server = server
-        self._pool = ConnectionPool(server)
+        self._driver = driver
+        self._pool = ConnectionPool(driver)
         self._write_lock = threading.Lock()
 
     def close(self) -> None:
@@ -78,74 +83,84 @@ class Database:
 
     def destroy(self) -> None:
         self.close()
-        self._server.destroy()
+        self._driver.destroy()
 
     @contextmanager
     def connect(self) -> Iterator[CatalogConnection]:
-        """Each statement is a transaction of its own. One that is begun and left is undone."""
+        """Lend a connection in autocommit mode. A transaction that is left open is rolled back."""
         try:
             with self._pool.borrow() as connection:
                 connection.unseal = self.keyring.unseal if self.keyring else None
                 connection.translate = self.translate
                 yield connection
         except Exception as error:
-            if (ours := self._server.explain(error)) is error:
+            if (translated := self._driver.explain(error)) is error:
                 raise
-            if isinstance(ours, CorruptionError) and self.lake_id:
+            if isinstance(translated, CorruptionError) and self.lake_id:
                 hint = "If another program has just upgraded or restored the lake, connect again."
-                ours = CorruptionError(f"{ours} {hint}")
-            raise ours from None
+                translated = CorruptionError(f"{translated} {hint}")
+            raise translated from None
 
     @contextmanager
     def reading(self) -> Iterator[CatalogConnection]:
-        """Every statement sees the same state."""
+        """Lend a connection in a transaction, in which every statement sees the same state."""
         with self.connect() as connection:
             connection.begin_reading()
             yield connection
 
     @contextmanager
-    def writing(self, patience: float | None = None) -> Iterator[CatalogConnection]:
-        """Holds the lake's one write lock, and commits durably unless the block raises."""
+    def writing(self, timeout: float | None = None) -> Iterator[CatalogConnection]:
+        """Lend a connection that holds the lake's one write lock, and commit durably at the end.
+
+        Nothing is stored if the `with` block raises.
+
+        Args:
+            timeout: How many seconds to wait for the lock. The default is LOCK_TIMEOUT_SECONDS.
+        """
         if self.translate:
             raise AccessError(
                 f'The catalog "{self.name}" has an earlier format, and this connection may not '
                 "upgrade it. Open the lake once as the owner of the catalog's tables or files."
             )
-        patience = patience or LOCK_TIMEOUT_SECONDS
+        timeout = timeout or LOCK_TIMEOUT_SECONDS
         waited = 0.0
-        while not self._write_lock.acquire(timeout=_WAKE_SECONDS):
+        while not self._write_lock.acquire(timeout=_INTERRUPT_POLL_SECONDS):
             check_interrupt()
-            if (waited := waited + _WAKE_SECONDS) > patience:
+            if (waited := waited + _INTERRUPT_POLL_SECONDS) > timeout:
                 raise OperationalError(f'Another thread has kept the catalog "{self.name}" locked.')
         try:
             with self.connect() as connection:
                 connection.sealed_with.clear()
-                connection.begin_writing(patience)
+                connection.begin_writing(timeout)
                 yield connection
                 try:
                     connection.commit()
                 except Exception as error:
-                    raise self._server.explain(error, committing=True) from None
+                    raise self._driver.explain(error, committing=True) from None
         finally:
             self._write_lock.release()
 
     def read(self, work: Callable[[CatalogConnection], T]) -> T:
-        """In a transaction, which is begun again if its connection is lost."""
-        return _repeated(self.reading, work)
+        """Return what `work` gives in a read transaction. It is run again after a disconnect."""
+        return _with_reconnects(self.reading, work)
 
     def write(self, work: Callable[[CatalogConnection], T]) -> T:
-        return _repeated(self.writing, work)
+        """Like `read`, in a write transaction. It is repeated only if surely nothing was stored."""
+        return _with_reconnects(self.writing, work)
 
     def sealed(
         self, connection: CatalogConnection, table: sa.Table, record: Record, owner_id: str
     ) -> Record:
-        """A record as it is to be stored, in a transaction that writes."""
+        """Return a record as it must be stored: with its secret columns encrypted, if the lake is.
+
+        Call this in the write transaction that stores it. `owner_id` selects the encryption key.
+        """
         if self.keyring is None:
             return record | {"key_id": None, "sealed": None}
         return self.keyring.seal(connection, table, record, owner_id)
 
 
-def _repeated(
+def _with_reconnects(
     transaction: Callable[[], AbstractContextManager[CatalogConnection]],
     work: Callable[[CatalogConnection], T],
 ) -> T:

@@ -1,7 +1,9 @@
-"""The keys of an encrypted lake. Each wraps the next: root, account, table, file.
+"""The keys of an encrypted lake, and the encryption of the catalog's rows.
+
+Each key wraps (encrypts) the next: root, account, table, file. The catalog stores the middle two.
 
 A table's key is made when it is first needed, and stored by the first transaction that uses it.
-Every transaction makes sure under the write lock that its keys are still there, so nothing is ever
+Every transaction makes sure under the write lock that its keys still exist, so nothing is ever
 stored under a key that has been destroyed.
 """
 
@@ -27,8 +29,9 @@ if TYPE_CHECKING:
     from skipstone.catalog.db.database import Database
 
 ACCOUNT = "default"
+"""The `owner_id` of the account's keys, which wrap the table keys."""
 QUERIES = "queries"
-"""The owner of the history of queries, which belongs to no table."""
+"""The `owner_id` of the keys of the query history, which belongs to no table."""
 
 _CHANGES = sa.select(schema.lake.c.key_changes)
 _NOTE_CHANGE = sa.update(schema.lake).values(key_changes=parameter("stamp"))
@@ -37,7 +40,15 @@ _ADD = sa.insert(schema.keys)
 
 
 class StoredKey(NamedTuple):
-    """Times are in microseconds."""
+    """An account's or a table's encryption key as the catalog stores it, wrapped by its parent.
+
+    Attributes:
+        owner_id: The id of a table, or ACCOUNT, or QUERIES.
+        parent_id: The account key that wraps it, or None if the root key does.
+        created: In microseconds since 1970.
+        retired: When it stopped being used for new data, or None while it is its owner's active
+            key.
+    """
 
     id: str
     owner_id: str
@@ -50,73 +61,94 @@ class StoredKey(NamedTuple):
 _FORMAT = RecordFormat(StoredKey, "id", "owner_id", "parent_id", "wrapped", "created", "retired")
 
 
-class _State(NamedTuple):
+class _KeySet(NamedTuple):
+    """The stored keys at one value of the stamp `changes`: all by id, and the active by owner."""
+
     changes: int
     by_id: dict[str, StoredKey]
     active: dict[str, StoredKey]
 
 
-class _Unsaved(NamedTuple):
+class _UnsavedKey(NamedTuple):
+    """A new table key that no transaction is known to have stored yet."""
+
     key: EncryptionKey
     owner_id: str
 
 
 def first_account_key(root: RootKey, lake_id: str) -> StoredKey:
+    """Return a new account key for a lake that is being created."""
     id_ = new_id()
     wrapped = root.seal(os.urandom(KEY_BYTES), f"{lake_id} {id_}")
     return StoredKey(id_, ACCOUNT, None, wrapped, now(), None)
 
 
 def add_keys(connection: CatalogConnection, keys: list[StoredKey]) -> None:
-    """Any change to the keys must end with this, so that other connections read them again."""
+    """Store new keys, if any, and make all connections read the keys again.
+
+    Every change to the keys must end with a call of this.
+    """
     connection.write(_ADD, list(map(_FORMAT.write, keys)))
     connection.write(_NOTE_CHANGE, [{"stamp": schema.new_stamp()}])
 
 
 class Keyring:
+    """One lake's encryption keys, cached and unwrapped on demand. It is a `KeyProvider`.
+
+    Threads may share it. It reloads the keys when the catalog's stamp `key_changes` has changed.
+    """
+
     def __init__(self, database: Database, root: RootKey, lake_id: str) -> None:
         self.root, self.lake_id = root, lake_id
         self._database = database
-        self._state = self._in_transaction = _State(-1, {}, {})
-        self._opened: dict[str, EncryptionKey] = {}
-        self._unsaved: dict[str, _Unsaved] = {}
+        self._state = self._transaction_state = _KeySet(-1, {}, {})
+        self._unwrapped: dict[str, EncryptionKey] = {}
+        self._unsaved: dict[str, _UnsavedKey] = {}
         self._lock = threading.RLock()
 
     def stored(self, connection: CatalogConnection | None = None) -> list[StoredKey]:
-        """The oldest first. A connection's transaction must not have changed them."""
-        return list(self._current(connection).by_id.values())
+        """Return all stored keys, oldest first.
+
+        Do not pass a `connection` whose transaction has changed the keys: they would be cached.
+        """
+        return list(self._refresh(connection).by_id.values())
 
     def has_active_before(self, time: int) -> bool:
-        """As far as this connection has seen."""
+        """Whether an active key was created before this time, as of the last reload."""
         return any(each.created < time for each in self._state.active.values())
 
     def check_root(self, connection: CatalogConnection | None = None) -> None:
-        stored = self._current(connection).active[ACCOUNT]
-        self._opened[stored.id] = EncryptionKey(stored.id, self.secret_of(stored))
+        """Raise AccessError unless the root key unwraps the account's active key."""
+        stored = self._refresh(connection).active[ACCOUNT]
+        self._unwrapped[stored.id] = EncryptionKey(stored.id, self.secret_of(stored))
 
     def active(self, owner_id: str) -> EncryptionKey:
-        return self._active_in(self._current(), owner_id)
+        """Return the owner's key for new data. If it has none, make one, to be stored by `use`."""
+        return self._active_in(self._refresh(), owner_id)
 
     def find(self, key_id: str) -> EncryptionKey | None:
-        if key := self._opened.get(key_id):
+        """Return the key with this id, stored or not yet, or None if there is none."""
+        if key := self._unwrapped.get(key_id):
             return key
         if unsaved := self._unsaved.get(key_id):
             return unsaved.key
-        stored = self._state.by_id.get(key_id) or self._current().by_id.get(key_id)
+        stored = self._state.by_id.get(key_id) or self._refresh().by_id.get(key_id)
         return stored and self.open(stored)
 
     def table_secrets(self) -> dict[str, bytes]:
-        """By the keys' ids, for workers, which get neither the root nor an account's key."""
+        """Return the table keys by id, for workers, which get neither root nor account keys."""
         stored = (each for each in self.stored() if each.owner_id not in (ACCOUNT, QUERIES))
         keys = [*map(self.open, stored), *(each.key for each in self._unsaved.copy().values())]
         return {key.id: key.secret for key in keys}
 
     def open(self, stored: StoredKey) -> EncryptionKey:
-        if (key := self._opened.get(stored.id)) is None:
-            key = self._opened[stored.id] = EncryptionKey(stored.id, self.secret_of(stored))
+        """Return a stored key in usable form, from the cache if it has been unwrapped before."""
+        if (key := self._unwrapped.get(stored.id)) is None:
+            key = self._unwrapped[stored.id] = EncryptionKey(stored.id, self.secret_of(stored))
         return key
 
     def secret_of(self, stored: StoredKey) -> bytes:
+        """Unwrap a stored key with its parent, and return its bytes. This is not cached."""
         context = f"{self.lake_id} {stored.id}"
         if stored.parent_id is None:
             if (secret := self.root.unseal(stored.wrapped, context)) is None:
@@ -130,16 +162,21 @@ class Keyring:
     def wrapped(
         self, id_: str, owner_id: str, secret: bytes, parent: EncryptionKey | None
     ) -> StoredKey:
-        sealed = (parent or self.root).seal(secret, f"{self.lake_id} {id_}")
-        return StoredKey(id_, owner_id, parent.id if parent else None, sealed, now(), None)
+        """Return a secret as a `StoredKey`, wrapped by `parent`, or by the root if that is None."""
+        ciphertext = (parent or self.root).seal(secret, f"{self.lake_id} {id_}")
+        return StoredKey(id_, owner_id, parent.id if parent else None, ciphertext, now(), None)
 
     def use(
         self, connection: CatalogConnection, owner_id: str, key_id: str | None = None
     ) -> EncryptionKey:
-        """That key or else the owner's, which is sure to exist when this transaction commits."""
+        """Return a key that is certain to be stored once this write transaction commits.
+
+        That is the key `key_id` if given, and else the owner's active key. Raise ConflictError if
+        the key has been destroyed.
+        """
         if not connection.sealed_with:  # the write lock lets one transaction at a time in here
-            self._in_transaction = self._current(connection)
-        state = self._in_transaction
+            self._transaction_state = self._refresh(connection)
+        state = self._transaction_state
         key = self.find(key_id) if key_id else self._active_in(state, owner_id)
         if key and key.id not in connection.sealed_with and key.id not in state.by_id:
             if (unsaved := self._unsaved.get(key.id)) is None:
@@ -157,66 +194,75 @@ class Keyring:
     def seal(
         self, connection: CatalogConnection, table: sa.Table, record: Record, owner_id: str
     ) -> Record:
-        """With the record's `key_id`, if it has one."""
+        """Return a record with its secret columns blanked, and encrypted in the column `sealed`.
+
+        The key is the record's `key_id` if it has one, and else the owner's active key.
+        """
         if not (names := table.info["secret"]):
             return record | {"key_id": None, "sealed": None}
         key = self.use(connection, owner_id, record.get("key_id"))
-        sealed = key.seal(_packed({name: record[name] for name in names}), _context(record))
+        ciphertext = key.seal(_serialize({name: record[name] for name in names}), _context(record))
         blanks = {name: record[name] and type(record[name])() for name in names}
-        return record | blanks | {"key_id": key.id, "sealed": sealed}
+        return record | blanks | {"key_id": key.id, "sealed": ciphertext}
 
     def unseal(self, row: Record) -> Record:
-        return row | _unpacked(self._plain(row)) if row["sealed"] is not None else row
+        """Return a row with its secret columns restored from the column `sealed`."""
+        return row | _deserialize(self._plaintext(row)) if row["sealed"] is not None else row
 
     def resealed(self, row: Record, key: EncryptionKey) -> bytes:
-        return key.seal(self._plain(row), _context(row))
+        """Return the value of a row's column `sealed`, encrypted under another key."""
+        return key.seal(self._plaintext(row), _context(row))
 
-    def _plain(self, row: Record) -> bytes:
+    def _plaintext(self, row: Record) -> bytes:
         key = self.find(row["key_id"])
         if key is None:
             raise ConflictError("REKEY has replaced the catalog's rows meanwhile. Try again.")
-        if (plain := key.unseal(row["sealed"], _context(row))) is None:
+        if (plaintext := key.unseal(row["sealed"], _context(row))) is None:
             raise CorruptionError(f'A row of the catalog "{self._database.name}" is damaged.')
-        return plain
+        return plaintext
 
-    def _active_in(self, state: _State, owner_id: str) -> EncryptionKey:
+    def _active_in(self, state: _KeySet, owner_id: str) -> EncryptionKey:
         if stored := state.active.get(owner_id):
             return self.open(stored)
         with self._lock:
             known = (each for each in self._unsaved.values() if each.owner_id == owner_id)
             if (unsaved := next(known, None)) is None:
-                unsaved = _Unsaved(EncryptionKey(new_id(), os.urandom(KEY_BYTES)), owner_id)
+                unsaved = _UnsavedKey(EncryptionKey(new_id(), os.urandom(KEY_BYTES)), owner_id)
                 self._unsaved[unsaved.key.id] = unsaved
             return unsaved.key
 
-    def _current(self, connection: CatalogConnection | None = None) -> _State:
+    def _refresh(self, connection: CatalogConnection | None = None) -> _KeySet:
+        """Return the stored keys, reloaded if they have changed."""
         if connection is None:
             with self._database.connect() as own:
-                return self._current(own)
+                return self._refresh(own)
         if (known := self._state).changes == connection.value(_CHANGES):
             return known
         [lake], rows = connection.run_together([_CHANGES, _KEYS])
         by_id = {row["id"]: _FORMAT.read(row) for row in rows}
         active = {each.owner_id: each for each in by_id.values() if each.retired is None}
         with self._lock:
-            state = self._state = _State(lake["key_changes"], by_id, active)
-            self._opened = {id_: key for id_, key in self._opened.copy().items() if id_ in by_id}
+            state = self._state = _KeySet(lake["key_changes"], by_id, active)
+            self._unwrapped = {
+                id_: key for id_, key in self._unwrapped.copy().items() if id_ in by_id
+            }
             self._unsaved = {id_: u for id_, u in self._unsaved.items() if id_ not in by_id}
         return state
 
 
 def _context(row: Record) -> str:
+    """Return the associated data of a row's ciphertext, which ties it to that row."""
     return f"{row.get('owner_id', '')} {row['id'] if 'id' in row else row['first_row']}"
 
 
-def _packed(values: Record) -> bytes:
-    """JSON, and after a NUL the one value that is bytes, if there is one."""
+def _serialize(values: Record) -> bytes:
+    """Serialize values as JSON. The one value that is bytes, if any, follows after a NUL."""
     raw = [name for name, value in values.items() if isinstance(value, bytes)]
     head = json.dumps([{name: values[name] for name in values if name not in raw}, raw]).encode()
     return b"\0".join([head, *(values[name] for name in raw)])
 
 
-def _unpacked(data: bytes) -> dict[str, Any]:
+def _deserialize(data: bytes) -> dict[str, Any]:
     head, _, tail = data.partition(b"\0")
     values, raw = json.loads(head)
     return dict(values, **dict.fromkeys(raw, tail))

@@ -1,7 +1,7 @@
-"""Brings a catalog of format version 1 up to date, or reads it as if it were.
+"""Upgrades a catalog of format version 1, or reads it as if it had been upgraded.
 
-Both follow from one query for each table that has changed, which gives that table's rows in
-today's form. Parquet files are the same in both versions.
+Both follow from one query for each table that has changed, which gives that table's rows in the
+current form. Parquet files are the same in both versions.
 """
 
 from __future__ import annotations
@@ -21,21 +21,21 @@ _grants = sa.Table("grants", _old, *map(sa.Column, ["grantee_id", "privilege", "
 
 # Version 1 kept the latest version in `lake`. Without that column, a program of that release
 # which is still running can no longer commit.
-_ROWS: dict[sa.Table, sa.Select[Any]] = {
+_UPGRADED_ROWS: dict[sa.Table, sa.Select[Any]] = {
     schema.lake: sa.select(*(_lake.c[column.name] for column in schema.lake.c)),
     schema.commits: sa.select(_lake.c.version, _lake.c.time, _lake.c.time.label("stamp")),
     schema.grants: sa.select(_grants, sa.literal_column("0").label("since")),
 }
-_SUBQUERIES = {table: rows.subquery(table.name) for table, rows in _ROWS.items()}
+_SUBQUERIES = {table: rows.subquery(table.name) for table, rows in _UPGRADED_ROWS.items()}
 _FORMAT = sa.select(schema.lake.c.format_version)
 _SET_FORMAT = sa.update(schema.lake).values(format_version=schema.FORMAT_VERSION)
 
 
 def upgrade(connection: CatalogConnection) -> None:
-    """Rewrite the changed tables, in the connection's write transaction, unless that is done."""
+    """Rewrite the changed tables in the connection's write transaction, if that is still to do."""
     if connection.value(_FORMAT) >= schema.FORMAT_VERSION:
         return
-    found = {table: connection.run(rows) for table, rows in _ROWS.items()}
+    found = {table: connection.run(rows) for table, rows in _UPGRADED_ROWS.items()}
     for table, rows in found.items():
         connection.run(sa.schema.DropTable(table, if_exists=True))
         connection.create(table)
@@ -45,7 +45,7 @@ def upgrade(connection: CatalogConnection) -> None:
 
 @lru_cache(maxsize=256)
 def for_version_1(query: sa.ClauseElement) -> sa.ClauseElement:
-    """A query of today's tables, rewritten for a catalog that has not been upgraded."""
+    """Rewrite a query of the current tables, for a catalog that has not been upgraded."""
 
     def replace(element: Any, **_: Any) -> Any:
         if isinstance(element, sa.Column) and element.table in _SUBQUERIES:

@@ -16,16 +16,17 @@ from weakref import WeakValueDictionary
 
 from skipstone.catalog.db.connection import LOCK_TIMEOUT_SECONDS, CatalogConnection, CatalogDriver
 
-# A thread with a connection may be waiting for one that wants another, so the gate opens at times.
+# A thread that has a connection may be waiting for a thread that needs one. So a fork that is
+# waiting for the first must open the barrier now and then.
 _SHUT_SECONDS = 0.05
 _PAUSE_SECONDS = 0.002
 
 
 class ConnectionPool:
-    """After `close`, it still lends connections, but keeps none."""
+    """The idle connections to one catalog. After `close`, it still lends, but keeps none."""
 
-    def __init__(self, server: CatalogDriver) -> None:
-        self._server = server
+    def __init__(self, driver: CatalogDriver) -> None:
+        self._driver = driver
         self._idle: list[CatalogConnection] = []
         self._is_closed = False
         _pools[id(self)] = self
@@ -33,24 +34,24 @@ class ConnectionPool:
     @contextmanager
     def borrow(self) -> Iterator[CatalogConnection]:
         """Lend a connection. A transaction that the borrower leaves open is rolled back."""
-        gate, ticket = _gate, object()  # as in delaying_forks, but each commit is spared a context
+        barrier, ticket = _barrier, object()  # delaying_forks, inlined for speed
         try:
-            gate.enter(ticket)
-            connection = self._take_idle() or self._server.connect()
+            barrier.enter(ticket)
+            connection = self._take_idle() or self._driver.connect()
             connection.resume()
             try:
                 yield connection
             finally:
                 try:
                     connection.rollback()
-                except KeyboardInterrupt:  # whose traceback would keep the write lock alive
+                except KeyboardInterrupt:  # its traceback would keep the write lock held
                     connection.rollback()
                     raise
                 self._idle.append(connection)
                 if self._is_closed:
                     self._close_idle()
         finally:
-            gate.inside.pop(ticket, None)
+            barrier.inside.pop(ticket, None)
 
     def close(self) -> None:
         self._is_closed = True
@@ -73,29 +74,31 @@ class ConnectionPool:
 
 
 class _ForkBarrier:
-    """Keeps threads from connections while the process forks. At other times it takes no lock.
+    """Keeps threads from using connections while the process forks. Otherwise it takes no lock.
 
-    `inside` has the id of the thread for each ticket with which one is using a connection.
+    Attributes:
+        inside: For each use of a connection that is under way, its ticket and its thread's id.
     """
 
     def __init__(self) -> None:
         self.inside: dict[object, int] = {}
-        self._forks: list[None] = []
+        self._pending_forks: list[None] = []
         self._lock = threading.RLock()
 
     def enter(self, ticket: object) -> None:
+        """Record a use of a connection, after waiting for any fork that is under way."""
         self.inside[ticket] = threading.get_ident()
-        if self._forks:
+        if self._pending_forks:
             del self.inside[ticket]
             with self._lock:
                 self.inside[ticket] = threading.get_ident()
 
     def shut(self) -> None:
-        """Wait for the other threads to leave, or for the time limit, and let none enter."""
-        self._forks.append(None)
+        """Keep threads from entering, and wait until the others have left or time runs out."""
+        self._pending_forks.append(None)
         self._lock.acquire()
         deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
-        while not self._empties() and time.monotonic() < deadline:
+        while not self._wait_until_empty() and time.monotonic() < deadline:
             self._lock.release()
             try:
                 time.sleep(_PAUSE_SECONDS)
@@ -103,10 +106,11 @@ class _ForkBarrier:
                 self._lock.acquire()
 
     def open(self) -> None:
-        self._forks.pop()
+        self._pending_forks.pop()
         self._lock.release()
 
-    def _empties(self) -> bool:
+    def _wait_until_empty(self) -> bool:
+        """Wait briefly for the other threads to leave. Return whether they have."""
         deadline = time.monotonic() + _SHUT_SECONDS
         while set(self.inside.copy().values()) - {threading.get_ident()}:
             if time.monotonic() > deadline:
@@ -116,33 +120,33 @@ class _ForkBarrier:
 
 
 _pools: WeakValueDictionary[int, ConnectionPool] = WeakValueDictionary()
-_gate = _ForkBarrier()
+_barrier = _ForkBarrier()
 
 
 @contextmanager
 def delaying_forks() -> Iterator[None]:
-    """For work on a connection that no pool lends."""
-    gate, ticket = _gate, object()
+    """Make forks wait for the `with` block, which uses a connection that no pool has lent."""
+    barrier, ticket = _barrier, object()
     try:
-        gate.enter(ticket)
+        barrier.enter(ticket)
         yield
     finally:
-        gate.inside.pop(ticket, None)
+        barrier.inside.pop(ticket, None)
 
 
 def _before_fork() -> None:
-    _gate.shut()
+    _barrier.shut()
     for reference in _pools.valuerefs():
         if pool := reference():
             pool.suspend_idle()
 
 
 def _in_child() -> None:
-    global _gate
-    _gate = _ForkBarrier()
+    global _barrier
+    _barrier = _ForkBarrier()
     _pools.clear()
 
 
 os.register_at_fork(
-    before=_before_fork, after_in_parent=lambda: _gate.open(), after_in_child=_in_child
+    before=_before_fork, after_in_parent=lambda: _barrier.open(), after_in_child=_in_child
 )

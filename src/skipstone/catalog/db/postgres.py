@@ -1,11 +1,11 @@
-"""A catalog in a schema of PostgreSQL.
+"""The driver for a catalog in a schema of PostgreSQL.
 
-Statements whose answers nobody waits for, BEGIN among them, travel with the next one that has an
-answer. So a small commit takes two round trips. Each commit leaves a receipt, by which a
-connection that has lost the reply finds out what happened.
+Statements whose answers nobody waits for, BEGIN among them, are sent with the next one that has an
+answer. So a small commit takes two round trips. Each commit also writes a *receipt*, from which a
+connection that has lost the reply to COMMIT learns whether it succeeded.
 
-Nothing relies on the session, which a pooler such as PgBouncer may swap between transactions: each
-table is named with its schema, and settings and locks last for one transaction.
+Nothing relies on the server's session, which a pooler such as PgBouncer may swap between
+transactions. Each table is named with its schema, and settings and locks last for one transaction.
 """
 
 from __future__ import annotations
@@ -43,9 +43,9 @@ RECONNECT_SECONDS = 30.0
 
 _SCHEMA = "skipstone"
 _DIALECT = PGDialect(paramstyle="pyformat")  # type: ignore[no-untyped-call]
-_REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", 'role "')
-# A machine that goes silent with the lock must not keep it for hours.
-_WHILE_WRITING = """
+_LOGIN_FAILURES = ("authentication failed", "no password supplied", "pg_hba.conf", 'role "')
+# The timeouts keep a machine that goes silent while it has the lock from holding it for hours.
+_WRITE_SETTINGS = """
     SELECT set_config('synchronous_commit', 'on', true),
         set_config('tcp_keepalives_idle', '20', true),
         set_config('tcp_keepalives_interval', '5', true),
@@ -54,7 +54,7 @@ _WHILE_WRITING = """
         set_config('lock_timeout', %(wait)s, true),
         set_config('application_name', %(id)s, true)
 """
-_CLIENT = {
+_CLIENT_DEFAULTS = {
     "connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5, "keepalives_count": 4,
     "tcp_user_timeout": 40_000, "fallback_application_name": "skipstone",
 }  # fmt: skip
@@ -71,11 +71,16 @@ Statement = tuple[str, Record | None]
 
 
 class Postgres:
+    """The `CatalogDriver` for PostgreSQL. The lake's write lock is an advisory lock.
+
+    The URL's parameter `schema` names the catalog's schema. Its other parameters go to libpq.
+    """
+
     def __init__(self, url: sa.URL, read_only: bool) -> None:
         query = {name: str(value) for name, value in url.query.items()}
         self.schema = query.pop("schema", _SCHEMA)
         given = url.translate_connect_args(username="user", database="dbname")
-        self._arguments: dict[str, Any] = _CLIENT | given | query
+        self._arguments: dict[str, Any] = _CLIENT_DEFAULTS | given | query
         self.read_only, self._has_connected = read_only, False
         host, port, name = (self._arguments.get(each, "") for each in ("host", "port", "dbname"))
         self.name = f"postgresql://{host}{f':{port}' * bool(port)}/{name}?schema={self.schema}"
@@ -88,28 +93,32 @@ class Postgres:
 
     def destroy(self) -> None:
         try:
-            with self.open() as driver:
-                driver.execute(f"DROP SCHEMA IF EXISTS {identifier(self.schema)} CASCADE")
+            with self.open() as raw:
+                raw.execute(f"DROP SCHEMA IF EXISTS {identifier(self.schema)} CASCADE")
         except psycopg.Error as error:
             raise self.explain(error) from None
 
     def open(self) -> psycopg.Connection[Any]:
-        """A server that has been reached before is waited for, since it may be restarting."""
+        """Return a new psycopg connection.
+
+        If the server has been reached before, retry for a while, since it may be restarting.
+        """
         deadline, pause = time.monotonic() + RECONNECT_SECONDS * self._has_connected, 0.02
         while True:
-            driver = None
+            raw = None
             try:
-                driver = psycopg.connect(autocommit=True, **self._arguments)
-                # Prepared statements belong to a session. A pooler announces a made-up process id.
-                [(process,)] = driver.execute("SELECT pg_backend_pid()").fetchall()
-                if process != driver.info.backend_pid:
-                    driver.prepare_threshold = None
+                raw = psycopg.connect(autocommit=True, **self._arguments)
+                # Prepared statements belong to a session, so turn them off behind a pooler. A
+                # pooler gives itself away by announcing a made-up process id.
+                [(process,)] = raw.execute("SELECT pg_backend_pid()").fetchall()
+                if process != raw.info.backend_pid:
+                    raw.prepare_threshold = None
                 self._has_connected = True
-                return driver
+                return raw
             except psycopg.Error as error:
-                if driver:
-                    driver.close()
-                is_refused = any(each in str(error) for each in _REFUSALS)
+                if raw:
+                    raw.close()
+                is_refused = any(each in str(error) for each in _LOGIN_FAILURES)
                 if is_refused or time.monotonic() >= deadline:
                     kind = AccessError if is_refused else OperationalError
                     cause = self._cause(error)
@@ -130,17 +139,20 @@ class Postgres:
         return OperationalError(f"Cannot use {start}: {cause}")
 
     def _cause(self, error: psycopg.Error) -> str:
+        """Return the gist of an error as a sentence, with any password masked."""
         text = str(error).strip().partition("\n")[0].rpartition("failed: FATAL:")[2].strip()
         password = self._arguments.get("password")
         return (text.replace(password, "...") if password else text).rstrip(".") + "."
 
 
 class _Connection(CatalogConnection):
+    """A connection to PostgreSQL, which queues statements and reconnects when it safely can."""
+
     def __init__(self, server: Postgres) -> None:
         super().__init__(_DIALECT, server.schema)
-        self._server, self._id, self._commits = server, f"skipstone {new_id()}", 0
-        self._driver = server.open()
-        self._waiting: list[Statement] = []
+        self._server, self._id, self._commit_count = server, f"skipstone {new_id()}", 0
+        self._raw = server.open()
+        self._queued: list[Statement] = []
         key = zlib.crc32(f"skipstone {server.schema}".encode())
         self._take_lock: Statement = f"SELECT pg_advisory_xact_lock({key})", None
 
@@ -148,90 +160,99 @@ class _Connection(CatalogConnection):
         return self._execute_all([(sql, values)])[0]
 
     def _execute_all(self, statements: Sequence[Statement]) -> list[Found]:
-        """What is lost before any of a transaction has been answered is simply sent again."""
-        batch, self._waiting = [*self._waiting, *statements], []
+        """Send the queued statements and these. Return the results of these.
+
+        If the connection is lost before any of a transaction was answered, reconnect and send
+        again.
+        """
+        batch, self._queued = [*self._queued, *statements], []
         deadline = time.monotonic() + RECONNECT_SECONDS
         waits_for_lock = self._take_lock in batch
         while True:
-            has_begun = self._driver.info.transaction_status == TransactionStatus.INTRANS
+            has_begun = self._raw.info.transaction_status == TransactionStatus.INTRANS
             with Stoppable(self._cancel) if waits_for_lock else nullcontext():
                 found = self._send(batch)
             if found is not None:
                 return found[len(batch) - len(statements) :]
             if has_begun or time.monotonic() > deadline:
-                raise self._cut_off()
+                raise self._connection_lost()
             self._reconnect()
 
     def _write(self, sql: str, records: Sequence[Record]) -> None:
-        self._waiting += ((sql, record) for record in records)
+        self._queued += ((sql, record) for record in records)
 
     def begin_reading(self) -> None:
-        self._waiting = [("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", None)]
+        self._queued = [("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", None)]
 
-    def begin_writing(self, patience: float) -> None:
-        self._waiting = self._locking(patience)
+    def begin_writing(self, timeout: float) -> None:
+        self._queued = self._begin_statements(timeout)
 
     def commit(self) -> None:
-        self._commits += 1
-        receipt = {"connection": self._id, "number": self._commits, "time": int(time.time())}
+        self._commit_count += 1
+        receipt = {"connection": self._id, "number": self._commit_count, "time": int(time.time())}
         self.write(_RECEIPT, [receipt])
-        batch, self._waiting = [*self._waiting, ("COMMIT", None)], []
+        batch, self._queued = [*self._queued, ("COMMIT", None)], []
         if self._send(batch) is None and not self._has_committed():
-            raise self._cut_off()
+            raise self._connection_lost()
 
     def rollback(self) -> None:
-        self._waiting = []
-        status = self._driver.info.transaction_status
+        self._queued = []
+        status = self._raw.info.transaction_status
         if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
             self._send([("ROLLBACK", None)])
-        elif status == TransactionStatus.ACTIVE:  # Ctrl-C has left it in the middle of something
-            self._driver.close()
+        elif status == TransactionStatus.ACTIVE:  # Ctrl-C has left a statement running
+            self._raw.close()
 
     def suspend(self) -> None:
-        self._driver.close()
+        self._raw.close()
 
     def resume(self) -> None:
-        if self._driver.closed:
+        if self._raw.closed:
             self._reconnect()
 
     def close(self) -> None:
-        self._driver.close()
+        self._raw.close()
 
     def has_tables(self) -> bool:
-        return self._finds("to_regclass", identifier(self._server.schema, "lake"))
+        return self._exists("to_regclass", identifier(self._server.schema, "lake"))
 
     def prepare_new(self) -> None:
-        """A user who owns the schema need not have the right to create one."""
+        """Create the schema only if it is missing: its owner may lack the right to create one."""
         self.begin_writing(LOCK_TIMEOUT_SECONDS)
-        if not self._finds("to_regnamespace", identifier(self._server.schema)):
-            self._waiting.append((f"CREATE SCHEMA {identifier(self._server.schema)}", None))
+        if not self._exists("to_regnamespace", identifier(self._server.schema)):
+            self._queued.append((f"CREATE SCHEMA {identifier(self._server.schema)}", None))
         self._execute_all([("COMMIT", None)])
 
     def give_back_space(self) -> None:
-        """PostgreSQL does that by itself, once the rows are deleted."""
+        """Delete old receipts. PostgreSQL frees the space of deleted rows by itself."""
         self.run(_EXPIRE_RECEIPTS, time=int(time.time()) - _RECEIPT_SECONDS)
 
     def damage(self) -> list[str]:
         return []
 
-    def _finds(self, function: str, name: str) -> bool:
+    def _exists(self, function: str, name: str) -> bool:
+        """Whether a lookup function, such as to_regclass, finds an object of this name."""
         return self._execute(f"SELECT {function}(%(name)s)", {"name": name})[1][0][0] is not None
 
-    def _locking(self, patience: float) -> list[Statement]:
+    def _begin_statements(self, timeout: float) -> list[Statement]:
+        """Return the statements that begin a write transaction and take the write lock."""
         mode = "READ ONLY" if self._server.read_only else ""
         return [
             (f"BEGIN ISOLATION LEVEL READ COMMITTED {mode}", None),
-            (_WHILE_WRITING, {"wait": f"{math.ceil(patience * 1000)}ms", "id": self._id}),
+            (_WRITE_SETTINGS, {"wait": f"{math.ceil(timeout * 1000)}ms", "id": self._id}),
             self._take_lock,
         ]
 
     def _cancel(self) -> None:
         with suppress(psycopg.Error):
-            self._driver.cancel_safe()
+            self._raw.cancel_safe()
 
     @uninterrupted()
     def _has_committed(self) -> bool:
-        """The lock is free only once the lost transaction has ended, one way or the other."""
+        """Whether the commit whose reply was lost has been stored, according to its receipt.
+
+        This takes the write lock, which is free only once that transaction has ended either way.
+        """
         try:
             self.begin_writing(LOCK_TIMEOUT_SECONDS)
             number: int | None = self.value(_LAST_RECEIPT, id=self._id)
@@ -241,48 +262,55 @@ class _Connection(CatalogConnection):
                 "back. The commit is stored whole or not at all; reconnect to see which."
             ) from None
         self.rollback()
-        return number == self._commits
+        return number == self._commit_count
 
     def _reconnect(self) -> None:
-        """The server may not have noticed that the old transaction is gone, lock and all."""
-        self._driver.close()
-        self._driver = self._server.open()
+        """Open a new connection, and end the old one's transaction on the server.
+
+        The server may not have noticed that the old connection is gone, and so still hold its lock.
+        """
+        self._raw.close()
+        self._raw = self._server.open()
         end = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
                  WHERE application_name = %(id)s AND pid <> pg_backend_pid()"""
         with suppress(codes.InsufficientPrivilege):
             self._send([(end, {"id": self._id})])
 
     def _send(self, statements: Sequence[Statement]) -> list[Found] | None:
-        """None if the connection is lost."""
-        driver = self._driver
+        """Send statements in one round trip. Return their results, or None after a disconnect."""
+        raw = self._raw
         try:
             if len(statements) == 1:
-                return [_found(driver.execute(*statements[0]))]
-            return list(map(_found, _in_a_pipeline(driver, statements)))
+                return [_result_of(raw.execute(*statements[0]))]
+            return list(map(_result_of, _send_pipelined(raw, statements)))
         except psycopg.Error as error:
             if isinstance(error, codes.QueryCanceled):
                 check_interrupt()
-            if not (driver.closed or (error.sqlstate or "").startswith(("08", "57P"))):
+            if not (raw.closed or (error.sqlstate or "").startswith(("08", "57P"))):
                 raise
-        driver.close()
+        raw.close()
         return None
 
-    def _cut_off(self) -> ConnectionLostError:
+    def _connection_lost(self) -> ConnectionLostError:
         return ConnectionLostError(
             f'The connection to the catalog "{self._server.name}" was lost. Nothing was stored; '
             "try again."
         )
 
 
-def _in_a_pipeline(
-    driver: psycopg.Connection[Any], statements: Sequence[Statement]
+def _send_pipelined(
+    raw: psycopg.Connection[Any], statements: Sequence[Statement]
 ) -> list[psycopg.Cursor[Any]]:
-    """An error is held back until its end, since psycopg would print the one that follows."""
+    """Send statements in a pipeline, and return their cursors.
+
+    The first error is raised only after the pipeline has ended, since psycopg would otherwise print
+    the error that follows from it.
+    """
     first = None
     try:
-        with driver.pipeline():
+        with raw.pipeline():
             try:
-                cursors = [driver.execute(*each) for each in statements]
+                cursors = [raw.execute(*each) for each in statements]
             except psycopg.Error as error:
                 first = error
     except psycopg.Error as error:
@@ -292,7 +320,7 @@ def _in_a_pipeline(
     return cursors
 
 
-def _found(cursor: psycopg.Cursor[Any]) -> Found:
+def _result_of(cursor: psycopg.Cursor[Any]) -> Found:
     result = cursor.pgresult
     if result is None or not result.ntuples:
         return (), ()

@@ -1,4 +1,8 @@
-"""The catalog's tables. A part is in the versions from `added` up to, not with, `removed`."""
+"""The catalog's SQL tables. Their names and columns are the stored format, and must not change.
+
+A versioned row, or *metadata entry*, belongs to the versions from `added` up to, but not including,
+`removed`. docs/internals/storage-format.md describes every column.
+"""
 
 import os
 from typing import Any
@@ -22,7 +26,7 @@ metadata = MetaData()
 
 
 def new_stamp() -> int:
-    """A random number that names a state of the catalog. A count would repeat after a restore."""
+    """Return a random number that names a catalog state. A count would repeat after a restore."""
     return int.from_bytes(os.urandom(8)) >> 1
 
 
@@ -30,14 +34,20 @@ def _required(type_: Any, *names: str) -> list[Column[Any]]:
     return [Column(name, type_, nullable=False) for name in names]
 
 
-def _sealing() -> list[Column[Any]]:
-    """In an encrypted lake, the values of a table's `secret` columns are in here instead."""
+def _encryption_columns() -> list[Column[Any]]:
+    """Return the columns that, in an encrypted lake, have the values of the `secret` columns."""
     return [Column("key_id", Text), Column("sealed", LargeBinary)]
 
 
-def _parts(
+def _versioned_table(
     name: str, key: Column[Any], *columns: Column[Any], secret: tuple[str, ...] = ()
 ) -> Table:
+    """Declare a table of metadata entries.
+
+    Args:
+        key: The column that identifies an entry among those of its owner.
+        secret: The columns that are encrypted in an encrypted lake.
+    """
     return Table(
         name,
         metadata,
@@ -46,15 +56,15 @@ def _parts(
         Column("owner_id", Text, primary_key=True),
         key,
         *columns,
-        *_sealing(),
+        *_encryption_columns(),
         Index(f"{name}_by_removal", "removed", "owner_id", key.name),
         info={"key": key.name, "secret": secret},
     )
 
 
-# No part that VACUUM has deleted outlived version `purged`. Each change to the keys, or to users,
-# roles and grants, puts a new stamp in `key_changes` or `roster_changes`. The lake `is_placed` once
-# its marker has been written.
+# One row. VACUUM has deleted no entry that was removed after version `purged`. Each change to the
+# encryption keys puts a new stamp in `key_changes`, and each to users, roles or grants one in
+# `roster_changes`. `is_placed` is set once the lake's marker file has been written.
 lake = Table(
     "lake",
     metadata,
@@ -73,6 +83,7 @@ commits = Table(
     sqlite_with_rowid=False,
 )
 
+# What each commit did, as SHOW HISTORY lists it.
 history = Table(
     "history",
     metadata,
@@ -83,14 +94,16 @@ history = Table(
     sqlite_with_rowid=False,
 )
 
-definitions = _parts(
+# Schemas, tables, views and indexes, as JSON.
+definitions = _versioned_table(
     "definitions",
     Column("id", Text, primary_key=True),
     *_required(Text, "kind", "body"),
     secret=("body",),
 )
 
-cubes = _parts(
+# `extents` has the cube's column statistics.
+cubes = _versioned_table(
     "cubes",
     Column("id", Text, primary_key=True),
     *_required(Text, "layout_id", "partition", "extents"),
@@ -101,7 +114,8 @@ cubes = _parts(
     secret=("partition", "extents"),
 )
 
-log = _parts(
+# Log entries: committed rows that are in no cube yet.
+log = _versioned_table(
     "log",
     Column("first_row", BigInteger, primary_key=True),
     *_required(BigInteger, "end_row", "size", "checksum"),
@@ -110,7 +124,8 @@ log = _parts(
     secret=("checksum", "body"),
 )
 
-deaths = _parts(
+# Deletion vectors.
+deaths = _versioned_table(
     "deaths",
     Column("id", Text, primary_key=True),
     *_required(BigInteger, "died_at", "count", "checksum"),
@@ -118,14 +133,15 @@ deaths = _parts(
     secret=("checksum", "body"),
 )
 
-summaries = _parts(
+summaries = _versioned_table(
     "summaries",
     Column("id", Text, primary_key=True),
     *_required(Text, "index_id", "cube_id"),
     *_required(BigInteger, "size"),
 )
 
-coverages = _parts(
+# The refresh states of materialized views.
+coverages = _versioned_table(
     "coverages",
     Column("id", Text, primary_key=True),
     *_required(BigInteger, "version"),
@@ -134,18 +150,18 @@ coverages = _parts(
 
 PARTS = (definitions, cubes, log, deaths, summaries, coverages)
 
-# Those that are kept. A cube's `manifest` is NULL where it is a file too. Their files have
-# the same key as their rows.
+# The data folders that are retained. `manifest` is a cube's manifest, or NULL if that is a file.
+# A folder's files are under the same encryption key as its row.
 folders = Table(
     "folders",
     metadata,
     Column("id", Text, primary_key=True),
     Column("manifest", LargeBinary),
-    *_sealing(),
+    *_encryption_columns(),
     info={"secret": ("manifest",)},
 )
 
-# The versions of a table before this one can no longer be read.
+# A table's horizon is its first version that can still be read.
 horizons = Table(
     "horizons",
     metadata,
@@ -153,10 +169,10 @@ horizons = Table(
     *_required(BigInteger, "version"),
 )
 
-# Folders that VACUUM has given up, and has yet to delete.
+# Folders that VACUUM has found unused, and has yet to delete.
 garbage = Table("garbage", metadata, Column("id", Text, primary_key=True))
 
-# Snapshots of Iceberg, and the folders that each of them reads. They are in no version.
+# Published Iceberg snapshots, and the folders that each of them pins. Not versioned.
 publications = Table(
     "publications",
     metadata,
@@ -174,14 +190,14 @@ pins = Table(
     Column("folder_id", Text, primary_key=True),
 )
 
-# The history of queries. It is in no version.
+# The query history, by fingerprint. Not versioned.
 queries = Table(
     "queries",
     metadata,
     Column("id", Text, primary_key=True),
     *_required(BigInteger, "last_seen", "worth"),
     *_required(Text, "body"),
-    *_sealing(),
+    *_encryption_columns(),
     info={"secret": ("body",)},
 )
 
@@ -199,7 +215,7 @@ keys = Table(
     Column("retired", BigInteger),
 )
 
-# Some files of the folder may be under this key, since a REKEY is at it or has stopped in it.
+# REKEY's leases. Some files of the folder may be under this key, and not under that of its row.
 claims = Table(
     "claims",
     metadata,
@@ -216,6 +232,7 @@ receipts = Table(
     *_required(BigInteger, "number", "time"),
 )
 
+# Which process is doing a piece of maintenance.
 leases = Table(
     "leases",
     metadata,
@@ -224,7 +241,7 @@ leases = Table(
     *_required(Double, "expires"),
 )
 
-# Neither is in a version. `key` is the folded name.
+# Not versioned. `key` is the case-folded name.
 warehouses = Table(
     "warehouses",
     metadata,
@@ -234,6 +251,7 @@ warehouses = Table(
     *_required(Integer, "threads"),
 )
 
+# The uptime of each worker. Not versioned.
 shifts = Table(
     "shifts",
     metadata,
@@ -267,7 +285,7 @@ grants = Table(
     *_required(BigInteger, "since"),
 )
 
-# All but the default one. In an encrypted lake, each has a key that the root has `wrapped`.
+# Every account but the default one. In an encrypted lake, each has a key, `wrapped` by the root.
 accounts = Table(
     "accounts",
     metadata,

@@ -1,9 +1,12 @@
-"""Keeps the key of every file alive while REKEY replaces the files of a folder.
+"""Keeps a key from being destroyed while REKEY re-encrypts the files of a folder under it.
 
-Before its first write, a run claims the folder for its key, and no key with a claim is destroyed.
-It renews the claim just before each file takes the place of the old one, so nothing is written
-under a claim that has expired. That claim stays all the same, until a run which began later has
-seen every file of the folder, with no other run finishing in between.
+Until the folder is finished, its row names the old key, and only the lease records that some files
+may be under the new one. So a run of REKEY takes a lease before its first write, and no key with a
+lease is destroyed.
+
+The run renews its lease just before each new file replaces the old one, so nothing is written under
+an expired lease. An expired lease stays all the same, until a run that began later has gone through
+every file of the folder, with no other run finishing in between.
 """
 
 from __future__ import annotations
@@ -21,24 +24,29 @@ from skipstone.common.identifiers import new_id
 from skipstone.errors import ConflictError
 from skipstone.store.crypto.encryption import EncryptionKey
 
-_MICROSECONDS = 3600 * 10**6  # far longer than S3 honours the signature of a request
+_LEASE_MICROSECONDS = 3600 * 10**6  # far longer than S3 honours the signature of a request
 
-_claims, _folders = schema.claims, schema.folders
-_is_it = _claims.c.id == parameter("claim")
+_leases, _folders = schema.claims, schema.folders
+_is_lease = _leases.c.id == parameter("claim")
 _FOLDER = sa.select(_folders).where(_folders.c.id == parameter("folder"))
-_EXPIRED = sa.select(_claims).where(
-    _claims.c.folder_id == parameter("folder"), _claims.c.expires < parameter("time")
+_EXPIRED = sa.select(_leases).where(
+    _leases.c.folder_id == parameter("folder"), _leases.c.expires < parameter("time")
 )
-_ONE = sa.select(_claims.c.id).where(_is_it)
-_CLAIMED = sa.select(_claims.c.folder_id).distinct()
-_ADD = sa.insert(_claims)
-_RENEW = sa.update(_claims).where(_is_it).values(expires=parameter("time"))
-_DROP = sa.delete(_claims).where(_is_it)
-_DROP_UNLESS_RENEWED = _DROP.where(_claims.c.expires == parameter("time"))
+_ONE = sa.select(_leases.c.id).where(_is_lease)
+_LEASED_FOLDERS = sa.select(_leases.c.folder_id).distinct()
+_ADD = sa.insert(_leases)
+_RENEW = sa.update(_leases).where(_is_lease).values(expires=parameter("time"))
+_DROP = sa.delete(_leases).where(_is_lease)
+_DROP_UNLESS_RENEWED = _DROP.where(_leases.c.expires == parameter("time"))
 
 
 class RekeyLease(NamedTuple):
-    """`folder` is its row, and `expired` the claims that had expired, when this one was made."""
+    """One run's lease on a folder, for one encryption key.
+
+    Attributes:
+        folder: The folder's row when the lease was taken.
+        expired: The rows of the folder's leases that had expired by then.
+    """
 
     id: str
     key: EncryptionKey
@@ -47,37 +55,42 @@ class RekeyLease(NamedTuple):
 
 
 def claimed_folders(connection: CatalogConnection) -> set[str]:
-    return {row["folder_id"] for row in connection.run(_CLAIMED)}
+    """Return the ids of the folders that have a lease, expired or not."""
+    return {row["folder_id"] for row in connection.run(_LEASED_FOLDERS)}
 
 
 def claim(
     connection: CatalogConnection, keyring: Keyring, folder_id: str, owner_id: str
 ) -> RekeyLease | None:
-    """For the owner's active key. None if VACUUM has given the folder up."""
+    """Take a lease for the owner's active key. Return None if VACUUM has dropped the folder."""
     rows, expired = connection.run_together([_FOLDER, _EXPIRED], folder=folder_id, time=now())
     if not rows:
         return None
-    made = RekeyLease(new_id(), keyring.use(connection, owner_id), rows[0], expired)
-    record = {"id": made.id, "folder_id": folder_id, "key_id": made.key.id}
-    connection.write(_ADD, [record | {"expires": now() + _MICROSECONDS}])
-    return made
+    lease = RekeyLease(new_id(), keyring.use(connection, owner_id), rows[0], expired)
+    record = {"id": lease.id, "folder_id": folder_id, "key_id": lease.key.id}
+    connection.write(_ADD, [record | {"expires": now() + _LEASE_MICROSECONDS}])
+    return lease
 
 
-def renew(connection: CatalogConnection, made: RekeyLease) -> None:
-    if not connection.run(_ONE, claim=made.id):
+def renew(connection: CatalogConnection, lease: RekeyLease) -> None:
+    """Extend the lease, or raise ConflictError if it has been deleted."""
+    if not connection.run(_ONE, claim=lease.id):
         raise ConflictError("Another REKEY, or VACUUM, has taken over from this one.")
-    connection.write(_RENEW, [{"claim": made.id, "time": now() + _MICROSECONDS}])
+    connection.write(_RENEW, [{"claim": lease.id, "time": now() + _LEASE_MICROSECONDS}])
 
 
-def finish(connection: CatalogConnection, keyring: Keyring, made: RekeyLease) -> bool:
-    """After the folder's last file. False if another run has finished it meanwhile."""
-    rows = connection.run(_FOLDER, folder=made.folder["id"])
-    if rows and rows[0]["sealed"] != made.folder["sealed"]:  # each sealing has a new nonce
-        connection.write(_RENEW, [{"claim": made.id, "time": 0}])
+def finish(connection: CatalogConnection, keyring: Keyring, lease: RekeyLease) -> bool:
+    """Move the folder's row to the new key after its last file, and delete the lease.
+
+    Return False if another run has finished the folder meanwhile. The lease then stays, as expired.
+    """
+    rows = connection.run(_FOLDER, folder=lease.folder["id"])
+    if rows and rows[0]["sealed"] != lease.folder["sealed"]:  # each encryption has a new nonce
+        connection.write(_RENEW, [{"claim": lease.id, "time": 0}])
         return False
     if rows:
-        rotation.reseal(connection, keyring, _folders, rows, made.key.id)
-    connection.write(_DROP, [{"claim": made.id}])
-    expired = [{"claim": each["id"], "time": each["expires"]} for each in made.expired]
+        rotation.reseal(connection, keyring, _folders, rows, lease.key.id)
+    connection.write(_DROP, [{"claim": lease.id}])
+    expired = [{"claim": each["id"], "time": each["expires"]} for each in lease.expired]
     connection.write(_DROP_UNLESS_RENEWED, expired)
     return True

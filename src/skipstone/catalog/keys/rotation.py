@@ -1,4 +1,7 @@
-"""Retires keys, moves the catalog's rows to new ones, and destroys those that nothing needs."""
+"""Retires encryption keys, moves the catalog's rows to new ones, and destroys unused keys.
+
+Each function that changes the catalog runs in the caller's write transaction.
+"""
 
 from __future__ import annotations
 
@@ -17,27 +20,29 @@ from skipstone.errors import AccessError
 from skipstone.store.crypto.encryption import KEY_BYTES
 from skipstone.store.crypto.root_keys import RootKey
 
-_ROWS_AT_ONCE = 256
+_BATCH_ROWS = 256
 
-_keys, _folders, _claims = schema.keys, schema.folders, schema.claims
+_keys, _folders, _leases = schema.keys, schema.folders, schema.claims
 _is_key = _keys.c.id == parameter("key")
 _RETIRE = sa.update(_keys).where(_is_key).values(retired=parameter("time"))
 _REWRAP = sa.update(_keys).where(_is_key).values(wrapped=parameter("data"))
 _DESTROY = sa.delete(_keys).where(_is_key)
-_IN_USE = sa.union(*(sa.select(table.c.key_id) for table in (*schema.SEALED, _claims)))
-_DROP_VAIN_CLAIMS = sa.delete(_claims).where(_claims.c.folder_id.not_in(sa.select(_folders.c.id)))
+_IN_USE = sa.union(*(sa.select(table.c.key_id) for table in (*schema.SEALED, _leases)))
+_DROP_ORPHANED_LEASES = sa.delete(_leases).where(
+    _leases.c.folder_id.not_in(sa.select(_folders.c.id))
+)
 _OWNERS = sa.select(schema.definitions.c.owner_id).distinct()
 _FOLDERS = sa.select(_folders.c.id, _folders.c.key_id)
 _FOLDERS_OF = sa.union(*(
     sa.select(column).where(column.table.c.owner_id == parameter("owner"))
     for column in (schema.cubes.c.id, schema.summaries.c.id, schema.log.c.folder_id)
 ))  # fmt: skip
-_UNDER_A_KEY = {
-    table: sa.select(table).where(table.c.key_id == parameter("key")).limit(_ROWS_AT_ONCE)
+_ROWS_UNDER_KEY = {
+    table: sa.select(table).where(table.c.key_id == parameter("key")).limit(_BATCH_ROWS)
     for table in schema.SEALED
     if table is not _folders
 }
-_RESEAL = {
+_REENCRYPT = {
     table: sa.update(table)
     .where(*(column == parameter(f"its_{column.name}") for column in table.primary_key))
     .values(key_id=parameter("key"), sealed=parameter("data"))
@@ -48,12 +53,15 @@ _RESEAL = {
 def rotate(
     connection: CatalogConnection, keyring: Keyring, is_due: Callable[[StoredKey], bool]
 ) -> int:
-    """Each active key that is due gets a successor, as do those that it wraps. It counts them."""
+    """Retire each active key that is due, and make its successor. Return how many were retired.
+
+    If the account's key is due, so are all the table keys.
+    """
     active = [each for each in keyring.stored(connection) if each.retired is None]
     [account] = (each for each in active if each.parent_id is None)
     parent, new = keyring.open(account), []
     if is_due(account):
-        keyring.secret_of(account)  # so that a root which has been replaced wraps nothing
+        keyring.secret_of(account)  # raises if this root key has been replaced
         new.append(keyring.wrapped(new_id(), ACCOUNT, os.urandom(KEY_BYTES), None))
         parent = keyring.open(new[0])
     due = [each for each in active if is_due(each) or is_due(account)]
@@ -69,6 +77,7 @@ def rotate(
 
 
 def change_root(connection: CatalogConnection, keyring: Keyring, root: RootKey) -> None:
+    """Wrap the keys of all accounts under a new root key. No data is re-encrypted."""
     for each in (each for each in keyring.stored(connection) if each.parent_id is None):
         secret, context = keyring.secret_of(each), f"{keyring.lake_id} {each.id}"
         wrapped = root.seal(secret, context)
@@ -81,18 +90,22 @@ def change_root(connection: CatalogConnection, keyring: Keyring, root: RootKey) 
 
 
 def folder_keys(connection: CatalogConnection) -> dict[str, str]:
+    """Return the id of each retained folder's encryption key, by the folder's id."""
     return {row["id"]: row["key_id"] for row in connection.run(_FOLDERS)}
 
 
 def folders_of(connection: CatalogConnection, owner_id: str) -> set[str]:
-    """At any version that is retained."""
+    """Return the ids of the folders that a table has in any retained version."""
     return {row["id"] for row in connection.run(_FOLDERS_OF, owner=owner_id)}
 
 
 def move_rows(connection: CatalogConnection, keyring: Keyring, old: StoredKey) -> int:
-    """Some of those under a retired key. It counts them."""
-    found = connection.run_together(list(_UNDER_A_KEY.values()), key=old.id)
-    for table, rows in zip(_UNDER_A_KEY, found, strict=True):
+    """Re-encrypt a batch of the rows under a retired key. Return how many, or 0 if none is left.
+
+    The rows of folders are left out, since each moves together with its files.
+    """
+    found = connection.run_together(list(_ROWS_UNDER_KEY.values()), key=old.id)
+    for table, rows in zip(_ROWS_UNDER_KEY, found, strict=True):
         if rows:
             reseal(connection, keyring, table, rows, keyring.use(connection, old.owner_id).id)
     return sum(map(len, found))
@@ -101,18 +114,21 @@ def move_rows(connection: CatalogConnection, keyring: Keyring, old: StoredKey) -
 def destroy_unused(
     connection: CatalogConnection, keyring: Keyring, retired_ids: Collection[str] = ()
 ) -> int:
-    """Of the keys with those ids, and of all whose owner is gone, those that seal nothing."""
+    """Destroy keys that nothing is encrypted under. Return how many.
+
+    The candidates are the keys in `retired_ids`, and all whose owner no longer exists.
+    """
     stored = keyring.stored(connection)
-    connection.run(_DROP_VAIN_CLAIMS)
+    connection.run(_DROP_ORPHANED_LEASES)
     in_use = {row["key_id"] for row in connection.run(_IN_USE)}
     owners = {ACCOUNT, QUERIES, *(row["owner_id"] for row in connection.run(_OWNERS))}
-    gone = {each.id for each in stored if each.id in retired_ids or each.owner_id not in owners}
-    gone -= in_use
-    gone -= {each.parent_id for each in stored if each.id not in gone}
-    if gone:
-        connection.write(_DESTROY, [{"key": id_} for id_ in gone])
+    unused = {each.id for each in stored if each.id in retired_ids or each.owner_id not in owners}
+    unused -= in_use
+    unused -= {each.parent_id for each in stored if each.id not in unused}
+    if unused:
+        connection.write(_DESTROY, [{"key": id_} for id_ in unused])
         add_keys(connection, [])
-    return len(gone)
+    return len(unused)
 
 
 def reseal(
@@ -122,10 +138,11 @@ def reseal(
     rows: list[Record],
     key_id: str,
 ) -> None:
+    """Store these rows of the table again, encrypted under the key `key_id`."""
     key = keyring.use(connection, "", key_id)
     records = [
         {f"its_{column.name}": row[column.name] for column in table.primary_key}
         | {"key": key.id, "data": keyring.resealed(row, key)}
         for row in rows
     ]
-    connection.write(_RESEAL[table], records)
+    connection.write(_REENCRYPT[table], records)

@@ -1,6 +1,7 @@
-"""The JSON in which schemas, tables, views and indexes are stored.
+"""Declares the JSON in which the definitions of schemas, tables, views and indexes are stored.
 
-docs/internals/storage-format.md describes it.
+The names here are the stored format, and stay when Python's names change.
+docs/internals/storage-format.md describes them.
 """
 
 from typing import Any
@@ -139,6 +140,6 @@ FORMATS: dict[str, RecordFormat[Any]] = {
     "view": _VIEW,
     "index": _INDEX,
 }
-"""By the `kind` of a definition's row in the catalog."""
+"""The format of each definition, by the `kind` of its row in the catalog."""
 
 KINDS = {Schema: "schema", Table: "table", View: "view", Index: "index"}

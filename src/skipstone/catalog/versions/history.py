@@ -1,4 +1,7 @@
-"""Earlier versions. Times are in microseconds since 1970."""
+"""Reads earlier versions of the lake, for time travel, SHOW HISTORY and checks.
+
+Times are in microseconds since 1970.
+"""
 
 from __future__ import annotations
 
@@ -20,12 +23,12 @@ from skipstone.model.state.wal import WalEntry
 _history, _definitions = schema.history, schema.definitions
 _version, _owner = parameter("version"), parameter("owner")
 
-_LINES = (
+_ROWS = (
     sa.select(_history)
     .where(_history.c.version <= _version)
     .order_by(_history.c.version.desc(), _history.c.line.desc())
 )
-_LINES_OF = _LINES.where(_history.c.owner_id == _owner)
+_ROWS_OF_OWNER = _ROWS.where(_history.c.owner_id == _owner)
 _LAST_CHANGE = sa.select(sa.func.max(_history.c.version)).where(_history.c.owner_id == _owner)
 _WRITES = (
     sa.select(
@@ -52,63 +55,76 @@ _FORMER_ENTRIES = sa.select(schema.log).where(
 
 
 class WriteCounts(NamedTuple):
+    """How many commits changed a table's rows, and how many rows they added and removed."""
+
     commits: int = 0
     added: int = 0
     removed: int = 0
 
 
 class History:
+    """Queries of a lake's past. Each answers from what VACUUM has retained."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._seen = 0, commit_times.FOREVER
-        self._read = lru_cache(maxsize=8)(self._read_table)
+        self._latest_seen = 0, commit_times.FOREVER
+        self._read_table_cached = lru_cache(maxsize=8)(self._read_table)
 
     def lines(self, up_to: int, owner_id: str | None) -> list[Record]:
-        """The newest first."""
+        """Return the history rows up to a version, newest first; only one owner's, if given."""
         with self._database.connect() as connection:
-            return connection.run(_LINES_OF if owner_id else _LINES, version=up_to, owner=owner_id)
+            return connection.run(
+                _ROWS_OF_OWNER if owner_id else _ROWS, version=up_to, owner=owner_id
+            )
 
     def last_change(self, owner_id: str) -> int:
+        """Return the last version in which a table or another owner changed, or 0."""
         with self._database.connect() as connection:
             return connection.value(_LAST_CHANGE, owner=owner_id) or 0
 
     def writes_since(self, time: int) -> dict[str, WriteCounts]:
-        """By table id."""
+        """Return the counts of the writes after this time, by table id."""
         with self._database.connect() as connection:
             rows = connection.run(_WRITES, time=time)
         return {row.pop("owner_id"): WriteCounts(*map(int, row.values())) for row in rows}
 
     def note_latest(self, version: int) -> None:
-        """This version exists by now, whatever time its writer's clock has given it."""
-        self._seen = version, commit_times.now()
+        """Record that this version exists by now, whatever time its writer's clock gave it."""
+        self._latest_seen = version, commit_times.now()
 
     def version_at(self, time: int) -> int:
-        seen, seen_at = self._seen
+        """Return the version that was the latest at this time, or 0 if there was none."""
+        seen, seen_at = self._latest_seen
         with self._database.connect() as connection:
             return max(commit_times.version_at(connection, time), seen if seen_at <= time else 0)
 
     def horizon(self, table_id: str) -> int:
-        """The table's first version that VACUUM has left."""
+        """Return the table's first version that VACUUM has retained."""
         with self._database.connect() as connection:
             return connection.value(_HORIZON, owner=table_id) or 0
 
     def purged(self) -> int:
-        """The first version from which VACUUM has left the history of every table whole."""
+        """Return the first version from which VACUUM has retained every table's whole history."""
         with self._database.connect() as connection:
             return int(connection.value(_PURGED))
 
     def table_at(self, table_id: str, version: int) -> Snapshot | None:
-        """A snapshot of this table alone, or None if the version is before its horizon."""
-        snapshot = self._read(table_id, version)
-        # Only afterwards, since a horizon moves on in the commit that deletes the parts.
-        asked = [_IS_KNOWN, _HORIZON]
-        [known], horizons = self._database.read(lambda c: c.run_together(asked, owner=table_id))
+        """Return a snapshot of this table alone, or None if the version is before its horizon.
+
+        The snapshot is empty if the catalog knows no such table.
+        """
+        snapshot = self._read_table_cached(table_id, version)
+        # Check the horizon afterwards, since it moves in the commit that deletes the entries.
+        statements = [_IS_KNOWN, _HORIZON]
+        [known], horizons = self._database.read(
+            lambda c: c.run_together(statements, owner=table_id)
+        )
         if not any(known.values()):
             return Snapshot()
         return None if horizons and version < horizons[0]["version"] else snapshot
 
     def dropped_tables(self, latest: Snapshot) -> Iterator[tuple[Table, int]]:
-        """Each with its last version, the most recently dropped first."""
+        """Yield each dropped table with its last version, the most recently dropped first."""
         seen = set(latest.definitions.by_id)
         for each, version in self.former_relations(latest):
             if each.id not in seen and isinstance(each, Table):
@@ -116,7 +132,7 @@ class History:
                 yield each, version
 
     def former_relations(self, latest: Snapshot) -> Iterator[tuple[Relation, int]]:
-        """Each earlier definition with its last version, the most recent first."""
+        """Yield each past definition of a table or view with its last version, newest first."""
         with self._database.connect() as connection:
             rows = connection.run(_FORMER_RELATIONS, version=latest.version)
         for row in rows:
@@ -124,6 +140,7 @@ class History:
                 yield each, row["removed"] - 1
 
     def former_parts_with_files(self) -> list[Cube | WalEntry]:
+        """Return the cubes and log entries that have files, and are only in earlier versions."""
         with self._database.connect() as connection:
             cubes, entries = connection.run(_FORMER_CUBES), connection.run(_FORMER_ENTRIES)
         return [*map(serialization.read_cube, cubes), *map(serialization.read_entry, entries)]

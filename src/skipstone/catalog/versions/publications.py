@@ -1,4 +1,7 @@
-"""The published snapshots of tables. VACUUM keeps every folder that one of them pins."""
+"""Stores the Iceberg snapshots that PUBLISH has made of tables.
+
+Each publication *pins* the folders that it reads, and VACUUM retains every pinned folder.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +38,7 @@ _REMOVE_BELOW = [
 def read(
     connection: CatalogConnection, table_id: str | None = None
 ) -> dict[str, list[Publication]]:
-    """By table, oldest first."""
+    """Return the publications of one table or of all, by table id, oldest first."""
     found: dict[str, list[Publication]] = {}
     for row in connection.run(_OF_A_TABLE, owner=table_id) if table_id else connection.run(_ALL):
         found.setdefault(row["owner_id"], []).append(_FORMAT.read(json.loads(row["body"])))
@@ -50,6 +53,14 @@ def add(
     own_folder: str,
     other_folders: Collection[str],
 ) -> None:
+    """Store a publication, and pin its folders.
+
+    Args:
+        previous: The table's latest publication, as the caller saw it. If another has been stored
+            since, raise ConflictError.
+        own_folder: The id of the new folder that was written for this publication.
+        other_folders: The ids of the existing folders that it reads.
+    """
     if read(connection, new.table_id).get(new.table_id, [])[-1:] != [previous] * bool(previous):
         raise ConflictError(f'Another statement has published "{new.table_name}" meanwhile.')
     key = {"owner_id": new.table_id, "number": new.number}
@@ -60,12 +71,19 @@ def add(
 
 
 def remove(connection: CatalogConnection, table_id: str, below: int = 2**62) -> None:
+    """Delete the table's publications and their pins: all, or those numbered `below` this."""
     for statement in _REMOVE_BELOW:
         connection.run(statement, owner=table_id, number=below)
 
 
-def expire(connection: CatalogConnection, horizon_of: Callable[[str], int | None]) -> None:
-    """Each goes once its successor is older than the table's horizon, a time. So the last stays."""
+def expire(connection: CatalogConnection, cutoff_of: Callable[[str], int | None]) -> None:
+    """Delete each publication whose successor is no later than its table's cutoff.
+
+    So a table's last publication always stays.
+
+    Args:
+        cutoff_of: Returns that time for a table's id, or None to leave the table alone.
+    """
     for row in connection.run(_TIMES):
-        if (horizon := horizon_of(row["owner_id"])) is not None and row["time"] <= horizon:
+        if (cutoff := cutoff_of(row["owner_id"])) is not None and row["time"] <= cutoff:
             remove(connection, row["owner_id"], below=row["number"])

@@ -1,4 +1,7 @@
-"""Converts the versioned metadata of a lake to rows of the catalog, and back."""
+"""Converts metadata entries to rows of the catalog, and back.
+
+The stored names are declared here, so that they stay when Python's names change.
+"""
 
 import json
 from collections.abc import Mapping
@@ -33,23 +36,30 @@ from skipstone.model.values.zone_maps import ColumnStats, FieldId
 
 def _write_column_stats(column_stats: Mapping[FieldId, ColumnStats]) -> dict[FieldId, list[object]]:
     return {
-        id_: [_write_key(each.low), _write_key(each.high), each.has_nulls, each.has_values]
+        id_: [
+            _write_sort_key(each.low),
+            _write_sort_key(each.high),
+            each.has_nulls,
+            each.has_values,
+        ]
         for id_, each in column_stats.items()
     }
 
 
 def _read_column_stats(stored: Mapping[str, Any]) -> dict[FieldId, ColumnStats]:
     return {
-        read_field_id(id_): ColumnStats(_read_key(low), _read_key(high), has_nulls, has_values)
+        read_field_id(id_): ColumnStats(
+            _read_sort_key(low), _read_sort_key(high), has_nulls, has_values
+        )
         for id_, (low, high, has_nulls, has_values) in stored.items()
     }
 
 
-def _write_key(key: Key | None) -> int | str | None:
+def _write_sort_key(key: Key | None) -> int | str | None:
     return key.hex() if isinstance(key, bytes) else key
 
 
-def _read_key(value: int | str | None) -> Key | None:
+def _read_sort_key(value: int | str | None) -> Key | None:
     return bytes.fromhex(value) if isinstance(value, str) else value
 
 
@@ -73,7 +83,7 @@ _CUBE = RecordFormat(
     Stored("only_ids", Codec(BitMap64.serialize, BitMap64.deserialize)),
     unstored=["manifest"],
 )
-_ENTRY = RecordFormat(
+_WAL_ENTRY = RecordFormat(
     WalEntry, _OWNER, "first_row", "end_row", "size", "checksum", "body", "folder_id"
 )
 _DELETION_VECTOR = RecordFormat(
@@ -89,9 +99,8 @@ _SUMMARY = RecordFormat(Summary, "id", _OWNER, "index_id", "cube_id", "size")
 _TABLE_STATE = RecordFormat(
     TableState, "table_id", "generation", "next_row", Stored("dead", attribute="deleted")
 )
-_SETTINGS = RecordFormat(
-    ExpressionSettings, *ExpressionSettings._fields
-)  # their names are DuckDB's
+# The fields are named after DuckDB's settings, and so do not change.
+_SETTINGS = RecordFormat(ExpressionSettings, *ExpressionSettings._fields)
 _REFRESH_STATE = RecordFormat(
     RefreshState,
     "id",
@@ -110,29 +119,32 @@ _TABLES: dict[type, sa.Table] = {
 }
 _FORMATS: dict[sa.Table, RecordFormat[Any]] = {
     schema.cubes: _CUBE,
-    schema.log: _ENTRY,
+    schema.log: _WAL_ENTRY,
     schema.deaths: _DELETION_VECTOR,
     schema.summaries: _SUMMARY,
     schema.coverages: _REFRESH_STATE,
 }
 
-read_cube, read_entry = _CUBE.read, _ENTRY.read
+read_cube, read_entry = _CUBE.read, _WAL_ENTRY.read
 
 
-def table_of(part: MetadataEntry) -> sa.Table:
-    return _TABLES.get(type(part), schema.definitions)
+def table_of(entry: MetadataEntry) -> sa.Table:
+    """Return the catalog table in which this kind of entry is stored."""
+    return _TABLES.get(type(entry), schema.definitions)
 
 
-def key_record(part: MetadataEntry) -> Record:
-    key = part.first_row if isinstance(part, WalEntry) else part.id
-    return {"owner": owner_of(part), "key": key}
+def key_record(entry: MetadataEntry) -> Record:
+    """Return the values that identify the entry's row in its catalog table."""
+    key = entry.first_row if isinstance(entry, WalEntry) else entry.id
+    return {"owner": owner_of(entry), "key": key}
 
 
-def record_of(part: MetadataEntry) -> Record:
-    if not isinstance(part, Definition):
-        return _FORMATS[table_of(part)].write(part) | {"removed": None}
-    body = FORMATS[kind := KINDS[type(part)]].write(part)
-    record = {"id": body.pop("id"), "owner_id": owner_of(part), "kind": kind, "removed": None}
+def record_of(entry: MetadataEntry) -> Record:
+    """Return the row to store for an entry, without the version that adds it."""
+    if not isinstance(entry, Definition):
+        return _FORMATS[table_of(entry)].write(entry) | {"removed": None}
+    body = FORMATS[kind := KINDS[type(entry)]].write(entry)
+    record = {"id": body.pop("id"), "owner_id": owner_of(entry), "kind": kind, "removed": None}
     return record | {"body": json.dumps(body, separators=(",", ":"))}
 
 

@@ -1,4 +1,8 @@
-"""The catalog's share of VACUUM: it gives up old versions, and lists the folders that they free."""
+"""The catalog's part of VACUUM: it expires old versions, and lists the folders that this frees.
+
+A folder is recorded as garbage before its files are deleted, and forgotten only afterwards. So the
+next VACUUM finishes the work of one that was cut short.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from skipstone.catalog.versions import publications, serialization
 from skipstone.model.schema.definitions import DEFAULT_RETENTION, Table
 
 _STAMP_SECONDS = 2 * 86_400
-"""A transaction that has been open for longer may no longer be able to commit."""
+"""How long a commit's stamp is kept. A transaction that is open for longer may fail to commit."""
 
 _history, _horizons, _garbage = schema.history, schema.horizons, schema.garbage
 _folders, _definitions, _summaries = schema.folders, schema.definitions, schema.summaries
@@ -40,7 +44,7 @@ _RAISE_PURGED = (
     sa.update(schema.lake).where(schema.lake.c.purged < _version).values(purged=_version)
 )
 _own_horizon = sa.select(_horizons.c.version).where(_horizons.c.owner_id == _history.c.owner_id)
-_FORGET = [
+_TRIM_HISTORY = [
     sa.delete(_history).where(_history.c.version < _own_horizon.scalar_subquery()),
     *(
         sa.delete(table).where(table.c.owner_id.not_in(sa.select(_definitions.c.owner_id)))
@@ -63,32 +67,35 @@ _ORPHANS = (
     .group_by(_summaries.c.owner_id)
 )
 _PURGE_ORPHANS = sa.delete(_summaries).where(_is_orphan, _summaries.c.owner_id == _owner)
-_GIVE_UP = [
+_MOVE_TO_GARBAGE = [
     sa.insert(_garbage).from_select(["id"], sa.select(_folders.c.id).where(_is_unused)),
     sa.delete(_folders).where(_is_unused),
 ]
 _commits = schema.commits
 _FORGET_STAMPS = sa.delete(_commits).where(_commits.c.version < _version)
-_KEPT = sa.select(_folders.c.id)
+_RETAINED = sa.select(_folders.c.id)
 _GARBAGE = sa.select(_garbage)
-_DELETED = sa.delete(_garbage).where(_garbage.c.id == parameter("id"))
+_REMOVE_GARBAGE = sa.delete(_garbage).where(_garbage.c.id == parameter("id"))
 
 
 def expire(
     database: Database, table_id: str | None, retention: float | None, dry_run: bool
 ) -> tuple[set[str], set[str]]:
-    """The ids of the folders that are to go, and of those that stay.
+    """Delete the expired versions. Return the ids of the folders to delete, and of those to keep.
 
-    `retention`, in seconds, overrides each table's own.
+    Args:
+        table_id: The only table whose versions expire, or None for all.
+        retention: In seconds. If given, it overrides each table's own.
+        dry_run: Roll the changes back.
     """
     with database.writing() as connection:
-        periods = _periods(connection, retention)
+        periods = _retention_periods(connection, retention)
 
-        def horizon_of(owner_id: str) -> int | None:
+        def cutoff_of(owner_id: str) -> int | None:
             period = periods.get(owner_id, retention or 0)  # a table that is long gone has none
             return commit_times.cutoff(period) if table_id in (None, owner_id) else None
 
-        publications.expire(connection, horizon_of)
+        publications.expire(connection, cutoff_of)
         horizons = [
             {"owner": owner_id, "version": version}
             for owner_id, version in _horizons_for(connection, periods).items()
@@ -103,28 +110,30 @@ def expire(
         ]
         for statement in (_PURGE_ORPHANS, _RAISE_PURGED):
             connection.write(statement, orphans)
-        for statement in (*_FORGET, *_GIVE_UP):
+        for statement in (*_TRIM_HISTORY, *_MOVE_TO_GARBAGE):
             connection.run(statement)
         old = commit_times.last_version_older_than(connection, _STAMP_SECONDS, _commits)
         connection.run(_FORGET_STAMPS, version=old)
-        garbage, kept = ({row["id"] for row in connection.run(q)} for q in (_GARBAGE, _KEPT))
+        garbage, retained = (
+            {row["id"] for row in connection.run(q)} for q in (_GARBAGE, _RETAINED)
+        )
         if dry_run:
             connection.rollback()
-    return garbage, kept
+    return garbage, retained
 
 
 def forget(database: Database, ids: Iterable[str]) -> None:
-    """Once they are deleted."""
+    """Take deleted folders off the garbage list, destroy unused keys, and shrink the catalog."""
     rows = [{"id": id_} for id_ in ids]
-    database.write(lambda connection: connection.write(_DELETED, rows))
+    database.write(lambda connection: connection.write(_REMOVE_GARBAGE, rows))
     if keyring := database.keyring:
         database.write(lambda connection: rotation.destroy_unused(connection, keyring))
     with database.connect() as connection:
         connection.give_back_space()
 
 
-def _periods(connection: CatalogConnection, retention: float | None) -> dict[str, float]:
-    """The retention of each table, view and schema."""
+def _retention_periods(connection: CatalogConnection, retention: float | None) -> dict[str, float]:
+    """Return the retention in seconds of each table, view and schema, by id."""
     latest = {row["id"]: row for row in connection.run(_OWNERS)}
     return {
         id_: _retention_of(serialization.read_definition(row)) if retention is None else retention
@@ -133,7 +142,7 @@ def _periods(connection: CatalogConnection, retention: float | None) -> dict[str
 
 
 def _horizons_for(connection: CatalogConnection, periods: dict[str, float]) -> dict[str, int]:
-    """For each, its last change that is older than its retention."""
+    """Return each owner's new horizon: its last change that is older than its retention."""
     return {
         row["owner_id"]: row["version"]
         for period in set(periods.values())

@@ -1,4 +1,7 @@
-"""Reads the parts of a version, and stores a change to them."""
+"""Reads the metadata entries of a version, and stores those that a commit adds and removes.
+
+A commit deletes no row. It sets `removed`, so that earlier versions stay readable until VACUUM.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,9 +20,18 @@ from skipstone.model.state.snapshot import Snapshot
 
 
 class _Statements(NamedTuple):
+    """The SQL for one table of metadata entries.
+
+    Attributes:
+        live: Finds the entries of the latest version.
+        added_since: Finds those of the latest version that a given version lacks.
+        removed_since: Finds those of a given version that the latest lacks.
+        past: Finds one owner's entries at a given version.
+    """
+
     live: sa.Select[Any]
-    came: sa.Select[Any]
-    went: sa.Select[Any]
+    added_since: sa.Select[Any]
+    removed_since: sa.Select[Any]
     past: sa.Select[Any]
     insert: sa.Insert
     retire: sa.Update
@@ -29,11 +41,11 @@ def _statements(table: sa.Table) -> _Statements:
     version, owner, key = (parameter(name) for name in ("version", "owner", "key"))
     added, removed, is_live = table.c.added, table.c.removed, table.c.removed.is_(None)
     is_owned, rows = table.c.owner_id == owner, sa.select(table)
-    # Each has one column that an index serves; the sums keep the database off the other's index.
+    # Each query should use one column's index. "+ 0" keeps the database from using the other's.
     return _Statements(
         live=rows.where(is_live),
-        came=rows.where(added > version, (removed + 0).is_(None)),
-        went=rows.where(removed > version, added + 0 <= version),
+        added_since=rows.where(added > version, (removed + 0).is_(None)),
+        removed_since=rows.where(removed > version, added + 0 <= version),
         past=rows.where(is_owned, added <= version, is_live | (removed > version)),
         insert=sa.insert(table),
         retire=sa.update(table)
@@ -43,34 +55,39 @@ def _statements(table: sa.Table) -> _Statements:
 
 
 _STATEMENTS = {table: _statements(table) for table in schema.PARTS}
-_IS_KEPT = sa.select(sa.func.count()).where(schema.folders.c.id == parameter("id"))
-_KEEP = sa.insert(schema.folders)
+_IS_RETAINED = sa.select(sa.func.count()).where(schema.folders.c.id == parameter("id"))
+_ADD_FOLDER = sa.insert(schema.folders)
 
 
 def catch_up(
     connection: CatalogConnection, snapshot: Snapshot, version: int, purged: int
 ) -> Snapshot:
-    """The latest version, which is `version`, from an earlier one."""
+    """Return the latest snapshot, by applying to an earlier one the changes since.
+
+    Args:
+        version: The latest version.
+        purged: The version up to which VACUUM may have deleted removed entries.
+    """
     if version == snapshot.version:
         return snapshot
     # VACUUM may have deleted the record of a removal that the snapshot has yet to see.
     if snapshot.version < max(purged, 1):
         empty = Snapshot(lineage=snapshot.lineage)
         return empty.after(Change("", *_read(connection, "live")), version)
-    came, went = _read(connection, "came", "went", version=snapshot.version)
-    return snapshot.after(Change("", came, went), version)
+    added, removed = _read(connection, "added_since", "removed_since", version=snapshot.version)
+    return snapshot.after(Change("", added, removed), version)
 
 
 def read_past(connection: CatalogConnection, table_id: str, version: int) -> Snapshot:
-    """One table at an earlier version."""
-    [parts] = _read(connection, "past", owner=table_id, version=version)
-    return Snapshot().after(Change("", parts), version)
+    """Return a snapshot of one table at an earlier version."""
+    [entries] = _read(connection, "past", owner=table_id, version=version)
+    return Snapshot().after(Change("", entries), version)
 
 
 def _read(
     connection: CatalogConnection, *names: str, **values: object
 ) -> list[list[MetadataEntry]]:
-    """The parts that each kind of statement finds, in the order of their commits."""
+    """Return the entries that each of the named `_Statements` finds, in the order of commits."""
     statements = [getattr(each, name) for name in names for each in _STATEMENTS.values()]
     results, found = iter(connection.run_together(statements, **values)), []
     for _ in names:
@@ -84,25 +101,23 @@ def _read(
 
 
 def store(database: Database, connection: CatalogConnection, commit: Commit, version: int) -> None:
+    """Write a commit's entries and new folders as `version`, in the caller's transaction."""
     retired: dict[sa.Table, list[Record]] = defaultdict(list)
     inserted: dict[sa.Table, list[Record]] = defaultdict(list)
-    for part in commit.change.remove:
-        retired[serialization.table_of(part)].append(
-            serialization.key_record(part) | {"version": version}
-        )
-    for part in commit.change.add:
-        table, record = (
-            serialization.table_of(part),
-            serialization.record_of(part) | {"added": version},
-        )
-        inserted[table].append(database.sealed(connection, table, record, owner_of(part)))
-    if folders := {id_: part for part in commit.change.add if (id_ := folder_of(part))}:
+    for entry in commit.change.remove:
+        table = serialization.table_of(entry)
+        retired[table].append(serialization.key_record(entry) | {"version": version})
+    for entry in commit.change.add:
+        table = serialization.table_of(entry)
+        record = serialization.record_of(entry) | {"added": version}
+        inserted[table].append(database.sealed(connection, table, record, owner_of(entry)))
+    if folders := {id_: entry for entry in commit.change.add if (id_ := folder_of(entry))}:
         check_kept(connection, folders.keys() - commit.new_folders.keys())
-    for id_, part in folders.items():
+    for id_, entry in folders.items():
         if id_ in commit.new_folders:
-            manifest = part.manifest if isinstance(part, Cube) else None
+            manifest = entry.manifest if isinstance(entry, Cube) else None
             record = {"id": id_, "manifest": manifest, "key_id": commit.new_folders[id_]}
-            keep(database, connection, record, owner_of(part))
+            keep(database, connection, record, owner_of(entry))
     for table, rows in retired.items():
         connection.write(_STATEMENTS[table].retire, rows)
     for table, rows in inserted.items():
@@ -110,9 +125,11 @@ def store(database: Database, connection: CatalogConnection, commit: Commit, ver
 
 
 def keep(database: Database, connection: CatalogConnection, folder: Record, owner_id: str) -> None:
-    connection.write(_KEEP, [database.sealed(connection, schema.folders, folder, owner_id)])
+    """Record a new data folder, so that VACUUM does not take it for a leftover."""
+    connection.write(_ADD_FOLDER, [database.sealed(connection, schema.folders, folder, owner_id)])
 
 
 def check_kept(connection: CatalogConnection, folder_ids: Iterable[str]) -> None:
-    if not all(connection.value(_IS_KEPT, id=id_) for id_ in folder_ids):
+    """Raise ConflictError unless VACUUM still retains all these folders."""
+    if not all(connection.value(_IS_RETAINED, id=id_) for id_ in folder_ids):
         raise ConflictError("VACUUM has removed files that this statement was to use.")

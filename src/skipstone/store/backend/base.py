@@ -1,4 +1,4 @@
-"""Where a lake's files lie: a folder, or a prefix in a bucket. Paths are relative to it."""
+"""The interface to a lake's storage, and the names of the files and folders in it."""
 
 from __future__ import annotations
 
@@ -20,13 +20,16 @@ ICEBERG = "iceberg"
 SUMMARY_FILE = "summary.bin"
 SPILL = "spill-"
 OWN_FOLDER = re.compile(f"({DATA}/|{SPILL})[0-9a-f]{{32}}")
-"""That of a cube or of spilled data. Nothing else in a lake is ever deleted as a leftover."""
+"""Matches a folder of data or of spill. Nothing else in a lake is ever deleted as a leftover."""
 
-_HARMLESS = (CATALOG_FILE, MARKER, ".DS_Store", "lost+found", ".gitkeep")
+_ALLOWED_WITHOUT_MARKER = (CATALOG_FILE, MARKER, ".DS_Store", "lost+found", ".gitkeep")
 
 
 class LakeMarker(NamedTuple):
-    """Written both in the place and in the catalog, which ties them together."""
+    """The contents of the file skipstone.json, which marks a location as a lake.
+
+    The catalog stores the same values, which ties a catalog and a location to each other.
+    """
 
     uuid: str
     format_version: int
@@ -40,29 +43,39 @@ _MARKER_FORMAT = RecordFormat(LakeMarker, "uuid", "format_version", "is_encrypte
 
 
 class Folder(NamedTuple):
-    """The sizes of its files by path, and when the last was written, in seconds."""
+    """A folder's listing: its files' sizes by path, and its last write, in seconds since 1970."""
 
     sizes: dict[str, int]
     modified: float
 
 
 def data_folder(folder_id: str) -> str:
-    """The id of a folder outside the lake is its absolute path."""
+    """Return a data folder's path. The id of a folder outside the lake is its absolute path."""
     return folder_id if os.path.isabs(folder_id) else f"{DATA}/{folder_id}"
 
 
 class StorageBackend(ABC):
-    """Reading a file that is missing, or has another size, raises CorruptionError."""
+    """The store of bytes under one lake: a local folder, or a prefix in an S3 bucket.
+
+    Paths are relative to the lake's root. Reading a file that is missing, or that does not have the
+    expected size, raises CorruptionError.
+
+    Attributes:
+        name: The absolute path or the URL of the lake's root.
+    """
 
     name: str
     is_remote = False
 
     def show(self, path: str) -> str:
-        """As other programs know the file."""
+        """Return the absolute path or URL by which users and other programs know the file."""
         return path if os.path.isabs(path) or "://" in path else f"{self.name}/{path}"
 
     def identity(self) -> LakeMarker | None:
-        """None if it is absent or empty, and so may become a lake."""
+        """Return the lake's marker, or None if the location is absent or empty.
+
+        Raise if it has other files and no marker, since it must not become a lake then.
+        """
         names = self.names("")
         if MARKER in names:
             try:
@@ -71,18 +84,21 @@ class StorageBackend(ABC):
                 return LakeMarker(marker.get("uuid"), int(version), bool(is_encrypted))
             except (ValueError, KeyError, TypeError, AttributeError):
                 raise CorruptionError(f'"{self.show(MARKER)}" is damaged.') from None
-        if strangers := sorted(name for name in names if not name.startswith(_HARMLESS)):
+        if unrelated := sorted(
+            name for name in names if not name.startswith(_ALLOWED_WITHOUT_MARKER)
+        ):
             raise OperationalError(
                 f'"{self.name}" is not a Skipstone lake: it has no {MARKER}, and holds other '
-                f'files, such as "{strangers[0]}". Name a new or empty folder.'
+                f'files, such as "{unrelated[0]}". Name a new or empty folder.'
             )
         return None
 
-    def write_identity(self, identity: LakeMarker) -> None:
-        self.put_new(MARKER, identity.as_json())
+    def write_identity(self, marker: LakeMarker) -> None:
+        """Write the marker, unless there is one already."""
+        self.put_new(MARKER, marker.as_json())
 
-    def replace_identity(self, identity: LakeMarker) -> None:
-        self.put(MARKER, len(data := identity.as_json()), [data])
+    def replace_identity(self, marker: LakeMarker) -> None:
+        self.put(MARKER, len(data := marker.as_json()), [data])
 
     def missing(self, path: str) -> CorruptionError:
         return CorruptionError(f'The file "{self.show(path)}" is missing.')
@@ -95,47 +111,53 @@ class StorageBackend(ABC):
             )
 
     def create(self) -> None:  # noqa: B027
-        """Make it ready for its first file."""
+        """Make the location ready for its first file."""
 
     def forget(self, path: str, size: int) -> None:  # noqa: B027
-        """What a cache has of the file may be out of date."""
+        """Drop any cached bytes of the file, which may be out of date."""
 
     def prefetch(self, path: str, size: int) -> None:  # noqa: B027
-        """The file's end will soon be read."""
+        """Hint that the file's end will soon be read."""
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
-        """Of the files and folders in it, if it is there."""
+        """Return the names of the files and folders in a folder; none if it does not exist."""
 
     @abstractmethod
     def size(self, path: str) -> int: ...
 
     @abstractmethod
     def get(self, path: str) -> bytes:
-        """The whole file, from no cache."""
+        """Return a whole file, bypassing any cache."""
 
     @abstractmethod
-    def read(self, path: str, size: int, start: int, end: int, afresh: bool = False) -> bytes:
-        """A part of a file of that `size`."""
+    def read(self, path: str, size: int, start: int, end: int, bypass_cache: bool = False) -> bytes:
+        """Return the bytes from `start` up to `end` of a file that should have this `size`."""
 
     @abstractmethod
-    def put(self, path: str, size: int, chunks: Iterable[bytes], is_hot: bool = False) -> None:
-        """Durably and at one stroke. `chunks` may be gone through again. If hot, it is cached."""
+    def put(self, path: str, size: int, chunks: Iterable[bytes], fill_cache: bool = False) -> None:
+        """Write or replace a file, durably and atomically.
+
+        Args:
+            chunks: The file's bytes. They may be iterated more than once.
+            fill_cache: Also put the bytes in the cache, if there is one, as they will soon be read.
+        """
 
     @abstractmethod
     def put_new(self, path: str, data: bytes) -> None:
-        """The same, but a file that is there stays as it is."""
+        """Like `put`, but leave the file as it is if it exists."""
 
     @abstractmethod
     def folders(self, names: Collection[str] | None) -> dict[str, Folder]:
-        """These, or all of the form OWN_FOLDER."""
+        """List these folders or, given None, all whose paths match OWN_FOLDER."""
 
     @abstractmethod
-    def delete(self, folders: Mapping[str, Folder]) -> None: ...
+    def delete(self, folders: Mapping[str, Folder]) -> None:
+        """Delete folders, given their listings from `list_folders`."""
 
     @abstractmethod
     def delete_files(self, paths: Collection[str]) -> None: ...
 
     @abstractmethod
     def destroy(self) -> None:
-        """Remove all that it holds."""
+        """Delete everything under the lake's root."""

@@ -1,4 +1,4 @@
-"""Reads objects of S3 through the cache, in few requests."""
+"""Reads byte ranges of S3 objects through the disk cache, in few requests."""
 
 from __future__ import annotations
 
@@ -18,75 +18,91 @@ _THREADS = 16
 _LOCKS = 256
 
 Check = Callable[[FileInfo | None], None]
-"""Raises unless the object, which may be missing, is the one that is wanted."""
+"""Is given what S3 says of an object, or None if it is missing. Raises unless that is expected."""
 
 
 class _Watch:
-    def __init__(self, passing: Iterable[str]) -> None:
-        self.passing, self.fetched = set(passing), set[str]()
+    """The state of one `tracking_fetches` block."""
+
+    def __init__(self, uncached: Iterable[str]) -> None:
+        self.uncached, self.fetched = set(uncached), set[str]()
 
 
 class CachedS3Reader:
+    """Reads S3 objects through the disk cache.
+
+    The first read of an object's end fetches a longer tail, so that a Parquet footer usually takes
+    one request. Each response is passed to the caller's `check` before its bytes are used or
+    cached.
+    """
+
     def __init__(self, s3: S3, cache: RangeCache) -> None:
         self.s3, self.cache = s3, cache
         self._tail_locks = [threading.Lock() for _ in range(_LOCKS)]
         self._watches: list[_Watch] = []
 
     @contextmanager
-    def watching(self, passing: Iterable[str]) -> Iterator[set[str]]:
-        """The objects for which S3 is asked meanwhile. Those `passing` stay out of the cache."""
-        self._watches.append(watch := _Watch(passing))
+    def watching(self, uncached: Iterable[str]) -> Iterator[set[str]]:
+        """Yield a set that collects the URLs which any thread fetches from S3 meanwhile.
+
+        Args:
+            uncached: The URLs of objects that must not be added to the cache meanwhile.
+        """
+        self._watches.append(watch := _Watch(uncached))
         try:
             yield watch.fetched
         finally:
             self._watches.remove(watch)
 
-    def name_of(self, entry: FileInfo) -> str:
-        """In the cache."""
-        return f"{self.s3.settings.get('endpoint')} {entry.size} {entry.modified} {entry.path}"
+    def name_of(self, file: FileInfo) -> str:
+        """Return the name that identifies this version of the object in the cache."""
+        return f"{self.s3.settings.get('endpoint')} {file.size} {file.modified} {file.path}"
 
-    def read(self, entry: FileInfo, start: int, end: int, check: Check) -> bytes:
-        fetch, name = partial(self.fetch, entry, check=check), self.name_of(entry)
-        if end < entry.size or self._is_passing(entry):
-            return self.cache.read(name, entry.size, start, end, fetch, not self._is_passing(entry))
-        with self._tail_locks[hash(name) % _LOCKS]:  # a prefetch may be at it
-            is_cached = self.cache.has(name, entry.size, entry.size - 1)
-            first = start if is_cached else min(start, max(0, entry.size - _TAIL_BYTES))
-            return self.cache.read(name, entry.size, first, end, fetch)[start - first :]
+    def read(self, file: FileInfo, start: int, end: int, check: Check) -> bytes:
+        """Return the bytes from `start` up to `end`, from the cache as far as it has them."""
+        fetch, name = partial(self.fetch, file, check=check), self.name_of(file)
+        if end < file.size or self._is_uncached(file):
+            return self.cache.read(name, file.size, start, end, fetch, not self._is_uncached(file))
+        with self._tail_locks[hash(name) % _LOCKS]:  # a prefetch may be fetching the tail
+            is_cached = self.cache.has(name, file.size, file.size - 1)
+            first = start if is_cached else min(start, max(0, file.size - _TAIL_BYTES))
+            return self.cache.read(name, file.size, first, end, fetch)[start - first :]
 
-    def prefetch(self, entry: FileInfo, check: Check) -> None:
+    def prefetch(self, file: FileInfo, check: Check) -> None:
+        """Start to fetch the object's tail into the cache, in the background."""
+
         def read_tail() -> None:
             with suppress(Error):  # the read that needs it will fail too
-                self.read(entry, entry.size - 1, entry.size, check)
+                self.read(file, file.size - 1, file.size, check)
 
-        is_cached = self.cache.has(self.name_of(entry), entry.size, entry.size - 1)
-        if not (is_cached or self._is_passing(entry)):
+        is_cached = self.cache.has(self.name_of(file), file.size, file.size - 1)
+        if not (is_cached or self._is_uncached(file)):
             with suppress(RuntimeError):  # the program is ending
-                self._prefetching.submit(read_tail)
+                self._prefetch_pool.submit(read_tail)
 
-    def fetch(self, entry: FileInfo, start: int, end: int, check: Check) -> bytes:
-        """From no cache. A long range takes several requests at once."""
+    def fetch(self, file: FileInfo, start: int, end: int, check: Check) -> bytes:
+        """Return a range from S3, bypassing the cache. A long range takes parallel requests."""
         if end - start > _REQUEST_BYTES:
             starts = range(start, end, _REQUEST_BYTES)
             with ThreadPoolExecutor(_THREADS // 2) as pool:
                 ends = [*starts[1:], end]
-                return b"".join(pool.map(partial(self.fetch, entry, check=check), starts, ends))
+                return b"".join(pool.map(partial(self.fetch, file, check=check), starts, ends))
         for watch in self._watches.copy():
-            watch.fetched.add(entry.path)
+            watch.fetched.add(file.path)
         try:
-            data, found = self.s3.get(entry.path, start, end)
+            data, found = self.s3.get(file.path, start, end)
         except NotFoundError:
             check(None)
             raise
         except RangeNotSatisfiableError:
-            check(self.s3.head(entry.path))
+            check(self.s3.head(file.path))
             raise
         check(found)
         return data
 
-    def _is_passing(self, entry: FileInfo) -> bool:
-        return any(entry.path in watch.passing for watch in self._watches.copy())
+    def _is_uncached(self, file: FileInfo) -> bool:
+        return any(file.path in watch.uncached for watch in self._watches.copy())
 
     @cached_property
-    def _prefetching(self) -> ThreadPoolExecutor:
+    def _prefetch_pool(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(_THREADS)

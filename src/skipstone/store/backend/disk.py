@@ -1,4 +1,4 @@
-"""A lake's folder on a local disk."""
+"""The storage backend for a lake in a local folder, and helpers for local files."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ from skipstone.errors import AccessError, OperationalError
 from skipstone.store.backend.base import DATA, OWN_FOLDER, Folder, StorageBackend
 
 UNFINISHED = ".part"
+"""The suffix of a file that is being written, or whose writer has crashed."""
 
 
 @contextmanager
 def explained(action: str, path: object) -> Iterator[None]:
+    """Raise an OSError as Skipstone's error: `Cannot <action> "<path>": <cause>.`"""
     try:
         yield
     except OSError as error:
@@ -28,6 +30,7 @@ def explained(action: str, path: object) -> Iterator[None]:
 
 
 def sync(path: Path) -> None:
+    """Flush a file, or a folder's entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -36,6 +39,8 @@ def sync(path: Path) -> None:
 
 
 class Disk(StorageBackend):
+    """A lake's folder on a local disk. A file is written under a temporary name, then renamed."""
+
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
         self.name = self.root.as_posix()
@@ -43,12 +48,13 @@ class Disk(StorageBackend):
             raise OperationalError(f'The path of a lake cannot hold a backslash: "{self.root}".')
 
     def create(self) -> None:
-        """A new folder is its owner's alone, since whoever reads it needs no grant."""
+        """Create the folder for its owner alone, since whoever can read it needs no grant."""
         with explained("create the lake", self.root):
             self.make_folders(self.root, 0o700)
 
     @staticmethod
     def make_folders(path: Path, mode: int = 0o777) -> None:
+        """Create a folder and its missing parents, so that they survive a loss of power."""
         missing = [folder for folder in (path, *path.parents) if not folder.exists()]
         path.mkdir(mode, parents=True, exist_ok=True)
         for folder in missing:
@@ -68,30 +74,30 @@ class Disk(StorageBackend):
         with self._opened(path) as file:
             return file.read()
 
-    def read(self, path: str, size: int, start: int, end: int, afresh: bool = False) -> bytes:
+    def read(self, path: str, size: int, start: int, end: int, bypass_cache: bool = False) -> bytes:
         with self._opened(path) as file:
             self.check_size(path, os.fstat(file.fileno()).st_size, size)
             file.seek(start)
             return file.read(end - start)
 
-    def put(self, path: str, size: int, chunks: Iterable[bytes], is_hot: bool = False) -> None:
-        with self._draft(path, chunks) as draft:
-            draft.replace(self.root / path)
+    def put(self, path: str, size: int, chunks: Iterable[bytes], fill_cache: bool = False) -> None:
+        with self._temporary_file(path, chunks) as temporary:
+            temporary.replace(self.root / path)
 
     def put_new(self, path: str, data: bytes) -> None:
-        with self._draft(path, [data]) as draft:
+        with self._temporary_file(path, [data]) as temporary:
             if not (self.root / path).exists():
-                draft.replace(self.root / path)
+                temporary.replace(self.root / path)
 
     def folders(self, names: Collection[str] | None) -> dict[str, Folder]:
         if names is None:
             found = (*self.names(""), *(f"{DATA}/{name}" for name in self.names(DATA)))
             names = list(filter(OWN_FOLDER.fullmatch, found))
-        return {name: self._folder(name) for name in names}
+        return {name: self._list_folder(name) for name in names}
 
     def delete(self, folders: Mapping[str, Folder]) -> None:
         for path in (self.root / name for name in folders):
-            shutil.rmtree(path, ignore_errors=True)  # another process may be at it too
+            shutil.rmtree(path, ignore_errors=True)  # another process may be deleting it too
             if path.exists():
                 with explained("delete", path):
                     shutil.rmtree(path)
@@ -104,8 +110,8 @@ class Disk(StorageBackend):
     def destroy(self) -> None:
         self.delete({"": Folder({}, 0)})
 
-    def _folder(self, name: str) -> Folder:
-        """Another process may be deleting it."""
+    def _list_folder(self, name: str) -> Folder:
+        """List a folder, which another process may be deleting meanwhile."""
         stats = {}
         for path in (name, *(f"{name}/{each}" for each in self.names(name))):
             with explained("list", self.root / name), suppress(FileNotFoundError):
@@ -123,15 +129,16 @@ class Disk(StorageBackend):
                 raise self.missing(path) from None
 
     @contextmanager
-    def _draft(self, path: str, chunks: Iterable[bytes]) -> Iterator[Path]:
-        draft = self.root / f"{path}.{new_id()}{UNFINISHED}"
+    def _temporary_file(self, path: str, chunks: Iterable[bytes]) -> Iterator[Path]:
+        """Write and sync a temporary file beside `path`, and yield it for the caller to rename."""
+        temporary = self.root / f"{path}.{new_id()}{UNFINISHED}"
         with explained("write", self.root / path):
-            self.make_folders(draft.parent)
+            self.make_folders(temporary.parent)
             try:
-                with draft.open("wb") as file:
+                with temporary.open("wb") as file:
                     file.writelines(chunks)
-                sync(draft)
-                yield draft
-                sync(draft.parent)
+                sync(temporary)
+                yield temporary
+                sync(temporary.parent)
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)

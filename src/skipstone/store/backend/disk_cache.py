@@ -1,8 +1,9 @@
-"""Ranges of remote files on a local disk, for all processes that name the same folder.
+"""A cache of byte ranges of remote files, on a local disk. Processes may share its folder.
 
-A remote file has one sparse file here: a checksum for each block, and then the blocks. Its bytes
-never change, so reading and filling take no lock. A block whose checksum is wrong is absent,
-whether it is yet to come, half written or damaged. Nothing that goes wrong here fails a read.
+Each remote file has one sparse file here: a checksum for each page, and then the pages. A remote
+file's bytes never change under one name, so reading and filling pages takes no lock. A page with a
+wrong checksum counts as absent, whether it is yet to come, half written or damaged. Nothing that
+goes wrong in the cache fails a read.
 """
 
 from __future__ import annotations
@@ -22,22 +23,30 @@ from pathlib import Path
 
 BLOCK = 32 << 10
 
-_USED = "used"
-_NAME = re.compile("[0-9a-f]{40}")
-_PAGE = 4096
-_KNOWN_NAMES = 4096
+_USAGE_FILE = "used"
+_CACHE_FILE_NAME = re.compile("[0-9a-f]{40}")
+_DISK_PAGE_BYTES = 4096
+_MEMOIZED_PATHS = 4096
 _LEFT_AFTER_EVICTION = 0.8
-_JOINED_GAP = 8  # blocks that are fetched again, rather than make one more request
+_MAX_BRIDGED_PAGES = 8  # cached pages that are fetched again, to save a request
 
 
 class RangeCache:
-    """Beyond its `capacity`, the files read longest ago go. A `block` is BLOCK bytes, or more."""
+    """The disk cache in one folder. When it is full, the least recently read files are evicted.
 
-    def __init__(self, folder: Path, capacity: int, block: int, traffic: Counter[str]) -> None:
-        self.block = block
+    Each method takes the `name` that identifies a remote file's contents, and that file's `size`.
+
+    Args:
+        capacity: The limit in bytes, for all processes together.
+        page_bytes: The unit of caching. It must be at least PAGE_BYTES.
+        traffic: Counts the pages that are "hits" and "misses".
+    """
+
+    def __init__(self, folder: Path, capacity: int, page_bytes: int, traffic: Counter[str]) -> None:
+        self.block = page_bytes
         self._folder, self._capacity, self._traffic = str(folder), capacity, traffic
-        self._last_read = "", 0.0  # and until when it need not be marked as read again
-        self._path = lru_cache(_KNOWN_NAMES)(partial(_path, self._folder))
+        self._last_read = "", 0.0  # a path, and until when its time need not be touched again
+        self._path = lru_cache(_MEMOIZED_PATHS)(partial(_path, self._folder))
 
     def read(
         self,
@@ -46,58 +55,69 @@ class RangeCache:
         start: int,
         end: int,
         fetch: Callable[[int, int], bytes],
-        fills: bool = True,
+        fill_cache: bool = True,
     ) -> bytes:
+        """Return the bytes from `start` up to `end`, fetching the pages that are not cached.
+
+        Args:
+            fetch: Returns a range of the remote file, given its start and end.
+            fill_cache: Whether to store the pages that were fetched.
+        """
         first = start // self.block
-        blocks = self._blocks(name, size, first, (end - 1) // self.block + 1)
-        missing = [at for at, block in enumerate(blocks) if block is None]
-        self._traffic["hits"] += len(blocks) - len(missing)
+        pages = self._pages(name, size, first, (end - 1) // self.block + 1)
+        missing = [at for at, page in enumerate(pages) if page is None]
+        self._traffic["hits"] += len(pages) - len(missing)
         self._traffic["misses"] += len(missing)
-        for low, high in _runs(missing):
+        for low, high in _request_ranges(missing):
             offset = (first + low) * self.block
             data = fetch(offset, min(size, (first + high) * self.block))
-            if fills:
+            if fill_cache:
                 self.fill(name, size, offset, data)
-            blocks[low:high] = (
+            pages[low:high] = (
                 memoryview(data)[at : at + self.block] for at in range(0, len(data), self.block)
             )
-        blocks[-1] = blocks[-1] and blocks[-1][: (end - 1) % self.block + 1]
-        blocks[0] = blocks[0] and blocks[0][start % self.block :]
-        return b"".join(filter(None, blocks))
+        pages[-1] = pages[-1] and pages[-1][: (end - 1) % self.block + 1]
+        pages[0] = pages[0] and pages[0][start % self.block :]
+        return b"".join(filter(None, pages))
 
     def has(self, name: str, size: int, position: int) -> bool:
+        """Whether the page with the byte at this position is cached."""
         return (
-            self._blocks(name, size, position // self.block, position // self.block + 1)[0]
+            self._pages(name, size, position // self.block, position // self.block + 1)[0]
             is not None
         )
 
     def fill(self, name: str, size: int, offset: int, data: bytes) -> None:
-        """`data` is whole blocks, or ends with the file."""
+        """Store bytes that begin at a page boundary, and end at one or with the file.
+
+        Data is not stored if it is larger than the room that an eviction makes.
+        """
         if len(data) > self._capacity * (1 - _LEFT_AFTER_EVICTION):
             return
         path, first, view = self._path(name), offset // self.block, memoryview(data)
-        sums = [
+        checksums = [
             _checksum(path, first + at // self.block, view[at : at + self.block])
             for at in range(0, len(data), self.block)
         ]
         with suppress(OSError):
-            self._make_room(len(data) + 2 * _PAGE)
+            self._make_room(len(data) + 2 * _DISK_PAGE_BYTES)
             with _opened(path, os.O_WRONLY | os.O_CREAT) as file:
-                os.pwrite(file, data, _first_byte(size) + offset)
-                os.pwrite(file, struct.pack(f"<{len(sums)}I", *sums), 4 * first)
+                os.pwrite(file, data, _data_offset(size) + offset)
+                os.pwrite(file, struct.pack(f"<{len(checksums)}I", *checksums), 4 * first)
 
     def forget(self, name: str) -> None:
         with suppress(OSError):
             os.unlink(self._path(name))
 
-    def _blocks(self, name: str, size: int, first: int, last: int) -> list[memoryview | None]:
+    def _pages(self, name: str, size: int, first: int, last: int) -> list[memoryview | None]:
+        """Return the pages from `first` up to `last`, with None for each that is absent."""
         path, count = self._path(name), last - first
         try:
             file = os.open(path, os.O_RDONLY)
             try:
-                sums = struct.unpack(f"<{count}I", os.pread(file, 4 * count, 4 * first))
-                length = min(size, last * self.block) - first * self.block if any(sums) else 0
-                data = memoryview(os.pread(file, length, _first_byte(size) + first * self.block))
+                checksums = struct.unpack(f"<{count}I", os.pread(file, 4 * count, 4 * first))
+                length = min(size, last * self.block) - first * self.block if any(checksums) else 0
+                data = memoryview(os.pread(file, length, _data_offset(size) + first * self.block))
             finally:
                 os.close(file)
         except (OSError, struct.error):
@@ -106,16 +126,20 @@ class RangeCache:
             self._last_read = path, time.monotonic() + 1
             with suppress(OSError):
                 os.utime(path, ns=(now := time.time_ns(), now))
-        blocks = (data[at * self.block : (at + 1) * self.block] for at in range(count))
+        pages = (data[at * self.block : (at + 1) * self.block] for at in range(count))
         return [
-            block if block and sum_ == _checksum(path, number, block) else None
-            for number, (block, sum_) in enumerate(zip(blocks, sums, strict=True), first)
+            page if page and checksum == _checksum(path, number, page) else None
+            for number, (page, checksum) in enumerate(zip(pages, checksums, strict=True), first)
         ]
 
     def _make_room(self, size: int) -> None:
-        """All processes keep one count, which errs upwards until an eviction measures afresh."""
+        """Account for `size` more bytes, and evict files first if they would not fit.
+
+        All processes share one count of the bytes in use. It errs upwards, until an eviction
+        measures the folder again.
+        """
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        with _opened(f"{self._folder}/{_USED}", os.O_RDWR | os.O_CREAT) as file:
+        with _opened(f"{self._folder}/{_USAGE_FILE}", os.O_RDWR | os.O_CREAT) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             stored = os.pread(file, 12, 0)
             used = int.from_bytes(stored[:8], "little")
@@ -124,8 +148,9 @@ class RangeCache:
             os.pwrite(file, _with_checksum(used + size), 0)
 
     def _evict(self) -> int:
+        """Delete the least recently read files to make room. Return the bytes still in use."""
         files = []
-        for name in filter(_NAME.fullmatch, os.listdir(self._folder)):
+        for name in filter(_CACHE_FILE_NAME.fullmatch, os.listdir(self._folder)):
             with suppress(OSError):
                 stat = os.stat(path := f"{self._folder}/{name}")
                 files.append((stat.st_mtime_ns, stat.st_blocks * 512, path))
@@ -142,27 +167,32 @@ def _path(folder: str, name: str) -> str:
     return f"{folder}/{hashlib.sha256(name.encode()).hexdigest()[:40]}"
 
 
-def _first_byte(size: int) -> int:
-    return (4 * (size // BLOCK + 1) // _PAGE + 1) * _PAGE
+def _data_offset(size: int) -> int:
+    """Return the offset of the first page in a cache file, after the aligned table of checksums."""
+    return (4 * (size // BLOCK + 1) // _DISK_PAGE_BYTES + 1) * _DISK_PAGE_BYTES
 
 
-def _checksum(path: str, number: int, block: memoryview) -> int:
-    """Also of its place, and never 0, which a hole has."""
-    return zlib.crc32(block, (int(path[-8:], 16) + number) % 2**32) or 1
+def _checksum(path: str, number: int, page: memoryview) -> int:
+    """Return a checksum of a page and its position. It is never 0, which a hole reads as."""
+    return zlib.crc32(page, (int(path[-8:], 16) + number) % 2**32) or 1
 
 
 def _with_checksum(count: int) -> bytes:
     return (data := count.to_bytes(8, "little")) + zlib.crc32(data).to_bytes(4, "little")
 
 
-def _runs(numbers: list[int]) -> list[list[int]]:
-    runs: list[list[int]] = []
+def _request_ranges(numbers: list[int]) -> list[list[int]]:
+    """Group ascending page numbers into ranges [start, end), bridging small gaps.
+
+    For example, [0, 1, 5, 30] gives [[0, 6], [30, 31]].
+    """
+    ranges: list[list[int]] = []
     for number in numbers:
-        if runs and number - runs[-1][1] <= _JOINED_GAP:
-            runs[-1][1] = number + 1
+        if ranges and number - ranges[-1][1] <= _MAX_BRIDGED_PAGES:
+            ranges[-1][1] = number + 1
         else:
-            runs.append([number, number + 1])
-    return runs
+            ranges.append([number, number + 1])
+    return ranges
 
 
 @contextmanager

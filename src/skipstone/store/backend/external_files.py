@@ -1,4 +1,7 @@
-"""Files that are not the lake's, on a disk or in S3. They are only ever read."""
+"""Read-only access to files that the lake does not own, on a disk or in S3.
+
+These are the files that users load, and those of external tables.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +30,9 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _THREADS = 16
-KNOWN = "s3://~known/"  # no bucket can have this name
-_KNOWN_URL = re.compile(rf"{KNOWN}([0-9]+)/([0-9]+)/(.*)")
-_KEPT_ENTRIES = 10_000
+KNOWN = "s3://~known/"  # starts a URL that has an object's size and time; no bucket has this name
+_VERSIONED_URL = re.compile(rf"{KNOWN}([0-9]+)/([0-9]+)/(.*)")
+_CACHED_GLOB_RESULTS = 10_000
 _BUFFER_BYTES = 256 << 10
 
 
@@ -42,43 +45,52 @@ def is_pipe(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
-def in_parallel(work: Callable[[T], U], items: Sequence[T], place: str) -> list[U]:
-    """On many threads if the files at that place are remote, since each then waits for S3."""
-    if len(items) < 2 or not is_remote(place):
+def in_parallel(work: Callable[[T], U], items: Sequence[T], location: str) -> list[U]:
+    """Return `work` applied to each item; on many threads if the files' `location` is in S3."""
+    if len(items) < 2 or not is_remote(location):
         return list(map(work, items))
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(work, items))
 
 
 class ExternalFiles:
-    """It is also DuckDB's mount for S3. An entry with no time stands for a file that never changes.
+    """Lists and reads external files. It is also DuckDB's mount for s3:// URLs.
 
-    Unless it `may_cache`, nothing of S3 is kept on the disk.
+    Reading an S3 object raises ConflictError if the object no longer matches its `FileInfo`. A
+    `FileInfo` whose time is 0 stands for a file that never changes.
+
+    Args:
+        may_cache: Whether bytes from S3 may be kept in the disk cache, which is not encrypted.
     """
 
-    def __init__(self, remote: CachedS3Reader, may_cache: bool) -> None:
-        self.settings = remote.s3.settings
-        self._remote, self._s3, self._may_cache = remote, remote.s3, may_cache
-        self._globbed: LruCache[str, FileInfo] = LruCache(_KEPT_ENTRIES)
+    def __init__(self, s3_reader: CachedS3Reader, may_cache: bool) -> None:
+        self.settings = s3_reader.s3.settings
+        self._s3_reader, self._s3, self._may_cache = s3_reader, s3_reader.s3, may_cache
+        self._globbed: LruCache[str, FileInfo] = LruCache(_CACHED_GLOB_RESULTS)
         self._change_times: dict[tuple[str, int], int] = {}
         self._listeners: list[WeakMethod[Callable[[], None]]] = []
 
     def on_hidden_rewrite(self, listener: Callable[[], None]) -> None:
-        """Call this method before a Parquet file is read again that changed but kept its time."""
+        """Register a method to call before reading a Parquet file that changed but kept its time.
+
+        The method's object is referenced only weakly.
+        """
         self._listeners = [*(each for each in self._listeners if each()), WeakMethod(listener)]
 
     def file(self, path: str) -> FileInfo | None:
+        """Return the size and times of a regular file or an object, or None if there is none."""
         if is_remote(path):
             return self._s3.head(path) if path.count("/") > 2 and path[-1] != "/" else None
         with suppress(OSError, ValueError):
-            return _entry(path, stat) if S_ISREG((stat := os.stat(path)).st_mode) else None
+            return _file_info(path, stat) if S_ISREG((stat := os.stat(path)).st_mode) else None
         return None
 
-    def is_there(self, entry: FileInfo) -> bool:
-        return _is_same(entry, self.file(entry.path))
+    def is_there(self, info: FileInfo) -> bool:
+        """Whether the file still exists, with the same size and times."""
+        return _is_same(info, self.file(info.path))
 
     def names(self, folder: str) -> list[str]:
-        """Of its files and folders; none if it is no folder."""
+        """Return the names of the files and folders in a folder; none if it is not a folder."""
         if is_remote(folder):
             return self._s3.names(folder)
         with explained("list", folder), suppress(FileNotFoundError, NotADirectoryError):
@@ -86,20 +98,27 @@ class ExternalFiles:
         return []
 
     def walk(
-        self, folder: str, enters: Callable[[str, str], bool], after: str | None = None
+        self, folder: str, should_enter: Callable[[str, str], bool], after: str | None = None
     ) -> Iterator[FileInfo]:
-        """The files at any depth, by name. `enters` is asked with each folder's parent and name."""
+        """Yield the files under a folder, at any depth, in the order of their names.
+
+        Args:
+            should_enter: Is given a subfolder's parent and name, and says whether to descend into
+                it.
+            after: In S3, list only the objects that sort after this URL. On a disk it is ignored.
+        """
         if not is_remote(folder):
-            yield from _walk(folder, enters)
+            yield from _walk(folder, should_enter)
             return
         folder = folder.rstrip("/")
-        for entry in self._s3.walk(folder, after):
-            *names, _ = entry.path[len(folder) + 1 :].split("/")
+        for info in self._s3.walk(folder, after):
+            *names, _ = info.path[len(folder) + 1 :].split("/")
             parents = ("/".join([folder, *names[:at]]) for at in range(len(names)))
-            if all(map(enters, parents, names)):
-                yield entry
+            if all(map(should_enter, parents, names)):
+                yield info
 
     def matches(self, pattern: str) -> list[FileInfo]:
+        """Return the files that match a glob pattern, or the one file that a path names."""
         if not is_remote(pattern):
             return list(filter(None, map(self.file, sorted(glob.glob(pattern, recursive=True)))))
         require("s3")
@@ -109,67 +128,79 @@ class ExternalFiles:
             return list(filter(None, [self.file(pattern)]))
         fixed = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
         is_match = re.compile(glob_translate(pattern)).fullmatch
-        return [entry for entry in self._s3.walk(fixed) if is_match(entry.path)]
+        return [info for info in self._s3.walk(fixed) if is_match(info.path)]
 
-    def reader(self, entry: FileInfo) -> IO[bytes]:
-        if not is_remote(entry.path):
-            return open(entry.path, "rb")
-        return io.BufferedReader(self._handle(entry), _BUFFER_BYTES)
+    def reader(self, info: FileInfo) -> IO[bytes]:
+        if not is_remote(info.path):
+            return open(info.path, "rb")
+        return io.BufferedReader(self._handle(info), _BUFFER_BYTES)
 
-    def url(self, entry: FileInfo) -> str:
-        """For DuckDB, which then asks S3 nothing about the file, and may keep its bytes."""
-        if not is_remote(entry.path):
-            self._note_read(entry)
-            return entry.path
-        return f"{KNOWN}{entry.size}/{entry.modified}/{quote(entry.path.removeprefix(SCHEME))}"
+    def url(self, info: FileInfo) -> str:
+        """Return the path or URL by which DuckDB should read the file.
 
-    def prefetch(self, entry: FileInfo) -> None:
-        if self._may_cache and is_remote(entry.path):
-            self._remote.prefetch(entry, partial(_check, entry))
+        For an S3 object, the URL includes the size and time. So DuckDB needs no request to learn
+        them, and may cache the object's bytes.
+        """
+        if not is_remote(info.path):
+            self._note_read(info)
+            return info.path
+        return f"{KNOWN}{info.size}/{info.modified}/{quote(info.path.removeprefix(SCHEME))}"
+
+    def prefetch(self, info: FileInfo) -> None:
+        if self._may_cache and is_remote(info.path):
+            self._s3_reader.prefetch(info, partial(_check_unchanged, info))
 
     def open(self, url: str, mode: str) -> Handle:
         if mode != "rb":
             raise NotSupportedError("COPY cannot write to S3. PUBLISH gives a table to others.")
-        if (entry := self._entry_of(url)) is None:
+        if (info := self._info_for_url(url)) is None:
             raise FileNotFoundError(f'There is no file "{url}".')
-        return self._handle(entry)
+        return self._handle(info)
 
     def stat(self, url: str) -> tuple[int, int] | None:
-        return (entry := self._entry_of(url)) and (entry.size, entry.modified)
+        return (info := self._info_for_url(url)) and (info.size, info.modified)
 
     def glob(self, pattern: str) -> list[str]:
         if pattern.startswith(KNOWN):
             return [pattern]
-        found = {entry.path: entry for entry in self.matches(pattern)}
-        self._globbed.capacity = _KEPT_ENTRIES + len(found)  # DuckDB is about to open all of these
-        for path, entry in found.items():
-            self._globbed.put(path, entry)
+        found = {info.path: info for info in self.matches(pattern)}
+        self._globbed.capacity = _CACHED_GLOB_RESULTS + len(
+            found
+        )  # DuckDB is about to open all of these
+        for path, info in found.items():
+            self._globbed.put(path, info)
         return list(found)
 
     def remove(self, url: str) -> None:
-        """Nothing is ever written here, so nothing is left to clear up."""
+        """Do nothing: this mount is never written, so DuckDB has nothing to clear up."""
 
-    def _note_read(self, entry: FileInfo) -> None:
-        if not entry.changed and entry.modified:  # format 1 stored no change time
-            entry = self.file(entry.path) or entry
-        key = entry.path, entry.modified // 10**9
-        before = self._change_times.setdefault(key, entry.changed)
-        if entry.changed not in (before, entry.modified) and _may_be_parquet(entry.path):
+    def _note_read(self, info: FileInfo) -> None:
+        """Call the listeners if a local file may have changed without a new modification time.
+
+        Times are compared in whole seconds. The inode's change time reveals such a change, since no
+        program can set it.
+        """
+        if not info.changed and info.modified:  # format 1 stored no change time
+            info = self.file(info.path) or info
+        key = info.path, info.modified // 10**9
+        before = self._change_times.setdefault(key, info.changed)
+        if info.changed not in (before, info.modified) and _may_be_parquet(info.path):
             for listener in filter(None, (each() for each in self._listeners)):
                 listener()
-        self._change_times[key] = entry.changed
+        self._change_times[key] = info.changed
 
-    def _entry_of(self, url: str) -> FileInfo | None:
-        if match := _KNOWN_URL.fullmatch(url):
+    def _info_for_url(self, url: str) -> FileInfo | None:
+        """Return the object that a URL names, without a request if the URL or a glob has told."""
+        if match := _VERSIONED_URL.fullmatch(url):
             return FileInfo(SCHEME + unquote(match[3]), int(match[1]), int(match[2]))
         return self._globbed.get(url) or self.file(url)
 
-    def _handle(self, entry: FileInfo) -> Handle:
-        read = self._remote.read if self._may_cache else self._remote.fetch
-        return Handle(Ranges(entry.size, partial(read, entry, check=partial(_check, entry))))
+    def _handle(self, info: FileInfo) -> Handle:
+        read = self._s3_reader.read if self._may_cache else self._s3_reader.fetch
+        return Handle(Ranges(info.size, partial(read, info, check=partial(_check_unchanged, info))))
 
 
-def _entry(path: str, stat: os.stat_result) -> FileInfo:
+def _file_info(path: str, stat: os.stat_result) -> FileInfo:
     return FileInfo(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
@@ -180,23 +211,23 @@ def _may_be_parquet(path: str) -> bool:
     return True
 
 
-def _is_same(entry: FileInfo, found: FileInfo | None) -> bool:
-    if found is None or found.size != entry.size:
+def _is_same(info: FileInfo, found: FileInfo | None) -> bool:
+    if found is None or found.size != info.size:
         return False
-    return entry.modified in (0, found.modified) and entry.changed in (0, found.changed)
+    return info.modified in (0, found.modified) and info.changed in (0, found.changed)
 
 
-def _check(entry: FileInfo, found: FileInfo | None) -> None:
-    if not _is_same(entry, found):
-        raise ConflictError(f'"{entry.path}" was changed or removed while it was being read.')
+def _check_unchanged(info: FileInfo, found: FileInfo | None) -> None:
+    if not _is_same(info, found):
+        raise ConflictError(f'"{info.path}" was changed or removed while it was being read.')
 
 
-def _walk(folder: str, enters: Callable[[str, str], bool]) -> Iterator[FileInfo]:
+def _walk(folder: str, should_enter: Callable[[str, str], bool]) -> Iterator[FileInfo]:
     with explained("list", folder), os.scandir(folder) as listing:
         found = sorted(listing, key=lambda each: each.name)
     for each in found:
         if each.is_dir():
-            yield from _walk(each.path, enters) if enters(folder, each.name) else ()
+            yield from _walk(each.path, should_enter) if should_enter(folder, each.name) else ()
         else:
             with explained("list", folder), suppress(FileNotFoundError):
-                yield _entry(each.path, each.stat())
+                yield _file_info(each.path, each.stat())

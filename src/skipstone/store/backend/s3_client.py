@@ -1,4 +1,4 @@
-"""Requests to S3, through obstore. Its errors become ours, and never show a secret."""
+"""A thin wrapper of obstore's S3 client. Its errors become Skipstone's, and show no secret."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ SCHEME = "s3://"
 
 _PART_BYTES = 8 << 20  # S3 takes up to 10,000 parts, of at least 5 MiB
 _MAX_PARTS = 9000
-_UPLOADING_PARTS = 4
+_CONCURRENT_PARTS = 4
 _OBSTORE = ForkUnsafe("The client for S3")
 _ATTEMPTS = 2  # obstore tries each request again, but not an upload that has failed in a part
 _RETRIES: Any = {
@@ -32,15 +32,15 @@ _RETRIES: Any = {
         "init_backoff": timedelta(milliseconds=50), "max_backoff": timedelta(seconds=3), "base": 3,
     },
 }  # fmt: skip
-_SPELLINGS = {
+_ALIASES = {
     "endpoint_url": "endpoint", "endpoint_url_s3": "endpoint", "default_region": "region",
     "key": "access_key_id", "secret": "secret_access_key", "token": "session_token",
 }  # fmt: skip
-_FROM_THE_ENVIRONMENT = (
+_ENVIRONMENT_OPTIONS = (
     "access_key_id", "secret_access_key", "session_token", "default_region", "region", "endpoint",
     "endpoint_url", "endpoint_url_s3",
 )  # fmt: skip
-_OF_THE_CLIENT = frozenset({
+_HTTP_CLIENT_OPTIONS = frozenset({
     "allow_http", "allow_invalid_certificates", "connect_timeout", "timeout", "read_timeout",
     "proxy_url", "proxy_ca_certificate", "proxy_excludes", "root_certificate", "user_agent",
 })  # fmt: skip
@@ -51,14 +51,18 @@ _OTHER_CREDENTIALS = (
 _URL = re.compile(r"s3://([A-Za-z0-9][A-Za-z0-9._-]*)(?:/(.*))?", re.DOTALL)
 _STATUS = re.compile(r"status code: ([0-9]{3}[A-Za-z ]*)")
 _CODE = re.compile(r"<Code>(\w+)</Code>")
-_NETWORK = re.compile("Connection refused|Connection reset|timed out|dns error|certificate", re.I)
+_NETWORK_FAILURE = re.compile(
+    "Connection refused|Connection reset|timed out|dns error|certificate", re.I
+)
 
 
 class FileInfo(NamedTuple):
-    """A file. `modified` is in nanoseconds, and differs if the file has been replaced.
+    """The path, size and times of a local file or an S3 object.
 
-    On a disk a program can set that time back, but not `changed`, the inode's change time. That is
-    0 where it is unknown.
+    Attributes:
+        modified: The modification time in nanoseconds. It differs once the file has been replaced,
+            unless a program has set it back on a disk.
+        changed: The inode's change time, which no program can set; 0 where it is unknown.
     """
 
     path: str
@@ -76,15 +80,15 @@ class RangeNotSatisfiableError(OperationalError):
 
 
 def settings_of(options: Mapping[str, object]) -> dict[str, str]:
-    """Under obstore's names. The options go before the AWS_* variables."""
+    """Return obstore's settings, from `storage_options` and else from the AWS_* variables."""
     short = {str(name).lower().removeprefix("aws_"): value for name, value in options.items()}
-    given = {_SPELLINGS.get(name, name): str(v) for name, v in short.items() if v is not None}
+    given = {_ALIASES.get(name, name): str(v) for name, v in short.items() if v is not None}
     found = {
-        _SPELLINGS.get(name, name): value
-        for name in _FROM_THE_ENVIRONMENT
+        _ALIASES.get(name, name): value
+        for name in _ENVIRONMENT_OPTIONS
         if (value := os.environ.get(f"AWS_{name.upper()}"))
     }
-    if "access_key_id" in given:  # with which the token of another key would not work
+    if "access_key_id" in given:  # the environment's token belongs to another access key
         found["session_token"] = ""
     found |= given
     if found.get("endpoint", "").startswith("http://"):
@@ -93,7 +97,10 @@ def settings_of(options: Mapping[str, object]) -> dict[str, str]:
 
 
 def check_credentials(settings: Mapping[str, str]) -> None:
-    """With none, a client asks the machine's metadata service, unless that has been forbidden."""
+    """Raise AccessError if there are no credentials, and no way to get any.
+
+    With none given, a client asks the machine's metadata service, unless that has been forbidden.
+    """
     has_other = any(n in settings or os.environ.get(f"AWS_{n.upper()}") for n in _OTHER_CREDENTIALS)
     may_ask = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "true"
     if not ("access_key_id" in settings or has_other or may_ask):
@@ -104,14 +111,18 @@ def check_credentials(settings: Mapping[str, str]) -> None:
 
 
 def split(url: str) -> tuple[str, str]:
-    """The bucket and the key."""
-    if not (match := _URL.fullmatch(url)):  # it is not shown, since it may hold a password
+    """Return the bucket and the object key of an s3:// URL."""
+    if not (match := _URL.fullmatch(url)):  # the error omits the URL, which may hold a password
         raise ProgrammingError("A location in S3 is s3://bucket/path, with no credentials in it.")
     return match[1], (match[2] or "").rstrip("/")
 
 
 class S3:
-    """`traffic` counts the requests and their bytes, without those that obstore repeats."""
+    """Makes requests to S3, for objects in any bucket. Its methods take whole s3:// URLs.
+
+    Attributes:
+        traffic: Counts the "requests" and the "bytes" read, without obstore's own retries.
+    """
 
     def __init__(self, options: Mapping[str, object]) -> None:
         self.settings = settings_of(options)
@@ -120,32 +131,37 @@ class S3:
 
     def head(self, url: str) -> FileInfo | None:
         try:
-            return _entry(url, self._call("read", url, lambda client, key: client.head(key)))
+            return _file_info(url, self._call("read", url, lambda client, key: client.head(key)))
         except NotFoundError:
             return None
 
     def get(self, url: str, start: int = 0, end: int | None = None) -> tuple[bytes, FileInfo]:
+        """Return an object's bytes, and its size and time. `start` counts only with an `end`."""
+
         def get(client: Any, key: str) -> tuple[bytes, FileInfo]:
             result = client.get(key, options=None if end is None else {"range": (start, end)})
-            entry = _entry(url, result.meta)
-            return bytes(result.bytes()), entry
+            info = _file_info(url, result.meta)
+            return bytes(result.bytes()), info
 
-        data, entry = self._call("read", url, get)
+        data, info = self._call("read", url, get)
         self.traffic["bytes"] += len(data)
-        return data, entry
+        return data, info
 
     def put(self, url: str, size: int, chunks: Iterable[bytes]) -> None:
+        """Upload an object, in parts if it is large. A retry iterates `chunks` again."""
+
         def put(client: Any, key: str) -> None:
             part = max(_PART_BYTES, size // _MAX_PARTS)
             body = b"".join(chunks) if size <= part else _from_a_thread(chunks)
             client.put(
                 key, body, use_multipart=size > part, chunk_size=part,
-                max_concurrency=_UPLOADING_PARTS,
+                max_concurrency=_CONCURRENT_PARTS,
             )  # fmt: skip
 
         self._call("write", url, put)
 
     def put_new(self, url: str, data: bytes) -> None:
+        """Upload an object, unless one of that name exists."""
         from obstore.exceptions import AlreadyExistsError
 
         def put(client: Any, key: str) -> None:
@@ -155,27 +171,31 @@ class S3:
         self._call("write", url, put)
 
     def walk(self, url: str, after: str | None = None) -> list[FileInfo]:
-        """The objects under a folder, in order; only those `after` a URL, if one is given."""
+        """Return the objects under a folder, sorted; only those `after` a URL, if one is given."""
 
         def walk(client: Any, key: str) -> list[Any]:
             found: list[Any] = client.list(key or None, offset=after and split(after)[1]).collect()
             return found
 
         prefix = f"{SCHEME}{split(url)[0]}/"
-        return sorted(_entry(prefix + each["path"], each) for each in self._call("list", url, walk))
+        return sorted(
+            _file_info(prefix + each["path"], each) for each in self._call("list", url, walk)
+        )
 
     def names(self, url: str) -> list[str]:
+        """Return the sorted names of the objects and folders that are directly in a folder."""
         found = self._call("list", url, lambda client, key: client.list_with_delimiter(key or None))
         paths = [*found["common_prefixes"], *(each["path"] for each in found["objects"])]
         return sorted(path.rpartition("/")[2] for path in paths if path != split(url)[1])
 
     def delete(self, urls: Collection[str]) -> None:
-        """Of one bucket. obstore sends them a thousand at a time."""
+        """Delete objects, which must be in one bucket. obstore sends a thousand at a time."""
         if urls:
             keys = [split(url)[1] for url in urls]
             self._call("delete", next(iter(urls)), lambda client, _: client.delete(keys))
 
     def _call(self, action: str, url: str, request: Callable[[Any, str], T]) -> T:
+        """Make a request, and retry a transient failure. `action` is the verb for its errors."""
         bucket, key = split(url)
         client = self._client(bucket)
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -184,9 +204,9 @@ class S3:
                 return request(client, key)
             except Error:
                 raise
-            except Exception as error:  # obstore's have no common class
-                failure, may_pass = _failure(action, url, error, self.settings)
-                if not (attempts_left and may_pass):
+            except Exception as error:  # obstore's errors have no common base class
+                failure, is_transient = _translate_error(action, url, error, self.settings)
+                if not (attempts_left and is_transient):
                     raise failure from None
         raise AssertionError
 
@@ -197,7 +217,7 @@ def _client(bucket: str, settings: Mapping[str, str]) -> Any:
     from obstore.store import S3Store
 
     check_credentials(settings)
-    client: Any = {name: settings[name] for name in _OF_THE_CLIENT & settings.keys()}
+    client: Any = {name: settings[name] for name in _HTTP_CLIENT_OPTIONS & settings.keys()}
     config: Any = {
         name: value for name, value in settings.items() if name not in (*client, "kms_endpoint")
     }
@@ -210,23 +230,29 @@ def _client(bucket: str, settings: Mapping[str, str]) -> Any:
 
 
 def _from_a_thread(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Making a chunk may take a request, which obstore forbids in the thread that it calls."""
+    """Yield the chunks, but produce each in another thread.
+
+    Producing a chunk may take a request to S3, which obstore forbids in the thread that it calls.
+    """
     with ThreadPoolExecutor(1) as pool:
         source = iter(chunks)
         while (chunk := pool.submit(next, source, None).result()) is not None:
             yield chunk
 
 
-def _entry(url: str, meta: Any) -> FileInfo:
-    """S3's times are in whole seconds, which leaves room for a digest of the ETag."""
+def _file_info(url: str, meta: Any) -> FileInfo:
+    """Convert obstore's metadata. The time is in whole seconds, plus a digest of the ETag."""
     digest = zlib.crc32((meta["e_tag"] or "").strip('"').encode()) % 10**9
     return FileInfo(url, meta["size"], int(meta["last_modified"].timestamp()) * 10**9 + digest)
 
 
-def _failure(
+def _translate_error(
     action: str, url: str, error: Exception, settings: Mapping[str, str]
 ) -> tuple[Error, bool]:
-    """With whether it may pass. S3's own text is left out, since it can quote a key or a token."""
+    """Return Skipstone's error for one of obstore's, and whether a retry may succeed.
+
+    S3's own text is left out, since it can quote an access key or a token.
+    """
     text, start = str(error), f'Cannot {action} "{url}"'
     status, code = (match[1].strip() if (match := p.search(text)) else "" for p in (_STATUS, _CODE))
     if code == "NoSuchBucket":
@@ -246,6 +272,6 @@ def _failure(
         return OperationalError(
             f'{start}: a key has an empty part, "..", or a control code.'
         ), False
-    cause = match[0] if (match := _NETWORK.search(text)) else "the connection broke off"
+    cause = match[0] if (match := _NETWORK_FAILURE.search(text)) else "the connection broke off"
     endpoint = re.sub("//[^/]*@", "//", settings.get("endpoint", "S3"))
     return OperationalError(f"{start}: {endpoint} cannot be reached ({cause})."), match is None

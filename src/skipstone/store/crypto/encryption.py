@@ -1,9 +1,10 @@
-"""Encrypted files, of which any range can be read. docs/internals/storage-format.md describes them.
+"""Encrypts files page by page with AES-GCM, so that any range can be read on its own.
 
-    block 0 | block 1 | ... | the table key's id, and the file's own key wrapped by that
+    page 0 | page 1 | ... | trailer: the table key's id, and the file's own key wrapped by that
 
-A block is bound to its file's key and to its number, and that key to the lake, the path and the
-size. So a file that is changed, cut or swapped does not open.
+Each page is bound to its file's key and to its number, and that key to the lake, the path and the
+size. So a file that is changed, truncated or swapped fails to decrypt.
+docs/internals/storage-format.md has the details.
 """
 
 from __future__ import annotations
@@ -25,73 +26,87 @@ _NONCE, _TAG, _ID = 12, 16, 16
 SEALED_BLOCK = BLOCK + _TAG
 _MAGIC = b"SKE1"
 _TRAILER = _ID + _NONCE + KEY_BYTES + _TAG + len(_MAGIC)
-_BLOCKS_AT_ONCE = 128
+_PAGES_PER_CHUNK = 128
 _ATTEMPTS = 3
 
 
 class Cipher:
-    """AES-256-GCM."""
+    """AES-256-GCM under one secret. `context` is the associated data, which is authenticated."""
 
     def __init__(self, secret: bytes) -> None:
-        from cryptography.exceptions import InvalidTag  # of an extra, and slow to import
+        from cryptography.exceptions import InvalidTag  # optional, and slow to import
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         self._cipher, self._failures = AESGCM(secret), (InvalidTag, ValueError)
         self.encrypt: Callable[[bytes, Any, bytes], bytes] = self._cipher.encrypt
 
     def decrypt(self, nonce: bytes, data: bytes | memoryview, context: bytes) -> bytes | None:
+        """Return the plaintext, or None if the data fails authentication."""
         try:
             return self._cipher.decrypt(nonce, data, context)
         except self._failures:
             return None
 
     def decrypt_into(
-        self, nonce: bytes, data: memoryview, context: bytes, room: memoryview
+        self, nonce: bytes, data: memoryview, context: bytes, output: memoryview
     ) -> bool:
+        """Decrypt into a buffer of the plaintext's size. Return False if authentication fails."""
         try:
-            self._cipher.decrypt_into(nonce, data, context, room)
+            self._cipher.decrypt_into(nonce, data, context, output)
         except self._failures:
             return False
         return True
 
 
 class EncryptionKey:
+    """A secret with its id. It encrypts small values, such as other keys and catalog rows."""
+
     def __init__(self, id_: str, secret: bytes) -> None:
         self.id, self.secret = id_, secret
-        self._cipher, self._naming = Cipher(secret), hmac.digest(secret, b"names", "sha256")
+        self._cipher, self._digest_key = Cipher(secret), hmac.digest(secret, b"names", "sha256")
 
     def name_for(self, data: bytes) -> str:
-        """Without the key, a guess at the data cannot be checked against it."""
-        return hmac.digest(self._naming, data, "sha256").hex()
+        """Return a keyed digest, against which only a holder of the key can check a guess."""
+        return hmac.digest(self._digest_key, data, "sha256").hex()
 
     def seal(self, data: bytes, context: str) -> bytes:
+        """Return a random nonce and the ciphertext. Decrypting it takes the same `context`."""
         return (nonce := os.urandom(_NONCE)) + self._cipher.encrypt(nonce, data, context.encode())
 
-    def unseal(self, sealed: bytes, context: str) -> bytes | None:
-        """None unless this key has sealed just these bytes, for that context."""
-        return self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], context.encode())
+    def unseal(self, encrypted: bytes, context: str) -> bytes | None:
+        """Return the plaintext, or None unless this key encrypted these bytes for this context."""
+        return self._cipher.decrypt(encrypted[:_NONCE], encrypted[_NONCE:], context.encode())
 
 
 class KeyProvider(Protocol):
-    """A lake's table keys."""
+    """Looks up the table keys of one lake, which wrap the keys of its files."""
 
     lake_id: str
 
-    def active(self, owner_id: str) -> EncryptionKey: ...
+    def active(self, owner_id: str) -> EncryptionKey:
+        """Return the key for a table's new files."""
 
-    def find(self, key_id: str) -> EncryptionKey | None: ...
+    def find(self, key_id: str) -> EncryptionKey | None:
+        """Return the key with this id, active or retired, or None if there is none."""
 
 
 def sealed_size(size: int) -> int:
+    """Return a file's size once encrypted: 16 more bytes for each page, and an 80-byte trailer."""
     return size + -(-size // BLOCK) * _TAG + _TRAILER
 
 
-def plain_size(sealed: int) -> int:
-    return max(0, sealed - _TRAILER - -(-(sealed - _TRAILER) // SEALED_BLOCK) * _TAG)
+def plain_size(encrypted: int) -> int:
+    """Return the size of an encrypted file's plaintext. It is the inverse of `encrypted_size`."""
+    return max(0, encrypted - _TRAILER - -(-(encrypted - _TRAILER) // SEALED_BLOCK) * _TAG)
 
 
 class EncryptingStream:
-    """The chunks of a sealed file. They are the same each time."""
+    """The chunks of a file's ciphertext, under a new file key. Each iteration gives the same.
+
+    Args:
+        key: The table key that wraps the file key.
+        before_trailer: Is called before the last chunk, and may raise to abort the write.
+    """
 
     def __init__(
         self,
@@ -99,16 +114,16 @@ class EncryptingStream:
         path: str,
         key: EncryptionKey,
         lake_id: str,
-        at_last: Callable[[], None] = lambda: None,
+        before_trailer: Callable[[], None] = lambda: None,
     ) -> None:
-        self.size, self._at_last = sealed_size(source.size), at_last
+        self.size, self._before_trailer = sealed_size(source.size), before_trailer
         self._source, self._path = source, path.encode()
         self._cipher = Cipher(secret := os.urandom(KEY_BYTES))
         wrapped = key.seal(secret, _context(lake_id, path, source.size))
         self._trailer = bytes.fromhex(key.id) + wrapped + _MAGIC
 
     def __iter__(self) -> Iterator[bytes]:
-        size, step = self._source.size, BLOCK * _BLOCKS_AT_ONCE
+        size, step = self._source.size, BLOCK * _PAGES_PER_CHUNK
         for start in range(0, size, step):
             data = memoryview(self._source.read(start, min(size, start + step)))
             yield b"".join(
@@ -117,57 +132,71 @@ class EncryptingStream:
                 )
                 for at in range(0, len(data), BLOCK)
             )
-        self._at_last()
+        self._before_trailer()
         yield self._trailer
 
 
 class DecryptingReader:
-    """The plain bytes of a sealed file, which REKEY may replace while it is being read."""
+    """Reads ranges of an encrypted file's plaintext, of which there are `size` bytes.
+
+    REKEY may replace the file while it is being read. So a read that fails to decrypt drops the
+    cached bytes and tries again, before it reports the file as damaged.
+    """
 
     def __init__(
-        self, place: StorageBackend, path: str, size: int, keys: KeyProvider, afresh: bool = False
+        self,
+        backend: StorageBackend,
+        path: str,
+        size: int,
+        keys: KeyProvider,
+        bypass_cache: bool = False,
     ) -> None:
         self.size = size
-        self._place, self._path, self._keys, self._afresh = place, path, keys, afresh
-        self._sealed_size = sealed_size(size)
+        self._backend, self._path, self._keys, self._afresh = backend, path, keys, bypass_cache
+        self._encrypted_size = sealed_size(size)
         self._cipher: Cipher | None = None
 
     @property
     def key_id(self) -> str:
+        """The id of the table key that wraps this file's key."""
         return self._trailer()[:_ID].hex()
 
     def read(self, start: int, end: int) -> bytes:
         for _ in range(_ATTEMPTS):
-            self._cipher = cipher = self._cipher or self._unwrap()
+            self._cipher = cipher = self._cipher or self._unwrap_file_key()
             if cipher and (data := self._decrypt(cipher, start, end)) is not None:
                 return data
             self._cipher = None
-            self._place.forget(self._path, self._sealed_size)
+            self._backend.forget(self._path, self._encrypted_size)
         raise CorruptionError(
-            f'The encrypted file "{self._place.show(self._path)}" is damaged: it has been changed, '
+            f'The encrypted file "{self._backend.show(self._path)}" is damaged: it has been changed, '
             "or is another file."
         )
 
     def _decrypt(self, cipher: Cipher, start: int, end: int) -> bytes | None:
+        """Return a range of the plaintext, or None if one of its pages fails authentication."""
         first, last, path = start // BLOCK, -(-end // BLOCK), self._path.encode()
         data = memoryview(
-            self._raw(first * SEALED_BLOCK, min(last * SEALED_BLOCK, self._sealed_size - _TRAILER))
+            self._read_ciphertext(
+                first * SEALED_BLOCK, min(last * SEALED_BLOCK, self._encrypted_size - _TRAILER)
+            )
         )
-        plain = io.BytesIO(bytes(end - start))  # which gives its bytes away without a copy
-        with plain.getbuffer() as room:
+        plaintext = io.BytesIO(bytes(end - start))  # its getvalue() makes no copy
+        with plaintext.getbuffer() as output:
             for number, at in enumerate(range(0, len(data), SEALED_BLOCK), first):
-                sealed, low = data[at : at + SEALED_BLOCK], number * BLOCK - start
-                high = low + len(sealed) - _TAG
-                if low >= 0 and high <= len(room):
-                    if not cipher.decrypt_into(_nonce(number), sealed, path, room[low:high]):
+                encrypted, low = data[at : at + SEALED_BLOCK], number * BLOCK - start
+                high = low + len(encrypted) - _TAG
+                if low >= 0 and high <= len(output):
+                    if not cipher.decrypt_into(_nonce(number), encrypted, path, output[low:high]):
                         return None
-                elif (block := cipher.decrypt(_nonce(number), sealed, path)) is not None:
-                    room[max(low, 0) : high] = block[max(-low, 0) : len(room) - low]
+                elif (page := cipher.decrypt(_nonce(number), encrypted, path)) is not None:
+                    output[max(low, 0) : high] = page[max(-low, 0) : len(output) - low]
                 else:
                     return None
-        return plain.getvalue()
+        return plaintext.getvalue()
 
-    def _unwrap(self) -> Cipher | None:
+    def _unwrap_file_key(self) -> Cipher | None:
+        """Return the cipher for the file key in the trailer, or None if it cannot be unwrapped."""
         trailer = self._trailer()
         key = self._keys.find(trailer[:_ID].hex()) if trailer.endswith(_MAGIC) else None
         context = _context(self._keys.lake_id, self._path, self.size)
@@ -175,14 +204,14 @@ class DecryptingReader:
         return Cipher(secret) if secret else None
 
     def _trailer(self) -> bytes:
-        return self._raw(self._sealed_size - _TRAILER, self._sealed_size)
+        return self._read_ciphertext(self._encrypted_size - _TRAILER, self._encrypted_size)
 
-    def _raw(self, start: int, end: int) -> bytes:
-        return self._place.read(self._path, self._sealed_size, start, end, self._afresh)
+    def _read_ciphertext(self, start: int, end: int) -> bytes:
+        return self._backend.read(self._path, self._encrypted_size, start, end, self._afresh)
 
 
-def _nonce(block: int) -> bytes:
-    return block.to_bytes(_NONCE, "big")
+def _nonce(page_number: int) -> bytes:
+    return page_number.to_bytes(_NONCE, "big")
 
 
 def _context(lake_id: str, path: str, size: int) -> str:

@@ -1,4 +1,4 @@
-"""A lake's root key, which only wraps the keys of accounts: a key file, or a key in AWS KMS."""
+"""Loads a lake's root key, from a key file or from AWS KMS."""
 
 from __future__ import annotations
 
@@ -17,19 +17,27 @@ from skipstone.store.crypto.encryption import KEY_BYTES, EncryptionKey
 from skipstone.store.protected_paths import checked_destination, protect_file
 
 _FILE, _KMS = "file:", "aws-kms:"
-_LONGEST_FILE = 1024
-_NOT_ITS_KEY = ("IncorrectKeyException", "InvalidCiphertextException")
+_MAX_FILE_BYTES = 1024
+_WRONG_KEY_CODES = ("IncorrectKeyException", "InvalidCiphertextException")
 
 
 class RootKey(Protocol):
+    """The top of a lake's hierarchy of keys. It encrypts nothing but the keys of accounts."""
+
     def seal(self, data: bytes, context: str) -> bytes: ...
 
-    def unseal(self, sealed: bytes, context: str) -> bytes | None:
-        """None if another key has sealed it."""
+    def unseal(self, encrypted: bytes, context: str) -> bytes | None:
+        """Return the plaintext, or None if another key encrypted it."""
 
 
 def root_key(text: object, settings: Mapping[str, str]) -> RootKey:
-    """No error shows the text, which might be a key itself."""
+    """Return the root key that "file:PATH" or "aws-kms:KEY_ID" names.
+
+    An error about the form of `text` does not show it, since it might be a secret itself.
+
+    Args:
+        settings: The S3 client's settings, from which KMS takes its credentials and region.
+    """
     require("crypto")
     if isinstance(text, str) and text.startswith(_FILE):
         return _read_key_file(Path(text.removeprefix(_FILE)).expanduser())
@@ -41,7 +49,7 @@ def root_key(text: object, settings: Mapping[str, str]) -> RootKey:
 
 
 def write_key_file(path: Path) -> None:
-    """For its owner alone, and never in the place of another file."""
+    """Create a file with a new random key, for its owner alone. Never overwrite a file."""
     path = Path(checked_destination(str(path), only_adds=True))
     with explained("create the key file", path):
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -52,7 +60,7 @@ def write_key_file(path: Path) -> None:
 
 def _read_key_file(path: Path) -> EncryptionKey:
     with explained("read the key file", path), path.open("rb") as file:
-        text = file.read(_LONGEST_FILE)
+        text = file.read(_MAX_FILE_BYTES)
     try:
         secret = base64.b64decode(text.removeprefix(b"\xef\xbb\xbf").strip(), validate=True)
     except binascii.Error:
@@ -64,26 +72,30 @@ def _read_key_file(path: Path) -> EncryptionKey:
 
 
 class _Kms:
+    """A root key that stays in AWS KMS, so that each use of it is a request."""
+
     def __init__(self, key_id: str, settings: Mapping[str, str]) -> None:
         self._key_id, self._settings = key_id, settings
 
     def seal(self, data: bytes, context: str) -> bytes:
         return bytes(self._call("encrypt", context, Plaintext=data)["CiphertextBlob"])
 
-    def unseal(self, sealed: bytes, context: str) -> bytes | None:
-        plain: bytes | None = self._call("decrypt", context, CiphertextBlob=sealed).get("Plaintext")
-        return plain
+    def unseal(self, encrypted: bytes, context: str) -> bytes | None:
+        plaintext: bytes | None = self._call("decrypt", context, CiphertextBlob=encrypted).get(
+            "Plaintext"
+        )
+        return plaintext
 
     def _call(self, operation: str, context: str, **arguments: bytes) -> dict[str, Any]:
         client = self._client
         from botocore.exceptions import BotoCoreError, ClientError
 
         try:
-            call, bound = getattr(client, operation), {"skipstone": context}
-            return dict(call(KeyId=self._key_id, EncryptionContext=bound, **arguments))
+            call, encryption_context = getattr(client, operation), {"skipstone": context}
+            return dict(call(KeyId=self._key_id, EncryptionContext=encryption_context, **arguments))
         except ClientError as error:
             code = error.response.get("Error", {}).get("Code")
-            if operation == "decrypt" and code in _NOT_ITS_KEY:
+            if operation == "decrypt" and code in _WRONG_KEY_CODES:
                 return {}
             raise AccessError(f'KMS refuses to use the key "{self._key_id}" ({code}).') from None
         except BotoCoreError as error:
@@ -91,7 +103,7 @@ class _Kms:
 
     @cached_property
     def _client(self) -> Any:
-        """S3's endpoint is not KMS's, unless AWS_ENDPOINT_URL names one for all services."""
+        """The KMS client. It ignores S3's endpoint, but boto3 itself honours AWS_ENDPOINT_URL."""
         import boto3
         from botocore.config import Config
 

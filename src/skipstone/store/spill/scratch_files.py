@@ -1,8 +1,8 @@
-"""Temporary files for a lake that is encrypted or in S3: DuckDB's spill, and drafts.
+"""Temporary files for a lake that is encrypted or in S3: DuckDB's spill, and pending files.
 
-A file is a list of pieces, each as it was written. Pieces are packed into segments, which lie in
-one nameless local file until its budget is used up, and then in a folder of the lake. A segment is
-given back when no piece refers to it. The key that seals the pieces exists only in memory.
+A file is a list of *extents*, each a range of bytes as one write stored it. Extents are packed into
+the allocator's chunks, and a chunk is freed once no extent refers to it. If the lake is encrypted,
+so is each extent, under a key that exists only in memory.
 """
 
 from __future__ import annotations
@@ -23,42 +23,48 @@ from skipstone.store.spill.allocator import ScratchAllocator, ScratchChunk
 
 PREFIX = "skipstone://"
 
-_PIECE_BYTES = 260 << 10  # a block of DuckDB's is one piece
+_MAX_EXTENT_BYTES = 260 << 10  # so that one of DuckDB's spilled buffers is one extent
 
 
-class _Piece(NamedTuple):
-    """The file's bytes from `start` to `end` begin at `skip` in what was written."""
+class _Extent(NamedTuple):
+    """A range of a file, from `start` up to `end`, and the stored write that has its bytes.
+
+    Attributes:
+        skip: Where the range begins in that write. It is 0 unless the front has been overwritten.
+        offset: Where the write is stored in `chunk`.
+        size: The write's stored size, which includes the tag if it is encrypted.
+    """
 
     start: int
     end: int
     skip: int
-    segment: ScratchChunk
+    chunk: ScratchChunk
     offset: int
     size: int
     nonce: bytes
 
 
 class Scratch:
-    """It is also DuckDB's mount for URLs with the PREFIX."""
+    """A set of scratch files by URL. It is also DuckDB's mount for URLs with the PREFIX."""
 
-    def __init__(self, segments: ScratchAllocator, encrypts: bool) -> None:
-        self._pieces = _Pieces(segments, encrypts)
+    def __init__(self, allocator: ScratchAllocator, encrypts: bool) -> None:
+        self._store = _ExtentStore(allocator, encrypts)
         self._files: dict[str, ScratchFile] = {}
-        weakref.finalize(self._pieces, OwningProcess().run, segments.close)
+        weakref.finalize(self._store, OwningProcess().run, allocator.close)
 
     def find(self, url: str) -> ScratchFile | None:
         return self._files.get(url)
 
     def create(self, url: str) -> ScratchFile:
-        file = self._files[url] = ScratchFile(self._pieces)
+        file = self._files[url] = ScratchFile(self._store)
         return file
 
     def nameless(self) -> ScratchFile:
-        """It lasts for as long as something refers to it."""
-        return ScratchFile(self._pieces)
+        """Return a new file that has no URL, and lasts for as long as something refers to it."""
+        return ScratchFile(self._store)
 
     def under(self, url: str) -> dict[str, ScratchFile]:
-        """The file of that name, or those in that folder."""
+        """Return, by URL, the file with this URL, or the files in this folder."""
         folder = f"{url}/"
         return {u: f for u, f in self._files.copy().items() if u == url or u.startswith(folder)}
 
@@ -83,43 +89,48 @@ class Scratch:
             self._files.pop(each, None)
 
 
-class _Pieces:
-    def __init__(self, segments: ScratchAllocator, encrypts: bool) -> None:
-        self._segments, self._numbers = segments, itertools.count()
+class _ExtentStore:
+    """Writes extents to the allocator and reads them back, encrypting them if asked to."""
+
+    def __init__(self, allocator: ScratchAllocator, encrypts: bool) -> None:
+        self._allocator, self._nonces = allocator, itertools.count()
         self._cipher = Cipher(os.urandom(KEY_BYTES)) if encrypts else None
 
-    def write(self, start: int, data: memoryview) -> _Piece:
-        nonce = next(self._numbers).to_bytes(12, "big")
+    def write(self, start: int, data: memoryview) -> _Extent:
+        nonce = next(self._nonces).to_bytes(12, "big")
         stored = self._cipher.encrypt(nonce, data, b"") if self._cipher else data
-        segment, offset = self._segments.append(stored)
-        return _Piece(start, start + len(data), 0, segment, offset, len(stored), nonce)
+        chunk, offset = self._allocator.append(stored)
+        return _Extent(start, start + len(data), 0, chunk, offset, len(stored), nonce)
 
-    def read(self, piece: _Piece, start: int, end: int) -> bytes:
-        first = piece.skip + start - piece.start
+    def read(self, extent: _Extent, start: int, end: int) -> bytes:
+        """Return the file's bytes from `start` up to `end`, which must lie within the extent."""
+        first = extent.skip + start - extent.start
         if not self._cipher:
-            return piece.segment.read(piece.offset + first, end - start)
-        data = self._cipher.decrypt(piece.nonce, piece.segment.read(piece.offset, piece.size), b"")
+            return extent.chunk.read(extent.offset + first, end - start)
+        data = self._cipher.decrypt(
+            extent.nonce, extent.chunk.read(extent.offset, extent.size), b""
+        )
         if data is None:
             raise CorruptionError("Spilled data has been changed.")
         return data[first : first + end - start]
 
 
 class ScratchFile:
-    """Any part may be written again, from any thread."""
+    """A temporary file with random access. Any thread may write or overwrite any range."""
 
-    def __init__(self, pieces: _Pieces) -> None:
+    def __init__(self, store: _ExtentStore) -> None:
         self.size = 0
-        self._store = pieces
-        self._pieces: list[_Piece] = []
+        self._store = store
+        self._extents: list[_Extent] = []
         self._lock = threading.Lock()
 
     def write(self, start: int, data: bytes | memoryview) -> None:
         view = memoryview(data)
-        for at in range(0, len(view), _PIECE_BYTES):
-            piece = self._store.write(start + at, view[at : at + _PIECE_BYTES])
+        for at in range(0, len(view), _MAX_EXTENT_BYTES):
+            extent = self._store.write(start + at, view[at : at + _MAX_EXTENT_BYTES])
             with self._lock:
-                self._replace(piece.start, piece.end, [piece])
-                self.size = max(self.size, piece.end)
+                self._replace(extent.start, extent.end, [extent])
+                self.size = max(self.size, extent.end)
 
     def truncate(self, size: int) -> None:
         with self._lock:
@@ -128,27 +139,29 @@ class ScratchFile:
 
     def read(self, start: int, end: int) -> bytes:
         with self._lock:
-            pieces = self._pieces[self._within(start, end)]
-        return b"".join(self._parts(pieces, start, end))
+            extents = self._extents[self._overlapping(start, end)]
+        return b"".join(self._read_extents(extents, start, end))
 
-    def _parts(self, pieces: list[_Piece], start: int, end: int) -> Iterator[bytes]:
-        """What was never written is zeros."""
-        for piece in pieces:
-            if piece.start > start:
-                yield bytes(piece.start - start)
-            yield self._store.read(piece, max(start, piece.start), min(end, piece.end))
-            start = piece.end
+    def _read_extents(self, extents: list[_Extent], start: int, end: int) -> Iterator[bytes]:
+        """Yield the bytes of a range in order. What was never written reads as zeros."""
+        for extent in extents:
+            if extent.start > start:
+                yield bytes(extent.start - start)
+            yield self._store.read(extent, max(start, extent.start), min(end, extent.end))
+            start = extent.end
         if start < end:
             yield bytes(end - start)
 
-    def _within(self, start: int, end: int) -> slice:
-        first = bisect_right(self._pieces, start, key=lambda piece: piece.end)
-        return slice(first, bisect_left(self._pieces, end, first, key=lambda piece: piece.start))
+    def _overlapping(self, start: int, end: int) -> slice:
+        """Return the slice of `_extents` that overlaps a range."""
+        first = bisect_right(self._extents, start, key=lambda extent: extent.end)
+        return slice(first, bisect_left(self._extents, end, first, key=lambda extent: extent.start))
 
-    def _replace(self, start: int, end: int, new: list[_Piece]) -> None:
-        old = self._pieces[within := self._within(start, end)]
+    def _replace(self, start: int, end: int, new: list[_Extent]) -> None:
+        """Put `new` in the place of a range, and trim the extents that straddle its ends."""
+        old = self._extents[overlapping := self._overlapping(start, end)]
         if old and old[0].start < start:
             new = [old[0]._replace(end=start), *new]
         if old and (last := old[-1]).end > end:
             new = [*new, last._replace(start=end, skip=last.skip + end - last.start)]
-        self._pieces[within] = new
+        self._extents[overlapping] = new

@@ -1,4 +1,4 @@
-"""A catalog in SQLite, in WAL mode."""
+"""The driver for a catalog in a SQLite file, in WAL mode."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ _DIALECT = sqlite.dialect(paramstyle="named")
 
 
 class Sqlite:
+    """The `CatalogDriver` for SQLite. Only its first connection may create the file."""
+
     def __init__(self, path: Path, read_only: bool) -> None:
         self.name = str(path)
         self._path, self._read_only = path, read_only
@@ -38,7 +40,7 @@ class Sqlite:
     def connect(self) -> CatalogConnection:
         with file_errors_explained("open the catalog", self._path):
             if self._may_create and not self._path.exists():
-                self._path.touch(0o660)  # SQLite's own would let everyone read
+                self._path.touch(0o660)  # SQLite would create it readable by everyone
             self._may_create = False
             return _Connection(SqliteHandle(self._path.resolve(), self._read_only))
 
@@ -65,6 +67,8 @@ class Sqlite:
 
 
 class _Connection(CatalogConnection):
+    """A connection to SQLite, which also takes the locks of locks.py for each transaction."""
+
     def __init__(self, handle: SqliteHandle) -> None:
         super().__init__(_DIALECT)
         self._handle, self._locks = handle, handle.locks
@@ -73,7 +77,10 @@ class _Connection(CatalogConnection):
         self._polled_at = b""
 
     def poll(self, statement: sa.ClauseElement) -> Any:
-        """Every commit changes the header of the log's index, which is far quicker to read."""
+        """Reuse the last answer while the header of the WAL index is unchanged.
+
+        Every commit changes that header, and it is far quicker to read than to run a statement.
+        """
         self._locks.check_index()
         if not (header := self._locks.index_header()) or header != self._polled_at:
             self._polled, self._polled_at = {}, header
@@ -86,7 +93,7 @@ class _Connection(CatalogConnection):
 
     def _execute(self, sql: str, values: Record) -> Found:
         if not self._locks.in_transaction:
-            self._locks.begin_reading()  # until the rollback that ends each loan
+            self._locks.begin_reading()  # until the pool's rollback, when it gets this back
         rows = self._handle.run(sql, values)
         return [column[0] for column in self._handle.cursor.description] if rows else [], rows
 
@@ -96,9 +103,9 @@ class _Connection(CatalogConnection):
     def begin_reading(self) -> None:
         self._handle.cursor.execute("BEGIN")
 
-    def begin_writing(self, patience: float) -> None:
-        self._locks.begin_writing(patience)
-        self._handle.run("BEGIN IMMEDIATE", patience=patience)
+    def begin_writing(self, timeout: float) -> None:
+        self._locks.begin_writing(timeout)
+        self._handle.run("BEGIN IMMEDIATE", timeout=timeout)
 
     def commit(self) -> None:
         self._handle.cursor.connection.commit()
@@ -124,10 +131,10 @@ class _Connection(CatalogConnection):
         return bool(self._execute("SELECT 1 FROM sqlite_master WHERE name = 'lake'", {})[1])
 
     def prepare_new(self) -> None:
-        """Opening has done that."""
+        """Do nothing: opening the file has prepared it."""
 
     def give_back_space(self) -> None:
-        """The log stays as it is if a reader is using it just then."""
+        """Shrink the file, and empty the write-ahead log unless a reader is using it just then."""
         self._locks.begin_writing(LOCK_TIMEOUT_SECONDS)
         self._handle.cursor.executescript(
             "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)"

@@ -1,7 +1,11 @@
 """Opens and closes a SQLite catalog, so that no connection is left with files that others replace.
 
-The first connection checks the write-ahead log, and the last moves that into the database and
-deletes it. In between, each holds the locks of sqlite_locks.py.
+The first connection checks the write-ahead log, and the last one moves the log into the database
+and deletes it. In between, each connection holds the locks of locks.py.
+
+The hard case is a program that also opens the catalog itself, through sqlite3. Closing any
+descriptor of a file drops all of the process's POSIX locks on it, so ours cannot always be closed
+at once.
 """
 
 from __future__ import annotations
@@ -27,22 +31,23 @@ from skipstone.store.forks import OwningProcess, never_destroy_in_forks
 
 _BUSY_SECONDS = 0.1
 _CLOSING_SECONDS = 1
-_LINGER_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _FAILURES = OperationalError, OSError, sqlite3.Error
 
-_Part = CatalogLocks | sqlite3.Connection | sqlite3.Cursor
+_Resource = CatalogLocks | sqlite3.Connection | sqlite3.Cursor
 
-_open: weakref.WeakSet[SqliteHandle] = weakref.WeakSet()
+_open_handles: weakref.WeakSet[SqliteHandle] = weakref.WeakSet()
 _inherited_inodes: set[int] = set()
 
 
 def error_code(error: Exception) -> int:
+    """Return SQLite's primary result code for an error, or 0 if it has none."""
     extended: int = getattr(error, "sqlite_errorcode", 0)
     return extended & 0xFF
 
 
 class SqliteHandle:
-    """One connection of SQLite's to the catalog, with its locks.
+    """One SQLite connection to the catalog, together with its `CatalogLocks`.
 
     While it is suspended, SQLite is closed and the locks stay.
     """
@@ -53,29 +58,32 @@ class SqliteHandle:
         self.locks = CatalogLocks(path)
         self._path, self._read_only = path, read_only
         # Closed last to first. So if the handle is just dropped, SQLite leaves the log as it is.
-        self._parts: list[_Part] = [self.locks]
-        self._drop = weakref.finalize(self, _close_from, self._parts, 0)
-        self._drop.atexit = False
+        self._resources: list[_Resource] = [self.locks]
+        self._close_resources = weakref.finalize(self, _close_from, self._resources, 0)
+        self._close_resources.atexit = False
         try:
             with self.locks.opening():
                 self._open_first_time()
         except BaseException:
             self.suspend()
             if self.locks.has_lost_index:
-                self._linger()
+                self._defer_unlock()
             else:
-                self._drop()
+                self._close_resources()
             raise
 
     @property
     def is_suspended(self) -> bool:
-        return len(self._parts) <= 1
+        return len(self._resources) <= 1
 
     def run(
-        self, sql: str, values: Record | tuple[()] = (), patience: float = LOCK_TIMEOUT_SECONDS
+        self, sql: str, values: Record | tuple[()] = (), timeout: float = LOCK_TIMEOUT_SECONDS
     ) -> list[Any]:
-        """Run a statement. Another program, such as SQLite's shell, may have SQLite's own locks."""
-        for _ in attempts(patience):
+        """Run a statement and return its rows, waiting up to `timeout` seconds if SQLite is busy.
+
+        It is busy if another program, such as SQLite's shell, holds SQLite's own locks.
+        """
+        for _ in attempts(timeout):
             try:
                 return self.cursor.execute(sql, values).fetchall()
             except sqlite3.OperationalError as error:
@@ -84,7 +92,7 @@ class SqliteHandle:
         raise OperationalError(f'Another program has kept the catalog "{self._path}" locked.')
 
     def suspend(self) -> None:
-        _close_from(self._parts, 1)
+        _close_from(self._resources, 1)
 
     def resume(self) -> None:
         if self.is_suspended:
@@ -92,28 +100,35 @@ class SqliteHandle:
                 self._reopen()
 
     def close(self) -> None:
-        end: Callable[[], object] = self._drop
+        """Close SQLite, and then release the locks: at once, or when that has become safe."""
+        end: Callable[[], object] = self._close_resources
         try:
             with suppress(*_FAILURES), self.locks.opening(_CLOSING_SECONDS):
-                _open.discard(self)
+                _open_handles.discard(self)
                 self._reopen()
                 self.locks.leave()
                 self.suspend()
-                is_last = all(each.locks.inode != self.locks.inode for each in list(_open))
+                is_last = all(each.locks.inode != self.locks.inode for each in list(_open_handles))
                 if not self.locks.is_open_here():
                     self._release_host()
                 elif is_last:
                     self.locks.join()
-                    end = self._linger
-                elif self.locks.has_readers():  # whose locks would go with our descriptors
+                    end = self._defer_unlock
+                elif self.locks.has_readers():  # closing our descriptors would drop their locks
                     # The lambda keeps this handle alive, and so its finalizer from running early.
-                    end = partial(_after, self.locks.has_readers, lambda: self._drop())
+                    end = partial(
+                        _when_unneeded, self.locks.has_readers, lambda: self._close_resources()
+                    )
         finally:
-            _open.discard(self)
+            _open_handles.discard(self)
             end()
 
     def disown(self) -> None:
-        """In a fork. Unless suspended, SQLite would share its state with the child's own."""
+        """Give up the inherited handle in a forked child.
+
+        Unless it was suspended, the child may never open this catalog, since SQLite would share the
+        inherited state with the new connection.
+        """
         if not self.is_suspended:
             _inherited_inodes.add(self.locks.inode)
         self.locks.close()  # or the locks would outlive the parent
@@ -135,9 +150,10 @@ class SqliteHandle:
             raise
         if not is_in_use:
             mark_index(self._path)
-        _open.add(never_destroy_in_forks(self))
+        _open_handles.add(never_destroy_in_forks(self))
 
     def _reopen(self) -> None:
+        """Check that the files are still the same, and open SQLite again if it is suspended."""
         self.locks.check_files()
         if self.is_suspended:
             try:
@@ -147,15 +163,15 @@ class SqliteHandle:
                 raise
 
     def _connect(self) -> None:
-        driver = sqlite3.connect(
+        raw = sqlite3.connect(
             f"{self._path.as_uri()}?mode={'ro' if self._read_only else 'rw'}",
             uri=True,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
         )
-        self.cursor = driver.cursor()
-        self._parts += driver, self.cursor  # an open cursor would put the driver's closing off
+        self.cursor = raw.cursor()
+        self._resources += raw, self.cursor  # an open cursor would delay the closing
         self.run("PRAGMA synchronous = FULL")
         # Erased values and destroyed keys must not linger in free space. Builds differ in this.
         self.run("PRAGMA secure_delete = ON")
@@ -167,41 +183,41 @@ class SqliteHandle:
         if self.run("PRAGMA journal_mode") == [("wal",)]:
             self.locks.join()
 
-    def _linger(self) -> None:
+    def _defer_unlock(self) -> None:
         """Keep the locks until the program has closed a connection of its own, made with sqlite3.
 
-        That one's locks are lost when ours are closed. It might then take itself for the last, and
-        delete a log that has other processes' commits.
+        That connection loses its locks when our descriptors are closed. It might then take itself
+        for the last one, and delete a log that has other processes' commits.
         """
 
         def is_needed() -> bool:
             return self.locks.is_open_here() or self.locks.has_deleted_index_here()
 
         def release_host() -> None:
-            with suppress(*_FAILURES), self.locks.opening(patience=0):
+            with suppress(*_FAILURES), self.locks.opening(timeout=0):
                 self._release_host()
 
         def end() -> None:
-            """The log is left to the next connection: the program may be copying the files."""
+            """Release the locks. Leave the log to the next connection: a copy may be under way."""
             at_exit()
-            _open.discard(self)
-            self._drop()
+            _open_handles.discard(self)
+            self._close_resources()
 
-        _open.add(never_destroy_in_forks(self))
+        _open_handles.add(never_destroy_in_forks(self))
         at_exit = weakref.finalize(self, OwningProcess().run, release_host)
-        _after(is_needed, end)
+        _when_unneeded(is_needed, end)
 
     def _release_host(self) -> None:
         if not self.locks.has_company():
             host_claim.release(self._path)
 
 
-def _after(is_needed: Callable[[], bool], end: Callable[[], object]) -> None:
-    """Call `end` from another thread, once `is_needed` gives False."""
+def _when_unneeded(is_needed: Callable[[], bool], end: Callable[[], object]) -> None:
+    """Call `end` from another thread, once `is_needed` returns False."""
 
     def wait() -> None:
         while is_needed():
-            time.sleep(_LINGER_SECONDS)
+            time.sleep(_POLL_SECONDS)
         with delaying_forks():
             end()
 
@@ -209,14 +225,15 @@ def _after(is_needed: Callable[[], bool], end: Callable[[], object]) -> None:
         threading.Thread(target=wait, daemon=True).start()
 
 
-def _close_from(parts: list[_Part], first: int) -> None:
-    while len(parts) > first:
-        parts.pop().close()
+def _close_from(resources: list[_Resource], first: int) -> None:
+    """Close and remove the resources from index `first` on, the last one first."""
+    while len(resources) > first:
+        resources.pop().close()
 
 
 def _disown_all() -> None:
-    while _open:
-        _open.pop().disown()
+    while _open_handles:
+        _open_handles.pop().disown()
 
 
 os.register_at_fork(after_in_child=_disown_all)

@@ -1,9 +1,9 @@
-"""Lets one host at a time open a SQLite catalog that is on a network file system.
+"""Lets only one host at a time open a SQLite catalog that is on a network file system.
 
-SQLite's connections share the index of the write-ahead log as mapped memory, which two hosts do
-not, so each would overwrite the other's commits. Locks cannot prevent that, since many network file
-systems keep them to one host. So while a catalog is open, a file beside it names its host. That is
-so on a local disk too, which other hosts may have mounted.
+SQLite's connections share the index of the write-ahead log as mapped memory. Two hosts cannot share
+that, so each would overwrite the other's commits. Locks cannot prevent it, since many network file
+systems keep them to one host. So while a catalog is open, a file beside it names its host. That
+file is written on a local disk too, which other hosts may have mounted.
 """
 
 from __future__ import annotations
@@ -22,9 +22,11 @@ _SAME_TIME_SECONDS = 1.5  # some file systems give only whole seconds
 
 
 class _Claim(NamedTuple):
-    """A host's claim to a catalog. Processes share memory if they agree on `boot` and `device`.
+    """The contents of the file -host. Processes share memory if they agree on `boot` and `device`.
 
-    `inode` is the catalog's, and `time` is when the claim was made, by the file system's clock.
+    Attributes:
+        inode: That of the catalog's file.
+        time: When the claim was made, by the file system's clock.
     """
 
     name: str = "unknown"
@@ -42,7 +44,11 @@ _FORMAT = RecordFormat(
 
 
 def claim(database: Path, is_in_use: bool) -> None:
-    """Raise unless this host may open the catalog. `is_in_use` is what the locks say."""
+    """Claim the catalog for this host, or raise if another host may have it open.
+
+    Args:
+        is_in_use: Whether the file locks show another connection.
+    """
     file, status = Path(f"{database}-host"), database.stat()
     own = _Claim(
         os.uname().nodename, machine_id(), boot_id(), status.st_dev, is_on_a_network(database),
@@ -82,6 +88,7 @@ def _is_a_copy(file: Path, held: _Claim, own: _Claim) -> bool:
 
 
 def _read(file: Path) -> _Claim | None:
+    """Return the claim in the file; None if there is no file, and a blank claim if unreadable."""
     try:
         return _FORMAT.read(dict(json.loads(file.read_bytes())))
     except FileNotFoundError:
@@ -91,7 +98,10 @@ def _read(file: Path) -> _Claim | None:
 
 
 def _write(file: Path, own: _Claim, mode: int) -> None:
-    """A user who may not write there cannot change the catalog's log either."""
+    """Create the claim's file, or raise FileExistsError.
+
+    Do nothing if this user may not write the folder, and so cannot change the catalog's log either.
+    """
     if not os.access(file.parent, os.W_OK):
         return
     with file.open("x") as opened:

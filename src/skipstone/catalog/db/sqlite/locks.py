@@ -46,13 +46,13 @@ _LONGEST_PAUSE = 0.004
 _SETTLING_SECONDS = 1
 
 
-def attempts(patience: float) -> Iterator[None]:
-    """Yield once for each try of a lock, with pauses between them, for so many seconds.
+def attempts(timeout: float) -> Iterator[None]:
+    """Yield once for each try to take a lock, with pauses between, for up to `timeout` seconds.
 
     A blocking lock would have no time limit, and SQLite's own wait ignores Ctrl-C.
     """
     yield
-    deadline, pause = time.monotonic() + patience, _LONGEST_PAUSE / 16
+    deadline, pause = time.monotonic() + timeout, _LONGEST_PAUSE / 16
     while time.monotonic() < deadline:
         check_interrupt()
         time.sleep(pause)
@@ -70,15 +70,18 @@ def _try_lock(file: FileIO, kind: int, span: range) -> bool:
 
 
 def _is_locked(file: FileIO, span: range) -> bool:
-    """Whether any other descriptor has a lock there."""
+    """Whether any other descriptor has a lock on these bytes."""
     if not _HAS_LOCKS:
         return False
-    asked = _FLOCK.pack(fcntl.F_WRLCK, 0, span.start, len(span), 0)
-    return bool(_FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, asked))[0] != fcntl.F_UNLCK)
+    request = _FLOCK.pack(fcntl.F_WRLCK, 0, span.start, len(span), 0)
+    return bool(_FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, request))[0] != fcntl.F_UNLCK)
 
 
 def _has_descriptor(test: Callable[[int], bool]) -> bool:
-    """Whether one that is open for writing passes the test. Ours of the index are only to read."""
+    """Whether this process has a writable descriptor that passes the test.
+
+    That excludes our own descriptors of the WAL index, which are read-only, and leaves SQLite's.
+    """
     for descriptor in map(int, os.listdir(_DESCRIPTORS)) if _HAS_LOCKS else ():
         with suppress(OSError):  # it has been closed since
             if test(descriptor) and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_RDWR:
@@ -87,18 +90,25 @@ def _has_descriptor(test: Callable[[int], bool]) -> bool:
 
 
 class CatalogLocks:
-    """One connection's locks. `path` is that of the database, with no symbolic link in it.
+    """The OFD locks of one connection to a SQLite catalog.
 
-    If it `has_lost_index`, SQLite has given it a deleted one, which this process still has open.
+    "The index" is the WAL index, the file -shm.
+
+    Args:
+        path: The database file, with no symbolic link in its path.
+
+    Attributes:
+        has_lost_index: SQLite has given this connection a deleted index, which another connection
+            of this process still has open.
     """
 
     def __init__(self, path: Path) -> None:
         self._path, self._index_path, self._log_path = path, f"{path}-shm", f"{path}-wal"
         self._database = FileIO(path, "r+" if os.access(path, os.W_OK) else "r")
         self._index: FileIO | None = None
-        self._has_joined = self.has_lost_index = False
+        self._is_pinned = self.has_lost_index = False
         self._inodes = {str(path): os.fstat(self._database.fileno()).st_ino}
-        self._for_transaction: tuple[FileIO, range] | None = None
+        self._transaction_lock: tuple[FileIO, range] | None = None
 
     @property
     def may_write(self) -> bool:
@@ -106,18 +116,21 @@ class CatalogLocks:
 
     @property
     def in_transaction(self) -> bool:
-        return self._for_transaction is not None
+        return self._transaction_lock is not None
 
     @property
     def inode(self) -> int:
         return self._inodes[str(self._path)]
 
     @contextmanager
-    def opening(self, patience: float = LOCK_TIMEOUT_SECONDS) -> Iterator[None]:
-        """Meanwhile, no other connection opens or closes, unless neither user may write."""
+    def opening(self, timeout: float = LOCK_TIMEOUT_SECONDS) -> Iterator[None]:
+        """Keep other connections from opening or closing the catalog, for the `with` block.
+
+        Two connections do not exclude each other if neither may write the file.
+        """
         kind = fcntl.F_WRLCK if self.may_write else fcntl.F_RDLCK
         try:
-            self._lock(self._database, kind, _OPENING, patience)
+            self._lock(self._database, kind, _OPENING, timeout)
             yield
         finally:
             _try_lock(self._database, fcntl.F_UNLCK, _OPENING)
@@ -127,7 +140,7 @@ class CatalogLocks:
         return not _HAS_LOCKS or _is_locked(self._database, _SHARED)
 
     def has_company(self) -> bool:
-        """Whether another connection of Skipstone's has the catalog open."""
+        """Whether another Skipstone connection, in any process, has the catalog open."""
         return _is_locked(self._database, _PRESENT)
 
     def has_readers(self) -> bool:
@@ -142,23 +155,30 @@ class CatalogLocks:
         return _has_descriptor(lambda each: os.path.samestat(os.fstat(each), index))
 
     def has_deleted_index_here(self) -> bool:
+        """Whether SQLite, in this process, has an index open that has since been deleted."""
         deleted = f"{self._index_path} (deleted)"
         return _has_descriptor(lambda each: os.readlink(f"{_DESCRIPTORS}/{each}") == deleted)
 
     def check_others(self) -> None:
-        """The connections that are open must be using these same files, and not deleted ones."""
+        """Raise unless the other open connections use these same files, and not deleted ones."""
         for _ in attempts(_SETTLING_SECONDS):  # a process that ends drops its locks one by one
-            has_log = self._index_has(_PRESENT_IN_INDEX) and os.path.exists(self._log_path)
+            has_log = self._is_index_locked(_PRESENT_IN_INDEX) and os.path.exists(self._log_path)
             if _is_locked(self._database, _PRESENT) == has_log:
                 return
-        raise self._replaced()
+        raise self._replaced_error()
 
     def join(self) -> None:
-        """Once SQLite has opened the log: keep that and its index as they are, until `leave`."""
+        """Take the locks that keep the log and its index in place, until `unpin_wal`.
+
+        Call this once SQLite has opened the log.
+        """
         if self._index and os.fstat(self._index.fileno()).st_nlink == 0:
             self._index.close()  # another program was its last user, and has just deleted it
             self._index = None
-        is_kept_up, is_writable = self._index_has(_DEAD_MAN), os.access(self._index_path, os.W_OK)
+        is_maintained, is_writable = (
+            self._is_index_locked(_DEAD_MAN),
+            os.access(self._index_path, os.W_OK),
+        )
         if _HAS_LOCKS and (is_writable or not self._index) and not self.is_open_here():
             self.has_lost_index = True
             self._lock(self._database, fcntl.F_RDLCK, _SHARED)
@@ -167,12 +187,12 @@ class CatalogLocks:
                 "whose file -shm has been deleted. Close that connection, and connect again. If a "
                 "fork has inherited it, close it before forking."
             )
-        # An index that this user cannot write, and no one keeps up, must not seem to be current.
-        if self._index and (is_kept_up or is_writable):
+        # An index that this user cannot write, and that no one maintains, must not seem current.
+        if self._index and (is_maintained or is_writable):
             self._lock(self._database, fcntl.F_RDLCK, range(_SHARED.start, _PRESENT.stop))
             self._lock(self._index, fcntl.F_RDLCK, range(_DEAD_MAN.start, _PRESENT_IN_INDEX.stop))
             self._inodes[self._index_path] = os.fstat(self._index.fileno()).st_ino
-            self._has_joined = True
+            self._is_pinned = True
 
     def leave(self) -> None:
         """Let SQLite empty and delete the log, if the connection that is closing is the last."""
@@ -181,41 +201,48 @@ class CatalogLocks:
             _try_lock(self._index, fcntl.F_UNLCK, range(_DEAD_MAN.start, _PRESENT_IN_INDEX.stop))
 
     def check_files(self) -> None:
-        """A commit to a file that has been deleted would be acknowledged, and lost."""
+        """Raise if the database, the log or the index has been moved, replaced or deleted.
+
+        A commit to a deleted file would be acknowledged, and lost.
+        """
         for path in self._inodes:
             self._check_file(path)
         # After a stat, Linux would give the log a finer time, which makes its next sync slower.
-        if self._has_joined and not os.access(self._log_path, os.F_OK):
-            raise self._replaced()
+        if self._is_pinned and not os.access(self._log_path, os.F_OK):
+            raise self._replaced_error()
 
     def check_index(self) -> None:
-        """Enough for a read: while the index is in place, no one writes to any other files."""
-        if self._has_joined:
+        """Raise if the index has been moved, replaced or deleted.
+
+        That is enough for a read: while the index is in place, no one writes to other files.
+        """
+        if self._is_pinned:
             self._check_file(self._index_path)
 
     def index_header(self) -> bytes:
-        """The header of the log's index, which every commit changes; or nothing."""
-        if not (self._index and self._has_joined):
+        """Return the index's header, which every commit changes, or b"" if it is not pinned."""
+        if not (self._index and self._is_pinned):
             return b""
         return os.pread(self._index.fileno(), _INDEX_HEADER_BYTES, 0)
 
     def begin_reading(self) -> None:
-        if self._index and self._has_joined:
+        """Keep checkpoints from overwriting the database's pages, until `end_transaction`."""
+        if self._index and self._is_pinned:
             self.check_index()
-            self._for_transaction = self._index, _CHECKPOINT
+            self._transaction_lock = self._index, _CHECKPOINT
             self._lock(self._index, fcntl.F_RDLCK, _CHECKPOINT)
 
-    def begin_writing(self, patience: float) -> None:
-        """Only a writer checkpoints, so this also protects what it reads."""
+    def begin_writing(self, timeout: float) -> None:
+        """Take the write lock. Only a writer checkpoints, so that also protects what it reads."""
         self.check_files()
-        if self.may_write:  # or SQLite refuses
-            self._for_transaction = self._database, _WRITING
-            self._lock(self._database, fcntl.F_WRLCK, _WRITING, patience)
+        if self.may_write:  # otherwise SQLite itself refuses the write
+            self._transaction_lock = self._database, _WRITING
+            self._lock(self._database, fcntl.F_WRLCK, _WRITING, timeout)
 
     def end_transaction(self) -> None:
-        if held := self._for_transaction:
+        if held := self._transaction_lock:
             _try_lock(held[0], fcntl.F_UNLCK, held[1])
-            self._for_transaction = None
+            self._transaction_lock = None
 
     def close(self) -> None:
         self._database.close()
@@ -228,23 +255,27 @@ class CatalogLocks:
                 return
         except OSError:
             pass
-        raise self._replaced()
+        raise self._replaced_error()
 
-    def _index_has(self, span: range) -> bool:
-        """The file is kept open, since closing it would drop SQLite's locks in other threads."""
+    def _is_index_locked(self, span: range) -> bool:
+        """Whether another descriptor has a lock on these bytes of the index.
+
+        The index is kept open afterwards, since closing it would drop SQLite's locks in other
+        threads.
+        """
         with suppress(FileNotFoundError):
             self._index = self._index or FileIO(self._index_path)
         return self._index is not None and _is_locked(self._index, span)
 
     def _lock(
-        self, file: FileIO, kind: int, span: range, patience: float = LOCK_TIMEOUT_SECONDS
+        self, file: FileIO, kind: int, span: range, timeout: float = LOCK_TIMEOUT_SECONDS
     ) -> None:
-        for _ in attempts(patience):
+        for _ in attempts(timeout):
             if _try_lock(file, kind, span):
                 return
         raise OperationalError(f'Another connection has kept the catalog "{self._path}" locked.')
 
-    def _replaced(self) -> OperationalError:
+    def _replaced_error(self) -> OperationalError:
         return OperationalError(
             f'The catalog "{self._path}", or its file -wal or -shm, was moved, replaced or deleted '
             "while it was open. Close every connection to it, and connect again. A catalog that is "
