@@ -172,8 +172,8 @@ def test_four_writers_of_the_same_keys_beside_two_jobs_of_which_one_is_killed(db
 def test_a_lease_lasts_as_long_as_its_holder(db, monkeypatch):
     monkeypatch.setattr(leases, "LEASE_SECONDS", 0.6)
     database = db._backend.connection_state.lake.catalog.database
-    with leases.lease(database, "work"), leases.lease(database, "work", patience=1) as granted:
+    with leases.lease(database, "work"), leases.lease(database, "work", timeout=1) as granted:
         assert not granted
     monkeypatch.setattr(leases, "_renew", lambda *_: None)
-    with leases.lease(database, "work"), leases.lease(database, "work", patience=60) as granted:
+    with leases.lease(database, "work"), leases.lease(database, "work", timeout=60) as granted:
         assert granted

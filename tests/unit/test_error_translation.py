@@ -1,4 +1,7 @@
-"""The wordings of DuckDB's errors that Skipstone relies on, each provoked in the real engine."""
+"""The wordings of DuckDB's errors that Skipstone relies on, provoked in the real engine.
+
+That of ArrowCapacityError is left out, since it takes a column of over 2 GB.
+"""
 
 import pickle
 

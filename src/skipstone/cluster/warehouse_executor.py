@@ -164,7 +164,7 @@ class WarehouseExecutor(Executor):
             answered = self._coordinator.cluster_session.pool.stop(warehouse, kept, is_dropped)
             self.record()
         if not kept:
-            write_off = partial(warehouses.write_off, warehouse=warehouse, but=answered)
+            write_off = partial(warehouses.write_off, warehouse=warehouse, except_ids=answered)
             self._lake.catalog.database.write(write_off)
         if is_dropped:  # the caches on this machine may have no worker to remove them
             folder = cache_folder(self._lake.storage.settings.cache_dir) / warehouse.cache_name

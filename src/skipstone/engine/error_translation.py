@@ -51,12 +51,11 @@ class OutOfMemoryError(errors.OperationalError):
 
 
 _UNKNOWN_COPY_FORMAT = re.compile(r'Copy Function with name "?(\w*)')
-# Each subclass replaces its base class where the pattern matches. A pattern that stops at the first
-# quotation mark does so in order not to match a user's own value or name.
+# Each subclass replaces its base class if the pattern is found in the message.
 _SUBCLASSES: dict[type[errors.Error], re.Pattern[str]] = {
     ArrowCapacityError: re.compile("Arrow Appender: The maximum"),
     JsonValueTooLongError: re.compile("maximum_object_size"),
-    NumericOverflowError: re.compile(r"""^[^"'\n]*[Oo]verflow"""),
+    NumericOverflowError: re.compile(r"""^[^"'\n]*[Oo]verflow"""),  # not in a user's quoted text
     NotNullError: re.compile("^Constraint Error: NOT NULL constraint failed"),
     UnknownCopyFormatError: _UNKNOWN_COPY_FORMAT,
     OutOfMemoryError: re.compile("Out of Memory"),
@@ -88,8 +87,8 @@ _NO_S3 = re.compile("s3://.* requires the extension httpfs")
 _SANDBOX_REFUSAL = re.compile(
     rf"^Binder Error: Macro ({'|'.join(sandbox.HIDDEN)})\(\)|^Permission Error: Cannot access"
 )
-# A Skipstone error that was raised in a callback, such as a mount or an Arrow stream, by the name
-# of its class. DuckDB passes it on only as text.
+# DuckDB passes an error from a Python callback, such as a mount or an Arrow stream, on only as
+# text. This gives the class to raise for each of Skipstone's class names in such a text.
 _CALLBACK_CLASSES: dict[str, type[errors.Error]] = {
     "NotFoundError": errors.OperationalError,
     "RangeNotSatisfiableError": errors.OperationalError,
@@ -151,12 +150,10 @@ class ErrorTranslator:
         if in_callback or (isinstance(error, RuntimeError) and message == "Query interrupted"):
             raise KeyboardInterrupt from None
         if isinstance(error, duckdb.Error | OSError) and (
-            callback_error := _CALLBACK_ERROR.search(message)
+            raised := _CALLBACK_ERROR.search(message)
         ):
-            text = (
-                callback_error[2].replace('\\"', '"') if "Async" in message else callback_error[2]
-            )
-            raise _CALLBACK_CLASSES[callback_error[1]](text) from None
+            text = raised[2].replace('\\"', '"') if "Async" in message else raised[2]
+            raise _CALLBACK_CLASSES[raised[1]](text) from None
         if isinstance(error, duckdb.Error) and _UNPLANNED_TIME_TRAVEL.match(message):
             raise errors.NotSupportedError(
                 "AT and changes() cannot stand in a view, or in a statement that runs over whole "

@@ -11,8 +11,8 @@ from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS
 def stopped(cursor: EngineCursor, functions: Collection[str], microseconds: int) -> Iterator[None]:
     """Make these clock functions return a fixed time on the cursor, for the `with` block.
 
-    Temporary macros shadow the functions, so no table that outlives the block may be created in it
-    with one of them as a default.
+    Temporary macros shadow the functions. So do not create a table meanwhile that has one of them
+    as a default and outlives the macros.
     """
     with ExitStack() as stack:
         for function in functions:

@@ -143,7 +143,7 @@ class _Checker:
     ) -> None:
         """Verify a file's checksum, and that the recorded statistics cover each block's values."""
         with self._lake.reading(cube.id):
-            self._lake.store.verify(file, afresh=True)
+            self._lake.store.verify(file, bypass_cache=True)
         manifest, path = self._lake.manifest(cube), self._lake.store.show(file.path)
         blocks = (manifest.block_file == number).nonzero()[0].tolist()
         bounded = [c for c in columns if c.id in cube.column_stats and key_space(c.type)]

@@ -92,7 +92,7 @@ def add(
 
 
 def forget(database: Database, seconds: float, only: Callable[[QueryStats], bool] | None) -> None:
-    """Delete the fingerprints that have not run for `seconds`, and that `only` accepts, if given."""
+    """Delete the fingerprints that have not run for `seconds`, and that `only` accepts if given."""
     with database.writing() as connection:
         if only is None:
             connection.run(_EXPIRE, time=cutoff(seconds))

@@ -43,7 +43,8 @@ def open_database(
         _check_can_open(backend, marker, root)
         if url is None and not driver.may_exist():
             raise CorruptionError(
-                f'The catalog "{own_catalog}" is missing. If the lake has it elsewhere, name that catalog.'
+                f'The catalog "{own_catalog}" is missing. If the lake has it elsewhere, name that '
+                "catalog."
             )
     elif read_only:
         raise OperationalError(f'There is no lake at "{backend.name}".')
@@ -56,27 +57,22 @@ def open_database(
                 marker = backend.identity()  # another process may just have made it
         if lake is None or (marker is None and lake["is_placed"]):
             raise _mismatch_error(backend, database, lake, marker, url is None)
-        catalog_marker = LakeMarker(
-            lake["uuid"], lake["format_version"], bool(lake["is_encrypted"])
-        )
-        if marker and marker.uuid != catalog_marker.uuid:
+        expected = LakeMarker(lake["uuid"], lake["format_version"], bool(lake["is_encrypted"]))
+        if marker and marker.uuid != expected.uuid:
             raise _mismatch_error(backend, database, lake, marker, url is None)
-        _check_can_open(backend, catalog_marker, root)
-        database.lake_id = catalog_marker.uuid
+        _check_can_open(backend, expected, root)
+        database.lake_id = expected.uuid
         if root:
-            database.keyring = Keyring(database, root, catalog_marker.uuid)
+            database.keyring = Keyring(database, root, expected.uuid)
             database.keyring.check_root()
         if not (lake["is_placed"] or read_only):
             backend.create()
-            backend.write_identity(catalog_marker)
-            if backend.identity() != catalog_marker:
-                raise _mismatch_error(backend, database, lake, catalog_marker, url is None)
+            backend.write_identity(expected)
+            if backend.identity() != expected:
+                raise _mismatch_error(backend, database, lake, expected, url is None)
             database.write(lambda connection: connection.write(_NOTE_MARKER_WRITTEN, [{}]))
-        if (
-            min(catalog_marker.format_version, (marker or catalog_marker).format_version)
-            < FORMAT_VERSION
-        ):
-            _upgrade(backend, database, catalog_marker, read_only)
+        if min(expected.format_version, (marker or expected).format_version) < FORMAT_VERSION:
+            _upgrade(backend, database, expected, read_only)
     except BaseException:
         database.close()
         raise
@@ -116,33 +112,31 @@ def _create(database: Database, backend: StorageBackend, root: RootKey | None) -
 
 
 def _upgrade(
-    backend: StorageBackend, database: Database, catalog_marker: LakeMarker, read_only: bool
+    backend: StorageBackend, database: Database, expected: LakeMarker, read_only: bool
 ) -> None:
     """Upgrade the catalog, and then the marker. Without write access, translate the queries."""
     from skipstone.catalog.db import migration  # most lakes never need it
 
-    is_current = catalog_marker.format_version == FORMAT_VERSION
+    is_current = expected.format_version == FORMAT_VERSION
     if not read_only:
         with suppress(AccessError):
             database.write(migration.upgrade)
             is_current = True
-            backend.replace_identity(catalog_marker._replace(format_version=FORMAT_VERSION))
+            backend.replace_identity(expected._replace(format_version=FORMAT_VERSION))
     if not is_current:
         database.translate = migration.for_version_1
 
 
-def _check_can_open(
-    backend: StorageBackend, catalog_marker: LakeMarker, root: RootKey | None
-) -> None:
+def _check_can_open(backend: StorageBackend, marker: LakeMarker, root: RootKey | None) -> None:
     """Raise if the format is too new, or if a root key is missing or is not needed."""
-    if catalog_marker.format_version > FORMAT_VERSION:
+    if marker.format_version > FORMAT_VERSION:
         raise NotSupportedError(
-            f'The lake "{backend.name}" has format version {catalog_marker.format_version}, and this '
+            f'The lake "{backend.name}" has format version {marker.format_version}, and this '
             f"Skipstone reads up to version {FORMAT_VERSION}. Upgrade Skipstone."
         )
-    if catalog_marker.is_encrypted and root is None:
+    if marker.is_encrypted and root is None:
         raise AccessError(f'The lake "{backend.name}" is encrypted. Give its key.')
-    if root and not catalog_marker.is_encrypted:
+    if root and not marker.is_encrypted:
         raise AccessError(
             f'The lake "{backend.name}" is not encrypted. Only a new lake can be given a key.'
         )

@@ -27,7 +27,7 @@ from skipstone.store.crypto.encryption import EncryptionKey
 _LEASE_MICROSECONDS = 3600 * 10**6  # far longer than S3 honours the signature of a request
 
 _leases, _folders = schema.claims, schema.folders
-_is_lease = _leases.c.id == parameter("claim")
+_is_lease = _leases.c.id == parameter("lease")
 _FOLDER = sa.select(_folders).where(_folders.c.id == parameter("folder"))
 _EXPIRED = sa.select(_leases).where(
     _leases.c.folder_id == parameter("folder"), _leases.c.expires < parameter("time")
@@ -74,9 +74,9 @@ def claim(
 
 def renew(connection: CatalogConnection, lease: RekeyLease) -> None:
     """Extend the lease, or raise ConflictError if it has been deleted."""
-    if not connection.run(_ONE, claim=lease.id):
+    if not connection.run(_ONE, lease=lease.id):
         raise ConflictError("Another REKEY, or VACUUM, has taken over from this one.")
-    connection.write(_RENEW, [{"claim": lease.id, "time": now() + _LEASE_MICROSECONDS}])
+    connection.write(_RENEW, [{"lease": lease.id, "time": now() + _LEASE_MICROSECONDS}])
 
 
 def finish(connection: CatalogConnection, keyring: Keyring, lease: RekeyLease) -> bool:
@@ -86,11 +86,11 @@ def finish(connection: CatalogConnection, keyring: Keyring, lease: RekeyLease) -
     """
     rows = connection.run(_FOLDER, folder=lease.folder["id"])
     if rows and rows[0]["sealed"] != lease.folder["sealed"]:  # each encryption has a new nonce
-        connection.write(_RENEW, [{"claim": lease.id, "time": 0}])
+        connection.write(_RENEW, [{"lease": lease.id, "time": 0}])
         return False
     if rows:
         rotation.reseal(connection, keyring, _folders, rows, lease.key.id)
-    connection.write(_DROP, [{"claim": lease.id}])
-    expired = [{"claim": each["id"], "time": each["expires"]} for each in lease.expired]
+    connection.write(_DROP, [{"lease": lease.id}])
+    expired = [{"lease": each["id"], "time": each["expires"]} for each in lease.expired]
     connection.write(_DROP_UNLESS_RENEWED, expired)
     return True

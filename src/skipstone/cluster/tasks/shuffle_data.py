@@ -224,7 +224,7 @@ def read_bytes(shuffle_block: ShuffleBlock, backend: StorageBackend) -> Any:
     """Return a shuffle block's bytes from wherever they are, without decrypting them."""
     shuffle_object, start, end = shuffle_block[:3]
     if isinstance(shuffle_object, SpilledObject):
-        return backend.read(shuffle_object.path, shuffle_object.size, start, end, afresh=True)
+        return backend.read(shuffle_object.path, shuffle_object.size, start, end, bypass_cache=True)
     if isinstance(shuffle_object, ScratchFile):
         return shuffle_object.read(start, end)
     return memoryview(

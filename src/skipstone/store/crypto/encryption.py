@@ -152,7 +152,8 @@ class DecryptingReader:
         bypass_cache: bool = False,
     ) -> None:
         self.size = size
-        self._backend, self._path, self._keys, self._afresh = backend, path, keys, bypass_cache
+        self._backend, self._path, self._keys = backend, path, keys
+        self._bypass_cache = bypass_cache
         self._encrypted_size = sealed_size(size)
         self._cipher: Cipher | None = None
 
@@ -169,8 +170,8 @@ class DecryptingReader:
             self._cipher = None
             self._backend.forget(self._path, self._encrypted_size)
         raise CorruptionError(
-            f'The encrypted file "{self._backend.show(self._path)}" is damaged: it has been changed, '
-            "or is another file."
+            f'The encrypted file "{self._backend.show(self._path)}" is damaged: it has been '
+            "changed, or is another file."
         )
 
     def _decrypt(self, cipher: Cipher, start: int, end: int) -> bytes | None:
@@ -207,7 +208,7 @@ class DecryptingReader:
         return self._read_ciphertext(self._encrypted_size - _TRAILER, self._encrypted_size)
 
     def _read_ciphertext(self, start: int, end: int) -> bytes:
-        return self._backend.read(self._path, self._encrypted_size, start, end, self._afresh)
+        return self._backend.read(self._path, self._encrypted_size, start, end, self._bypass_cache)
 
 
 def _nonce(page_number: int) -> bytes:
