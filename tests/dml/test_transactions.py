@@ -269,9 +269,9 @@ def test_a_rollback_cannot_take_anothers_temporary_rows(db):
 
 
 def test_a_reader_does_not_wait_for_work_on_temporary_tables(db, monkeypatch):
-    inside, done, hold = threading.Event(), threading.Event(), EngineCursor.hold
+    inside, done, hold = threading.Event(), threading.Event(), EngineCursor.materialize
     monkeypatch.setattr(
-        EngineCursor, "hold", lambda *given: (inside.set(), done.wait(60), hold(*given))[-1]
+        EngineCursor, "materialize", lambda *given: (inside.set(), done.wait(60), hold(*given))[-1]
     )
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(db.sql, "CREATE TEMP TABLE slow AS FROM t")

@@ -95,11 +95,11 @@ def _exclude_the_upper_end(monkeypatch):
 
 
 def _forget_nulls(monkeypatch):
-    with_ends = ColumnStatsArray.with_ends
+    from_arrays = ColumnStatsArray.with_ends
     monkeypatch.setattr(
         ColumnStatsArray,
-        "with_ends",
-        lambda low, high, nulls, values: with_ends(low, high, nulls & ~values, values),
+        "from_arrays",
+        lambda low, high, nulls, values: from_arrays(low, high, nulls & ~values, values),
     )
 
 

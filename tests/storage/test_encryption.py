@@ -153,15 +153,15 @@ def test_rekey_goes_on_where_it_stopped(db, lake, root_key, monkeypatch):
 
 
 def stop_a_rekey(db, monkeypatch, sql):
-    reseal, done = StagedStore.reseal, []
+    reencrypt, done = StagedStore.reencrypt, []
 
     def once(store, *arguments):
         if done:
             raise KeyboardInterrupt
-        done.append(reseal(store, *arguments))
+        done.append(reencrypt(store, *arguments))
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(StagedStore, "reseal", once)
+        patch.setattr(StagedStore, "reencrypt", once)
         db.sql(sql)
 
 
@@ -191,25 +191,25 @@ def test_a_stopped_rekey_keeps_its_key(db, lake, root_key, monkeypatch, stopped,
 def test_a_paused_rekey_that_is_overtaken_harms_nothing(
     s3_lake, root_key, monkeypatch, hours, file
 ):
-    reseal, files, time_ns = StagedStore.reseal, itertools.count(), time.time_ns
+    reencrypt, files, time_ns = StagedStore.reencrypt, itertools.count(), time.time_ns
 
     def paused(store, path, size, key, at_last):
         def overtake():
-            monkeypatch.setattr(StagedStore, "reseal", reseal)
+            monkeypatch.setattr(StagedStore, "reencrypt", reencrypt)
             monkeypatch.setattr(time, "time_ns", lambda: time_ns() + hours * 3600 * 10**9)
             with s3_lake.connect_cold(key=root_key) as other:
                 other.sql("ROTATE KEYS; REKEY; VACUUM")
             at_last()
 
-        return reseal(store, path, size, key, overtake if next(files) == file else at_last)
+        return reencrypt(store, path, size, key, overtake if next(files) == file else at_last)
 
     monkeypatch.setattr(rekey, "lease", lambda *_: nullcontext())  # as if it had run out
     with s3_lake.connect(key=root_key) as db:
         db.sql("CREATE TABLE t WITH (file_rows = 3000) AS SELECT i, 1 AS s FROM range(9000) r(i)")
         expected = db.sql(f"ROTATE KEYS; {DIGEST} t").fetchall()
-        monkeypatch.setattr(StagedStore, "reseal", paused)
+        monkeypatch.setattr(StagedStore, "reencrypt", paused)
         db.sql("REKEY")
-        assert StagedStore.reseal is reseal
+        assert StagedStore.reencrypt is reencrypt
     for sql in ("VACUUM", "REKEY"):
         with s3_lake.connect_cold(key=root_key) as cold:
             assert cold.sql(f"{sql}; {DIGEST} t").fetchall() == expected

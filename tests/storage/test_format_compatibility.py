@@ -153,7 +153,7 @@ def test_an_upgrade_that_is_cut_short_is_finished_later(tmp_path, monkeypatch):
     old = Unpacked("format-1-plain", tmp_path)
     for owner, step, left in [
         (CatalogConnection, "create", (1, 1)),
-        (StorageBackend, "replace_identity", (1, FORMAT_VERSION)),
+        (StorageBackend, "replace_marker", (1, FORMAT_VERSION)),
     ]:
         with monkeypatch.context() as patch, pytest.raises(OSError, match="power"):
             patch.setattr(owner, step, fail)

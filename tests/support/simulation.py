@@ -18,9 +18,9 @@ from skipstone.catalog.catalog import Catalog
 from skipstone.catalog.db.connection import UnknownOutcomeError
 from skipstone.catalog.versions import version_store
 from skipstone.maintain.compaction import policy
-from skipstone.store.backend.disk import Disk
+from skipstone.store.backend.disk import DiskBackend
 from skipstone.store.backend.s3 import S3Backend
-from skipstone.store.direct_store import LocalStore
+from skipstone.store.direct_store import DirectStore
 from skipstone.store.staged_store import StagedStore
 from skipstone.table import lake
 from skipstone.table.caches import delete_positions
@@ -34,10 +34,10 @@ MAINTENANCE = ("FLUSH", "MERGE CUBES", "EXTEND INDEX", "REBUILD INDEX")
 FALLIBLE = [
     *(
         (kind, name)
-        for kind in (LocalStore, StagedStore)
+        for kind in (DirectStore, StagedStore)
         for name in ("create_folder", "make_durable")
     ),
-    *((kind, "delete") for kind in (Disk, S3Backend)),
+    *((kind, "delete_folders") for kind in (DiskBackend, S3Backend)),
     (CubeWriter, "_add"),
     (version_store, "store"),
 ]

@@ -12,7 +12,7 @@ from pyroaring import BitMap64
 
 from skipstone.maintain.compaction import policy
 from skipstone.maintain.compaction.policy import STRATEGIES, CompactionBudget
-from skipstone.model.schema.definitions import Column, Index, PrimaryKey, SortKey, Table
+from skipstone.model.schema.definitions import Column, Index, PrimaryKey, SortColumn, Table
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector
 from skipstone.model.state.layout import Layout
@@ -23,9 +23,9 @@ from skipstone.model.values.zone_maps import ColumnStats
 
 MIB = 1 << 20
 UNSORTED = Table("t", "main", "t", (Column(1, "k", "k", SqlType("bigint", "BIGINT")),), "g", 1)
-SORTED = replace(UNSORTED, cluster_by=(SortKey(1),))
-KEYED = replace(UNSORTED, key=PrimaryKey((1,)))
-COPY = Index("i", "t", "i", "sorted", (SortKey(1),))
+SORTED = replace(UNSORTED, cluster_by=(SortColumn(1),))
+KEYED = replace(UNSORTED, primary_key=PrimaryKey((1,)))
+COPY = Index("i", "t", "i", "sorted", (SortColumn(1),))
 SUMMARY = replace(COPY, kind="bloom", is_summary=True)
 MINOR, EAGER, FULL = (STRATEGIES[name] for name in ("minor", "eager", "full"))
 
@@ -43,7 +43,7 @@ def cubes(sizes, layout_id="t", key_ranges=None):
 
 def table_data(sizes, deleted=0, copy_sizes=(), key_ranges=None):
     """The first `deleted` row ids were deleted after the cubes had been built."""
-    vectors = [DeletionVector.of("t", BitMap64(range(deleted)), 2)] if deleted else []
+    vectors = [DeletionVector.from_ids("t", BitMap64(range(deleted)), 2)] if deleted else []
     layouts = {"t": CubeSet(cubes(sizes, "t", key_ranges)), "i": CubeSet(cubes(copy_sizes, "i"))}
     return TableData("t", deleted=DeletedRows(vectors), layouts=layouts)
 
@@ -53,7 +53,7 @@ def positions(picked_cubes):
 
 
 def merges(table, data, budget=MINOR):
-    picks = policy.cubes_to_merge(Layout.of_table(table), data, budget)
+    picks = policy.cubes_to_merge(Layout.from_table(table), data, budget)
     return sorted(positions(pick.cubes) for pick in picks)
 
 
@@ -158,13 +158,13 @@ def test_when_a_cube_is_rewritten_for_its_deleted_rows(table, rows, deleted, bud
 )
 def test_which_cubes_a_copy_is_extended_by(sizes, copy_sizes, budget, expected):
     data = table_data(sizes, copy_sizes=copy_sizes)
-    pick = policy.cubes_to_copy(Layout.of_index(SORTED, COPY), data, budget)
+    pick = policy.cubes_to_copy(Layout.from_index(SORTED, COPY), data, budget)
     assert (pick and positions(pick.cubes)) == expected
 
 
 @pytest.mark.parametrize(("max_rows", "expected"), [(750, [2, 1, 0]), (749, [2, 1]), (249, [])])
 def test_summaries_get_four_times_the_budget_newest_first(max_rows, expected):
-    index, budget = Layout.of_index(SORTED, SUMMARY), CompactionBudget(max_rows)
+    index, budget = Layout.from_index(SORTED, SUMMARY), CompactionBudget(max_rows)
     assert positions(policy.cubes_to_summarize(index, table_data([1000] * 3), budget)) == expected
 
 
@@ -194,13 +194,13 @@ def test_among_many_cubes_not_every_delete_counts_deleted_rows(cube_count, expec
 )
 def test_writers_stall_when_one_value_can_be_in_twelve_cubes(table, key_ranges, stalls):
     data = table_data([1000] * len(key_ranges), key_ranges=key_ranges)
-    assert bool(policy.cubes_to_end_stall(Layout.of_table(table), data)) is stalls
+    assert bool(policy.cubes_to_end_stall(Layout.from_table(table), data)) is stalls
 
 
 @pytest.mark.parametrize(("tail_cubes", "stalls"), [(11, False), (12, True)])
 def test_writers_stall_when_a_copy_lacks_twelve_cubes(tail_cubes, stalls):
     data = table_data([10] * (tail_cubes + 1), copy_sizes=[10])
-    assert policy.is_far_behind(Layout.of_index(SORTED, COPY), data) is stalls
+    assert policy.is_far_behind(Layout.from_index(SORTED, COPY), data) is stalls
 
 
 def test_other_thresholds_take_effect_on_cubes_that_were_judged_before(monkeypatch):

@@ -48,7 +48,7 @@ def test_a_result_gives_a_data_frame_and_a_text_table(cursor):
 
 
 def test_batches_have_the_requested_size(cursor):
-    reader = private_api.in_batches(cursor, "FROM range(10_000)", None, 4096)
+    reader = private_api.batch_reader(cursor, "FROM range(10_000)", None, 4096)
     assert [batch.num_rows for batch in reader] == [4096, 4096, 1808]
 
 
@@ -67,7 +67,9 @@ def test_signature_gives_the_types_that_parameters_must_have(cursor):
 
 
 def test_a_registered_result_is_readable_on_any_cursor_while_its_handle_lives(cursor):
-    handle = private_api.keep_result(cursor, private_api.submit(cursor, "SELECT 7", None, "rows"))
+    handle = private_api.register_result(
+        cursor, private_api.submit(cursor, "SELECT 7", None, "rows")
+    )
     sql = f'FROM "{handle.name}"'
     assert rows_of(cursor, sql) == rows_of(cursor.cursor(), sql) == [(7,)]
     del handle
@@ -76,14 +78,14 @@ def test_a_registered_result_is_readable_on_any_cursor_while_its_handle_lives(cu
 
 
 def test_a_registered_arrow_table_is_readable_by_its_name(cursor):
-    handle = private_api.keep_object(cursor, pa.table({"n": [1, 2]}))
+    handle = private_api.register_object(cursor, pa.table({"n": [1, 2]}))
     assert rows_of(cursor, f'FROM "{handle.name}"') == [(1,), (2,)]
     assert registrations_in(f'FROM "{handle.name}"') == {f'"{handle.name}"'}
 
 
 def test_a_sized_stream_tells_the_optimizer_its_row_count(cursor):
     stream = private_api.SizedArrowStream(pa.table({"n": [1, 2]}), 12_345)
-    handle = private_api.keep_object(cursor, stream)
+    handle = private_api.register_object(cursor, stream)
     assert rows_of(cursor, f'FROM "{handle.name}"') == [(1,), (2,)]
     [(_, plan)] = rows_of(cursor, f'EXPLAIN (FORMAT json) FROM "{handle.name}"')
     assert int(json.loads(plan)[0]["extra_info"]["Estimated Cardinality"]) == 12_345

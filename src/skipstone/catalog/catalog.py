@@ -98,12 +98,16 @@ class Catalog:
             if (decided := decide(latest)) is None:
                 return False
             commit, after = decided
-            version, stamp, time = latest.version + 1, schema.new_stamp(), commit_times.after(time)
+            version, stamp, time = (
+                latest.version + 1,
+                schema.new_stamp(),
+                commit_times.next_commit_time(time),
+            )
             connection.write(_ADD_COMMIT, [{"version": version, "time": time, "stamp": stamp}])
             version_store.store(self.database, connection, commit, version)
             history_rows = [
                 {"version": version, "line": line, "time": time, **_HISTORY_FORMAT.write(event)}
-                for line, event in enumerate(commit.events)
+                for line, event in enumerate(commit.history)
             ]
             connection.write(_ADD_HISTORY, history_rows)
             connection.expect(_STAMP, stamp)
@@ -121,10 +125,10 @@ class Catalog:
             rows = connection.run(_FOLDER, id=folder_id)
         return bool(rows), rows[0]["manifest"] if rows else None
 
-    def damage(self) -> list[str]:
+    def integrity_problems(self) -> list[str]:
         """Return the problems that the database's own integrity check finds."""
         with self.database.connect() as connection:
-            return connection.damage()
+            return connection.integrity_problems()
 
     def _catch_up(self, connection: CatalogConnection, known: _Head) -> _Head:
         """Load the latest version, incrementally from `known` if that is one of its ancestors.

@@ -55,7 +55,7 @@ def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
     """
     given = {name: options.pop(name, None) for name in FileOptions.__dataclass_fields__}
     given = {name: value for name, value in given.items() if value is not None}
-    FileOptions.of(given)  # a wrong option or a missing file must not leave a new lake
+    FileOptions.from_options(given)  # a wrong option or a missing file must not leave a new lake
     for pattern in (each for each in files if not is_remote(each) and each != "-"):
         path = os.path.expanduser(pattern)
         if not (os.path.exists(path) or glob.glob(path, recursive=True)):

@@ -203,7 +203,7 @@ class Connection:
         if not paths:
             raise ProgrammingError("Name at least one file to load.")
         given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
-        files, parsed = [os.fspath(path) for path in paths], FileOptions.of(given)
+        files, parsed = [os.fspath(path) for path in paths], FileOptions.from_options(given)
         return Result(self._backend.load(self._thread_scope(), parse_name(table), files, parsed))
 
     @_interruptible

@@ -21,7 +21,7 @@ from skipstone.client import protocol
 from skipstone.common.network import is_loopback
 from skipstone.errors import AccessError, Error, InterfaceError, OperationalError
 from skipstone.interop.frames.wire_format import in_messages
-from skipstone.store.backend.disk import explained
+from skipstone.store.backend.disk import translating_os_errors
 from skipstone.store.forks import ForkUnsafe
 from skipstone.store.interrupts import Stoppable
 
@@ -258,5 +258,5 @@ def _parse_location(location: str) -> tuple[str, bool]:
 def _trusted_certificates(tls_ca: str | os.PathLike[str] | None) -> bytes | None:
     if (path := tls_ca or ssl.get_default_verify_paths().cafile) is None:
         return None
-    with explained("read the certificates in", path):
+    with translating_os_errors("read the certificates in", path):
         return Path(path).read_bytes()

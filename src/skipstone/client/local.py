@@ -64,7 +64,7 @@ class LocalBackend(Session):
 
         connection_state = self.connection_state
         connection_state.engine.register(name, readable(data, repeatedly=True))
-        connection_state.planner_state.reread_private(forget=name)
+        connection_state.planner_state.reread_temp_objects(forget=name)
 
     def compact(
         self,
@@ -81,14 +81,14 @@ class LocalBackend(Session):
         ).rowcount
 
     def check(self) -> list[str]:
-        from skipstone.maintain.check import problems
+        from skipstone.maintain.check import find_problems
 
         connection_state = self.connection_state
         connection_state.refresh_privileges()
         require_admin(connection_state.planner_state.privileges)
-        if connection_state.lake.catalog.snapshot().definitions.names_s3:
-            connection_state.reach_s3()
-        return list(problems(connection_state.lake, connection_state.engine))
+        if connection_state.lake.catalog.snapshot().definitions.mentions_s3:
+            connection_state.mount_s3()
+        return list(find_problems(connection_state.lake, connection_state.engine))
 
     def interrupt(self) -> None:
         self.connection_state.engine.interrupt_reading()

@@ -25,8 +25,8 @@ from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows, survives_arrow
 from skipstone.errors import DataError, Error
 from skipstone.interop.frames import dataframes
-from skipstone.interop.frames.dtype_metadata import Forms
-from skipstone.interop.frames.wire_format import packing, unpacking
+from skipstone.interop.frames.dtype_metadata import ResultMetadata
+from skipstone.interop.frames.wire_format import decoding_query, encoding_select
 from skipstone.interop.load import input_files
 from skipstone.interop.load.loader import FileLoader
 from skipstone.interop.load.options import FileOptions
@@ -38,8 +38,8 @@ from skipstone.statements.results import StatementResult
 from skipstone.store.backend.external_files import is_remote
 from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.store.temp_files import TempFiles
-from skipstone.table.duckdb_mounts import reach_s3
-from skipstone.table.schema_change import widened, with_room
+from skipstone.table.duckdb_mounts import mount_s3
+from skipstone.table.schema_change import widened, without_null_types
 from skipstone.write.lossless_cast import cast_unchanged
 
 
@@ -52,7 +52,7 @@ class _RemoteResult(StatementResult):
     def scans(self) -> list[Scan]:
         return [Scan(**each) for each in self.header["scans"]]
 
-    def forms(self) -> Forms:
+    def dtype_metadata(self) -> ResultMetadata:
         return dict(self.header["forms"])
 
 
@@ -128,7 +128,7 @@ class RemoteBackend:
             )
             engine.apply_setting("timezone", f"SET timezone = {literal(target['timezone'])}")
             if any(map(is_remote, paths)):
-                reach_s3(engine, storage)
+                mount_s3(engine, storage)
             with TempFiles(storage) as temp_files, engine.cursor() as cursor:
                 files = FileLoader(cursor, input_files.find(paths, options, temp_files), options)
                 old = columns = _columns(cursor, target)
@@ -202,9 +202,11 @@ class RemoteBackend:
         if dataframes.is_a_frame(data):
             with (
                 self._engine.cursor() as cursor,
-                dataframes.reading(cursor, data, columns) as query,
+                dataframes.frame_query(cursor, data, columns) as query,
             ):
-                return self._upload_query(name, cursor, query, dataframes.forms(data), **arguments)
+                return self._upload_query(
+                    name, cursor, query, dataframes.dtype_metadata_of(data), **arguments
+                )
         readable = dataframes.readable(data)
         if hasattr(readable, "scanner"):
             readable = readable.scanner().to_reader()
@@ -221,7 +223,7 @@ class RemoteBackend:
     ) -> Response:
         """Upload the rows of a local query, with the types and dtype metadata of its columns."""
         columns = cursor.columns(query) or []
-        packed = f"SELECT {packing(columns, for_upload)} FROM ({query})"
+        packed = f"SELECT {encoding_select(columns, for_upload)} FROM ({query})"
         types = [type_.text for _, type_ in columns]
         schema, batches = cursor.schema(packed), cursor.batches(packed)
         return self.client.upload(
@@ -248,13 +250,13 @@ class RemoteBackend:
             if all(survives_arrow(cursor.type_named(each)) for each in header["types"]):
                 texts = engine.arrow_rows(header["types"], reader)
                 items = (f"#{at} AS {identifier(name)}" for at, name in enumerate(texts.names, 1))
-                return engine.arrow_rows(header["types"], texts.through(", ".join(items)))
+                return engine.arrow_rows(header["types"], texts.project(", ".join(items)))
             table = reader.read_all()
             registered = cursor.register(
                 table.rename_columns([f"c{at}" for at in range(table.num_columns)])
             )
-            return cursor.hold(
-                unpacking(cursor, table.column_names, header["types"], registered.name)
+            return cursor.materialize(
+                decoding_query(cursor, table.column_names, header["types"], registered.name)
             )
 
 
@@ -270,7 +272,7 @@ def _widened(cursor: EngineCursor, columns: Sequence[Column], found: Columns) ->
     """Return the columns as they will be once the server has added what was `found`."""
     by_name = {column.name: column for column in columns}
     for name, type_ in found:
-        old = by_name.get(name) or Column(len(by_name) + 1, name, name, with_room(type_))
+        old = by_name.get(name) or Column(len(by_name) + 1, name, name, without_null_types(type_))
         by_name[name] = replace(old, type=cursor.type_named(widened(old.type, type_).text))
     return list(by_name.values())
 

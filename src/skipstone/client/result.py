@@ -110,7 +110,7 @@ class Result:
     def to_arrow_table(self) -> pa.Table:
         """Return all the rows as a PyArrow table."""
         return (
-            dtype_metadata.arrow(self._rows.arrow_table(), self._dtypes)
+            dtype_metadata.arrow_table(self._rows.arrow_table(), self._dtypes)
             if self._rows
             else _EMPTY_TABLE
         )
@@ -122,7 +122,7 @@ class Result:
         """
         if self._rows is None or (self._dtypes and not self._rows.is_streaming):
             return self.to_arrow_table().to_reader()
-        return dtype_metadata.stream(self._rows.arrow_reader(), self._dtypes)
+        return dtype_metadata.arrow_stream(self._rows.arrow_reader(), self._dtypes)
 
     def __arrow_c_stream__(self, requested_schema: object | None = None) -> Any:
         """Export all the rows through the Arrow PyCapsule interface."""
@@ -135,7 +135,9 @@ class Result:
 
         rows = self._rows
         reader = pa.RecordBatchReader.from_batches(rows.arrow_schema(), batches())
-        return dtype_metadata.stream(reader, self._dtypes).__arrow_c_stream__(requested_schema)
+        return dtype_metadata.arrow_stream(reader, self._dtypes).__arrow_c_stream__(
+            requested_schema
+        )
 
     def df(self) -> pandas.DataFrame:
         """Return all the rows as a pandas data frame."""
@@ -156,8 +158,8 @@ class Result:
             yield from frame.iter_slices(rows)
 
     @cached_property
-    def _dtypes(self) -> dtype_metadata.Forms:
-        return self._result.forms()
+    def _dtypes(self) -> dtype_metadata.ResultMetadata:
+        return self._result.dtype_metadata()
 
     def to_file(self, path: str | os.PathLike[str], format: str = "csv") -> None:
         """Write all the rows to a file. Like `to_arrow_reader`, this uses up a large result.

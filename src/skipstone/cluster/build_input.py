@@ -22,7 +22,7 @@ from skipstone.cluster.scheduling.exchange import Exchange, StageOutput
 from skipstone.cluster.tasks.fragments import Fragment
 from skipstone.cluster.tasks.task_inputs import ShuffleInput, arrow_select_list, external_paths
 from skipstone.engine.cursor import EngineCursor
-from skipstone.engine.frozen_time import time_on
+from skipstone.engine.frozen_time import current_time
 from skipstone.errors import DataError
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.schema.warehouse import JobOptions
@@ -81,7 +81,7 @@ class BuildInput:
                 return None
             try:
                 with suppress(*CANNOT_DISTRIBUTE):
-                    optimized = self._exporter.optimize(source, calls, time_on(cursor))
+                    optimized = self._exporter.optimize(source, calls, current_time(cursor))
                     return run(partial(self._from_files, calls, optimized))
             except DataError:
                 return None

@@ -48,7 +48,7 @@ class Coordinator:
 
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self.lake, self.engine = lake, engine
-        self._cache = cache_folder(lake.storage.settings.cache_dir)
+        self._cache = cache_folder(lake.storage.options.cache_dir)
         self.cluster_session = ClusterSession(
             None if lake.read_only else lake.catalog.database, self._cache
         )
@@ -116,9 +116,9 @@ class Coordinator:
         if secrets is not None and not is_local:
             pool.check_tls()
         settings = replace(
-            storage.settings, location=storage.place.name, catalog="", threads=warehouse.threads,
+            storage.options, location=storage.backend.name, catalog="", threads=warehouse.threads,
             key=None if secrets is None else "", storage_options=storage.external_files.settings,
-            cache_dir=str(self._cache) if is_local or storage.settings.cache_dir else None,
+            cache_dir=str(self._cache) if is_local or storage.options.cache_dir else None,
         )  # fmt: skip
         lake_id = self.lake.catalog.database.lake_id
         workers_per_machine = warehouse.workers * is_local

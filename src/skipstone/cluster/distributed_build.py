@@ -25,7 +25,7 @@ from skipstone.store.backend.base import data_folder
 from skipstone.store.store import Store
 from skipstone.table.executor import BuildRequest
 from skipstone.table.writer.cube_writer import CubeWriter
-from skipstone.table.writer.sort_order import SAMPLE_ROWS, curve_of
+from skipstone.table.writer.sort_order import SAMPLE_ROWS, fit_curve
 
 # A range that is slightly too large for one file would leave a tiny second file.
 _TARGET_FILE_FILL = 0.9
@@ -82,7 +82,7 @@ class DistributedBuild:
         for partition, written in exchange.job.run(fragment, sink, per_split=True).results:
             if partition not in writers:
                 writers[partition] = build.new_writer(partition, cube_id(sink.build_id, partition))
-                self._store.reserve(data_folder(writers[partition].id), self._key)
+                self._store.set_folder_key(data_folder(writers[partition].id), self._key)
             writers[partition].adopt(written)
         if exchange.job.retried_tasks:
             self._remove_orphan_files(list(writers.values()))
@@ -111,7 +111,7 @@ class DistributedBuild:
         stage_output = exchange.run_stage(sample, None, 0, per_split=True)
         with self._engine.cursor() as cursor:
             source, _reader = exchange.fetch(stage_output.as_shared(), cursor)
-            write_order = write_order._replace(curve=curve_of(cursor, layout, source))
+            write_order = write_order._replace(curve=fit_curve(cursor, layout, source))
             with write_order.sort_key(cursor, split) as sort_key:
                 quantiles = [at / count for at in range(1, count)] or [0]
                 [(boundaries,)] = cursor.run(
@@ -126,7 +126,7 @@ class DistributedBuild:
 
     def _remove_orphan_files(self, writers: Sequence[CubeWriter]) -> None:
         """Delete the files that a worker moved into a cube's folder but died before reporting."""
-        place, kept = self._store.place, {file.path for each in writers for file in each.files}
+        place, kept = self._store.backend, {file.path for each in writers for file in each.files}
         with suppress(Error):  # any that are left are deleted with the cube's folder
-            for folder in place.folders([data_folder(each.id) for each in writers]).values():
+            for folder in place.list_folders([data_folder(each.id) for each in writers]).values():
                 place.delete_files(folder.sizes.keys() - kept)

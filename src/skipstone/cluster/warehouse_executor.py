@@ -26,7 +26,7 @@ from skipstone.model.schema.warehouse import JobOptions, Warehouse
 from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.read.planner_state import PlannerState
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.store.config import cache_folder
 from skipstone.table.executor import (
     BuildRequest,
@@ -74,14 +74,14 @@ class WarehouseExecutor(Executor):
         self._lock = threading.Lock()
 
     @property
-    def is_on(self) -> bool:
+    def is_enabled(self) -> bool:
         return self.name is not None and self.distribute is not Distribute.NEVER
 
-    def takes(self, rows: int, size: int) -> bool:
+    def is_worth_distributing(self, rows: int, size: int) -> bool:
         is_large = rows >= _MIN_ROWS or size >= _MIN_BYTES
-        return self.is_on and (is_large or self.distribute is Distribute.ALWAYS)
+        return self.is_enabled and (is_large or self.distribute is Distribute.ALWAYS)
 
-    def answer(
+    def run_query(
         self, cursor: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
     ) -> DistributedResult | None:
         """Run the query on the warehouse, or return None to leave it to this process.
@@ -89,11 +89,13 @@ class WarehouseExecutor(Executor):
         A query that fails on a value is also left to this process, whose plan may never evaluate
         that value. So is one that would only send every row back, unless `distribute` is 'always'.
         """
-        coordinator, private = self._coordinator, self._planner_state.private
+        coordinator, private = self._coordinator, self._planner_state.temp_objects
         from skipstone.cluster.query.distributed_query import DistributedQuery
 
         temp_tables = (
-            private.relations - private.views.keys() if self._engine.is_home(cursor) else set()
+            private.relations - private.views.keys()
+            if self._engine.is_session_cursor(cursor)
+            else set()
         )
         with suppress(UnplannableError, DataError):
             distributed = DistributedQuery(coordinator.exporter, cursor, query, temp_tables)
@@ -101,22 +103,22 @@ class WarehouseExecutor(Executor):
                 return coordinator.run(self._job_options(), partial(distributed.answer, filters))
         return None
 
-    def write(
+    def write_cubes(
         self, cursor: EngineCursor, build: BuildRequest
     ) -> list[CubeWriter] | DistributedResult | None:
         """Have the workers write a build's files. See `BuildInput.write` for the result."""
         size = sum(each.bytes for each in build.source.scans)
-        if build.rows is not None and not self.takes(build.rows, size):
+        if build.rows is not None and not self.is_worth_distributing(build.rows, size):
             return None
-        coordinator, macros = self._coordinator, self._planner_state.private.macros
+        coordinator, macros = self._coordinator, self._planner_state.temp_objects.macros
         from skipstone.cluster.build_input import BuildInput
 
-        may_split = not (macros and macros & words_in(build.source.sql).calls)
+        may_split = not (macros and macros & scan_names(build.source.sql).calls)
         return BuildInput(coordinator, self._job_options(), build).write(
-            cursor, self.takes, may_split
+            cursor, self.is_worth_distributing, may_split
         )
 
-    def each_file(
+    def map_files(
         self,
         file_context: FileContext,
         engine: Engine,
@@ -124,24 +126,24 @@ class WarehouseExecutor(Executor):
         files: Sequence[RowGroupSelection],
     ) -> Iterator[T]:
         """Yield the result of `work` for each file in order, from the workers where they can."""
-        if self.takes(sum(each.rows() for each in files), 0):
+        if self.is_worth_distributing(sum(each.rows() for each in files), 0):
             count = _FILES_PER_WORKER * (job_options := self._job_options()).warehouse.workers
             with suppress(UnplannableError):  # the workers lack the files, or an index's handler
                 while files:
                     yield from self._coordinator.map_files(job_options, work, files[:count])
                     files = files[count:]
-        yield from super().each_file(file_context, engine, work, files)
+        yield from super().map_files(file_context, engine, work, files)
 
     def resume(self, warehouse: Warehouse) -> None:
         """Start the warehouse's workers, and wait for them."""
         self._coordinator.cluster_session.pool.start(warehouse, (), lambda: None)
-        self.record()
+        self.record_uptime()
 
-    def check_room(self, warehouse: Warehouse) -> None:
+    def check_capacity(self, warehouse: Warehouse) -> None:
         """Raise OperationalError unless the Ray cluster has room for all of the workers."""
         self._coordinator.cluster_session.pool.check_capacity(warehouse)
 
-    def find_workers(self, must: bool) -> None:
+    def connect_to_cluster(self, must: bool) -> None:
         """Connect to the cluster that RAY_ADDRESS names, if any. Raise a failure only if `must`."""
         if os.environ.get("RAY_ADDRESS"):
             with nullcontext() if must else suppress(Error):
@@ -153,7 +155,7 @@ class WarehouseExecutor(Executor):
         ray = sys.modules.get("ray")
         return bool(ray and ray.is_initialized())
 
-    def dismiss(self, warehouse: Warehouse, kept: int, is_dropped: bool = False) -> None:
+    def stop_workers(self, warehouse: Warehouse, kept: int, is_dropped: bool = False) -> None:
         """Stop all but the first `kept` workers, once their running statements have ended.
 
         Args:
@@ -162,15 +164,17 @@ class WarehouseExecutor(Executor):
         answered: set[str] = set()
         if self.has_cluster:
             answered = self._coordinator.cluster_session.pool.stop(warehouse, kept, is_dropped)
-            self.record()
+            self.record_uptime()
         if not kept:
-            write_off = partial(warehouses.write_off, warehouse=warehouse, except_ids=answered)
+            write_off = partial(
+                warehouses.end_lost_uptimes, warehouse=warehouse, except_ids=answered
+            )
             self._lake.catalog.database.write(write_off)
         if is_dropped:  # the caches on this machine may have no worker to remove them
-            folder = cache_folder(self._lake.storage.settings.cache_dir) / warehouse.cache_name
+            folder = cache_folder(self._lake.storage.options.cache_dir) / warehouse.cache_name
             shutil.rmtree(folder, ignore_errors=True)
 
-    def record(self) -> None:
+    def record_uptime(self) -> None:
         """Bring the catalog's record of the workers' uptime up to date."""
         if self._started_coordinator:
             self._started_coordinator.cluster_session.record()

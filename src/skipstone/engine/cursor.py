@@ -74,7 +74,7 @@ class EngineCursor:
             self.raw = open_cursor()
         self.is_streaming = False
         self.in_transaction = False
-        self.stopped_at: int | None = None
+        self.frozen_at: int | None = None
         self._pending_drops: list[str] = []
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
@@ -100,7 +100,7 @@ class EngineCursor:
 
     def batches(self, sql: str, params: Params = None) -> Iterator[pa.RecordBatch]:
         with translated, self._stoppable():
-            yield from private_api.in_batches(self.raw, sql, params, BATCH_ROWS)
+            yield from private_api.batch_reader(self.raw, sql, params, BATCH_ROWS)
 
     def schema(self, sql: str) -> pa.Schema:
         return self.arrow(f"{sql} LIMIT 0").schema
@@ -109,7 +109,7 @@ class EngineCursor:
         with translated:
             return private_api.sql_type(self.raw.sqltype(text))
 
-    def hold(self, sql: str, params: Params = None) -> Rows:
+    def materialize(self, sql: str, params: Params = None) -> Rows:
         """Run a statement to its end, and return its result, which stays in DuckDB's memory."""
         with translated, self._stoppable():
             return NativeResult(
@@ -226,7 +226,7 @@ class EngineCursor:
     def scratch_table(self) -> AbstractContextManager[str]:
         return self.temporary("TABLE", f"scratch_{new_id()}")
 
-    def repair(self) -> None:
+    def reset(self) -> None:
         """Undo what the last borrower left behind: an open transaction, or temporary objects."""
         if self.in_transaction:
             self._roll_back()
@@ -242,17 +242,17 @@ class EngineCursor:
     def register(self, data: object) -> RegisteredData:
         """Let SQL read a data frame, or an Arrow table or stream."""
         with translated:
-            return RegisteredData(self, private_api.keep_object(self.raw, data))
+            return RegisteredData(self, private_api.register_object(self.raw, data))
 
     def register_stream(self, stream: object, rows: int) -> RegisteredData:
         """Let SQL read an Arrow stream that can be opened repeatedly, and has `rows` rows."""
         return self.register(private_api.SizedArrowStream(stream, rows))
 
-    def keep(self, sql: str, params: Params = None) -> RegisteredData:
+    def register_query(self, sql: str, params: Params = None) -> RegisteredData:
         """Run a query, and let SQL read its rows from memory."""
         with translated, self._stoppable():
             rows = private_api.submit(self.raw, sql, params, "rows")
-            return RegisteredData(self, private_api.keep_result(self.raw, rows))
+            return RegisteredData(self, private_api.register_result(self.raw, rows))
 
     @contextmanager
     def function(self, body: Callable[..., pa.Array], types: Sequence[str]) -> Iterator[str]:

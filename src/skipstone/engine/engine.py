@@ -22,7 +22,7 @@ from skipstone.common.identifiers import CATALOG
 from skipstone.engine import private_api, sandbox
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.error_translation import translated
-from skipstone.engine.introspection import Functions
+from skipstone.engine.introspection import BuiltinFunctions
 from skipstone.engine.results import ArrowRows, Rows
 from skipstone.errors import Error, ProgrammingError
 from skipstone.model.values.expression_settings import ExpressionSettings
@@ -57,7 +57,7 @@ _REPORTED_TYPES = {
 _SPILL_SETTINGS = ("temp_directory", "temp_file_encryption")
 _READ_THREADS_PER_CORE = 3
 _MIN_READ_SETTING = "external_file_cache_remote_min_block_size"
-_FUNCTIONS: list[Functions] = []
+_FUNCTIONS: list[BuiltinFunctions] = []
 
 
 @lru_cache(maxsize=16)
@@ -75,7 +75,7 @@ def _expr_settings(cursor: EngineCursor) -> ExpressionSettings:
     return found._replace(default_order=order, timezone=zone)
 
 
-def give_back_memory() -> None:
+def release_freed_memory() -> None:
     """Make DuckDB's allocator return freed memory to the operating system.
 
     It does so only when an instance ends, so this opens and closes one.
@@ -144,8 +144,8 @@ class Engine:
         self._session_depth = 0
         self._mount_lock, self._has_mounts = threading.Lock(), False
         self.expr_settings = _expr_settings(self._session_cursor)
-        self.first_zone = self.expr_settings.timezone
-        self.waits_side_by_side = False
+        self.initial_time_zone = self.expr_settings.timezone
+        self.has_async_reads = False
 
     @property
     def settings(self) -> Mapping[str, str]:
@@ -165,7 +165,7 @@ class Engine:
             cursor = EngineCursor(self._instance.open_cursor, self._being_read)
         self._busy.add(cursor)
         try:
-            cursor.repair()
+            cursor.reset()
             yield cursor
         finally:
             self._busy.discard(cursor)
@@ -173,24 +173,24 @@ class Engine:
                 idle.append(cursor)
 
     @contextmanager
-    def home(self) -> Iterator[EngineCursor]:
+    def session_cursor(self) -> Iterator[EngineCursor]:
         """Lend the cursor that owns the temporary objects. Other threads wait; it is reentrant."""
         with self._session_lock:
             self._session_depth += 1
             try:
                 if self._session_depth == 1:
-                    self._session_cursor.repair()
+                    self._session_cursor.reset()
                 yield self._session_cursor
             finally:
                 self._session_depth -= 1
 
-    def is_home(self, cursor: EngineCursor) -> bool:
+    def is_session_cursor(self, cursor: EngineCursor) -> bool:
         return cursor is self._session_cursor
 
     @uninterrupted()
     def apply_setting(self, name: str, statement: str, is_reset: bool = False) -> None:
         """Run the user's SET, RESET or USE statement, so that it applies to every cursor."""
-        with self.home() as cursor:
+        with self.session_cursor() as cursor:
             cursor.run_as_written(statement)
             if name in _SPILL_SETTINGS:  # these are global, and DuckDB refuses to repeat them
                 if is_reset and name == "temp_directory":  # DuckDB's default would not be encrypted
@@ -232,7 +232,7 @@ class Engine:
                     )  # the mount limits it
             self._has_mounts = True
 
-    def wait_side_by_side(self) -> None:
+    def enable_async_reads(self) -> None:
         """Give DuckDB threads for reading, so that several requests to S3 can wait at once.
 
         Their number is modest: with more, reads from the disk cache would queue for the GIL.
@@ -243,15 +243,15 @@ class Engine:
             cursor.run(
                 f"SET GLOBAL {_MIN_READ_SETTING} = {64 << 10}"
             )  # or a cold lookup fetches too much
-        self.waits_side_by_side = True
+        self.has_async_reads = True
 
     @property
-    def is_confined(self) -> bool:
+    def is_sandboxed(self) -> bool:
         return bool(self._instance.preamble)
 
-    def confine(self, paths: Sequence[str]) -> None:
+    def enter_sandbox(self, paths: Sequence[str]) -> None:
         """Sandbox DuckDB for good: it can open only these paths, and most settings are locked."""
-        with self.home() as cursor:
+        with self.session_cursor() as cursor:
             for statement in sandbox.statements(paths):
                 cursor.run(statement)
             self._instance.preamble = sandbox.PREAMBLE
@@ -259,7 +259,7 @@ class Engine:
         self.renew_cursors()
 
     @uninterrupted()
-    def forget_files(self) -> None:
+    def clear_file_cache(self) -> None:
         """Free the bytes that DuckDB has cached of the files that it read through a mount."""
         if self._has_mounts:
             with self.cursor() as cursor:
@@ -274,20 +274,20 @@ class Engine:
         with suppress(Error), self.cursor() as cursor:  # it may have been closed
             cursor.run(f"SET GLOBAL {sandbox.FOOTER_CACHE} = false")
 
-    def functions(self) -> Functions:
+    def functions(self) -> BuiltinFunctions:
         """Return DuckDB's built-in functions. They are listed once for the whole process."""
         if not _FUNCTIONS:
             with self.cursor() as cursor:
-                _FUNCTIONS.append(Functions(cursor))
+                _FUNCTIONS.append(BuiltinFunctions(cursor))
         return _FUNCTIONS[0]
 
     def register(self, name: str, data: object) -> None:
         """Make a data frame or Arrow data readable under this name, on the session cursor."""
-        with self.home() as cursor, translated:
+        with self.session_cursor() as cursor, translated:
             cursor.raw.register(name, data)
 
     def unregister(self, name: str) -> None:
-        with self.home() as cursor, translated:
+        with self.session_cursor() as cursor, translated:
             cursor.raw.unregister(name)
 
     def are_volatile(self, functions: Set[str]) -> bool:
@@ -338,7 +338,7 @@ class Engine:
         description = [(n, known[t]) for n, t in zip(reader.schema.names, types, strict=True)]
         return ArrowRows(description, self._instance.open_cursor, reader)
 
-    def count_rows(self, count: int) -> Rows:
+    def count_result(self, count: int) -> Rows:
         """Return the one-row result in which a write reports how many rows it changed."""
         description = [("Count", sqltypes.BIGINT)]
         return ArrowRows(description, self._instance.open_cursor, _count_table(count))

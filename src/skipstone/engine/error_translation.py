@@ -85,7 +85,8 @@ _UNPLANNED_TIME_TRAVEL = re.compile(
 )
 _NO_S3 = re.compile("s3://.* requires the extension httpfs")
 _SANDBOX_REFUSAL = re.compile(
-    rf"^Binder Error: Macro ({'|'.join(sandbox.HIDDEN)})\(\)|^Permission Error: Cannot access"
+    rf"^Binder Error: Macro ({'|'.join(sandbox.SHADOWED_FUNCTIONS)})\(\)"
+    "|^Permission Error: Cannot access"
 )
 # DuckDB passes an error from a Python callback, such as a mount or an Arrow stream, on only as
 # text. This gives the class to raise for each of Skipstone's class names in such a text.

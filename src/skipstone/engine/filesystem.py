@@ -12,7 +12,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from skipstone.store.backend.file_handles import Handle, Mount
+from skipstone.store.backend.file_handles import FileHandle, Mount
 
 _LONG_AGO = 10**9  # DuckDB trusts its cache of a file only if the file is not new
 
@@ -37,7 +37,7 @@ class FileSystem(AbstractFileSystem):  # type: ignore[misc]
                 return mount
         raise FileNotFoundError(url)
 
-    def open(self, path: str, mode: str = "rb", **_: Any) -> Handle:
+    def open(self, path: str, mode: str = "rb", **_: Any) -> FileHandle:
         return self._mount(path).open(path, mode)
 
     def size(self, path: str) -> int:

@@ -8,7 +8,9 @@ from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS
 
 
 @contextmanager
-def stopped(cursor: EngineCursor, functions: Collection[str], microseconds: int) -> Iterator[None]:
+def frozen_clock(
+    cursor: EngineCursor, functions: Collection[str], microseconds: int
+) -> Iterator[None]:
     """Make these clock functions return a fixed time on the cursor, for the `with` block.
 
     Temporary macros shadow the functions. So do not create a table meanwhile that has one of them
@@ -19,11 +21,11 @@ def stopped(cursor: EngineCursor, functions: Collection[str], microseconds: int)
             name = stack.enter_context(cursor.temporary("MACRO", function))
             value = CLOCK_FUNCTIONS[function].format(f"make_timestamptz({microseconds})")
             cursor.run(f"CREATE TEMP MACRO {name}() AS {value}")
-        stack.callback(setattr, cursor, "stopped_at", cursor.stopped_at)
-        cursor.stopped_at = microseconds
+        stack.callback(setattr, cursor, "frozen_at", cursor.frozen_at)
+        cursor.frozen_at = microseconds
         yield
 
 
-def time_on(cursor: EngineCursor) -> int:
+def current_time(cursor: EngineCursor) -> int:
     """Return the time that now() gives on this cursor, in microseconds since 1970."""
-    return cursor.stopped_at or int(cursor.run("SELECT epoch_us(now())")[0][0])
+    return cursor.frozen_at or int(cursor.run("SELECT epoch_us(now())")[0][0])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.results import Row
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 
 _LIST_FUNCTIONS = """
     SELECT function_name, function_type, stability, macro_definition FROM duckdb_functions()
@@ -20,7 +20,7 @@ _IMPURE |= {"struct_pack", "struct_insert", "struct_update", "union_value"}  # t
 _KEYWORDS = {"cast", "try_cast", "coalesce", "in", "not", "and", "or", "when", "then", "else"}
 
 
-class Functions:
+class BuiltinFunctions:
     """The names of DuckDB's built-in functions, grouped by what the planner may assume of them.
 
     Attributes:
@@ -65,7 +65,7 @@ def _macro_dependencies(definition: str) -> Iterable[str]:
 
     Those words are SELECT and the like of current_date, which need no brackets.
     """
-    words = words_in(definition)
+    words = scan_names(definition)
     impure_words = (name for name in words.names if name == "select" or name.startswith("current_"))
     return {*words.calls - _KEYWORDS, *impure_words}
 
@@ -76,7 +76,7 @@ _LIST_TEMP_RELATIONS = """
 """
 
 
-class Temporary(NamedTuple):
+class TempRelation(NamedTuple):
     """A temporary table or view. `kind` is TABLE or VIEW, and `create` its CREATE statement."""
 
     name: str
@@ -84,6 +84,8 @@ class Temporary(NamedTuple):
     create: str
 
 
-def temporaries(session_cursor: EngineCursor) -> dict[str, Temporary]:
+def temp_relations(session_cursor: EngineCursor) -> dict[str, TempRelation]:
     """Return the temporary tables and views of the session cursor, by case-folded name."""
-    return {fold_case(row[0]): Temporary(*row) for row in session_cursor.run(_LIST_TEMP_RELATIONS)}
+    return {
+        fold_case(row[0]): TempRelation(*row) for row in session_cursor.run(_LIST_TEMP_RELATIONS)
+    }

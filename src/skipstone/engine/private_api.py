@@ -27,7 +27,7 @@ def submit(cursor: Any, sql: str, params: Params, form: Literal["rows", "arrow",
     return cursor._submit(sql, params, form)
 
 
-def in_batches(cursor: Any, sql: str, params: Params, rows: int) -> Any:
+def batch_reader(cursor: Any, sql: str, params: Params, rows: int) -> Any:
     """Start a query, and return an Arrow reader whose batches have at most `rows` rows."""
     return cursor._submit(sql, params, "stream", rows).arrow_reader()
 
@@ -45,12 +45,12 @@ def signature(cursor: Any, sql: str) -> tuple[list[tuple[str, SqlType]] | None, 
     return columns, {fold_case(name): sql_type(t) for name, t in parameters if t.id != "unknown"}
 
 
-def keep_result(cursor: Any, result: Any) -> Any:
+def register_result(cursor: Any, result: Any) -> Any:
     """Return a handle by whose `name` SQL can read a result's rows, while the handle lives."""
     return cursor._register_collection(result)
 
 
-def keep_object(cursor: Any, data: object) -> Any:
+def register_object(cursor: Any, data: object) -> Any:
     """Like `register_result`, for a data frame or for Arrow data."""
     return cursor._register_source(data)
 

@@ -122,13 +122,13 @@ class Rows(ABC):
             query = f"SELECT {items} FROM ({sql})"
             return list(private_api.submit(self._cursor, query, None, "rows").fetchall())
 
-    def through(self, items: str) -> pa.RecordBatchReader:
+    def project(self, items: str) -> pa.RecordBatchReader:
         """Stream a select list's values, as in `head`, for all rows. Uses up a large result."""
 
         def batches() -> Iterator[Any]:
             with self._query(streaming=True) as sql, translated:
                 query = f"SELECT {items} FROM ({sql})"
-                reader = private_api.in_batches(self._open_cursor(), query, None, BATCH_ROWS)
+                reader = private_api.batch_reader(self._open_cursor(), query, None, BATCH_ROWS)
                 yield reader.schema
                 yield from reader
 
@@ -223,7 +223,7 @@ class NativeResult(Rows):
 
     def __init__(self, result: Any, open_cursor: Callable[[], private_api.Cursor]) -> None:
         super().__init__(result.description, open_cursor)
-        self._handle = private_api.keep_result(self._cursor, result)
+        self._handle = private_api.register_result(self._cursor, result)
 
     def arrow_table(self) -> pa.Table:
         with self._query() as sql, translated:
@@ -342,7 +342,7 @@ class ArrowRows(Rows):
     @contextmanager
     def _query_over(self, data: pa.Table | pa.RecordBatchReader) -> Iterator[str]:
         """Yield SQL that reads this Arrow data under the result's names and types."""
-        handle = private_api.keep_object(self._cursor, data)
+        handle = private_api.register_object(self._cursor, data)
         columns = (
             f"CAST(#{i} AS {type_}) AS {identifier(name)}"
             for i, (name, type_) in enumerate(zip(self.names, self.duckdb_types, strict=True), 1)

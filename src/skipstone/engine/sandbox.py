@@ -9,16 +9,22 @@ from collections.abc import Sequence
 
 from skipstone.sql.quoting import exact_path, literal_list
 
-OWN_SETTINGS = ("schema", "search_path", "timezone")
+REMOTE_USER_SETTINGS = ("schema", "search_path", "timezone")
 """The settings of DuckDB's that a remote user may change."""
 FILE_CACHE = "enable_external_file_cache"
 FOOTER_CACHE = "parquet_metadata_cache"
 NO_FILES = "A remote user cannot use the server's files. Send yours with load() or write()."
 
-HIDDEN = ("parquet_scan", "read_csv_auto", "read_json_auto", "read_duckdb", "query_table")
+SHADOWED_FUNCTIONS = (
+    "parquet_scan",
+    "read_csv_auto",
+    "read_json_auto",
+    "read_duckdb",
+    "query_table",
+)
 """The table functions that DuckDB calls when a path, or a computed name, stands for a table."""
 
-PREAMBLE = "; ".join(f"CREATE TEMP MACRO {name}() AS TABLE SELECT 1" for name in HIDDEN)
+PREAMBLE = "; ".join(f"CREATE TEMP MACRO {name}() AS TABLE SELECT 1" for name in SHADOWED_FUNCTIONS)
 """SQL for each new cursor. It shadows those functions with macros that no call can match."""
 
 
@@ -28,7 +34,7 @@ def statements(paths: Sequence[str]) -> list[str]:
     return [
         f"SET allowed_directories = {allowed}",
         f"SET allowed_paths = {allowed}",
-        f"SET allowed_configs = {literal_list([*OWN_SETTINGS, FILE_CACHE, FOOTER_CACHE])}",
+        f"SET allowed_configs = {literal_list([*REMOTE_USER_SETTINGS, FILE_CACHE, FOOTER_CACHE])}",
         "SET enable_external_access = false",
         "SET lock_configuration = true",
     ]

@@ -13,7 +13,7 @@ def in_home_directory(cursor: EngineCursor, path: str) -> str:
     return path
 
 
-def searched(cursor: EngineCursor, path: str) -> list[str]:
+def resolve_in_search_path(cursor: EngineCursor, path: str) -> list[str]:
     """Return the paths or glob patterns to read for one that the user gave.
 
     As in DuckDB, a relative path that matches nothing is tried in each folder of file_search_path.

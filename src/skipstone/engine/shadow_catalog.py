@@ -33,11 +33,11 @@ class ShadowCatalog:
         self._engine = engine
         self._shown: Snapshot | None = Snapshot()  # None after a change that was cut short
 
-    def follow(self, committed: Snapshot) -> None:
+    def sync_to(self, committed: Snapshot) -> None:
         """Show this version's definitions to every cursor, unless a later one's are shown."""
         if self.shows(committed.definitions):
             return
-        with self._engine.home() as cursor:
+        with self._engine.session_cursor() as cursor:
             shown = self._shown
             if shown and shown.lineage is committed.lineage and committed.version < shown.version:
                 return
@@ -75,8 +75,8 @@ class ShadowCatalog:
             names: If given, tables and views with other case-folded names may be left as they are.
             exposed: Views that take the place of the tables with the same ids.
         """
-        with self._engine.home():
-            self.follow(base)
+        with self._engine.session_cursor():
+            self.sync_to(base)
             shown = (self._shown or base).definitions
             if exposed:
                 definitions = Definitions([*definitions.by_id.values(), *exposed])

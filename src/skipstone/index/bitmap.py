@@ -8,7 +8,14 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from skipstone.index.handler import Between, IndexSpec, Keys, Probe, Question
-from skipstone.index.postings import Postings, narrowed, pack, spread, unpack, wanted_values
+from skipstone.index.postings import (
+    Postings,
+    expand_ranges,
+    in_smallest_type,
+    pack,
+    unpack,
+    wanted_values,
+)
 
 _MAX_BITMAPS = 4096
 _MAX_COMBINED = 64
@@ -29,7 +36,7 @@ class Bitmap:
         pass
 
     def summarize(self, spec: IndexSpec, keys: Keys) -> bytes:
-        return pack(each for key in keys for each in _with_bitmaps(Postings.of(key)))
+        return pack(each for key in keys for each in _with_bitmaps(Postings.from_key_column(key)))
 
     def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
         if not isinstance(question, Between):
@@ -43,7 +50,8 @@ class Bitmap:
             if (ends - firsts).sum() > _MAX_COMBINED:
                 return True
             found = (
-                BitMap.deserialize(bitmaps[at].as_py()) for at in spread(firsts, ends).tolist()
+                BitMap.deserialize(bitmaps[at].as_py())
+                for at in expand_ranges(firsts, ends).tolist()
             )
             return BitMap.union(BitMap(), *found)
 
@@ -66,4 +74,4 @@ def _with_bitmaps(postings: Postings) -> tuple[pa.Array, pa.Array]:
         BitMap(array.array("I", rows[start:end].tobytes()), optimize=True).serialize()
         for start, end in pairwise(edges)
     )
-    return narrowed(values), pa.array(bitmaps, pa.large_binary())
+    return in_smallest_type(values), pa.array(bitmaps, pa.large_binary())

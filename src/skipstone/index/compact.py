@@ -4,7 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skipstone.index.handler import Between, IndexSpec, Keys, Probe, Question
-from skipstone.index.postings import Postings, narrowed, pack, spread, unpack, wanted_values
+from skipstone.index.postings import (
+    Postings,
+    expand_ranges,
+    in_smallest_type,
+    pack,
+    unpack,
+    wanted_values,
+)
 
 _MANY_ROWS = 16_384
 
@@ -23,7 +30,9 @@ class Compact:
         pass
 
     def summarize(self, spec: IndexSpec, keys: Keys) -> bytes:
-        return pack(narrowed(array) for key in keys for array in Postings.of(key))
+        return pack(
+            in_smallest_type(array) for key in keys for array in Postings.from_key_column(key)
+        )
 
     def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
         if not isinstance(question, Between):
@@ -37,6 +46,6 @@ class Compact:
             firsts, ends = (starts.to_numpy()[each].astype(np.int64) for each in (firsts, ends))
             if (ends - firsts).sum() > _MANY_ROWS:
                 return True
-            return np.asarray(positions.to_numpy()[spread(firsts, ends)])
+            return np.asarray(positions.to_numpy()[expand_ranges(firsts, ends)])
 
         return rows

@@ -25,7 +25,7 @@ class Postings(NamedTuple):
     positions: Numbers
 
     @staticmethod
-    def of(key: pa.Array) -> "Postings":
+    def from_key_column(key: pa.Array) -> "Postings":
         import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
         positions, count = pc.array_sort_indices(key), len(key) - key.null_count
@@ -55,13 +55,13 @@ def wanted_values(values: pa.Array, question: Between) -> tuple[Numbers, Numbers
     return firsts[firsts < ends], ends[firsts < ends]
 
 
-def spread(firsts: Numbers, ends: Numbers) -> Numbers:
+def expand_ranges(firsts: Numbers, ends: Numbers) -> Numbers:
     """Return all numbers in these ranges: the starts [1, 7] and ends [3, 8] give [1, 2, 7]."""
     counts = ends - firsts
     return np.asarray(np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts))
 
 
-def narrowed(values: pa.Array | Numbers) -> pa.Array:
+def in_smallest_type(values: pa.Array | Numbers) -> pa.Array:
     """Return integers in the smallest signed type that holds them, and other values as they are."""
     values = pa.array(values)
     if pa.types.is_integer(values.type) and len(values):

@@ -48,7 +48,9 @@ def format_by_ending(path: str) -> str | None:
 
 def exists(external_files: ExternalFiles, pattern: str) -> bool:
     path = os.path.expanduser(pattern)
-    return os.path.exists(path) or bool(external_files.matches(path) or external_files.names(path))
+    return os.path.exists(path) or bool(
+        external_files.matching_files(path) or external_files.list_names(path)
+    )
 
 
 def expand(external_files: ExternalFiles, pattern: str) -> dict[FileInfo, Partition]:
@@ -75,7 +77,7 @@ def files_at(
         is_thorough: Also refuse the files of a Delta or Iceberg table, and give a notice for each
             `.log` file that is left out.
     """
-    if named := external_files.file(path):
+    if named := external_files.file_info(path):
         return {named: {}}
     root = root_of(path)
     if is_thorough:
@@ -85,7 +87,9 @@ def files_at(
         found = list(_data_files(external_files, path, is_thorough)) if is_there else []
     else:
         found = [
-            each for each in external_files.matches(path) if not _is_hidden_under(root, each.path)
+            each
+            for each in external_files.matching_files(path)
+            if not _is_hidden_under(root, each.path)
         ]
     return {each: _partition_of(each.path, root) for each in found if each.size}
 
@@ -99,10 +103,12 @@ def root_of(pattern: str) -> str:
 
 def table_format(external_files: ExternalFiles, folder: str) -> str | None:
     """Return "delta" or "iceberg" if the folder is such a table, and otherwise None."""
-    names = external_files.names(folder or ".")
+    names = external_files.list_names(folder or ".")
     if DELTA_LOG in names:
         return "delta"
-    inner = external_files.names(os.path.join(folder, "metadata")) if "metadata" in names else []
+    inner = (
+        external_files.list_names(os.path.join(folder, "metadata")) if "metadata" in names else []
+    )
     return "iceberg" if any(".metadata.json" in name for name in inner) else None
 
 

@@ -24,13 +24,13 @@ from skipstone.model.state.cube import Cube, CubeSet, DataFile
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.model.state.summary import Summary
-from skipstone.model.values.sort_keys import key_space
+from skipstone.model.values.sort_keys import sort_key_codec
 from skipstone.model.values.zone_maps import ColumnStats, ZoneMap
-from skipstone.plan.pruning.zone_pruning import select
+from skipstone.plan.pruning.zone_pruning import select_blocks
 from skipstone.sql.codegen.key_expressions import key_values
 from skipstone.sql.codegen.partition_expressions import by_partition
 from skipstone.sql.codegen.projection import Projection
-from skipstone.sql.codegen.storage_encoding import with_bounds
+from skipstone.sql.codegen.storage_encoding import for_arrow_stats
 from skipstone.sql.quoting import identifiers
 from skipstone.table.caches.memtable import Memtables
 from skipstone.table.caches.summary_files import summary_path
@@ -40,25 +40,27 @@ from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
 
-def problems(lake: Lake, engine: Engine) -> Iterator[str]:
+def find_problems(lake: Lake, engine: Engine) -> Iterator[str]:
     """Yield a sentence for each problem in the lake.
 
     The latest version is checked in full. Of earlier versions, only the files are verified.
     """
-    yield from (f"The catalog is damaged: {text}" for text in lake.catalog.damage())
+    yield from (f"The catalog is damaged: {text}" for text in lake.catalog.integrity_problems())
     snapshot, history = lake.catalog.snapshot(), lake.catalog.history
     checker = _Checker(lake, engine, snapshot)
     for table in snapshot.definitions.tables:
         yield from checker.table(table)
-    for backing_table in filter(None, (view.store for view in snapshot.definitions.materialized)):
+    for backing_table in filter(
+        None, (view.backing_table for view in snapshot.definitions.materialized)
+    ):
         yield from checker.table(
             backing_table, "View", " (REFRESH MATERIALIZED VIEW ... FULL mends it)"
         )
-    for entry in history.former_parts_with_files():
+    for entry in history.former_entries_with_files():
         if isinstance(entry, Cube):
             found = checker.files(entry, ())
         else:
-            found = _problems_from(partial(lake.read_entry, entry))
+            found = _problems_from(partial(lake.read_wal_entry, entry))
         yield from (f"An earlier version: {problem}" for problem in found)
 
 
@@ -83,7 +85,7 @@ class _Checker:
         table_data, own_is_intact = self._snapshot.table_data(table), True
         layouts = self._snapshot.definitions.layouts(table)
         if table.external:  # its source may have changed, which is not damage
-            files = (file for cube in table_data.own.cubes for file in self._lake.files(cube))
+            files = (file for cube in table_data.own_cubes.cubes for file in self._lake.files(cube))
             own_is_intact = all(map(self._lake.store.is_unchanged, files))
         for layout in layouts if own_is_intact else layouts[1:]:
             cubes = table_data.cubes(layout.id).cubes
@@ -100,7 +102,7 @@ class _Checker:
             yield from (f"{title}: {problem}" for problem in found)
         for index in self._snapshot.definitions.summaries(table):
             title = f'Table "{table.schema}.{table.name}", index "{index.name}"'
-            for cube in table_data.own.cubes:
+            for cube in table_data.own_cubes.cubes:
                 if summary := table_data.summaries.get(index.id, {}).get(cube.id):
                     check = partial(self._check_summary, index, cube, summary, own_is_intact)
                     for problem in _problems_from(check):
@@ -109,7 +111,7 @@ class _Checker:
     def _check_summary(self, index: Layout, cube: Cube, summary: Summary, compares: bool) -> None:
         """Read a summary in full. If `compares`, also probe it for values that its files have."""
         with self._lake.reading(summary.id):
-            file_summaries = self._lake.summaries.read_all(summary)
+            file_summaries = self._lake.summary_reader.read_all(summary)
             if compares and can_build(self._engine, index):
                 files = zip(
                     keys_by_file(self._lake, self._engine, index, cube),
@@ -119,7 +121,7 @@ class _Checker:
                 if any(
                     has_false_negative(index, keys, file_summary) for keys, file_summary in files
                 ):
-                    path = self._lake.store.show(summary_path(summary.id))
+                    path = self._lake.store.display_path(summary_path(summary.id))
                     raise CorruptionError(f'"{path}" denies values that the table has.')
             for _ in file_summaries:
                 pass
@@ -144,11 +146,11 @@ class _Checker:
         """Verify a file's checksum, and that the recorded statistics cover each block's values."""
         with self._lake.reading(cube.id):
             self._lake.store.verify(file, bypass_cache=True)
-        manifest, path = self._lake.manifest(cube), self._lake.store.show(file.path)
+        manifest, path = self._lake.manifest(cube), self._lake.store.display_path(file.path)
         blocks = (manifest.block_file == number).nonzero()[0].tolist()
-        bounded = [c for c in columns if c.id in cube.column_stats and key_space(c.type)]
-        items = ", ".join(map(with_bounds, bounded))
-        cube_zones = CubeSet([cube]).zones
+        bounded = [c for c in columns if c.id in cube.column_stats and sort_key_codec(c.type)]
+        items = ", ".join(map(for_arrow_stats, bounded))
+        cube_zones = CubeSet([cube]).zone_map
         for block in blocks if bounded else ():
             end = int(manifest.block_ends[block]) - file.offset
             where = f"file_row_number BETWEEN {end - manifest.block_rows[block]} AND {end - 1}"
@@ -180,7 +182,9 @@ class _Checker:
             )
         if found[2] != live:
             raise CorruptionError(f"It has {live:,} rows with {found[2]:,} primary keys.")
-        if layout.is_copy and found != self._digest(layout, table_data.own, table_data, end_row):
+        if layout.is_copy and found != self._digest(
+            layout, table_data.own_cubes, table_data, end_row
+        ):
             raise CorruptionError("Its rows differ from the table's.")
 
     def _check_partitions(self, layout: Layout, cubes: Sequence[Cube]) -> None:
@@ -191,7 +195,7 @@ class _Checker:
                 source = read_files(self._lake.store, files)
                 found = cursor.run(by_partition(layout.table, f"FROM {source}"))
             if found != [(list(cube.partition),)]:
-                path = self._lake.store.show(files[0].path)
+                path = self._lake.store.display_path(files[0].path)
                 raise CorruptionError(f'The cube of "{path}" has rows of another partition.')
 
     def _digest(self, layout: Layout, cubes: CubeSet, table_data: TableData, end_row: int) -> Row:
@@ -200,10 +204,13 @@ class _Checker:
         They are the numbers of rows, of distinct row ids and of distinct primary keys, and a hash
         of all values that does not depend on their order.
         """
-        selections = select(cubes, None, self._lake.manifest)
+        selections = select_blocks(cubes, None, self._lake.manifest)
         # A new cache, so that the log's entries are really read.
-        log = Memtables(self._lake.read_entry).slices(layout.table, table_data.log)
-        keys = ", ".join(key_values(() if layout.is_copy else layout.table.key_columns)) or ROW_ID
+        log = Memtables(self._lake.read_wal_entry).slices(layout.table, table_data.log)
+        keys = (
+            ", ".join(key_values(() if layout.is_copy else layout.table.primary_key_columns))
+            or ROW_ID
+        )
         names = identifiers([ROW_ID, *(column.stored_name for column in layout.columns)])
         with self._engine.cursor() as cursor:
             scanner = Scanner(self._lake, cursor)
@@ -216,7 +223,7 @@ class _Checker:
             try:
                 return cursor.run(f"SELECT {sums} FROM ({rows}) WHERE {ROW_ID} < {end_row}")[0]
             except DatabaseError as error:
-                self._lake.blame(error, selections)
+                self._lake.diagnose(error, selections)
 
 
 def _problems_from(check: Callable[[], object]) -> list[str]:
@@ -232,7 +239,7 @@ def _problems_from(check: Callable[[], object]) -> list[str]:
 
 def _covers(zones: ZoneMap, at: int, column_id: int, found: ColumnStats) -> bool:
     """Whether the statistics of zone `at` allow all the values that were `found` in it."""
-    bounds = zones.bounds(column_id)
+    bounds = zones.stats(column_id)
     if bounds is None:
         return True
     if found.has_nulls > bounds.has_nulls[at] or found.has_values > bounds.has_values[at]:

@@ -23,13 +23,13 @@ def metadata_path(publication: Publication) -> str:
     return f"{ICEBERG}/{publication.table_id}/metadata/v{publication.number}.metadata.json"
 
 
-def expose(lake: Lake) -> None:
+def write_metadata_files(lake: Lake) -> None:
     """Bring the metadata files of all published tables into line with the catalog.
 
     A table's latest file lists just the retained snapshots. The metadata files of expired snapshots
     are deleted, and so is the Iceberg folder of a table that is no longer published.
     """
-    backend = lake.store.place
+    backend = lake.store.backend
 
     def write(connection: CatalogConnection) -> None:
         """Run under the catalog's write lock, so that an older state is never written last."""
@@ -37,19 +37,21 @@ def expose(lake: Lake) -> None:
         for table_id, retained in found.items():
             folder = f"{ICEBERG}/{table_id}/metadata"
             metadata = json.dumps(
-                _metadata(backend.show(f"{ICEBERG}/{table_id}"), retained), indent=1
+                _metadata(backend.display_path(f"{ICEBERG}/{table_id}"), retained), indent=1
             )
             texts = {
                 metadata_path(retained[-1]): metadata,
                 f"{folder}/{_HINT}": str(retained[-1].number),
             }
-            existing = backend.folders([folder])[folder].sizes
+            existing = backend.list_folders([folder])[folder].sizes
             for path, text in texts.items():
                 if path not in existing or backend.get(path) != text.encode():
                     backend.put(path, len(text), [text.encode()])
             backend.delete_files(existing.keys() - {*texts, *map(metadata_path, retained)})
-        unpublished = set(filter(_TABLE_ID.fullmatch, backend.names(ICEBERG))) - found.keys()
-        backend.delete(backend.folders([f"{ICEBERG}/{table_id}" for table_id in unpublished]))
+        unpublished = set(filter(_TABLE_ID.fullmatch, backend.list_names(ICEBERG))) - found.keys()
+        backend.delete_folders(
+            backend.list_folders([f"{ICEBERG}/{table_id}" for table_id in unpublished])
+        )
 
     lake.catalog.database.write(write)
 

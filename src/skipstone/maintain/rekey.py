@@ -18,7 +18,7 @@ from skipstone.catalog.db.keyring import Keyring
 from skipstone.catalog.keys import rekey_leases, rotation
 from skipstone.errors import ConflictError, CorruptionError, Error
 from skipstone.store.backend.base import data_folder
-from skipstone.store.backend.disk import UNFINISHED
+from skipstone.store.backend.disk import UNFINISHED_SUFFIX
 from skipstone.store.staged_store import StagedStore
 from skipstone.table.lake import Lake
 
@@ -55,7 +55,7 @@ def rekey(lake: Lake, keyring: Keyring, table_id: str | None) -> Rekeyed:
         with database.connect() as connection:
             folders = rotation.folder_keys(connection)
             own = rotation.folders_of(connection, table_id) if table_id else set()
-            claimed = rekey_leases.claimed_folders(connection)
+            claimed = rekey_leases.leased_folders(connection)
         due = {
             folder_id: table_id or stored[key_id].owner_id
             for folder_id, key_id in folders.items()
@@ -70,7 +70,7 @@ def rekey(lake: Lake, keyring: Keyring, table_id: str | None) -> Rekeyed:
                 pass
         destroyed = database.write(lambda c: rotation.destroy_unused(c, keyring, ids))
     with database.connect() as connection:
-        connection.give_back_space()
+        connection.reclaim_space()
     if failures:
         raise failures[0]
     return Rekeyed(len(sizes), sum(sizes), destroyed)
@@ -107,16 +107,16 @@ def _reencrypt(lake: Lake, keyring: Keyring, folder_id: str, owner_id: str) -> l
     """Encrypt a folder's files under the owner's active key. Return the sizes of those changed."""
     store, database, folder = lake.store, lake.catalog.database, data_folder(folder_id)
     assert isinstance(store, StagedStore)
-    claim = database.write(lambda c: rekey_leases.claim(c, keyring, folder_id, owner_id))
+    claim = database.write(lambda c: rekey_leases.acquire(c, keyring, folder_id, owner_id))
     if claim is None:
         return []
-    files, sizes = store.place.folders([folder])[folder].sizes, []
-    unfinished = [path for path in files if path.endswith(UNFINISHED)]
-    store.place.delete_files(unfinished)  # so that a paused REKEY cannot finish them later
+    files, sizes = store.backend.list_folders([folder])[folder].sizes, []
+    unfinished = [path for path in files if path.endswith(UNFINISHED_SUFFIX)]
+    store.backend.delete_files(unfinished)  # so that a paused REKEY cannot finish them later
     renew = partial(database.write, lambda c: rekey_leases.renew(c, claim))
     with lake.reading(folder_id):
         for path, size in files.items():
-            if path not in unfinished and store.reseal(path, size, claim.key, renew):
+            if path not in unfinished and store.reencrypt(path, size, claim.key, renew):
                 sizes.append(size)
     if not database.write(lambda c: rekey_leases.finish(c, keyring, claim)):
         raise ConflictError("Another REKEY has overtaken this one. Run it again.")

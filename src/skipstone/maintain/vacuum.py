@@ -3,7 +3,7 @@
 import time
 
 from skipstone.catalog.versions import snapshot_expiry
-from skipstone.maintain.iceberg_metadata import expose
+from skipstone.maintain.iceberg_metadata import write_metadata_files
 from skipstone.maintain.rekey import rotate_if_due
 from skipstone.store.backend.base import data_folder
 from skipstone.table.lake import Lake
@@ -24,16 +24,16 @@ def vacuum(
         retention: The seconds of history to keep, or None for each table's own setting.
         dry_run: Whether only to list the files.
     """
-    backend, database = lake.store.place, lake.catalog.database
+    backend, database = lake.store.backend, lake.catalog.database
     garbage, kept = snapshot_expiry.expire(database, table_id, retention, dry_run)
-    names, found = sorted(map(data_folder, garbage)), {} if table_id else backend.folders(None)
+    names, found = sorted(map(data_folder, garbage)), {} if table_id else backend.list_folders(None)
     known, oldest = {*names, *map(data_folder, kept)}, time.time() - GRACE_SECONDS
-    folders = backend.folders([name for name in names if name not in found])
+    folders = backend.list_folders([name for name in names if name not in found])
     folders |= {name: found[name] for name in names if name in found}
     folders |= {n: each for n, each in found.items() if n not in known and each.modified < oldest}
     if not dry_run:
         rotate_if_due(lake)
-        expose(lake)
-        backend.delete(folders)
-        snapshot_expiry.forget(database, garbage)
+        write_metadata_files(lake)
+        backend.delete_folders(folders)
+        snapshot_expiry.forget_garbage(database, garbage)
     return {path: size for folder in folders.values() for path, size in folder.sizes.items()}

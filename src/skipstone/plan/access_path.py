@@ -20,7 +20,7 @@ from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.pruning.index_pruning import IndexPruner, IndexPruningStats, SummarySource
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
-from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection, select
+from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection, select_blocks
 
 FILE_COST = 32 << 10
 """Opening a file takes about as long as reading this many bytes."""
@@ -56,7 +56,7 @@ class LayoutOption:
     selections: list[RowGroupSelection] = field(default_factory=list)
     cost: float = 0
     is_costed: bool = False
-    verdict: str = ""
+    rejection: str = ""
 
     @property
     def rows_total(self) -> int:
@@ -78,13 +78,13 @@ class AccessPath:
             named.
     """
 
-    use: ScanRequest
+    request: ScanRequest
     table_data: TableData
     condition: PruningCondition | None
     chosen: LayoutOption
-    losers: list[LayoutOption]
+    rejected: list[LayoutOption]
     reason: str
-    removed: IndexPruningStats | None = None
+    index_stats: IndexPruningStats | None = None
     notes: list[tuple[str, str]] = field(default_factory=list)
     stands_for: Table | None = None
 
@@ -93,13 +93,13 @@ class AccessPath:
         return (
             self.chosen.cost
             if self.chosen.is_costed
-            else _cost(self.chosen, self.use, self.condition)
+            else _cost(self.chosen, self.request, self.condition)
         )
 
     @property
     def sources(self) -> dict[str, str]:
         """The names of the chosen layout and of the summary indexes that were probed, by id."""
-        layout, index_stats = self.chosen.layout, self.removed
+        layout, index_stats = self.chosen.layout, self.index_stats
         return {layout.id: layout.name, **(index_stats.probed if index_stats else {})}
 
     @property
@@ -110,7 +110,7 @@ class AccessPath:
 _NO_TAIL = CubeSet()
 
 
-def access_path(
+def choose_access_path(
     request: ScanRequest,
     condition: PruningCondition | None,
     snapshot: Snapshot,
@@ -125,10 +125,10 @@ def access_path(
         snapshot: The version to read, unless the request names an earlier one.
         summaries: With None, no summary index is probed.
     """
-    snapshot = request.past or snapshot
+    snapshot = request.past_snapshot or snapshot
     table_data = snapshot.table_data(request.table)
     own_layout, *copy_layouts = snapshot.definitions.layouts(request.table)
-    own = LayoutOption(own_layout, table_data.own, _NO_TAIL)
+    own = LayoutOption(own_layout, table_data.own_cubes, _NO_TAIL)
     copies = []
     for layout in copy_layouts:
         cubes = table_data.cubes(layout.id)
@@ -146,9 +146,9 @@ def access_path(
     index_stats = None
     if condition and summaries and (indexes := snapshot.definitions.summaries(request.table)):
         pruner = IndexPruner(condition, indexes, table_data.summaries, summaries)
-        if pruner.has_questions:
+        if pruner.has_probes:
             _prune_by_summaries(pruner, own, eligible, request, condition, load_manifest, mode)
-            index_stats = pruner.removed
+            index_stats = pruner.stats
 
     chosen = own
     if eligible:
@@ -176,7 +176,7 @@ def _prune_by_summaries(
     if any(selection.scale > 1 for selection in own.selections):
         _prune(own, condition, load_manifest, sampled=False)
     best = min([_cost(own, request, condition), *(copy.cost for copy in copies)])
-    own.selections = pruner.sift(own.selections, None if mode is UseIndexes.ALWAYS else best / 2)
+    own.selections = pruner.prune(own.selections, None if mode is UseIndexes.ALWAYS else best / 2)
     own.cost = _cost(own, request, condition) if copies else 0
 
 
@@ -195,10 +195,10 @@ def _is_eligible(copy: LayoutOption, request: ScanRequest) -> bool:
     """Whether the copy can serve the request. If it cannot, record why."""
     if not copy.layout.column_ids.issuperset(request.column_ids):
         missing = (each.name for each in request.columns if each.id not in copy.layout.column_ids)
-        copy.verdict = f"lacks {', '.join(missing)}"
+        copy.rejection = f"lacks {', '.join(missing)}"
     elif not copy.cubes.cubes:
-        copy.verdict = "covers no rows yet"
-    return not copy.verdict
+        copy.rejection = "covers no rows yet"
+    return not copy.rejection
 
 
 def _prune(
@@ -207,18 +207,20 @@ def _prune(
     load_manifest: LoadManifest,
     sampled: bool,
 ) -> None:
-    option.selections = select(option.cubes, condition, load_manifest, sampled=sampled)
+    option.selections = select_blocks(option.cubes, condition, load_manifest, sampled=sampled)
     if option.tail.cubes:
         watermark = option.cubes.end_row
-        option.selections += select(option.tail, condition, load_manifest, watermark, sampled)
+        option.selections += select_blocks(
+            option.tail, condition, load_manifest, watermark, sampled
+        )
 
 
 def _cost(option: LayoutOption, request: ScanRequest, condition: PruningCondition | None) -> float:
     is_ordered = _is_ordered_for(option.layout, condition)
-    return cost_of(option.selections, request, option.layout.id if is_ordered else "")
+    return scan_cost(option.selections, request, option.layout.id if is_ordered else "")
 
 
-def cost_of(
+def scan_cost(
     selections: Sequence[RowGroupSelection], request: ScanRequest, ordered_id: str = ""
 ) -> float:
     """Return the cost of reading the request's columns in the selected blocks, in bytes.
@@ -239,13 +241,13 @@ def cost_of(
     return cost
 
 
-def work_of(access_path: AccessPath) -> float:
+def access_path_work(access_path: AccessPath) -> float:
     """Return the work of a scan, its log included, to compare a view with its tables."""
-    logged = access_path.table_data.log.rows * (1 + len(access_path.use.columns))
-    return work_for(access_path.chosen.selections, access_path.cost) + logged
+    logged = access_path.table_data.log.rows * (1 + len(access_path.request.columns))
+    return scan_work(access_path.chosen.selections, access_path.cost) + logged
 
 
-def work_for(selections: Sequence[RowGroupSelection], cost: float) -> float:
+def scan_work(selections: Sequence[RowGroupSelection], cost: float) -> float:
     """Return a scan's cost beyond opening one file, plus a unit for processing each row."""
     return max(0, cost - FILE_COST) + sum(each.rows() for each in selections)
 
@@ -270,8 +272,8 @@ def _choose(
     for copy in copies:
         rows = sum(selection.rows() * selection.scale for selection in copy.selections)
         if rows >= copy.rows_total * _COPY_MARGIN and not _is_ordered_for(copy.layout, condition):
-            copy.verdict = "skips next to nothing"
-    best = min((copy for copy in copies if not copy.verdict), key=lambda c: c.cost, default=own)
+            copy.rejection = "skips next to nothing"
+    best = min((copy for copy in copies if not copy.rejection), key=lambda c: c.cost, default=own)
     if best.cost < own.cost * _COPY_MARGIN:
         return best, "it has the least to read"
     return own, "no copy has clearly less to read"

@@ -14,7 +14,7 @@ from skipstone.model.schema.definitions import DefinerView, Index, IndexTable, T
 from skipstone.model.state.privileges import Privilege, UserPrivileges
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import AccessPath
-from skipstone.plan.analysis.time_travel import NoPast
+from skipstone.plan.analysis.time_travel import NoTimeTravel
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.plan.matviews.storage_plan import may_depend_on_zone
@@ -28,7 +28,7 @@ from skipstone.sql.lexer.time_functions import CURRENT_QUERY
 _MAX_DEPTH = 16
 
 
-def tables_behind(snapshot: Snapshot, table: Table) -> list[Table]:
+def base_tables(snapshot: Snapshot, table: Table) -> list[Table]:
     """Return the current definitions of the tables whose rows `table` exposes.
 
     A view's backing table exposes the view's tables, and an index table the indexed table. Any
@@ -43,7 +43,7 @@ def tables_behind(snapshot: Snapshot, table: Table) -> list[Table]:
     return [definitions.table(id_) or replace(table, id=id_) for id_ in ids]
 
 
-class ClosedViews:
+class DefinerViewReader:
     """Plans the definer-rights views of one run of a query, which must end before `stack` closes.
 
     Attributes:
@@ -59,7 +59,7 @@ class ClosedViews:
         self._context, self._planner_state, self._stack = context, planner_state, stack
         self._items: dict[str, str] = {}
 
-    def item(self, view: DefinerView, depth: int = 0) -> str:
+    def from_item(self, view: DefinerView, depth: int = 0) -> str:
         """Return the FROM item that reads the view.
 
         DuckDB pushes no filter through its OFFSET. So a user's filter cannot fail on a row that the
@@ -73,15 +73,15 @@ class ClosedViews:
         context = self._context
         planner_state = self._planner_state
         snapshot = self._context.snapshot
-        plan_cache, privileges = planner_state.behind(view, snapshot.definitions)
-        views = planner_state.views(snapshot.definitions)
+        plan_cache, privileges = planner_state.definer_plan_cache(view, snapshot.definitions)
+        views = planner_state.matviews(snapshot.definitions)
         query = ParameterizedQuery(f"FROM {full_name(view)}")
         is_fresh = partial(views.is_fresh, snapshot=snapshot)
         analyzed = plan_cache.find(query, is_fresh) or plan_cache.analyse(
-            query, context.cursor.parse, lambda _: None, NoPast(), is_fresh
+            query, context.cursor.parse, lambda _: None, NoTimeTravel(), is_fresh
         )
         tables = [
-            each for request in analyzed.uses for each in tables_behind(snapshot, request.table)
+            each for request in analyzed.requests for each in base_tables(snapshot, request.table)
         ]
         if depth > _MAX_DEPTH or not (
             is_self_contained(analyzed) and self._may_read(privileges, tables)
@@ -90,7 +90,7 @@ class ClosedViews:
                 f'Only a user with SELECT on all that "{view.name}" reads can read it: its creator '
                 "has lost that, or it reads more than the rows of tables."
             )
-        if planner_state.has_own_zone and may_depend_on_zone(analyzed):
+        if planner_state.has_changed_time_zone and may_depend_on_zone(analyzed):
             raise AccessError(
                 f'Another time zone might change which rows "{view.name}" shows. RESET TimeZone to '
                 "read it, and use AT TIME ZONE."
@@ -98,11 +98,11 @@ class ClosedViews:
         self.calls_current_query |= CURRENT_QUERY in analyzed.clock
         context = replace(context, values=Bindings(query.literals, None, context.cursor.evaluate))
         planner = Planner(
-            context, analyzed, views=views, open_view=partial(self.item, depth=depth + 1)
+            context, analyzed, views=views, open_view=partial(self.from_item, depth=depth + 1)
         )
         planner.plan(self._stack)
         self.access_paths += planner.access_paths
-        return planner.splice(analyzed.pieces)
+        return planner.render(analyzed.parts)
 
     def _may_read(self, privileges: UserPrivileges, tables: list[Table]) -> bool:
         definitions = self._context.snapshot.definitions

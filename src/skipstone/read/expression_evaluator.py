@@ -19,13 +19,18 @@ from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, TOP_BYTES, Key
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import ColumnStatsArray
-from skipstone.plan.expr.constants import fingerprint
+from skipstone.plan.expr.constants import params_cache_key
 from skipstone.plan.pruning.prunable_fields import BoundsTransform, Params
 from skipstone.sql.codegen.storage_encoding import decode
 from skipstone.sql.quoting import identifier
-from skipstone.table.format.sort_key_arrays import for_keys, keys_of, stored_from_keys, values_of
+from skipstone.table.format.sort_key_arrays import (
+    from_sort_keys,
+    sort_key_input,
+    stored_from_keys,
+    to_sort_keys,
+)
 
-OF_THE_SQL = (DataError, ProgrammingError, NotSupportedError)
+SQL_ERRORS = (DataError, ProgrammingError, NotSupportedError)
 """Errors that SQL run for planning may raise. If one matters, the query itself raises it too."""
 
 _MAX_CACHED_ANSWERS = 4096
@@ -68,10 +73,12 @@ class DuckDbEvaluator:
         assert bounds.low is not None and bounds.high is not None
         unknown = ColumnStatsArray(None, None, np.ones_like(bounds.has_nulls), bounds.has_values)
         ends = [
-            values_of(each, bounds.are_known, chain.given) for each in (bounds.low, bounds.high)
+            from_sort_keys(each, bounds.are_known, chain.input_type)
+            for each in (bounds.low, bounds.high)
         ]
         low, high = (
-            decode(stored_from_keys(end, chain.given), chain.given) for end in ("low", "high")
+            decode(stored_from_keys(end, chain.input_type), chain.input_type)
+            for end in ("low", "high")
         )
         try:
             with self._engine.cursor() as cursor:
@@ -81,11 +88,16 @@ class DuckDbEvaluator:
                     query = (
                         f"SELECT TRY({step.low}) AS low, TRY({step.high}) AS high FROM ({query})"
                     )
-                low, high = for_keys("low", chain.result), for_keys("high", chain.result)
+                low, high = (
+                    sort_key_input("low", chain.result_type),
+                    sort_key_input("high", chain.result_type),
+                )
                 found = cursor.arrow(f"SELECT {low}, {high} FROM ({query})", params)
-        except OF_THE_SQL:
+        except SQL_ERRORS:
             return unknown
-        return _stats_with_ends(bounds, *(keys_of(each, chain.result) for each in found.columns))
+        return _stats_with_ends(
+            bounds, *(to_sort_keys(each, chain.result_type) for each in found.columns)
+        )
 
     def _ask(
         self, method: Callable[[EngineCursor, str, Params], Any], sql: str, params: Params
@@ -96,10 +108,10 @@ class DuckDbEvaluator:
             try:
                 with self._engine.cursor() as cursor:
                     return method(cursor, sql, params)
-            except OF_THE_SQL:
+            except SQL_ERRORS:
                 return None
 
-        return self._answers.get_or_make((sql, fingerprint(params), self.expr_settings), run)
+        return self._answers.get_or_make((sql, params_cache_key(params), self.expr_settings), run)
 
 
 def _stats_with_ends(source: ColumnStatsArray, low: pa.Array, high: pa.Array) -> ColumnStatsArray:
@@ -118,7 +130,7 @@ def _stats_with_ends(source: ColumnStatsArray, low: pa.Array, high: pa.Array) ->
     )
     has_nulls = source.has_nulls | (source.has_values & ~is_known)
     ends = (each.to_numpy(zero_copy_only=False) for each in (lows, highs))
-    return ColumnStatsArray.with_ends(next(ends), next(ends), has_nulls, source.has_values)
+    return ColumnStatsArray.from_arrays(next(ends), next(ends), has_nulls, source.has_values)
 
 
 def _typed_null(type_: SqlType) -> str:

@@ -13,21 +13,23 @@ def _is_worth_it(context: QueryContext, planner: Planner) -> bool:
     """Whether the executor takes a query that scans this many rows and bytes."""
     access_paths = planner.access_paths
     chosen = [
-        (each, access_path.use.column_ids)
+        (each, access_path.request.column_ids)
         for access_path in access_paths
         for each in access_path.chosen.selections
     ]
     rows = sum(each.rows() for each, _ in chosen) + sum(
         each.table_data.log.rows for each in access_paths
     )
-    return context.lake.executor.takes(rows, sum(each.bytes(ids) for each, ids in chosen))
+    return context.lake.executor.is_worth_distributing(
+        rows, sum(each.bytes(ids) for each, ids in chosen)
+    )
 
 
-def spread(
+def try_distribute(
     context: QueryContext, planner: Planner, analyzed: AnalyzedQuery, params: Params
 ) -> DistributedResult | None:
     """Run what workers can of the query. Return None if it is all to run locally."""
-    if analyzed.asks_catalog or not _is_worth_it(context, planner):
+    if analyzed.reads_catalog or not _is_worth_it(context, planner):
         return None
     scans: list[TableScan] = []
     filters: dict[str, UnboundQuery] = {}
@@ -35,15 +37,15 @@ def spread(
 
     def placeholder(scan_plan: ScanPlan, scan: TableScan) -> str:
         scans.append(scan)
-        if scan_plan.use.predicate and sees_one_time:
-            filtered = scan_plan.passing(f"FROM {scan.name}")
+        if scan_plan.request.predicate and sees_one_time:
+            filtered = scan_plan.filtered(f"FROM {scan.name}")
             filters[scan.name] = UnboundQuery(filtered, context.values.params_of(filtered), [scan])
         return f"FROM {scan.name}"
 
-    sql = planner.splice(analyzed.pieces, placeholder)
+    sql = planner.render(analyzed.parts, placeholder)
     if not any(scan.rows for scan in scans):
         return None
     query = UnboundQuery(sql, params, scans)
-    if result := context.lake.executor.answer(context.cursor, query, filters):
+    if result := context.lake.executor.run_query(context.cursor, query, filters):
         context.scanner.registrations += result.registrations
     return result

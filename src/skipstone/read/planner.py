@@ -11,13 +11,13 @@ from skipstone.errors import InternalError
 from skipstone.model.schema.definitions import DefinerView
 from skipstone.plan.access_path import AccessPath, UseIndexes
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery
-from skipstone.plan.analysis.query_blocks import BlockEnd, BlockStart, QueryBlock
+from skipstone.plan.analysis.query_blocks import QueryBlock, QueryBlockEnd, QueryBlockStart
 from skipstone.plan.analysis.sql_template import FileName
-from skipstone.plan.analysis.table_refs import Count, MetadataAggregate, TableRef, TopK
+from skipstone.plan.analysis.table_refs import CountStar, MetadataAggregate, TableRef, TopK
 from skipstone.read.dynamic.join_filters import JoinFilterPlanner
-from skipstone.read.dynamic.metadata_aggregates import take_totals
-from skipstone.read.dynamic.topk import take_top
-from skipstone.read.expression_evaluator import OF_THE_SQL
+from skipstone.read.dynamic.metadata_aggregates import use_metadata_aggregates
+from skipstone.read.dynamic.topk import prune_for_limit
+from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.read.matviews.query_rewrite import Rewrite, ViewRewriter
 from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.read.scan_plan import QueryContext, ScanPlaceholder, ScanPlan
@@ -48,7 +48,7 @@ class Planner:
         views: MatviewRegistry | None = None,
         open_view: Callable[[DefinerView], str] = _no_view,
     ) -> None:
-        self.accesses: list[ScanPlan] = []
+        self.scan_plans: list[ScanPlan] = []
         self._views = views
         self._rewriter: ViewRewriter | None = None
         self._rewrites: dict[QueryBlock, Rewrite] = {}
@@ -64,11 +64,11 @@ class Planner:
         and materialized views, and then without pruning. So planning adds no SQL error of its own.
         """
         context, analyzed = self._context, self._analyzed
-        is_planned = context.mode is not UseIndexes.NEVER and not analyzed.unclear
+        is_planned = context.use_indexes is not UseIndexes.NEVER and not analyzed.unplannable_reason
         # A failed probe query aborts the transaction, and only one begun here can be restarted.
         tries = (False,) if context.cursor.in_transaction else (True, False)
         for runs_probes in tries if is_planned else ():
-            with suppress(*OF_THE_SQL), ExitStack() as clock:
+            with suppress(*SQL_ERRORS), ExitStack() as clock:
                 if analyzed.reads_clock:
                     # now() stands still in a transaction, so the query sees the same time.
                     clock.enter_context(context.cursor.transaction())
@@ -82,10 +82,10 @@ class Planner:
     @property
     def access_paths(self) -> list[AccessPath]:
         """The access path of each table reference, or of the view that replaces the reference."""
-        access_paths = [scan_plan.access_path for scan_plan in self.accesses]
+        access_paths = [scan_plan.access_path for scan_plan in self.scan_plans]
         for block, (_, access_path, table_ids) in self._rewrites.items():
             for reference in (each for each in block.references if each.table.id in table_ids):
-                access_paths[self._analyzed.numbers[reference]] = replace(
+                access_paths[self._analyzed.request_numbers[reference]] = replace(
                     access_path, stands_for=reference.table
                 )
         return access_paths
@@ -95,26 +95,28 @@ class Planner:
             list(self._rewriter.explain(self._analyzed, self._rewrites)) if self._rewriter else []
         )
 
-    def splice(self, template: Sequence[Any], placeholder: ScanPlaceholder | None = None) -> str:
+    def render(self, template: Sequence[Any], placeholder: ScanPlaceholder | None = None) -> str:
         """Return the SQL for these parts of the query's template.
 
         With a `placeholder`, scans are left as names, for workers to run.
         """
-        texts, numbers, rest = [], self._analyzed.numbers, iter(template)
+        texts, numbers, rest = [], self._analyzed.request_numbers, iter(template)
         for part in rest:
             if isinstance(part, str):
                 texts.append(part)
-            elif isinstance(part, BlockStart) and part.block in self._rewrites:
-                texts.append(self._rewrites[part.block].sql(placeholder))
+            elif isinstance(part, QueryBlockStart) and part.query_block in self._rewrites:
+                texts.append(self._rewrites[part.query_block].sql(placeholder))
                 next(
-                    each for each in rest if isinstance(each, BlockEnd) and each.block is part.block
+                    each
+                    for each in rest
+                    if isinstance(each, QueryBlockEnd) and each.query_block is part.query_block
                 )
-            elif isinstance(part, BlockStart | BlockEnd):
+            elif isinstance(part, QueryBlockStart | QueryBlockEnd):
                 continue
             elif isinstance(part, TableRef):
                 texts.append(f"({self._scan_sql(part, placeholder)})")
-            elif isinstance(part, Count):
-                texts.append(self.accesses[numbers[part.reference]].count or part.text)
+            elif isinstance(part, CountStar):
+                texts.append(self.scan_plans[numbers[part.reference]].count_sql or part.text)
             elif isinstance(part, FileName):
                 texts.append(self._read_file(part.path))
             elif isinstance(part, DefinerView):
@@ -124,14 +126,14 @@ class Planner:
         return "".join(texts)
 
     def _scan_sql(self, reference: TableRef, placeholder: ScanPlaceholder | None) -> str:
-        scan_plan = self.accesses[self._analyzed.numbers[reference]]
+        scan_plan = self.scan_plans[self._analyzed.request_numbers[reference]]
         if not reference.is_repeated:
             return scan_plan.sql(placeholder)
         # Each scan registers its log rows under a new name, so reuse the SQL to keep it identical.
         table_data = scan_plan.access_path.table_data
         key = (
             reference.table.generation,
-            scan_plan.use.projection,
+            scan_plan.request.projection,
             table_data.next_row,
             table_data.deleted.count,
             placeholder,
@@ -139,30 +141,34 @@ class Planner:
         return self._repeated.get(key) or self._repeated.setdefault(key, scan_plan.sql(placeholder))
 
     def _start(self, is_planned: bool) -> None:
-        self.accesses = [
-            ScanPlan(self._context, request, is_planned) for request in self._analyzed.uses
+        self.scan_plans = [
+            ScanPlan(self._context, request, is_planned) for request in self._analyzed.requests
         ]
         self._rewrites = {}
 
     def _optimize(self) -> None:
         """Substitute materialized views, and then prune the remaining scans dynamically."""
-        analyzed, scan_plans = self._analyzed, self.accesses
-        if self._views and analyzed.blocks:
-            by_reference = dict(zip(analyzed.numbers, scan_plans, strict=True))
+        analyzed, scan_plans = self._analyzed, self.scan_plans
+        if self._views and analyzed.query_blocks:
+            by_reference = dict(zip(analyzed.request_numbers, scan_plans, strict=True))
             self._rewriter = ViewRewriter(self._context, self._views, by_reference)
             self._rewrites = self._rewriter.rewrite(analyzed)
-        replaced = {analyzed.numbers[each] for block in self._rewrites for each in block.references}
+        replaced = {
+            analyzed.request_numbers[each] for block in self._rewrites for each in block.references
+        }
         for scan_plan in (each for at, each in enumerate(scan_plans) if at not in replaced):
-            if isinstance(pushdown := scan_plan.use.goal, TopK):
-                take_top(scan_plan, pushdown)
+            if isinstance(pushdown := scan_plan.request.pushdown, TopK):
+                prune_for_limit(scan_plan, pushdown)
             elif isinstance(pushdown, MetadataAggregate):
-                take_totals(scan_plan, pushdown)
+                use_metadata_aggregates(scan_plan, pushdown)
         if joins := [
-            each for each in analyzed.joins if analyzed.numbers[each.target.source] not in replaced
+            each
+            for each in analyzed.joins
+            if analyzed.request_numbers[each.target.source] not in replaced
         ]:
             JoinFilterPlanner(
                 self._context,
                 joins,
-                dict(zip(analyzed.numbers, scan_plans, strict=True)),
-                self.splice,
-            ).follow()
+                dict(zip(analyzed.request_numbers, scan_plans, strict=True)),
+                self.render,
+            ).apply_all()

@@ -10,7 +10,7 @@ from skipstone.common.identifiers import fold_case
 from skipstone.common.lru import LruCache
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.engine.introspection import temporaries
+from skipstone.engine.introspection import temp_relations
 from skipstone.engine.shadow_catalog import ShadowCatalog
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.name_resolution import Namespace, TempObjects
@@ -39,12 +39,12 @@ class PlannerState:
     """
 
     def __init__(self, engine: Engine, is_file: Callable[[str], bool]) -> None:
-        self.mirror = ShadowCatalog(engine)
+        self.shadow_catalog = ShadowCatalog(engine)
         self.use_indexes = UseIndexes.BY_COST
         self.evaluator = DuckDbEvaluator(engine)
         self._engine = engine
         self._is_file = is_file
-        self.private = TempObjects()
+        self.temp_objects = TempObjects()
         self._plan_caches: LruCache[Definitions, PlanCache] = LruCache(_MAX_NAMESPACES)
         self._registries: LruCache[Definitions, MatviewRegistry] = LruCache(_MAX_NAMESPACES)
         self._definer_caches: LruCache[tuple[Definitions, str], PlanCache] = LruCache(
@@ -54,11 +54,11 @@ class PlannerState:
         self.privileges: UserPrivileges | None = None
 
     @property
-    def has_own_zone(self) -> bool:
+    def has_changed_time_zone(self) -> bool:
         """Whether the time zone differs from the one with which the connection started."""
-        return self._engine.expr_settings.timezone != self._engine.first_zone
+        return self._engine.expr_settings.timezone != self._engine.initial_time_zone
 
-    def follow(self, privileges: UserPrivileges) -> None:
+    def set_privileges(self, privileges: UserPrivileges) -> None:
         """Show only what these privileges allow from now on. Until the first call, all is shown."""
         if privileges is not self.privileges:
             with self._lock:
@@ -66,19 +66,21 @@ class PlannerState:
                 self._definer_caches.clear()
                 self.privileges = privileges
 
-    def shapes(self, definitions: Definitions) -> PlanCache:
+    def plan_cache(self, definitions: Definitions) -> PlanCache:
         """Return the plan cache for these definitions, which may differ between transactions."""
         with self._lock:
             plan_cache = self._plan_caches.get(definitions)
             if plan_cache is None:
                 visible = self._visible(definitions, self.privileges)
-                plan_cache = self.new_shapes(
-                    Namespace(visible, self.mirror.search_path, self.private)
+                plan_cache = self.new_plan_cache(
+                    Namespace(visible, self.shadow_catalog.search_path, self.temp_objects)
                 )
                 self._plan_caches.put(definitions, plan_cache)
             return plan_cache
 
-    def behind(self, view: View, definitions: Definitions) -> tuple[PlanCache, UserPrivileges]:
+    def definer_plan_cache(
+        self, view: View, definitions: Definitions
+    ) -> tuple[PlanCache, UserPrivileges]:
         """Return the plan cache and the privileges with which a definer-rights view is read.
 
         They see the lake as the view's creator does, without this connection's temporary objects or
@@ -88,7 +90,7 @@ class PlannerState:
         privileges = self.privileges.acl.privileges_of(view.creator_id or ADMIN.id)
         with self._lock:
             if (plan_cache := self._definer_caches.get(key := (definitions, view.id))) is None:
-                plan_cache = self.new_shapes(
+                plan_cache = self.new_plan_cache(
                     Namespace(self._visible(definitions, privileges, view.id))
                 )
                 self._definer_caches.put(key, plan_cache)
@@ -100,21 +102,21 @@ class PlannerState:
         """Return the definitions that the privileges show; see `VisibilityFilter.definitions`."""
         if privileges is None or (privileges.is_admin and not opened):
             return definitions
-        return VisibilityFilter(definitions, privileges, self.views(definitions)).definitions(
+        return VisibilityFilter(definitions, privileges, self.matviews(definitions)).definitions(
             opened
         )
 
-    def views(self, definitions: Definitions) -> MatviewRegistry:
+    def matviews(self, definitions: Definitions) -> MatviewRegistry:
         """Return the registry of materialized views, which privileges do not filter."""
         with self._lock:
             views = self._registries.get(definitions)
             if views is None:
-                plan_cache = self.new_shapes(Namespace(definitions))
+                plan_cache = self.new_plan_cache(Namespace(definitions))
                 views = MatviewRegistry(self._engine, self.evaluator, plan_cache)
                 self._registries.put(definitions, views)
             return views
 
-    def new_shapes(self, namespace: Namespace) -> PlanCache:
+    def new_plan_cache(self, namespace: Namespace) -> PlanCache:
         engine, binds = self._engine, self.evaluator.binds
         is_binary = engine.expr_settings.binary_text
         return PlanCache(namespace, self._is_file, engine.is_pure, binds, is_binary)
@@ -125,12 +127,12 @@ class PlannerState:
         [(schemas,)] = session_cursor.run("SELECT current_schemas(false)")
         with self._lock:
             if is_search_path:
-                self.mirror.search_path = tuple(map(fold_case, schemas))
+                self.shadow_catalog.search_path = tuple(map(fold_case, schemas))
             for cache in (self._plan_caches, self._registries, self._definer_caches):
                 cache.clear()
 
     @uninterrupted()
-    def reread_private(
+    def reread_temp_objects(
         self,
         view: View | None = None,
         macro: str | None = None,
@@ -147,20 +149,20 @@ class PlannerState:
             variable: Whether a variable was set.
             forget: The name of a view that a data frame has replaced.
         """
-        with self._engine.home() as session_cursor:
-            found = temporaries(session_cursor)
+        with self._engine.session_cursor() as session_cursor:
+            found = temp_relations(session_cursor)
             tables = {name: each.create for name, each in found.items() if each.kind == "TABLE"}
             view_names = found.keys() - tables.keys()
             with self._lock:
-                old = self.private
+                old = self.temp_objects
                 views = {**old.views, **({fold_case(view.name): view} if view else {})}
                 views.pop(fold_case(forget), None)
-                self.private = replace(
+                self.temp_objects = replace(
                     old,
                     relations=frozenset(found),
                     views={name: each for name, each in views.items() if name in view_names},
                     macros=old.macros | ({fold_case(macro)} if macro else set()),
                     has_variables=old.has_variables or variable,
-                    clock=frozenset().union(*map(clock_functions_in, tables.values())),
+                    clock_functions=frozenset().union(*map(clock_functions_in, tables.values())),
                 )
                 self._plan_caches.clear()

@@ -19,7 +19,7 @@ from skipstone.common.identifiers import Name
 from skipstone.engine.current_query import STATEMENT, current_query_as
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.engine.frozen_time import stopped
+from skipstone.engine.frozen_time import frozen_clock
 from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows, survives_arrow
 from skipstone.errors import (
@@ -36,11 +36,11 @@ from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
-from skipstone.read.definer_views import ClosedViews, tables_behind
-from skipstone.read.offload import spread
+from skipstone.read.definer_views import DefinerViewReader, base_tables
+from skipstone.read.offload import try_distribute
 from skipstone.read.planner import Planner
 from skipstone.read.planner_state import PlannerState
-from skipstone.read.reporting.query_log import QueryLog, bytes_of
+from skipstone.read.reporting.query_log import QueryLog, bytes_scanned
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.read.shadow_catalog_sync import NamedFiles, SnapshotMirror, names_a_pipe
 from skipstone.read.time_travel import CatalogTimeTravel
@@ -68,28 +68,28 @@ class PrepareOptions(NamedTuple):
     """
 
     statement: str | None = None
-    private: bool = False
+    needs_session_cursor: bool = False
     as_written: bool = False
-    is_shown: bool = False
-    clock: frozenset[str] = frozenset()
-    stands_for: str = ""
-    may_spread: bool = True
+    is_explained: bool = False
+    clock_functions: frozenset[str] = frozenset()
+    recorded_as: str = ""
+    may_distribute: bool = True
 
     @property
-    def is_ours(self) -> bool:
+    def is_internal(self) -> bool:
         return self.statement == ""
 
     @property
     def is_recorded(self) -> bool:
-        return not self.is_shown and (not self.is_ours or bool(self.stands_for))
+        return not self.is_explained and (not self.is_internal or bool(self.recorded_as))
 
 
-TO_ANSWER = PrepareOptions()
-OURS = PrepareOptions(statement="")
+USER_QUERY = PrepareOptions()
+INTERNAL_QUERY = PrepareOptions(statement="")
 
 
 @dataclass
-class Prepared:
+class PreparedQuery:
     """SQL that means what the user's text means, and is ready to run.
 
     It must run on `cursor`, while `scanner` is alive: the scanner keeps the registered data that
@@ -104,17 +104,19 @@ class Prepared:
 
     cursor: EngineCursor
     sql: str
-    shape: AnalyzedQuery
+    analyzed: AnalyzedQuery
     access_paths: list[AccessPath]
     scanner: Scanner
     reads_pipe: bool
     may_stream: bool = False
     unused_views: Sequence[str] = ()
-    answer: DistributedResult | None = None
+    distributed: DistributedResult | None = None
 
     @property
     def reads_files(self) -> bool:
-        return self.shape.opens_paths or any(isinstance(p, FileName) for p in self.shape.pieces)
+        return self.analyzed.opens_paths or any(
+            isinstance(p, FileName) for p in self.analyzed.parts
+        )
 
 
 class QueryRunner:
@@ -144,14 +146,14 @@ class QueryRunner:
         self._mirror = mirror
         self._snapshot = snapshot
         self._now = now
-        self._plan_cache = planner_state.shapes(snapshot.definitions)
+        self._plan_cache = planner_state.plan_cache(snapshot.definitions)
         has_views = bool(snapshot.definitions.materialized)
-        self._matviews = planner_state.views(snapshot.definitions) if has_views else None
+        self._matviews = planner_state.matviews(snapshot.definitions) if has_views else None
 
     @contextmanager
     def prepare(
-        self, text: str, params: Params, options: PrepareOptions = TO_ANSWER
-    ) -> Iterator[Prepared]:
+        self, text: str, params: Params, options: PrepareOptions = USER_QUERY
+    ) -> Iterator[PreparedQuery]:
         """Analyze, authorize and plan a query. The caller starts it inside the context.
 
         An error raised there is restated in terms of the user's own text, or traced to a damaged
@@ -159,26 +161,28 @@ class QueryRunner:
         """
         started, query, planners = time.perf_counter(), ParameterizedQuery(text), list[Planner]()
         if options.as_written:
-            analyzed = self._plan_cache.unclear(text, "it is not a query")
+            analyzed = self._plan_cache.unplannable(text, "it is not a query")
         else:
             analyzed = self._plan_cache.find(query, self._is_fresh) or self._analyze(query, params)
         self._authorize(analyzed, text)
         if analyzed.reads_past:  # its earlier versions came from the catalog as it is now
             self._snapshot.check_ancestor_of(self._lake.catalog.snapshot())
-        plan = self._plan_full_scans if analyzed.unclear else self._plan_scans
+        plan = self._plan_full_scans if analyzed.unplannable_reason else self._plan_scans
         try:
             with ExitStack() as stack:
                 prepared = plan(stack, query, params, analyzed, options, planners.append)
                 yield prepared
         except DatabaseError as error:
-            if isinstance(error, ProgrammingError) and not options.is_ours:
+            if isinstance(error, ProgrammingError) and not options.is_internal:
                 self._mirror.check(options.statement or text, params)
             paths = [path for planner in planners for path in planner.access_paths]
             _diagnose(self._lake, paths, None, error)
-        if analyzed.uses and options.is_recorded:
-            can_repeat = not (analyzed.is_temporary or analyzed.reads_past or prepared.reads_files)
+        if analyzed.requests and options.is_recorded:
+            can_repeat = not (
+                analyzed.needs_session_cursor or analyzed.reads_past or prepared.reads_files
+            )
             self._log.record(
-                query, options.statement or options.stands_for, params,
+                query, options.statement or options.recorded_as, params,
                 self._plan_cache.namespace.search_path, prepared.access_paths,
                 time.perf_counter() - started,
                 can_repeat,
@@ -192,46 +196,50 @@ class QueryRunner:
         analyzed: AnalyzedQuery,
         options: PrepareOptions,
         note_planner: Callable[[Planner], None],
-    ) -> Prepared:
+    ) -> PreparedQuery:
         """Take the usual path: put a pruned scan in the place of each table reference."""
         mirror = self._mirror
-        needs_shadow = analyzed.asks_catalog or (analyzed.changes_names and not mirror.is_shown)
-        needs_session = options.private or analyzed.is_temporary or needs_shadow
+        needs_shadow = analyzed.reads_catalog or (analyzed.changes_names and not mirror.is_current)
+        needs_session = (
+            options.needs_session_cursor or analyzed.needs_session_cursor or needs_shadow
+        )
         cursor = stack.enter_context(
-            self._engine.home() if needs_session else self._engine.cursor()
+            self._engine.session_cursor() if needs_session else self._engine.cursor()
         )
         context = self._context(cursor, query, params, options)
         files = NamedFiles(mirror, cursor, stack)
-        definer_views = ClosedViews(context, self._planner_state, stack)
-        planner = Planner(context, analyzed, files.item, self._matviews, definer_views.item)
+        definer_views = DefinerViewReader(context, self._planner_state, stack)
+        planner = Planner(
+            context, analyzed, files.from_item, self._matviews, definer_views.from_item
+        )
         note_planner(planner)
         reads_pipe = analyzed.opens_paths and names_a_pipe(query, params)
         if needs_shadow:
             stack.enter_context(mirror.showing(cursor, query.text))
         if clock := self._functions_to_freeze(analyzed, options):
-            stack.enter_context(self.clock_stopped(cursor, clock, options.statement or ""))
+            stack.enter_context(self.freeze_time(cursor, clock, options.statement or ""))
 
         planner.plan(stack)
         distributed = None
-        may_distribute = options.may_spread and not (analyzed.closed_views or reads_pipe)
-        if may_distribute and self._lake.executor.is_on:
-            distributed = spread(context, planner, analyzed, params)
-        sql = distributed.sql if distributed else planner.splice(analyzed.pieces)
+        may_distribute = options.may_distribute and not (analyzed.definer_views or reads_pipe)
+        if may_distribute and self._lake.executor.is_enabled:
+            distributed = try_distribute(context, planner, analyzed, params)
+        sql = distributed.sql if distributed else planner.render(analyzed.parts)
 
         # Only rendering opens the files and the definer-rights views, so they are known from here.
         if definer_views.calls_current_query and CURRENT_QUERY not in clock:
-            stack.enter_context(self.clock_stopped(cursor, clock := frozenset({CURRENT_QUERY})))
+            stack.enter_context(self.freeze_time(cursor, clock := frozenset({CURRENT_QUERY})))
         if definer_views.access_paths:
-            self._note_reads(path.use for path in definer_views.access_paths)
-            self._log.spend(Usage(bytes=bytes_of(definer_views.access_paths)))
+            self._note_reads(path.request for path in definer_views.access_paths)
+            self._log.add_usage(Usage(bytes=bytes_scanned(definer_views.access_paths)))
         if analyzed.changes_names and not reads_pipe:
             model = sql if analyzed.reads_past else query.text
             sql = _with_original_names(cursor, model, sql, params)
         if files.items:
             reads_pipe |= names_a_pipe(query, None)
         may_stream = not (needs_session or reads_pipe or clock or files.are_copied)
-        unused_views = planner.unused_views() if options.is_shown else []
-        return Prepared(
+        unused_views = planner.unused_views() if options.is_explained else []
+        return PreparedQuery(
             cursor, sql, analyzed, planner.access_paths, context.scanner,
             reads_pipe, may_stream, unused_views, distributed,
         )  # fmt: skip
@@ -244,19 +252,19 @@ class QueryRunner:
         analyzed: AnalyzedQuery,
         options: PrepareOptions,
         note_planner: Callable[[Planner], None],
-    ) -> Prepared:
+    ) -> PreparedQuery:
         """Take the fallback: run the text as written, with each table as a view of all its rows."""
-        cursor = stack.enter_context(self._engine.home())
+        cursor = stack.enter_context(self._engine.session_cursor())
         context = self._context(cursor, query, params, options)
         note_planner(planner := Planner(context, analyzed))
         reads_pipe = names_a_pipe(query, params if analyzed.opens_paths else None)
         planner.plan(stack)
-        stack.enter_context(self._mirror.files_of(cursor, query.text))
-        tables_as_views = list(map(_as_view, planner.accesses))
+        stack.enter_context(self._mirror.files_as_views(cursor, query.text))
+        tables_as_views = list(map(_as_view, planner.scan_plans))
         stack.enter_context(self._mirror.showing(cursor, query.text, tables_as_views))
         if clock := self._functions_to_freeze(analyzed, options):
-            stack.enter_context(self.clock_stopped(cursor, clock, options.statement or ""))
-        return Prepared(
+            stack.enter_context(self.freeze_time(cursor, clock, options.statement or ""))
+        return PreparedQuery(
             cursor, query.text, analyzed, planner.access_paths, context.scanner, reads_pipe
         )
 
@@ -269,7 +277,7 @@ class QueryRunner:
     ) -> QueryContext:
         state = self._planner_state
         values = Bindings(query.literals, params, cursor.evaluate)
-        scanner = Scanner(self._lake, cursor, options.is_shown)
+        scanner = Scanner(self._lake, cursor, options.is_explained)
         return QueryContext(
             self._lake, self._snapshot, state.use_indexes, state.evaluator, values, cursor, scanner
         )
@@ -278,16 +286,16 @@ class QueryRunner:
         self, analyzed: AnalyzedQuery, options: PrepareOptions
     ) -> frozenset[str]:
         """Return the functions to override, to give the runner's time or the user's statement."""
-        called = options.clock | analyzed.clock
+        called = options.clock_functions | analyzed.clock
         if self._now is None:
             return called & {CURRENT_QUERY}
-        return called.union(CLOCK_FUNCTIONS) if analyzed.closed_views else called
+        return called.union(CLOCK_FUNCTIONS) if analyzed.definer_views else called
 
-    def rows(self, prepared: Prepared, params: Params) -> Rows:
+    def rows(self, prepared: PreparedQuery, params: Params) -> Rows:
         """Run the query. Stream its result if Arrow loses nothing of it, or else materialize it."""
-        cursor, sql, analyzed = prepared.cursor, prepared.sql, prepared.shape
+        cursor, sql, analyzed = prepared.cursor, prepared.sql, prepared.analyzed
         if not prepared.may_stream:
-            return cursor.hold(sql, params)
+            return cursor.materialize(sql, params)
         if analyzed.fits_arrow is None:
             columns = cursor.columns(sql, params)
             analyzed.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
@@ -296,9 +304,9 @@ class QueryRunner:
                 _diagnose, self._lake, prepared.access_paths, prepared.scanner
             )
             return rows
-        return cursor.hold(sql, params)
+        return cursor.materialize(sql, params)
 
-    def versions(self, values: Bindings) -> CatalogTimeTravel:
+    def time_travel(self, values: Bindings) -> CatalogTimeTravel:
         """Return what resolves time travel for a statement with these literals and parameters."""
         history, namespace = self._lake.catalog.history, self._plan_cache.namespace
         return CatalogTimeTravel(
@@ -306,7 +314,7 @@ class QueryRunner:
         )
 
     @contextmanager
-    def clock_stopped(
+    def freeze_time(
         self, cursor: EngineCursor, functions: frozenset[str], text: str = ""
     ) -> Iterator[None]:
         """Make these functions give the runner's time, and current_query() the user's statement.
@@ -314,17 +322,17 @@ class QueryRunner:
         `text` stands for that statement if none is known to be running. A temporary macro of the
         same name is left alone.
         """
-        functions -= self._plan_cache.namespace.private.macros
+        functions -= self._plan_cache.namespace.temp_objects.macros
         with ExitStack() as stack:
             if CURRENT_QUERY in functions:
                 stack.enter_context(current_query_as(cursor, STATEMENT.get() or text))
             if self._now is not None:
-                stack.enter_context(stopped(cursor, functions - {CURRENT_QUERY}, self._now))
+                stack.enter_context(frozen_clock(cursor, functions - {CURRENT_QUERY}, self._now))
             yield
 
     def _analyze(self, query: ParameterizedQuery, params: Params) -> AnalyzedQuery:
         with self._engine.cursor() as cursor:
-            time_travel = self.versions(Bindings(query.literals, params, cursor.evaluate))
+            time_travel = self.time_travel(Bindings(query.literals, params, cursor.evaluate))
             return self._plan_cache.analyse(
                 query, cursor.parse, self._duckdb_columns, time_travel, self._is_fresh
             )
@@ -340,7 +348,7 @@ class QueryRunner:
     def _duckdb_columns(self, name: Name) -> list[str] | None:
         """Return the column names of a relation that DuckDB holds, or None if they are unknown."""
         is_temporary = self._plan_cache.namespace.is_temporary(name)
-        with self._engine.home() if is_temporary else self._engine.cursor() as cursor:
+        with self._engine.session_cursor() if is_temporary else self._engine.cursor() as cursor:
             if cursor.in_transaction:  # a failed look-up would abort the transaction
                 return None
             with suppress(DatabaseError):
@@ -355,27 +363,27 @@ class QueryRunner:
         Name resolution is not enough: a user also sees the tables that they may only write.
         """
         if privileges := self._planner_state.privileges:
-            for request in analyzed.uses:
-                for table in tables_behind(self._snapshot, request.table):
+            for request in analyzed.requests:
+                for table in base_tables(self._snapshot, request.table):
                     require(privileges, Privilege.SELECT, table, self._snapshot.definitions)
             if (
-                analyzed.unclear
-                and analyzed.uses
-                and "information_schema" in self._plan_cache.words(text).names
+                analyzed.unplannable_reason
+                and analyzed.requests
+                and "information_schema" in self._plan_cache.mentioned_names(text).names
             ):
                 raise AccessError(
-                    f"Query information_schema by itself here, since {analyzed.unclear}."
+                    f"Query information_schema by itself here, since {analyzed.unplannable_reason}."
                 )
-        self._note_reads(analyzed.uses)
+        self._note_reads(analyzed.requests)
 
     def _note_reads(self, requests: Iterable[ScanRequest]) -> None:
         for request in requests:
-            for table in tables_behind(self._snapshot, request.table):
+            for table in base_tables(self._snapshot, request.table):
                 self._note_read(table.id)
 
 
 def _as_view(scan_plan: ScanPlan) -> View:
-    table = scan_plan.use.table
+    table = scan_plan.request.table
     return View(table.id, table.schema, table.name, scan_plan.sql())
 
 
@@ -386,7 +394,7 @@ def _diagnose(
 
     `scanner` is passed only to keep it alive for as long as a streaming result may still fail.
     """
-    lake.blame(error, [each for path in access_paths for each in path.chosen.selections])
+    lake.diagnose(error, [each for path in access_paths for each in path.chosen.selections])
 
 
 def _with_original_names(cursor: EngineCursor, model: str, sql: str, params: Params) -> str:

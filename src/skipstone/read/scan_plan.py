@@ -10,16 +10,16 @@ from typing import TypeVar
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import Column, IndexTable
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import AccessPath, UseIndexes, access_path
+from skipstone.plan.access_path import AccessPath, UseIndexes, choose_access_path
 from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.expr.constants import Bindings
-from skipstone.plan.expr.expressions import Expr, by_name, pieces_of
+from skipstone.plan.expr.expressions import Expr, sql_by_name, sql_parts
 from skipstone.plan.expr.predicates import expr_of
-from skipstone.plan.pruning.predicate_binding import Binder
+from skipstone.plan.pruning.predicate_binding import PredicateBinder
 from skipstone.plan.pruning.prunable_fields import Evaluator, Params
 from skipstone.plan.pruning.pruning_predicates import PruningCondition, all_of
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
-from skipstone.read.expression_evaluator import OF_THE_SQL
+from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.read.hive_index_tables import index_table_rows
 from skipstone.sql.codegen.projection import Projection
 from skipstone.table.caches.point_lookup import Lookup
@@ -39,14 +39,14 @@ class QueryContext:
 
     lake: Lake
     snapshot: Snapshot
-    mode: UseIndexes
+    use_indexes: UseIndexes
     evaluator: Evaluator
     values: Bindings
     cursor: EngineCursor
     scanner: Scanner
 
     @staticmethod
-    def of_our_own(
+    def for_internal_query(
         lake: Lake, snapshot: Snapshot, evaluator: Evaluator, cursor: EngineCursor
     ) -> QueryContext:
         """Return a context for internal SQL, which has no parameters and no literals that vary."""
@@ -56,22 +56,22 @@ class QueryContext:
         )
 
     @property
-    def spares_no_cost(self) -> bool:
+    def ignores_cost(self) -> bool:
         """Whether every optimization is to be tried, even where it is not expected to pay."""
-        return self.mode is UseIndexes.ALWAYS
+        return self.use_indexes is UseIndexes.ALWAYS
 
-    def sql(self, expr: Expr, column_sql: Callable[[Column], str] = by_name) -> str:
+    def sql(self, expr: Expr, column_sql: Callable[[Column], str] = sql_by_name) -> str:
         """Return the SQL of an expression, with this run's literals."""
-        return self.values.sql(pieces_of(expr, column_sql))
+        return self.values.sql(sql_parts(expr, column_sql))
 
-    def attempt(self, method: Callable[[str, Params], T], query: str) -> T | None:
+    def try_probe(self, method: Callable[[str, Params], T], query: str) -> T | None:
         """Run a probe query with a method of the cursor. Return None if its SQL fails.
 
         Inside a transaction the error is raised instead, since it has aborted the transaction.
         """
         try:
             return method(query, self.values.params_of(query))
-        except OF_THE_SQL:
+        except SQL_ERRORS:
             if self.cursor.in_transaction:
                 raise
             return None
@@ -91,20 +91,22 @@ class ScanPlan:
     """
 
     def __init__(self, context: QueryContext, request: ScanRequest, is_planned: bool) -> None:
-        self.run, self.use = context, request
-        self.rows = self.more_rows = self.count = self.filter = ""
+        self.context, self.request = context, request
+        self.replacement_sql = self.extra_rows_sql = self.count_sql = self.filter_sql = ""
         self._is_narrowed = False
         self.access_path = self._access_path(
             self.binder.bind(request.predicate) if is_planned and request.predicate else None
         )
 
     @cached_property
-    def binder(self) -> Binder:
+    def binder(self) -> PredicateBinder:
         """The binder that turns predicates on this table into pruning conditions."""
-        context, table = self.run, self.use.table
-        snapshot = self.use.past or context.snapshot
+        context, table = self.context, self.request.table
+        snapshot = self.request.past_snapshot or context.snapshot
         indexes = snapshot.definitions.indexes(table)
-        return Binder(snapshot.table_data(table).own, indexes, context.values, context.evaluator)
+        return PredicateBinder(
+            snapshot.table_data(table).own_cubes, indexes, context.values, context.evaluator
+        )
 
     def restrict(self, condition: PruningCondition | None, note: tuple[str, str]) -> None:
         """Choose the access path again, under one more condition, which DuckDB does not see.
@@ -124,54 +126,58 @@ class ScanPlan:
         self.access_path.chosen.selections, self.access_path.chosen.is_costed = selections, False
         self.access_path.notes.append(note)
 
-    def passing(self, rows: str) -> str:
+    def filtered(self, rows: str) -> str:
         """Return the query `rows` with the reference's own filter applied."""
-        predicate = self.use.predicate
-        return f"FROM ({rows}) WHERE {self.run.sql(expr_of(predicate)) if predicate else 'true'}"
+        predicate = self.request.predicate
+        return (
+            f"FROM ({rows}) WHERE {self.context.sql(expr_of(predicate)) if predicate else 'true'}"
+        )
 
-    def some_rows(self, selections: Sequence[RowGroupSelection]) -> str:
+    def scan_of(self, selections: Sequence[RowGroupSelection]) -> str:
         """Return a query of the live rows in just these blocks."""
-        return self.run.scanner.scan(
+        return self.context.scanner.scan(
             self.projection, self.access_path.table_data.deleted, selections
         )
 
     def sql(self, placeholder: ScanPlaceholder | None = None) -> str:
         """Return the query that takes the place of the table reference."""
-        if isinstance(table := self.use.table, IndexTable):
-            return index_table_rows(self.run.lake, self.run.scanner, self.run.snapshot, table)
-        rows = self.rows or self._scan(placeholder)
-        if self.more_rows:
-            rows = f"({rows}) UNION ALL ({self.more_rows})"
-        return f"FROM ({rows}) WHERE {self.filter}" if self.filter else rows
+        if isinstance(table := self.request.table, IndexTable):
+            return index_table_rows(
+                self.context.lake, self.context.scanner, self.context.snapshot, table
+            )
+        rows = self.replacement_sql or self._scan(placeholder)
+        if self.extra_rows_sql:
+            rows = f"({rows}) UNION ALL ({self.extra_rows_sql})"
+        return f"FROM ({rows}) WHERE {self.filter_sql}" if self.filter_sql else rows
 
     def _access_path(self, condition: PruningCondition | None) -> AccessPath:
-        context = self.run
-        return access_path(
-            self.use,
+        context = self.context
+        return choose_access_path(
+            self.request,
             condition,
             context.snapshot,
             context.lake.manifest,
-            context.mode,
-            context.lake.summaries,
+            context.use_indexes,
+            context.lake.summary_reader,
         )
 
     @property
     def projection(self) -> Projection:
-        if self.use.columns:
-            return self.use.projection
+        if self.request.columns:
+            return self.request.projection
         # A query needs a column to count rows by, though it reads none.
-        return Projection(self.access_path.chosen.layout.columns[:1], self.use.id_names)
+        return Projection(self.access_path.chosen.layout.columns[:1], self.request.id_names)
 
     def _scan(self, placeholder: ScanPlaceholder | None) -> str:
-        request, chosen, lake = self.use, self.access_path.chosen, self.run.lake
+        request, chosen, lake = self.request, self.access_path.chosen, self.context.lake
         table_data = self.access_path.table_data
         condition = self.access_path.condition
         projection = self.projection
         selections, lookup = chosen.selections, None
         if table_data.deleted.count and chosen.layout.kind == "sorted" and self._gains_by_lookup:
-            lookup = Lookup.of(condition, request.table, chosen.layout.key_columns[0])
-        if self._is_narrowed or not request.is_plain:
-            selections = [each.narrowed() for each in selections]
+            lookup = Lookup.from_condition(condition, request.table, chosen.layout.key_columns[0])
+        if self._is_narrowed or not request.compares_bare_columns:
+            selections = [each.with_row_ranges() for each in selections]
         blocks = sum(len(each.blocks) for each in selections)
         is_pruned = (
             request.predicate is not None and blocks < chosen.cubes.blocks + chosen.tail.blocks
@@ -188,8 +194,8 @@ class ScanPlan:
             return scanner.scan(projection, table_data.deleted, selections, log, lookup, is_pruned)
 
         if condition or self.access_path.notes:
-            return scan(self.run.scanner)
-        return self.run.scanner.all_rows(projection, table_data, chosen.layout.id, scan)
+            return scan(self.context.scanner)
+        return self.context.scanner.cached_full_scan(projection, table_data, chosen.layout.id, scan)
 
     @property
     def _gains_by_lookup(self) -> bool:
@@ -199,4 +205,7 @@ class ScanPlan:
         """
         deleted = self.access_path.table_data.deleted
         selections = self.access_path.chosen.selections
-        return bool(self.use.table.key) or sum(deleted.count_in(s.cube) > 0 for s in selections) > 1
+        return (
+            bool(self.request.table.primary_key)
+            or sum(deleted.count_in(s.cube) > 0 for s in selections) > 1
+        )

@@ -68,13 +68,13 @@ class SnapshotMirror:
         self._definitions = plan_cache.namespace.definitions
 
     @property
-    def is_shown(self) -> bool:
+    def is_current(self) -> bool:
         """Whether every cursor sees these definitions just now."""
         return self._shadow_catalog.shows(self._definitions)
 
-    def follow(self) -> None:
+    def sync(self) -> None:
         """Bring the shadow catalog up to the transaction's base version."""
-        self._shadow_catalog.follow(self._base)
+        self._shadow_catalog.sync_to(self._base)
 
     def showing(
         self, cursor: EngineCursor, text: str | None, exposed: Sequence[View] = ()
@@ -84,13 +84,17 @@ class SnapshotMirror:
         Only those that `text` may name are sure to be right, or all if it is None. The `exposed`
         views stand in for the empty tables of the same names.
         """
-        names = None if text is None else self._plan_cache.relations(self._plan_cache.words(text))
+        names = (
+            None
+            if text is None
+            else self._plan_cache.relations(self._plan_cache.mentioned_names(text))
+        )
         return self._shadow_catalog.showing(cursor, self._base, self._definitions, names, exposed)
 
     @contextmanager
-    def at_home(self, text: str | None) -> Iterator[EngineCursor]:
+    def session_cursor(self, text: str | None) -> Iterator[EngineCursor]:
         """Borrow the cursor with the temporary objects, on which the lake's tables are empty."""
-        with self._engine.home() as cursor, self.showing(cursor, text):
+        with self._engine.session_cursor() as cursor, self.showing(cursor, text):
             yield cursor
 
     def check(self, statement: str, params: Params) -> None:
@@ -99,7 +103,7 @@ class SnapshotMirror:
         All definitions are shown, since DuckDB's suggestions may name any table.
         """
         if self.can_bind(statement, params):
-            with suppress(NotSupportedError), self.at_home(None) as cursor:
+            with suppress(NotSupportedError), self.session_cursor(None) as cursor:
                 try:
                     cursor.check(statement, params)
                 except UnknownCopyFormatError as error:
@@ -112,18 +116,21 @@ class SnapshotMirror:
         Unlike SELECT, RETURNING names an expression without its qualifiers.
         """
         if self.can_bind(statement, params):
-            with suppress(NotSupportedError, ProgrammingError), self.at_home(statement) as cursor:
+            with (
+                suppress(NotSupportedError, ProgrammingError),
+                self.session_cursor(statement) as cursor,
+            ):
                 columns = cursor.columns(statement, params)
                 returned.names = [name for name, _ in columns] if columns else returned.names
 
     @contextmanager
-    def files_of(self, cursor: EngineCursor, text: str) -> Iterator[None]:
+    def files_as_views(self, cursor: EngineCursor, text: str) -> Iterator[None]:
         """Make DuckDB read the files in the text's FROM clauses as Skipstone's loader does.
 
         Each gets a temporary view named by its path, since DuckDB looks for a view before a file.
         """
         with ExitStack() as stack:
-            for path in self._plan_cache.files(self._plan_cache.words(text)):
+            for path in self._plan_cache.files(self._plan_cache.mentioned_names(text)):
                 if source := stack.enter_context(self.read_file(cursor, path, False)).sql:
                     _check_alias(text, path)
                     name = stack.enter_context(cursor.temporary("VIEW", path))
@@ -136,17 +143,19 @@ class SnapshotMirror:
         It may not if the statement names a file, which DuckDB would read otherwise than the loader
         does, or a pipe, which binding would use up.
         """
-        files = self._plan_cache.files(self._plan_cache.words(statement))
+        files = self._plan_cache.files(self._plan_cache.mentioned_names(statement))
         return not files and not self.reads_pipe(statement, params)
 
     def reads_pipe(self, statement: str, params: Params) -> bool:
-        words = self._plan_cache.words(statement)
+        words = self._plan_cache.mentioned_names(statement)
         if any(map(is_pipe, self._plan_cache.files(words))):
             return True
         return opens_paths(words) and names_a_pipe(ParameterizedQuery(statement), params)
 
 
-def no_file(cursor: EngineCursor, path: str, must_exist: bool) -> AbstractContextManager[FileItem]:
+def refuse_file(
+    cursor: EngineCursor, path: str, must_exist: bool
+) -> AbstractContextManager[FileItem]:
     """The `ReadFile` for remote users, who may read no file."""
     if must_exist:
         raise AccessError(NO_FILES)
@@ -182,7 +191,7 @@ class NamedFiles:
     def are_copied(self) -> bool:
         return any(each.is_copied for each in self.items.values())
 
-    def item(self, path: str) -> str:
+    def from_item(self, path: str) -> str:
         """Return the FROM item that reads the file, which is opened on first use."""
         if path not in self.items:
             opened = self._mirrored.read_file(self._cursor, path, True)

@@ -95,7 +95,7 @@ class CatalogTimeTravel:
         A grant reaches no rows from before it was made, and no column that has been dropped.
         """
         version = then.snapshot.version
-        since = privileges.reads_since(table, self.namespace.definitions)
+        since = privileges.first_readable_version(table, self.namespace.definitions)
         if since is None:
             raise refusal(privileges, f'SELECT on "{table.name}"')
         if self._has_lost_a_column(table, then.table, version):
@@ -133,7 +133,8 @@ class CatalogTimeTravel:
         for old, new in pairwise([*reversed(later), table]):
             is_replaced = old.generation != new.generation
             found = [
-                new.same_column(c) or (new.namesake(c) if is_replaced else None) for c in columns
+                new.same_column(c) or (new.column_named_like(c) if is_replaced else None)
+                for c in columns
             ]
             if None in found:
                 return True
@@ -145,7 +146,7 @@ class CatalogTimeTravel:
 
         If so, a column may have both the id and the name of one that was dropped before.
         """
-        lines = self.history.lines(self.latest, table.id)
+        lines = self.history.rows(self.latest, table.id)
         return any(line["operation"] == "CLONE" and line["version"] > version for line in lines)
 
     def _check_name(self, table: Table, version: int, then: TableVersion | None) -> None:
@@ -166,7 +167,7 @@ class CatalogTimeTravel:
                     "dropped or renamed since. Read the whole table again. CREATE OR REPLACE "
                     "TABLE, also with CLONE, keeps the history of a name."
                 )
-        if version < self.history.purged():
+        if version < self.history.purged_version():
             raise ProgrammingError(
                 f'This table was not named "{table.name}" at version {version}, and VACUUM has '
                 "removed the record of whether another was. Read the whole table again."

@@ -22,12 +22,12 @@ from skipstone.model.schema.definitions import (
     Table,
     View,
 )
-from skipstone.model.state.privileges import ADMIN, ON_ROWS, Privilege, UserPrivileges
+from skipstone.model.state.privileges import ADMIN, ROW_PRIVILEGES, Privilege, UserPrivileges
 from skipstone.model.state.snapshot import Definitions
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.read.matviews.registry import MatviewRegistry
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.quoting import identifier
 
 R = TypeVar("R", bound=Relation)
@@ -37,7 +37,7 @@ def refusal(privileges: UserPrivileges, need: str) -> AccessError:
     return AccessError(f'User "{privileges.user.name}" needs {need}.')
 
 
-def governing(definitions: Definitions, relation: Relation) -> Relation:
+def granted_object(definitions: Definitions, relation: Relation) -> Relation:
     """Return the current definition of the object whose grants apply to `relation`.
 
     For an index's table or view, that is the indexed table.
@@ -55,7 +55,9 @@ def governing(definitions: Definitions, relation: Relation) -> Relation:
 def require(
     privileges: UserPrivileges, privilege: Privilege, relation: Relation, definitions: Definitions
 ) -> None:
-    if not privileges.may(privilege, relation := governing(definitions, relation), definitions):
+    if not privileges.may(
+        privilege, relation := granted_object(definitions, relation), definitions
+    ):
         raise refusal(privileges, f'{privilege} on "{relation.name}"')
 
 
@@ -67,7 +69,7 @@ def readable(
         each
         for each in relations
         if privileges is None
-        or privileges.may(Privilege.SELECT, governing(definitions, each), definitions)
+        or privileges.may(Privilege.SELECT, granted_object(definitions, each), definitions)
     ]
 
 
@@ -87,10 +89,8 @@ def may_see_deleted_values(privileges: UserPrivileges | None) -> bool:
 
 def is_self_contained(analyzed: AnalyzedQuery) -> bool:
     """Whether the query can run without the shadow catalog, and without any user's file."""
-    reads_files = analyzed.opens_paths or any(
-        isinstance(each, FileName) for each in analyzed.pieces
-    )
-    return not (analyzed.unclear or analyzed.asks_catalog or reads_files)
+    reads_files = analyzed.opens_paths or any(isinstance(each, FileName) for each in analyzed.parts)
+    return not (analyzed.unplannable_reason or analyzed.reads_catalog or reads_files)
 
 
 class VisibilityFilter:
@@ -148,19 +148,21 @@ class VisibilityFilter:
         if isinstance(definition, Index):
             return self._may_read(self._all.table(definition.table_id))
         if isinstance(definition, Schema):
-            is_granted = any(privileges.holds(each, definition.id) for each in ON_ROWS)
+            is_granted = any(privileges.holds(each, definition.id) for each in ROW_PRIVILEGES)
             return is_granted or privileges.may_create_in(definition)
         is_table = isinstance(definition, Table)
-        return is_table and any(privileges.may(each, definition, self._all) for each in ON_ROWS)
+        return is_table and any(
+            privileges.may(each, definition, self._all) for each in ROW_PRIVILEGES
+        )
 
     def _may_read(self, relation: Relation | None) -> bool:
         return relation is not None and self._privileges.may(
-            Privilege.SELECT, governing(self._all, relation), self._all
+            Privilege.SELECT, granted_object(self._all, relation), self._all
         )
 
     def _may_run(self, view: View) -> bool:
         """Whether the user may read everything that the view's query reads."""
-        names = words_in(view.sql).names
+        names = scan_names(view.sql).names
         named = (each for (_, name), each in self._all.relations.items() if name in names)
         if all(isinstance(each, Table) for each in named) and names.isdisjoint(self._unreadable):
             return True
@@ -182,6 +184,6 @@ class VisibilityFilter:
 
     def _analyze(self, view: View) -> AnalyzedQuery | None:
         try:
-            return self._views.shape_of(view)
+            return self._views.analyze(view)
         except Error:
             return None

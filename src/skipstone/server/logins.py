@@ -43,7 +43,7 @@ class Logins:
         self._attempts: dict[tuple[str, str], _Attempts] = {}
         self._hashing = threading.Semaphore(_CONCURRENT_HASHES)
         self._waiting = threading.Semaphore(_MAX_WAITING)
-        self._decoy_hash = passwords.hash_of(secrets.token_hex())
+        self._decoy_hash = passwords.hash_password(secrets.token_hex())
 
     def check(self, login: str, password: str) -> tuple[Tenant, Principal]:
         """Return the account and the user for "account/user" or "user", or raise AccessError."""

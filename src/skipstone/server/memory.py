@@ -12,7 +12,7 @@ import resource
 import sys
 from pathlib import Path
 
-from skipstone.engine.engine import give_back_memory
+from skipstone.engine.engine import release_freed_memory
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _RESERVE = 128 << 20
@@ -50,7 +50,7 @@ class MemoryLimit:
     def recover(self) -> None:
         """Return freed memory to the system, and allow a reserve, as after running out of it."""
         self.adjust(_RESERVE)
-        give_back_memory()
+        release_freed_memory()
         self.adjust(_RESERVE)
 
     def restore(self) -> None:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from skipstone.engine.engine import give_back_memory
+from skipstone.engine.engine import release_freed_memory
 from skipstone.errors import AccessError, Error, OperationalError
 from skipstone.server import metrics
 from skipstone.server.limits import MAX_LOGINS, MAX_SESSIONS, SHUTDOWN_GRACE, Limits
@@ -131,7 +131,7 @@ class Service:
                 self._expire(session)
         with _recording_failure(failures):
             if self._watchdog.memory_limit.is_tight:
-                give_back_memory()
+                release_freed_memory()
             pa.system_memory_pool().release_unused()  # what closed engines left in the C heap
             for name in self.tenants.names():
                 with _recording_failure(failures):

@@ -242,7 +242,9 @@ class ServerSession:
         """Return a message without the location of the lake, which users must not learn."""
         lake = self.tenant.lake
         text = text.replace(lake.catalog.database.name, "catalog")
-        return text.replace(lake.store.show(""), "").replace(lake.store.place.name, "lake")
+        return text.replace(lake.store.display_path(""), "").replace(
+            lake.store.backend.name, "lake"
+        )
 
     def _drop_cached_files_if_tight(self) -> None:
         """Empty DuckDB's file cache if the process is short of memory.
@@ -251,7 +253,7 @@ class ServerSession:
         """
         if self._backend and self._watchdog.memory_limit.is_tight:
             with suppress(Error):
-                self._backend.connection_state.engine.forget_files()
+                self._backend.connection_state.engine.clear_file_cache()
 
     def _open_backend(self) -> LocalBackend:
         if self._is_ended:
@@ -272,4 +274,4 @@ class ServerSession:
                 return next(reader, None)
             finally:
                 pending.seconds += (seconds := time.perf_counter() - started)
-                self.backend.connection_state.query_log.spend(Usage(seconds))
+                self.backend.connection_state.query_log.add_usage(Usage(seconds))

@@ -41,7 +41,7 @@ class Create(Statement):
 
 
 @dataclass(frozen=True)
-class SortKeySpec:
+class SortColumnSpec:
     """One item of CLUSTER BY, or one key of an index: `column [ASC | DESC]`.
 
     With `is_expression`, which only an index allows, `column` is the text of an expression.
@@ -77,10 +77,10 @@ class TableOptions:
             one, CREATE OR REPLACE gives up what the old table had.
     """
 
-    key: tuple[str, ...] = ()
+    primary_key: tuple[str, ...] = ()
     enforced: bool = True
     partition_by: tuple[PartitionFieldSpec, ...] = ()
-    cluster_by: tuple[SortKeySpec, ...] = ()
+    cluster_by: tuple[SortColumnSpec, ...] = ()
     properties: Options = field(default_factory=dict)
     text_format: Mapping[str, str] = field(default_factory=dict)
     comment: str | None = None
@@ -102,7 +102,7 @@ class CreateTable(Create):
     query: str | None
     aliases: tuple[str, ...]
     with_data: bool
-    arrangement: TableOptions
+    options: TableOptions
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class CloneTable(Create):
     takes_parameters = True
 
     source: Name
-    moment: AtClause | None
+    at: AtClause | None
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class CreateMaterializedView(Create):
 
     aliases: tuple[str, ...]
     query: str
-    cluster_by: tuple[SortKeySpec, ...] = ()
+    cluster_by: tuple[SortColumnSpec, ...] = ()
     with_data: bool = True
     is_advised: bool = False
 
@@ -197,7 +197,7 @@ class CreateIndex(Create):
 
     table: Name
     kind: str
-    keys: tuple[SortKeySpec, ...]
+    keys: tuple[SortColumnSpec, ...]
     include: tuple[str, ...] | None
     options: Options
     hive: HiveIndex | None = None
@@ -279,7 +279,7 @@ class PartitionSpec:
     """
 
     fixed: PartitionValues = ()
-    given: tuple[str, ...] = ()
+    dynamic: tuple[str, ...] = ()
     overwrites: bool = False
     if_not_exists: bool = False
 
@@ -597,7 +597,7 @@ class Restore(Statement):
     takes_parameters = True
 
     table: Name
-    moment: AtClause
+    at: AtClause
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def subquery(sql: str) -> str:
     return f"({sql}\n)"
 
 
-def with_parts(type_: SqlType, child_types: Sequence[str]) -> str:
+def with_child_types(type_: SqlType, child_types: Sequence[str]) -> str:
     """Return the SQL of a nested type like `type_`, but with other types inside it.
 
     `type_` is a list, array, map, struct or union. An array becomes a list.

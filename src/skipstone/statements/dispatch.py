@@ -22,22 +22,22 @@ def run_script(scope: TransactionScope, text: str, params: Params) -> StatementR
 
     As in DuckDB, the parameters belong to the last statement.
     """
-    statements = statements_of(scope, text)
+    statements = parse_statements(scope, text)
     last = statements.pop() if statements else None
     if params and not (last and last.takes_parameters):
-        scope.fail()
+        scope.mark_failed()
         raise ProgrammingError("Parameters were given, but the last statement takes none.")
     for statement in statements:
         run_statement(scope, statement, None, drains=True)
     return run_statement(scope, last, params) if last else StatementResult()
 
 
-def statements_of(scope: TransactionScope, text: str) -> list[Statement]:
+def parse_statements(scope: TransactionScope, text: str) -> list[Statement]:
     """Parse a script. A syntax error fails the open transaction, as any other error does."""
     try:
         return parse_script(text)
     except Error:
-        scope.fail()
+        scope.mark_failed()
         raise
 
 
@@ -55,7 +55,7 @@ def run_statement(
 
     def work(context: TransactionContext) -> StatementResult:
         with admitted(context, statement, [params]):
-            result = runner_of(statement)(context, statement, params)
+            result = handler_for(statement)(context, statement, params)
         if drains and result.rows and result.rows.is_streaming:
             for _ in result.rows.arrow_reader():
                 pass  # an error in a late row must stop the script too
@@ -69,7 +69,7 @@ def run_statement(
     return StatementResult()
 
 
-def runner_of(statement: Statement) -> Handler:
+def handler_for(statement: Statement) -> Handler:
     if isinstance(statement, Query):
         return queries.query
     from skipstone.statements.handlers import HANDLERS
@@ -110,4 +110,4 @@ def _poll_sources(context: TransactionContext, statement: Statement) -> None:
     if (tables := context.snapshot.definitions.external) and statement.reads != "none":
         if statement.reads == "named":
             tables = context.external_tables_in(statement.text)
-        context.source_snapshots.look_at(context.snapshot, tables)
+        context.source_snapshots.poll(context.snapshot, tables)

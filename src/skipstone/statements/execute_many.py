@@ -8,7 +8,7 @@ from skipstone.engine.private_api import Params
 from skipstone.sql import ast_statements as st
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
-from skipstone.statements.dispatch import admitted, run_script, runner_of, statements_of
+from skipstone.statements.dispatch import admitted, handler_for, parse_statements, run_script
 from skipstone.statements.dml import insert
 from skipstone.statements.results import StatementResult
 
@@ -18,7 +18,7 @@ def run_many(scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:
 
     If the text is a single INSERT, UPDATE, DELETE or MERGE, all its runs commit together.
     """
-    match statements_of(scope, text):
+    match parse_statements(scope, text):
         case [st.Insert() | st.Modify() as statement] if runs:
             work = partial(_run_all, statement=statement, runs=runs)
             return scope.run(work).rowcount
@@ -29,14 +29,14 @@ def _run_all(
     context: TransactionContext, statement: st.Insert | st.Modify, runs: Sequence[Params]
 ) -> StatementResult:
     """Run the statement for every set of parameters in one transaction, as one write if it can."""
-    handler = runner_of(statement)
+    handler = handler_for(statement)
     with admitted(context, statement, runs), ExitStack() as stack:
-        if isinstance(statement, st.Insert) and insert.can_batch(context.shapes, statement):
+        if isinstance(statement, st.Insert) and insert.can_batch(context.plan_cache, statement):
             return insert.insert_many(context, statement, runs)
         if context.namespace.is_temporary(statement.table):
-            cursor = stack.enter_context(context.engine.home())
+            cursor = stack.enter_context(context.engine.session_cursor())
             # Sync the shadow catalog first, so that DuckDB's rollback cannot undo the sync.
-            context.mirrored.follow()
+            context.shadow_catalog.sync()
             stack.enter_context(cursor.transaction())
         return StatementResult(
             rowcount=sum(max(0, handler(context, statement, p).rowcount) for p in runs)

@@ -12,8 +12,8 @@ from skipstone.read.reporting.explain import (
     describe,
     describe_traffic,
     reads_deleted_rows,
-    without_constants,
-    without_files,
+    redact_constants,
+    redact_paths,
 )
 from skipstone.read.visibility import may_see_deleted_values
 from skipstone.statements.context.transaction_context import TransactionContext
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def query(context: TransactionContext, statement: Query, params: Params) -> StatementResult:
-    runner = context.reader
+    runner = context.query_runner
     with runner.prepare(statement.text, params) as prepared:
         return StatementResult(runner.rows(prepared, params), prepared.access_paths)
 
@@ -37,28 +37,31 @@ def explain(context: TransactionContext, statement: Explain, params: Params) -> 
     """
     started, traffic = time.perf_counter(), context.lake.storage.traffic
     before = traffic.copy()
-    options = PrepareOptions(is_shown=True, may_spread=statement.analyze)
-    with context.reader.prepare(statement.query, params, options) as prepared:
-        if definer_views := prepared.shape.closed_views:
+    options = PrepareOptions(is_explained=True, may_distribute=statement.analyze)
+    with context.query_runner.prepare(statement.query, params, options) as prepared:
+        if definer_views := prepared.analyzed.definer_views:
             raise AccessError(f'EXPLAIN needs SELECT on all that "{definer_views[0].name}" reads.')
         planned = time.perf_counter()
         verb = "EXPLAIN ANALYZE" if statement.analyze else "EXPLAIN"
         plans = prepared.cursor.run(f"{verb} {prepared.sql}", params)
         finished = time.perf_counter()
-    text = describe(prepared.access_paths, prepared.shape.unclear, prepared.unused_views)
+    text = describe(
+        prepared.access_paths, prepared.analyzed.unplannable_reason, prepared.unused_views
+    )
     if statement.analyze:
         planning, running = (planned - started) * 1000, (finished - planned) * 1000
-        if prepared.answer:
-            text += f"\n\n{prepared.answer.report}\n\nPlanning and the workers took {planning:.1f} "
-            text += f"ms; the rest ran here, with profiling, in {running:.1f} ms."
+        if prepared.distributed:
+            text += f"\n\n{prepared.distributed.report}\n\n"
+            text += f"Planning and the workers took {planning:.1f} ms; "
+            text += f"the rest ran here, with profiling, in {running:.1f} ms."
         else:
             text += f"\n\nPlanned in {planning:.1f} ms; ran, with profiling, in {running:.1f} ms."
-        if (used := traffic - before) or context.lake.store.place.is_remote:
+        if (used := traffic - before) or context.lake.store.backend.is_remote:
             text += f"\n{describe_traffic(used)}"
-    if context.lake.hides_place:
-        plans = [(key, without_files(plan, context.lake.store.place.name)) for key, plan in plans]
+    if context.lake.hides_location:
+        plans = [(key, redact_paths(plan, context.lake.store.backend.name)) for key, plan in plans]
     if not may_see_deleted_values(context.privileges) and any(
         map(reads_deleted_rows, prepared.access_paths)
     ):
-        plans = [(key, without_constants(plan)) for key, plan in plans]
+        plans = [(key, redact_constants(plan)) for key, plan in plans]
     return explanation(context.engine, [("scans", text), *plans], prepared.access_paths)

@@ -8,7 +8,7 @@ from typing import Any
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.results import Rows
-from skipstone.interop.frames.dtype_metadata import Forms, forms_of
+from skipstone.interop.frames.dtype_metadata import ResultMetadata, result_metadata
 from skipstone.model.values.types import VARCHAR, SqlType
 from skipstone.plan.access_path import AccessPath
 from skipstone.read.reporting.scan_stats import Scan
@@ -37,12 +37,12 @@ class StatementResult:
     def scans(self) -> list[Scan]:
         return [Scan.of(path) for path in self.access_paths]
 
-    def forms(self) -> Forms:
+    def dtype_metadata(self) -> ResultMetadata:
         """Return the data frame dtype metadata that the result's columns take from their tables."""
         if self.rows is None:
             return {}
-        tables = (path.stands_for or path.use.table for path in self.access_paths)
-        return forms_of(self.rows.names, list(map(str, self.rows.duckdb_types)), tables)
+        tables = (path.stands_for or path.request.table for path in self.access_paths)
+        return result_metadata(self.rows.names, list(map(str, self.rows.duckdb_types)), tables)
 
 
 def report(
@@ -61,7 +61,7 @@ def row_count(
     engine: Engine, count: int, access_paths: Sequence[AccessPath] = ()
 ) -> StatementResult:
     """Return the receipt of a write: the number of rows, in DuckDB's column `Count`."""
-    return StatementResult(engine.count_rows(count), access_paths, count, is_receipt=True)
+    return StatementResult(engine.count_result(count), access_paths, count, is_receipt=True)
 
 
 def explanation(

@@ -29,7 +29,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import SqlType
 from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.plan.analysis.time_travel import CHANGES
-from skipstone.read.query_runner import OURS
+from skipstone.read.query_runner import INTERNAL_QUERY
 from skipstone.sql.ast_statements import (
     Alter,
     CreateIndex,
@@ -38,9 +38,14 @@ from skipstone.sql.ast_statements import (
     Insert,
     Statement,
 )
-from skipstone.sql.codegen.ddl import full_name, mirrors_key
+from skipstone.sql.codegen.ddl import can_declare_primary_key, full_name
 from skipstone.sql.lexer.literal_lists import with_short_lists
-from skipstone.sql.lexer.parameters import Named, by_name, used_in, written_in
+from skipstone.sql.lexer.parameters import (
+    NamedParameters,
+    inline_parameters,
+    values_used_in,
+    with_named_parameters,
+)
 from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
 from skipstone.sql.parser import alter as al
 from skipstone.sql.parser.script import parse_script
@@ -66,18 +71,18 @@ def check_insert(
     """
 
     def judge() -> None:
-        text, named = by_name(statement.text, params) if statement.tail else ("", {})
+        text, named = with_named_parameters(statement.text, params) if statement.tail else ("", {})
         [insert] = parse_script(text) if named else [statement]
         assert isinstance(insert, Insert)
         columns = [table.column(name) for name in insert.columns or ()] or table.columns
         rows = _stand_in((each.name, each.type) for each in columns) if insert.query else ""
         judged = f"{insert.head} {rows}\n{insert.tail}"
-        needs_key = insert.on_conflict is not None and not mirrors_key(table)
+        needs_key = insert.on_conflict is not None and not can_declare_primary_key(table)
         if needs_key or not (insert.tail or insert.by_name) or not _bind(context, judged, named):
             _check_returning(context, judged, table, insert.alias, insert.returning, named)
 
     tail = statement.tail and _fingerprint(statement.tail)
-    _judge_once(context.shapes, f"{statement.head}\0{tail}", judge)
+    _judge_once(context.plan_cache, f"{statement.head}\0{tail}", judge)
 
 
 def check_modification(
@@ -85,7 +90,7 @@ def check_modification(
     text: str,
     statement: Modification,
     source: str | None,
-    params: Named,
+    params: NamedParameters,
 ) -> None:
     """Raise the error that DuckDB would give for this UPDATE, DELETE or MERGE, if any.
 
@@ -98,7 +103,7 @@ def check_modification(
     short = with_short_lists(text)
 
     def judge() -> None:
-        is_exact, judged = context.mirrored.can_bind(short, params), text
+        is_exact, judged = context.shadow_catalog.can_bind(short, params), text
         if statement.source and source and (not is_exact or _may_time_travel(short)):
             end = statement.source_at + len(statement.source)
             is_exact, judged = False, f"{text[: statement.source_at]}{source}{text[end:]}"
@@ -109,7 +114,7 @@ def check_modification(
         if not _bind(context, judged, params, is_exact):
             _check_in_parts(context, text, statement, params)
 
-    _judge_once(context.shapes, _fingerprint(short), judge)
+    _judge_once(context.plan_cache, _fingerprint(short), judge)
 
 
 def with_checked_name(handler: Handler) -> Handler:
@@ -145,7 +150,7 @@ def _outline(statement: Statement) -> str | None:
     if kind in ("SCHEMA", "DATABASE"):
         return head if kind == "SCHEMA" else None
     if getattr(statement, "aliases", ()):
-        elements = reader.each(lambda: reader.until(",", ")"))
+        elements = reader.bracketed_list(lambda: reader.until(",", ")"))
         head += f"({', '.join(each for each in elements if len([*tokenize(each)]) == 1)})"
     query = statement.query if isinstance(statement, CreateTable | CreateView) else None
     return f"{head} AS {query if query and may_be_skipped else 'SELECT 1'}"
@@ -183,7 +188,7 @@ def _check_using(context: TransactionContext, statement: Alter, change: al.SetTy
     if type(table := context.namespace.find(statement.table)) is not Table:
         return
     alter, spare = f"ALTER TABLE {full_name(table)}", identifier(new_id())
-    with context.mirrored.at_home(statement.text) as cursor, cursor.transaction():
+    with context.shadow_catalog.session_cursor(statement.text) as cursor, cursor.transaction():
         cursor.run(f"{alter} ADD {spare} VARCHAR")
         cursor.run(f"{alter} ALTER {spare} TYPE VARCHAR USING {change.using}")
         cursor.run(f"{alter} DROP {spare}")
@@ -202,7 +207,9 @@ def _fingerprint(text: str) -> str:
     return "\0".join(t.kind if t.kind in ("string", "number") else f" {t.text}" for t in tokens)
 
 
-def _bind(context: TransactionContext, text: str, params: Named, is_exact: bool = True) -> bool:
+def _bind(
+    context: TransactionContext, text: str, params: NamedParameters, is_exact: bool = True
+) -> bool:
     """Bind the text, and raise what DuckDB finds wrong. Return False if DuckDB cannot tell.
 
     A text with a stand-in is not exact, and may fail through the stand-in's fault. It is refused
@@ -218,30 +225,35 @@ def _bind(context: TransactionContext, text: str, params: Named, is_exact: bool 
         return False
 
 
-def _bind_on_shadow_catalog(context: TransactionContext, text: str, params: Named) -> bool:
+def _bind_on_shadow_catalog(
+    context: TransactionContext, text: str, params: NamedParameters
+) -> bool:
     """Bind the text on the shadow catalog. Return False if DuckDB would have to read rows."""
-    shadow_catalog = context.mirrored
+    shadow_catalog = context.shadow_catalog
     text = without_backticks(_with_constant_returning(text, params))
-    used, plan_cache = used_in(text, params), context.shapes
+    used, plan_cache = values_used_in(text, params), context.plan_cache
     if shadow_catalog.reads_pipe(text, used):
         return False
-    files = ", ".join(map(literal, plan_cache.files(plan_cache.words(text))))
-    with shadow_catalog.at_home(text) as cursor, shadow_catalog.files_of(cursor, f"FROM {files}"):
+    files = ", ".join(map(literal, plan_cache.files(plan_cache.mentioned_names(text))))
+    with (
+        shadow_catalog.session_cursor(text) as cursor,
+        shadow_catalog.files_as_views(cursor, f"FROM {files}"),
+    ):
         return cursor.columns(text, used) is not None
 
 
-def _with_constant_returning(text: str, params: Named) -> str:
+def _with_constant_returning(text: str, params: NamedParameters) -> str:
     """Return the text with constants for the parameters in RETURNING, where DuckDB takes none."""
     (reader := TokenReader(text)).until("RETURNING")
     at = reader.peek().start
-    if not (used := used_in(text[at:], params)):
+    if not (used := values_used_in(text[at:], params)):
         return text
-    clause = written_in(text[at:], used) or written_in(text[at:], dict.fromkeys(used))
+    clause = inline_parameters(text[at:], used) or inline_parameters(text[at:], dict.fromkeys(used))
     return f"{text[:at]}{clause}"
 
 
 def _check_in_parts(
-    context: TransactionContext, text: str, statement: Modification, params: Named
+    context: TransactionContext, text: str, statement: Modification, params: NamedParameters
 ) -> None:
     """Check RETURNING and each value in SET separately.
 
@@ -262,7 +274,7 @@ def _check_returning(
     table: Table,
     alias: str,
     returning: str | None,
-    params: Named,
+    params: NamedParameters,
 ) -> None:
     """Check the syntax of a statement that is not bound whole, and bind its RETURNING alone."""
     _check_syntax(context.engine, text)
@@ -290,12 +302,14 @@ def _may_time_travel(text: str) -> bool:
     )
 
 
-def _without_time_travel(context: TransactionContext, text: str, params: Named) -> str:
+def _without_time_travel(context: TransactionContext, text: str, params: NamedParameters) -> str:
     """Return the text with a stand-in for each table that has AT, and for each changes()."""
     for start, end, alias in reversed(list(_time_travel_references(text))):
         query = f"FROM {text[start:end]}"
-        used = used_in(query, params)
-        with context.reader.prepare(query, used, OURS._replace(may_spread=False)) as prepared:
+        used = values_used_in(query, params)
+        with context.query_runner.prepare(
+            query, used, INTERNAL_QUERY._replace(may_distribute=False)
+        ) as prepared:
             columns = prepared.cursor.columns(prepared.sql, used) or []
         text = f"{text[:start]}({_stand_in(columns)}) {alias}{text[end:]}"
     return text

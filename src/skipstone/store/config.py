@@ -14,14 +14,14 @@ from skipstone.errors import NotSupportedError, ProgrammingError, require
 from skipstone.store import protected_paths
 from skipstone.store.backend.base import StorageBackend
 from skipstone.store.backend.cached_reader import CachedS3Reader
-from skipstone.store.backend.disk import Disk
-from skipstone.store.backend.disk_cache import BLOCK, RangeCache
+from skipstone.store.backend.disk import DiskBackend
+from skipstone.store.backend.disk_cache import PAGE_BYTES, RangeCache
 from skipstone.store.backend.external_files import ExternalFiles, is_remote
 from skipstone.store.backend.s3 import S3Backend
-from skipstone.store.backend.s3_client import S3
-from skipstone.store.crypto.encryption import SEALED_BLOCK
+from skipstone.store.backend.s3_client import S3Client
+from skipstone.store.crypto.encryption import ENCRYPTED_PAGE_BYTES
 from skipstone.store.spill.allocator import ScratchAllocator
-from skipstone.store.spill.scratch_files import Scratch
+from skipstone.store.spill.scratch_files import ScratchSpace
 
 _CACHE_BYTES = 10 * 10**9
 _SQLITE_URL = re.compile(r"sqlite[\w+]*://[^/]*/([^?]+)")
@@ -58,7 +58,7 @@ class StorageContext:
     """
 
     def __init__(self, options: ConnectOptions) -> None:
-        location, s3 = options.location, S3(options.storage_options)
+        location, s3 = options.location, S3Client(options.storage_options)
         is_local = not is_remote(location)
         if is_local and ("://" in location or location in ("", ":memory:") or "\0" in location):
             shown = location.partition("://")[0] + "://..." if "://" in location else location
@@ -73,28 +73,28 @@ class StorageContext:
         if is_encrypted := options.key is not None:
             require("crypto")
         # The cache has ciphertext. With pages of this size, a read decrypts whole cached pages.
-        page_bytes = SEALED_BLOCK if is_encrypted else BLOCK
-        self.settings = options
-        self.remote = s3_reader = CachedS3Reader(
+        page_bytes = ENCRYPTED_PAGE_BYTES if is_encrypted else PAGE_BYTES
+        self.options = options
+        self.s3_reader = s3_reader = CachedS3Reader(
             s3, RangeCache(cache_dir, capacity, page_bytes, s3.traffic)
         )
         self.traffic = s3.traffic
         self.is_staged = is_encrypted or not is_local
-        self.place: StorageBackend = (
-            Disk(Path(location)) if is_local else S3Backend(location, s3_reader)
+        self.backend: StorageBackend = (
+            DiskBackend(Path(location)) if is_local else S3Backend(location, s3_reader)
         )
         self.external_files = ExternalFiles(s3_reader, may_cache=not is_encrypted)
         # Beside the data, since the system's temporary folder is often in memory.
-        self.spill_root = Path(self.place.name) if is_local else cache_dir
+        self.spill_root = Path(self.backend.name) if is_local else cache_dir
         if is_local and options.read_only:
             self.spill_root = Path(tempfile.gettempdir())
-        overflow = None if is_local or options.read_only else self.place
+        overflow = None if is_local or options.read_only else self.backend
         self.spill_bytes = size_in_bytes("spill_size", options.spill_size)
-        self.segments = ScratchAllocator(self.spill_root, self.spill_bytes, overflow)
-        self.scratch = Scratch(self.segments, is_encrypted)
+        self.scratch_allocator = ScratchAllocator(self.spill_root, self.spill_bytes, overflow)
+        self.scratch = ScratchSpace(self.scratch_allocator, is_encrypted)
         protected_paths.protect_cache(cache_dir)
         if is_local:
-            protected_paths.protect_lake(Path(self.place.name))
+            protected_paths.protect_lake(Path(self.backend.name))
         if sqlite := _SQLITE_URL.match(str(options.catalog)):
             for path in {sqlite[1], unquote(sqlite[1])}:  # only some versions of SQLAlchemy unquote
                 protected_paths.protect_catalog(Path(os.path.expanduser(path)))

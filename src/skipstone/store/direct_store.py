@@ -9,53 +9,56 @@ from contextlib import suppress
 import pyarrow as pa
 
 from skipstone.model.state.cube import DataFile
-from skipstone.store.backend.disk import Disk, explained, sync
+from skipstone.store.backend.disk import DiskBackend, sync, translating_os_errors
 from skipstone.store.backend.external_files import ExternalFiles
 from skipstone.store.store import Store
 
 
-class LocalStore(Store):
+class DirectStore(Store):
     """A store whose files DuckDB reads and writes directly, with no call into Python.
 
     A pending file already has its final path, so making it durable only takes a sync.
     """
 
-    def __init__(self, disk: Disk, external_files: ExternalFiles) -> None:
+    def __init__(self, disk: DiskBackend, external_files: ExternalFiles) -> None:
         super().__init__(disk, external_files)
         self._root = disk.root
 
     def locate(self, path: str, size: int | None = None) -> str:
-        return self.place.show(path)
+        return self.backend.display_path(path)
 
     def open(self, file: DataFile) -> pa.NativeFile:
         return pa.OSFile(self.locate(file.path))
 
     def read(self, path: str, size: int | None = None) -> bytes:
-        return self.place.get(path)
+        return self.backend.get(path)
 
     def read_range(
         self, path: str, size: int, start: int, count: int, bypass_cache: bool = False
     ) -> bytes:
-        return self.place.read(path, size, start, start + count)
+        return self.backend.read(path, size, start, start + count)
 
     def create_folder(self, folder: str) -> None:
-        with explained("create", path := self._root / folder):
+        with translating_os_errors("create", path := self._root / folder):
             try:
                 path.mkdir(exist_ok=True)
             except FileNotFoundError:
-                Disk.make_folders(path.parent)
+                DiskBackend.make_folders(path.parent)
                 path.mkdir(exist_ok=True)
 
-    def write_pieces(self, path: str, chunks: Iterable[bytes]) -> int:
-        with explained("write", self._root / path), (self._root / path).open("wb") as file:
+    def write_chunks(self, path: str, chunks: Iterable[bytes]) -> int:
+        with (
+            translating_os_errors("write", self._root / path),
+            (self._root / path).open("wb") as file,
+        ):
             return sum(map(file.write, chunks))
 
     def rename(self, folder: str, new_folder: str) -> None:
-        with explained("rename", self._root / folder):
+        with translating_os_errors("rename", self._root / folder):
             (self._root / folder).rename(self._root / new_folder)
 
     def make_durable(self, folder: str, owner_id: str) -> None:
-        with explained("write", path := self._root / folder):
+        with translating_os_errors("write", path := self._root / folder):
             for each in (*path.iterdir(), path, path.parent):
                 sync(each)
 

@@ -13,17 +13,17 @@ from skipstone.errors import Error
 from skipstone.model.state.cube import DataFile
 from skipstone.store.backend.base import StorageBackend
 from skipstone.store.backend.external_files import ExternalFiles, FileInfo
-from skipstone.store.backend.file_handles import Handle, Ranges, Readable
+from skipstone.store.backend.file_handles import FileHandle, RangeReader, Readable
 from skipstone.store.crypto.encryption import (
     DecryptingReader,
     EncryptingStream,
     EncryptionKey,
     KeyProvider,
-    plain_size,
-    sealed_size,
+    encrypted_size,
+    plaintext_size,
 )
 from skipstone.store.spill import scratch_files
-from skipstone.store.spill.scratch_files import Scratch
+from skipstone.store.spill.scratch_files import ScratchSpace
 from skipstone.store.store import CHUNK_BYTES, Store
 
 PREFIX = "s3://~lake/"
@@ -55,7 +55,7 @@ class StagedStore(Store):
         self,
         backend: StorageBackend,
         external_files: ExternalFiles,
-        scratch: Scratch,
+        scratch: ScratchSpace,
         keys: KeyProvider | None,
     ) -> None:
         super().__init__(backend, external_files)
@@ -69,20 +69,20 @@ class StagedStore(Store):
         return _PENDING + path if size is None else f"{PREFIX}{size}/{path}"
 
     def open(self, file: DataFile) -> pa.NativeFile:
-        return pa.PythonFile(Handle(self._readable(file.path, file.bytes)), "r")
+        return pa.PythonFile(FileHandle(self._readable(file.path, file.bytes)), "r")
 
     def read(self, path: str, size: int | None = None) -> bytes:
         if size is None and (pending := self._scratch.find(_PENDING + path)):
             size = pending.size
         elif size is None:
-            size = self._plaintext_size(self.place.size(path))
+            size = self._plaintext_size(self.backend.size(path))
         return self._readable(path, size).read(0, size)
 
     def read_range(
         self, path: str, size: int, start: int, count: int, bypass_cache: bool = False
     ) -> bytes:
         file = (
-            _open(self.place, self._keys, path, size, True)
+            _open(self.backend, self._keys, path, size, True)
             if bypass_cache
             else self._readable(path, size)
         )
@@ -90,15 +90,17 @@ class StagedStore(Store):
 
     def prefetch(self, files: Sequence[DataFile]) -> None:
         for file in files[:_PREFETCHED_FILES] if len(files) > 1 else ():
-            if file.foreign:
-                self.external_files.prefetch(FileInfo(file.path, file.bytes, file.foreign.modified))
+            if file.external:
+                self.external_files.prefetch(
+                    FileInfo(file.path, file.bytes, file.external.modified)
+                )
             elif not self._scratch.find(_PENDING + file.path):
                 self._prefetch_once(file.path, file.bytes)
 
     def create_folder(self, folder: str) -> None:
         """Do nothing: scratch files need no folder."""
 
-    def write_pieces(self, path: str, chunks: Iterable[bytes]) -> int:
+    def write_chunks(self, path: str, chunks: Iterable[bytes]) -> int:
         file = self._scratch.create(_PENDING + path)
         for chunk in chunks:
             file.write(file.size, chunk)
@@ -109,7 +111,7 @@ class StagedStore(Store):
 
     def make_durable(self, folder: str, owner_id: str) -> None:
         if folder not in self._folder_keys:
-            self.reserve(folder, self.active_key(owner_id))
+            self.set_folder_key(folder, self.active_key(owner_id))
         key, files = self._folder_keys[folder], self._scratch.under(_PENDING + folder)
         with ThreadPoolExecutor(_UPLOADS) as pool:
             paths = (url.removeprefix(_PENDING) for url in files)
@@ -119,10 +121,10 @@ class StagedStore(Store):
     def active_key(self, owner_id: str) -> EncryptionKey | None:
         return self._keys.active(owner_id) if self._keys else None
 
-    def reserve(self, folder: str, key: EncryptionKey | None) -> None:
+    def set_folder_key(self, folder: str, key: EncryptionKey | None) -> None:
         self._folder_keys[folder] = key
 
-    def key_of(self, folder: str) -> str | None:
+    def folder_key_id(self, folder: str) -> str | None:
         return key.id if (key := self._folder_keys.get(folder)) else None
 
     def release(self, folder: str) -> None:
@@ -132,10 +134,10 @@ class StagedStore(Store):
         self._scratch.remove(_PENDING + path)
         if path in self._folder_keys:
             with suppress(Error):  # VACUUM deletes what is left
-                self.place.delete(self.place.folders([path]))
+                self.backend.delete_folders(self.backend.list_folders([path]))
             self.release(path)
 
-    def reseal(
+    def reencrypt(
         self, path: str, stored_size: int, key: EncryptionKey, before_replace: Callable[[], None]
     ) -> bool:
         """Re-encrypt a file in place. Return False if it has this key already.
@@ -147,14 +149,14 @@ class StagedStore(Store):
         """
         assert self._keys is not None
         old = DecryptingReader(
-            self.place, path, self._plaintext_size(stored_size), self._keys, bypass_cache=True
+            self.backend, path, self._plaintext_size(stored_size), self._keys, bypass_cache=True
         )
         if has_other_key := old.key_id != key.id:
             encrypted = EncryptingStream(old, path, key, self._keys.lake_id, before_replace)
-            self.place.put(path, encrypted.size, encrypted)
+            self.backend.put(path, encrypted.size, encrypted)
         return has_other_key
 
-    def mounted(self, url: str) -> Readable:
+    def open_url(self, url: str) -> Readable:
         """Return the file that a URL from `locate` names."""
         size, path = url.removeprefix(PREFIX).split("/", 1)
         return self._readable(path, int(size))
@@ -162,15 +164,15 @@ class StagedStore(Store):
     def _put(self, path: str, source: Readable, key: EncryptionKey | None) -> None:
         if key and self._keys:
             encrypted = EncryptingStream(source, path, key, self._keys.lake_id)
-            self.place.put(path, encrypted.size, encrypted, self.caches_writes)
+            self.backend.put(path, encrypted.size, encrypted, self.caches_writes)
         else:
-            self.place.put(path, source.size, _Chunks(source), self.caches_writes)
+            self.backend.put(path, source.size, _Chunks(source), self.caches_writes)
 
     def _readable(self, path: str, size: int) -> Readable:
         return self._scratch.find(_PENDING + path) or self._open_cached(path, size)
 
     def _plaintext_size(self, stored: int) -> int:
-        return plain_size(stored) if self._keys else stored
+        return plaintext_size(stored) if self._keys else stored
 
 
 class LakeMount:
@@ -182,8 +184,8 @@ class LakeMount:
     def __init__(self, store: StagedStore) -> None:
         self._store = store
 
-    def open(self, url: str, mode: str) -> Handle:
-        return Handle(self._store.mounted(url))
+    def open(self, url: str, mode: str) -> FileHandle:
+        return FileHandle(self._store.open_url(url))
 
     def stat(self, url: str) -> tuple[int, int] | None:
         return int(url.removeprefix(PREFIX).partition("/")[0]), 0
@@ -215,9 +217,9 @@ def _open(
     bypass_cache: bool = False,
 ) -> Readable:
     if keys is None:
-        return Ranges(size, partial(backend.read, path, size, bypass_cache=bypass_cache))
+        return RangeReader(size, partial(backend.read, path, size, bypass_cache=bypass_cache))
     return DecryptingReader(backend, path, size, keys, bypass_cache)
 
 
 def _prefetch(backend: StorageBackend, is_encrypted: bool, path: str, size: int) -> None:
-    backend.prefetch(path, sealed_size(size) if is_encrypted else size)
+    backend.prefetch(path, encrypted_size(size) if is_encrypted else size)

@@ -18,8 +18,8 @@ CHUNK_BYTES = 4 << 20
 
 
 def _file_info(file: DataFile) -> FileInfo:
-    assert file.foreign is not None
-    return FileInfo(file.path, file.bytes, file.foreign.modified, file.foreign.changed)
+    assert file.external is not None
+    return FileInfo(file.path, file.bytes, file.external.modified, file.external.changed)
 
 
 class Store(ABC):
@@ -35,20 +35,20 @@ class Store(ABC):
     """
 
     def __init__(self, backend: StorageBackend, external_files: ExternalFiles) -> None:
-        self.place, self.external_files = backend, external_files
+        self.backend, self.external_files = backend, external_files
 
-    def show(self, path: str) -> str:
+    def display_path(self, path: str) -> str:
         """Return the absolute path or URL by which users and other programs know the file."""
-        return self.place.show(path)
+        return self.backend.display_path(path)
 
     def url(self, file: DataFile) -> str:
         """Return the path or URL by which DuckDB reads a data file, external or not."""
-        if file.foreign:
+        if file.external:
             return self.external_files.url(_file_info(file))
         return self.locate(file.path, file.bytes)
 
     def write(self, path: str, data: bytes) -> None:
-        self.write_pieces(path, [data])
+        self.write_chunks(path, [data])
 
     def checksum(self, file: DataFile, bypass_cache: bool = False) -> int:
         """Return the CRC-32 of the file's contents."""
@@ -59,7 +59,7 @@ class Store(ABC):
 
     def is_unchanged(self, file: DataFile) -> bool:
         """Whether an external file still has the size and times with which it was listed."""
-        return self.external_files.is_there(_file_info(file))
+        return self.external_files.is_unchanged(_file_info(file))
 
     def verify(self, file: DataFile, content: bool = True, bypass_cache: bool = False) -> None:
         """Raise CorruptionError unless the file has the size and checksum that were recorded.
@@ -70,8 +70,8 @@ class Store(ABC):
             content: If False, check only the size.
             bypass_cache: Compute the checksum from the stored file, even if the cache has a copy.
         """
-        path = self.show(file.path)
-        if file.foreign:
+        path = self.display_path(file.path)
+        if file.external:
             if not self.is_unchanged(file):
                 raise ConflictError(f'"{path}" was changed or removed while it was being read.')
         elif not content:
@@ -86,10 +86,10 @@ class Store(ABC):
         """Return the encryption key for a table's new files, or None if the lake has no keys."""
         return None
 
-    def reserve(self, folder: str, key: EncryptionKey | None) -> None:  # noqa: B027
+    def set_folder_key(self, folder: str, key: EncryptionKey | None) -> None:  # noqa: B027
         """Fix a folder's encryption key, so that all processes that write to it use the same."""
 
-    def key_of(self, folder: str) -> str | None:
+    def folder_key_id(self, folder: str) -> str | None:
         """Return the id of the encryption key under which this store wrote a folder, if any."""
         return None
 
@@ -120,7 +120,7 @@ class Store(ABC):
     def create_folder(self, folder: str) -> None: ...
 
     @abstractmethod
-    def write_pieces(self, path: str, chunks: Iterable[bytes]) -> int:
+    def write_chunks(self, path: str, chunks: Iterable[bytes]) -> int:
         """Write a pending file, and return its size."""
 
     @abstractmethod

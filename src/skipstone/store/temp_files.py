@@ -8,7 +8,7 @@ from typing import IO
 
 from skipstone.common.identifiers import new_id
 from skipstone.store.backend.base import SPILL, data_folder
-from skipstone.store.backend.disk import explained
+from skipstone.store.backend.disk import translating_os_errors
 from skipstone.store.config import StorageContext
 from skipstone.store.spill import scratch_files
 
@@ -30,7 +30,7 @@ class TempFiles:
         self.is_used = False
         self._scratch = storage.scratch if storage.is_staged else None
         # A data folder if possible, since a remote user's DuckDB can open nothing else.
-        name = f"{SPILL}{new_id()}" if storage.settings.read_only else data_folder(new_id())
+        name = f"{SPILL}{new_id()}" if storage.options.read_only else data_folder(new_id())
         self._local = storage.spill_root / name
         self._folder = (
             scratch_files.PREFIX + self._local.name if self._scratch else str(self._local)
@@ -49,7 +49,7 @@ class TempFiles:
         """Return a path or URL for a new file, which DuckDB can use too."""
         self.is_used = True
         if not self._scratch:
-            with explained("create", self._local):
+            with translating_os_errors("create", self._local):
                 self._local.mkdir(mode=0o700, parents=True, exist_ok=True)
         return f"{self._folder}/{new_id()}"
 

@@ -10,13 +10,13 @@ from skipstone.errors import NotSupportedError, require
 from skipstone.model.state.snapshot import Definitions
 from skipstone.store import staged_store
 from skipstone.store.backend.base import DATA
-from skipstone.store.backend.disk import Disk
-from skipstone.store.backend.external_files import KNOWN, is_remote
+from skipstone.store.backend.disk import DiskBackend
+from skipstone.store.backend.external_files import VERSIONED_PREFIX, is_remote
 from skipstone.store.backend.file_handles import Mount
 from skipstone.store.backend.s3_client import SCHEME
 from skipstone.store.config import StorageContext
 from skipstone.store.crypto.encryption import KeyProvider
-from skipstone.store.direct_store import LocalStore
+from skipstone.store.direct_store import DirectStore
 from skipstone.store.spill import scratch_files
 from skipstone.store.staged_store import LakeMount, StagedStore
 from skipstone.store.store import Store
@@ -24,9 +24,9 @@ from skipstone.store.store import Store
 
 def open_store(storage: StorageContext, keys: KeyProvider | None) -> Store:
     """Return a store that DuckDB uses directly if it can, and else one that stages new files."""
-    if isinstance(storage.place, Disk) and not storage.is_staged:
-        return LocalStore(storage.place, storage.external_files)
-    return StagedStore(storage.place, storage.external_files, storage.scratch, keys)
+    if isinstance(storage.backend, DiskBackend) and not storage.is_staged:
+        return DirectStore(storage.backend, storage.external_files)
+    return StagedStore(storage.backend, storage.external_files, storage.scratch, keys)
 
 
 def mount_lake(engine: Engine, storage: StorageContext, store: Store) -> None:
@@ -40,30 +40,30 @@ def mount_lake(engine: Engine, storage: StorageContext, store: Store) -> None:
         engine.mount(
             mounts | {SCHEME: storage.external_files}, f"{scratch_files.PREFIX}spill/{new_id()}"
         )
-    if storage.place.is_remote:
-        reach_s3(engine, storage)
+    if storage.backend.is_remote:
+        mount_s3(engine, storage)
 
 
-def reach_s3(engine: Engine, storage: StorageContext) -> None:
+def mount_s3(engine: Engine, storage: StorageContext) -> None:
     """Let DuckDB read s3:// URLs. A local lake's connection pays for that only on first need."""
-    if not (engine.waits_side_by_side or engine.is_confined):
+    if not (engine.has_async_reads or engine.is_sandboxed):
         with suppress(NotSupportedError):  # a read from S3 will say which extra to install
             require("s3")
             engine.mount({SCHEME: storage.external_files})
-            engine.wait_side_by_side()
+            engine.enable_async_reads()
 
 
-def confine(engine: Engine, storage: StorageContext, definitions: Definitions) -> None:
+def sandbox_engine(engine: Engine, storage: StorageContext, definitions: Definitions) -> None:
     """Restrict DuckDB to the lake's data, and to that of the external tables defined so far."""
     folders = (
         [staged_store.PREFIX, scratch_files.PREFIX]
         if storage.is_staged
-        else [storage.place.show(DATA)]
+        else [storage.backend.display_path(DATA)]
     )
     for path in (
-        p for table in definitions.external if table.external for p in table.external.places
+        p for table in definitions.external if table.external for p in table.external.data_paths
     ):
         if is_remote(path):
-            reach_s3(engine, storage)
-        folders.append(KNOWN if is_remote(path) else path)
-    engine.confine(folders)
+            mount_s3(engine, storage)
+        folders.append(VERSIONED_PREFIX if is_remote(path) else path)
+    engine.enter_sandbox(folders)

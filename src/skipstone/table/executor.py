@@ -21,7 +21,7 @@ from skipstone.model.state.layout import Layout
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier
-from skipstone.table.caches.memtable import Slice
+from skipstone.table.caches.memtable import BatchSlice
 from skipstone.table.file_context import FileContext
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class TableScan:
     projection: Projection
     deleted: DeletedRows
     selections: Sequence[RowGroupSelection]
-    log: Sequence[Slice] = ()
+    log: Sequence[BatchSlice] = ()
     is_pruned: bool = False
     name: str = field(default_factory=lambda: identifier(f"scan_{new_id()}"))
 
@@ -87,7 +87,7 @@ class DistributedResult(NamedTuple):
     report: str
 
 
-class NewWriter(Protocol):
+class CubeWriterFactory(Protocol):
     """Makes the writer of one new cube."""
 
     def __call__(self, partition: Partition = ..., id_: str | None = ...) -> CubeWriter: ...
@@ -107,7 +107,7 @@ class BuildRequest(NamedTuple):
 
     source: UnboundQuery
     layout: Layout
-    new_writer: NewWriter
+    new_writer: CubeWriterFactory
     order: Sequence[str] | None = None
     partition: Partition | None = None
     rows: int | None = None
@@ -121,14 +121,14 @@ class Executor:
     """
 
     @property
-    def is_on(self) -> bool:
+    def is_enabled(self) -> bool:
         return False
 
-    def takes(self, rows: int, size: int) -> bool:
+    def is_worth_distributing(self, rows: int, size: int) -> bool:
         """Whether work on so many rows, and `size` bytes of files, is worth distributing."""
         return False
 
-    def answer(
+    def run_query(
         self, cursor: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
     ) -> DistributedResult | None:
         """Run as much of a query as possible on workers. Return None if the process must do it.
@@ -139,7 +139,7 @@ class Executor:
         """
         return None
 
-    def write(
+    def write_cubes(
         self, cursor: EngineCursor, build: BuildRequest
     ) -> list[CubeWriter] | DistributedResult | None:
         """Have workers write the cubes, and return their writers, with the files in order.
@@ -149,7 +149,7 @@ class Executor:
         """
         return None
 
-    def each_file(
+    def map_files(
         self,
         file_context: FileContext,
         engine: Engine,

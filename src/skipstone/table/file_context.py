@@ -7,7 +7,7 @@ from typing import Protocol
 
 from skipstone.store.store import Store
 from skipstone.table.caches.delete_positions import DeletePositions
-from skipstone.table.caches.primary_key_cache import KeyIndex
+from skipstone.table.caches.primary_key_cache import PrimaryKeyCache
 
 
 class FileContext(Protocol):
@@ -17,10 +17,10 @@ class FileContext(Protocol):
     def store(self) -> Store: ...
 
     @property
-    def key_index(self) -> KeyIndex: ...
+    def primary_key_cache(self) -> PrimaryKeyCache: ...
 
     @property
-    def sieve(self) -> DeletePositions: ...
+    def delete_positions(self) -> DeletePositions: ...
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:
         """Return the context manager within which that folder's files are to be read."""
@@ -35,8 +35,8 @@ class LakeFiles:
 
     def __init__(self, store: Store, key_cache_bytes: int = 0) -> None:
         self.store = store
-        self.key_index = KeyIndex(store, key_cache_bytes)
-        self.sieve = DeletePositions(store, self.key_index)
+        self.primary_key_cache = PrimaryKeyCache(store, key_cache_bytes)
+        self.delete_positions = DeletePositions(store, self.primary_key_cache)
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:
         return nullcontext()

@@ -38,9 +38,9 @@ from skipstone.store.crypto.root_keys import RootKey, root_key
 from skipstone.store.store import Store
 from skipstone.table.caches.delete_positions import DeletePositions
 from skipstone.table.caches.memtable import Memtables
-from skipstone.table.caches.primary_key_cache import KeyIndex
-from skipstone.table.caches.row_cache import RowIndex
-from skipstone.table.caches.summary_files import Summaries
+from skipstone.table.caches.primary_key_cache import PrimaryKeyCache
+from skipstone.table.caches.row_cache import RowCache
+from skipstone.table.caches.summary_files import SummaryReader
 from skipstone.table.duckdb_mounts import open_store
 from skipstone.table.executor import Executor
 from skipstone.table.file_context import FileContext, LakeFiles
@@ -77,19 +77,19 @@ class SharedLake(LakeFiles):
     def __init__(
         self, storage: StorageContext, account: Account = DEFAULT, root: RootKey | None = None
     ) -> None:
-        options = storage.settings
+        options = storage.options
         if root is None and options.key is not None:
             root = root_key(options.key, storage.external_files.settings)
         self.storage = storage
         self.account = account
         self.catalog = Catalog(
-            open_database(storage.place, options.catalog, root, options.read_only)
+            open_database(storage.backend, options.catalog, root, options.read_only)
         )
         cache_bytes = key_cache_bytes(options)
         super().__init__(open_store(storage, self.catalog.database.keyring), cache_bytes)
-        self.memtables = Memtables(self.read_entry)
-        self.summaries = Summaries(self.store)
-        self.row_index = RowIndex(self.store, cache_bytes)
+        self.memtables = Memtables(self.read_wal_entry)
+        self.summary_reader = SummaryReader(self.store)
+        self.row_cache = RowCache(self.store, cache_bytes)
         # A manifest stays for as long as some snapshot holds its cube.
         self._manifests: WeakKeyDictionary[Cube, Manifest] = WeakKeyDictionary()
 
@@ -103,7 +103,7 @@ class SharedLake(LakeFiles):
             manifest = self._manifests[cube] = self._load_manifest(cube)
         return manifest
 
-    def read_entry(self, entry: WalEntry) -> pa.Table:
+    def read_wal_entry(self, entry: WalEntry) -> pa.Table:
         """Return the rows of a write-ahead log entry, after checking its checksum.
 
         A small entry is stored in the catalog itself, and a larger one in a file.
@@ -112,7 +112,7 @@ class SharedLake(LakeFiles):
         if entry.folder_id:
             with self.reading(entry.folder_id):
                 body = self.store.read(path := entry_path(entry.folder_id), entry.size)
-            location = f'The log entry "{self.store.show(path)}"'
+            location = f'The log entry "{self.store.display_path(path)}"'
         if zlib.crc32(body) != entry.checksum:
             raise CorruptionError(f"{location} for row {entry.first_row} is damaged.")
         return pa.ipc.open_stream(body).read_all().combine_chunks()
@@ -137,7 +137,7 @@ class SharedLake(LakeFiles):
     def _load_manifest(self, cube: Cube) -> Manifest:
         inline = cube.manifest or self.catalog.folder(cube.id)[1]
         path = manifest_path(cube.id)
-        location = self.catalog.database.name if inline else self.store.show(path)
+        location = self.catalog.database.name if inline else self.store.display_path(path)
         try:
             with self.reading(cube.id):
                 return read_manifest(inline or self.store.read(path))
@@ -195,7 +195,7 @@ class Lake(FileContext):
         return self.restrictions.read_only
 
     @property
-    def hides_place(self) -> bool:
+    def hides_location(self) -> bool:
         return self.restrictions.hides_location
 
     @property
@@ -215,31 +215,31 @@ class Lake(FileContext):
         return self.shared.store
 
     @property
-    def key_index(self) -> KeyIndex:
-        return self.shared.key_index
+    def primary_key_cache(self) -> PrimaryKeyCache:
+        return self.shared.primary_key_cache
 
     @property
-    def sieve(self) -> DeletePositions:
-        return self.shared.sieve
+    def delete_positions(self) -> DeletePositions:
+        return self.shared.delete_positions
 
     @property
     def memtables(self) -> Memtables:
         return self.shared.memtables
 
     @property
-    def summaries(self) -> Summaries:
-        return self.shared.summaries
+    def summary_reader(self) -> SummaryReader:
+        return self.shared.summary_reader
 
     @property
-    def row_index(self) -> RowIndex:
-        return self.shared.row_index
+    def row_cache(self) -> RowCache:
+        return self.shared.row_cache
 
     @property
     def manifest(self) -> LoadManifest:
         return self.shared.manifest
 
-    def read_entry(self, entry: WalEntry) -> pa.Table:
-        return self.shared.read_entry(entry)
+    def read_wal_entry(self, entry: WalEntry) -> pa.Table:
+        return self.shared.read_wal_entry(entry)
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:
         return self.shared.reading(folder_id)
@@ -247,21 +247,21 @@ class Lake(FileContext):
     def files(self, cube: Cube) -> Sequence[DataFile]:
         return self.manifest(cube).files if cube.files else ()
 
-    def shown(self, path: str) -> str:
+    def display_path(self, path: str) -> str:
         """Return a file's path as this connection's user may see it.
 
         A remote user must not learn where the lake is. Such a user sees the lake's own files
         relative to its root, and only the names of external files.
         """
-        if self.hides_place:
+        if self.hides_location:
             return path if path.startswith(_OWN_PREFIXES) else path.rpartition("/")[2]
-        return self.store.show(path)
+        return self.store.display_path(path)
 
     def check_writable(self) -> None:
         if self.read_only:
             raise AccessError("This connection is read-only.")
 
-    def blame(self, error: Error, selections: Iterable[RowGroupSelection]) -> NoReturn:
+    def diagnose(self, error: Error, selections: Iterable[RowGroupSelection]) -> NoReturn:
         """Raise the real cause of an error that came from reading these row groups.
 
         If one of their files is missing or damaged, raise an error that says so. Otherwise raise
@@ -270,7 +270,7 @@ class Lake(FileContext):
         text = str(error)
         for selection in () if isinstance(error, ConflictError) else selections:
             for file in selection.files():
-                display_path = self.store.show(file.path)
+                display_path = self.store.display_path(file.path)
                 is_named = display_path in text or self.store.url(file) in text
                 if is_named or not (is_remote(display_path) or isinstance(error, CorruptionError)):
                     with self.reading(selection.cube.id):

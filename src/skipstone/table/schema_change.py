@@ -9,7 +9,7 @@ from skipstone.model.state.layout import Layout
 from skipstone.model.values.types import VARCHAR, SqlType
 from skipstone.sql.codegen.storage_encoding import check_storable
 from skipstone.sql.lexer.size_limits import check_columns
-from skipstone.sql.quoting import with_parts
+from skipstone.sql.quoting import with_child_types
 from skipstone.table.format.sort_key_arrays import can_be_summarized
 from skipstone.table.writer.cube_writer import PARTITION
 
@@ -44,21 +44,23 @@ def new_columns(given: Columns, table: Table | None = None) -> list[Column]:
     return columns
 
 
-def with_room(type_: SqlType) -> SqlType:
+def without_null_types(type_: SqlType) -> SqlType:
     """Return the type with VARCHAR for each "NULL" in it, which would refuse every later value."""
     if type_.id == "null":
         return VARCHAR
-    return _with_children(type_, [(name, with_room(child)) for name, child in type_.children])
+    return _with_children(
+        type_, [(name, without_null_types(child)) for name, child in type_.children]
+    )
 
 
 def widened(type_: SqlType, found: SqlType) -> SqlType:
     """Return the type with the struct fields that only `found` has, at any depth."""
     if type_.id == "null" and found.id != "null":
-        return with_room(found)
+        return without_null_types(found)
     if type_.id == found.id == "struct":
         others = {fold_case(name): (name, child) for name, child in found.children}
         own = [(n, widened(t, others.pop(fold_case(n), (n, t))[1])) for n, t in type_.children]
-        return _with_children(type_, own + [(n, with_room(t)) for n, t in others.values()])
+        return _with_children(type_, own + [(n, without_null_types(t)) for n, t in others.values()])
     if type_.id == found.id == "map" or {type_.id, found.id} <= {"list", "array"}:
         pairs = zip(type_.children, found.children, strict=True)
         return _with_children(type_, [(n, widened(own, other)) for (n, own), (_, other) in pairs])
@@ -74,17 +76,17 @@ def _with_children(type_: SqlType, children: list[tuple[str, SqlType]]) -> SqlTy
     if tuple(children) == type_.children:
         return type_
     new = SqlType(type_.id, "", tuple(children))
-    text = with_parts(new, [child.text for _, child in children])
+    text = with_child_types(new, [child.text for _, child in children])
     if type_.id == "array":
         text = text.removesuffix("[]") + type_.text[type_.text.rindex("[") :]
     return SqlType(new.id, text, new.children)
 
 
-def fits(index: Index, table: Table) -> bool:
+def index_fits(index: Index, table: Table) -> bool:
     """Whether the index is valid for the table with its present columns and types."""
-    if not index.suits(table):
+    if not index.is_valid_for(table):
         return False
-    layout = Layout.of_index(table, index)
+    layout = Layout.from_index(table, index)
     if index.is_summary and not all(can_be_summarized(c.type) for c in layout.key_columns):
         return False
     try:

@@ -51,12 +51,12 @@ class Tenancy:
         if account == DEFAULT:
             return self.default
         storage = self._storage(account)
-        if storage.place.identity() is None:  # opening would create it anew, and empty
-            raise storage.place.missing(MARKER)
+        if storage.backend.read_marker() is None:  # opening would create it anew, and empty
+            raise storage.backend.missing_file_error(MARKER)
         return SharedLake(storage, account, self._key(account))
 
     @contextmanager
-    def visiting(self, account: Account) -> Iterator[SharedLake]:
+    def opened(self, account: Account) -> Iterator[SharedLake]:
         """Open an account's lake for the length of a `with` block."""
         lake = self.open(account)
         try:
@@ -98,9 +98,9 @@ class Tenancy:
 
     def _storage(self, account: Account) -> StorageContext:
         storage = self.default.storage
-        url = storage.settings.catalog and account.catalog_url(storage.settings.catalog)
-        location = storage.place.show(f"{ACCOUNTS}/{account.id}")
-        return StorageContext(replace(storage.settings, location=location, catalog=url))
+        url = storage.options.catalog and account.catalog_url(storage.options.catalog)
+        location = storage.backend.display_path(f"{ACCOUNTS}/{account.id}")
+        return StorageContext(replace(storage.options, location=location, catalog=url))
 
     def _key(self, account: Account) -> EncryptionKey | None:
         """Return the account's root encryption key, or None if the lake is not encrypted."""
@@ -109,7 +109,7 @@ class Tenancy:
 
 
 @contextmanager
-def tenancy_of(options: ConnectOptions) -> Iterator[Tenancy]:
+def open_tenancy(options: ConnectOptions) -> Iterator[Tenancy]:
     """Open the default account for the length of a `with` block, to manage the others."""
     default = SharedLake(StorageContext(options))
     with closing(default.catalog):
@@ -118,12 +118,12 @@ def tenancy_of(options: ConnectOptions) -> Iterator[Tenancy]:
 
 def open_account(options: ConnectOptions, account: str) -> SharedLake:
     """Open an account other than the default one. Never create a lake to do so."""
-    if (place := StorageContext(options).place).identity() is None:
+    if (place := StorageContext(options).backend).read_marker() is None:
         raise OperationalError(f'There is no lake at "{place.name}".')
-    with tenancy_of(options) as tenancy:
+    with open_tenancy(options) as tenancy:
         return tenancy.open(tenancy.named(account))
 
 
 def _destroy(lake: SharedLake) -> None:
     lake.catalog.database.destroy()
-    lake.storage.place.destroy()
+    lake.storage.backend.destroy()

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from skipstone.engine.cursor import Columns
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Column, Table
-from skipstone.sql.codegen.storage_encoding import encode, filling
+from skipstone.sql.codegen.storage_encoding import encode, fill_value
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.write.lossless_cast import cast_unchanged
 
@@ -60,7 +60,7 @@ def stored_form(table: Table, source: str, names: Sequence[str] | None = None) -
     stored = (_stored(table, *each) for each in zip(table.columns, names, strict=True))
     items = ", ".join(stored)
     if hidden := table.hidden_column:
-        items += f", {filling(hidden)} AS {identifier(hidden.stored_name)}"
+        items += f", {fill_value(hidden)} AS {identifier(hidden.stored_name)}"
     return f"SELECT {items} FROM {source}"
 
 

@@ -16,7 +16,7 @@ from skipstone.sql.parser.update_delete_merge import Action, MatchKind, Modifica
 from skipstone.sql.quoting import identifier, identifiers, literal, subquery
 from skipstone.write.coercion import columns_named
 
-ACTION, ROW = '"the action"', '"the row"'
+ACTION, OLD_ROW_ID = '"the action"', '"the row"'
 MERGE_ERROR = "Merge error condition"
 
 
@@ -129,7 +129,7 @@ class _SelectBuilder:
         given = self._given(action)
         fields = {
             ACTION: literal(action.verb),
-            ROW: self.target.row_id if has_old else "CAST(NULL AS BIGINT)",
+            OLD_ROW_ID: self.target.row_id if has_old else "CAST(NULL AS BIGINT)",
         }
         for column in self.columns:
             if has_old and column.id not in given:

@@ -58,7 +58,7 @@ _ARROW_TYPES: dict[str, tuple[pa.DataType, _Fits]] = {
 }
 
 
-def plain_rows(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table | None:
+def stored_rows_from_values(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table | None:
     """Return the rows in stored form, or None if a cast, a default or an error is called for.
 
     Each row maps column ids to Python values.
@@ -71,7 +71,7 @@ def plain_rows(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table |
     return pa.Table.from_arrays(arrays, entry_names(table.columns))
 
 
-def plain_frame(table: Table, frame: pa.Table) -> pa.Table | None:
+def stored_rows_from_arrow(table: Table, frame: pa.Table) -> pa.Table | None:
     """Return Arrow data in stored form, or None unless its columns and types are the table's."""
     arrays = []
     for column in table.stored_columns:

@@ -6,11 +6,11 @@ INTEGER, and 6.75 does not.
 
 from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Column
-from skipstone.model.values.sort_keys import TypeFamily, decimal_size, key_space
+from skipstone.model.values.sort_keys import TypeFamily, decimal_size, sort_key_codec
 from skipstone.model.values.types import DOUBLE, DOUBLE_DIGITS, EXACT_POWERS, VARCHAR, SqlType
 from skipstone.sql.codegen.json_numbers import survives_parsing, with_numbers_quoted
 from skipstone.sql.codegen.storage_encoding import map_children
-from skipstone.sql.quoting import identifier, literal, with_parts
+from skipstone.sql.quoting import identifier, literal, with_child_types
 from skipstone.write.time_texts import exact_time, is_temporal
 
 _LISTS = ("list", "array")
@@ -31,7 +31,7 @@ def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
         return f"variant_bytes_to_variant({value}['metadata'] || {value}['value'])"  # from Polars
     if (same := _test(value, type_, target)) is None:
         return value
-    cast, failure = _cast(value, type_, target), complaint(value, type_, column)
+    cast, failure = _cast(value, type_, target), misfit_message(value, type_, column)
     if type_ == VARCHAR and is_temporal(target):  # the cast is its own test, and need run only once
         return f"coalesce({cast}, CASE WHEN {value} IS NOT NULL THEN error({failure}) END)"
     return f"CASE WHEN {value} IS NULL THEN NULL WHEN {same} THEN {cast} ELSE error({failure}) END"
@@ -43,7 +43,7 @@ def fits(value: str, type_: SqlType, target: SqlType) -> str:
     return f"coalesce({value} IS NULL OR {same}, false)"
 
 
-def complaint(value: str, type_: SqlType, column: Column) -> str:
+def misfit_message(value: str, type_: SqlType, column: Column) -> str:
     """Return SQL for the message that a column cannot hold the value."""
     target, hint = column.type, ""
     if type_.id == "varchar" and target.id.startswith(("date", "timestamp")):
@@ -233,7 +233,7 @@ def _of_texts(type_: SqlType, is_json: bool) -> SqlType:
     if type_.id not in _TAKEN_APART and not (is_json and type_.id == "union"):
         return type_ if type_.children or type_ == _JSON else VARCHAR
     parts = tuple((name, _of_texts(child, is_json)) for name, child in type_.children)
-    text = with_parts(type_, [each.text for _, each in parts])
+    text = with_child_types(type_, [each.text for _, each in parts])
     return SqlType("list" if type_.id == "array" else type_.id, text, parts)
 
 
@@ -270,7 +270,7 @@ def _same_text(text: str, cast: str, target: SqlType) -> str:
     def matches(pattern: str) -> str:
         return f"regexp_full_match({text}, {literal(pattern)})"
 
-    space = key_space(target)
+    space = sort_key_codec(target)
     if space and space.family is TypeFamily.NUMBER:
         plain = matches(f"[^.eE]*([.][0-9]{{0,{space.scale}}}0*)?")
         same = f"{plain} OR ({matches('.*[eE].*')} AND TRY_CAST({text} AS DOUBLE) = {cast})"

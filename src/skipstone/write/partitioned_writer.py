@@ -12,15 +12,17 @@ from skipstone.table.executor import BuildRequest, UnboundQuery
 from skipstone.table.format.read_sql import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.writer.cube_writer import CubeWriter
-from skipstone.table.writer.sort_order import by_keys, curve_of, order_of, ties
+from skipstone.table.writer.sort_order import fit_curve, key_order, layout_order, tie_breakers
 from skipstone.write.pending_files import PendingFiles
 
 
-def write_arranged(
+def write_in_layout_order(
     cursor: EngineCursor, layout: Layout, writer: CubeWriter, source: str, rows: int, is_minor: bool
 ) -> None:
     """Write one partition's rows in the layout's order. The query `source` may run twice."""
-    with order_of(cursor, layout, curve_of(cursor, layout, source), writer.stores_ids) as order:
+    with layout_order(
+        cursor, layout, fit_curve(cursor, layout, source), writer.stores_ids
+    ) as order:
         writer.write(cursor, source, order=order, rows=rows, is_minor=is_minor)
 
 
@@ -55,21 +57,25 @@ class PartitionedWriter:
         build = BuildRequest(
             UnboundQuery(source, params), layout, self._new_writer, order, rows=rows
         )
-        result = executor.write(cursor, build) if executor.is_on else None
+        result = executor.write_cubes(cursor, build) if executor.is_enabled else None
         if isinstance(result, list):
             self.writers, self._are_ordered = result, True
             return
         source, params = (result.sql, None) if result else (source, params)
         writer = self._new_writer()
         if order is None:
-            order = by_keys(layout) + ties(writer.stores_ids) if layout.kind == "sorted" else []
+            order = (
+                key_order(layout) + tie_breakers(writer.stores_ids)
+                if layout.kind == "sorted"
+                else []
+            )
         if layout.is_partitioned:
-            self.writers = writer.divide(cursor, source, params, order, self._new_writer)
+            self.writers = writer.write_partitions(cursor, source, params, order, self._new_writer)
         else:
             writer.write(cursor, source, params, order)
             self.writers = [writer] if writer.files else []
 
-    def arranged(self, cursor: EngineCursor) -> list[CubeWriter]:
+    def ordered_writers(self, cursor: EngineCursor) -> list[CubeWriter]:
         """Return a writer for each partition, whose files are in the layout's order.
 
         A space-filling curve needs a sample of the rows, and a partition of several files another
@@ -88,7 +94,7 @@ class PartitionedWriter:
     def _rewrite(self, cursor: EngineCursor, unordered: CubeWriter) -> CubeWriter:
         writer = self._new_writer(unordered.partition)
         source = f"FROM {read_files(self._lake.store, unordered.files)}"
-        write_arranged(
+        write_in_layout_order(
             cursor, self._layout, writer, source, unordered.rows, self._layout.is_partitioned
         )
         unordered.discard()

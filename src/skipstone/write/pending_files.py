@@ -60,7 +60,7 @@ class PendingFiles:
         """Store a summary as a durable file, and return the id of its folder and its size."""
         self._track(folder_id := f"{location}/{new_id()}" if location else new_id())
         self._store.create_folder(data_folder(folder_id))
-        size = self._store.write_pieces(summary_path(folder_id), summary_file(pieces))
+        size = self._store.write_chunks(summary_path(folder_id), summary_file(pieces))
         self._store.make_durable(data_folder(folder_id), table_id)
         return folder_id, size
 
@@ -76,7 +76,7 @@ class PendingFiles:
                 f"A transaction must commit within {GRACE_SECONDS // 7200} hours of writing its "
                 "first file, or VACUUM might take that for a leftover. Nothing was stored."
             )
-        return {id_: self._store.key_of(data_folder(id_)) for id_ in self._ids}
+        return {id_: self._store.folder_key_id(data_folder(id_)) for id_ in self._ids}
 
     def discard(self, but: Container[str | None] = ()) -> None:
         """Remove the folders, except those with an id in `but`, and stop tracking them all."""

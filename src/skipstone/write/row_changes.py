@@ -30,7 +30,7 @@ class PendingRows:
     def rows(self) -> int:
         return self.parts[-1].end_row if self.parts else 0
 
-    def placed(self, table: Table, snapshot: Snapshot) -> list[MetadataEntry]:
+    def appended_to(self, table: Table, snapshot: Snapshot) -> list[MetadataEntry]:
         """Return the parts with ids that follow the table's last one in this snapshot."""
         first = snapshot.table_data(table).next_row
         parts: list[MetadataEntry] = []
@@ -42,7 +42,7 @@ class PendingRows:
         return parts
 
 
-def moved(ids: BitMap64, first_provisional: int, shift: int) -> BitMap64:
+def rebase_ids(ids: BitMap64, first_provisional: int, shift: int) -> BitMap64:
     """Return the ids as they are after other transactions have added `shift` rows.
 
     Committed ids stay, and provisional ones move up. With `first_provisional` 100 and `shift` 10,
@@ -54,7 +54,7 @@ def moved(ids: BitMap64, first_provisional: int, shift: int) -> BitMap64:
     return ids - provisional | provisional.shift(shift)
 
 
-def change_of(
+def row_change(
     operation: str,
     table: Table,
     snapshot: Snapshot,
@@ -62,17 +62,17 @@ def change_of(
     deleted: BitMap64 | None,
 ) -> Change | None:
     """Return the change that appends the rows and deletes the ids, or None if it is empty."""
-    add = pending_rows.placed(table, snapshot)
+    add = pending_rows.appended_to(table, snapshot)
     if not deleted:
         return Change(operation, add) if add else None
     absorbed = snapshot.table_data(table).deleted.absorbed_by(len(deleted))
     ids = deleted.union(*(each.ids for each in absorbed))
     return Change(
-        operation, [*add, DeletionVector.of(table.id, ids, snapshot.version + 1)], absorbed
+        operation, [*add, DeletionVector.from_ids(table.id, ids, snapshot.version + 1)], absorbed
     )
 
 
-def write(
+def apply_row_changes(
     transaction: Transaction,
     operation: str,
     table: Table,
@@ -85,16 +85,16 @@ def write(
     transaction has deleted any of them by then.
     """
     next_row = transaction.snapshot.table_data(table).next_row
-    first_provisional = transaction.settled_rows(table)
+    first_provisional = transaction.first_provisional_id(table)
 
     def apply_to(snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, table)
         table_data = snapshot.table_data(table)
-        ids = deleted and moved(deleted, first_provisional, table_data.next_row - next_row)
-        if ids and any(ids.intersect(each.ids) for each in table_data.deleted.records):
+        ids = deleted and rebase_ids(deleted, first_provisional, table_data.next_row - next_row)
+        if ids and any(ids.intersect(each.ids) for each in table_data.deleted.vectors):
             raise ConflictError(
                 f'Another transaction has updated or deleted the same rows of "{table.name}".'
             )
-        return change_of(operation, table, snapshot, pending_rows, ids)
+        return row_change(operation, table, snapshot, pending_rows, ids)
 
     transaction.apply(apply_to)

@@ -22,9 +22,9 @@ from skipstone.table.format.read_sql import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.merge_policy import MergePolicy, with_omitted_column
-from skipstone.table.upsert.merge_sql import with_oldest
+from skipstone.table.upsert.merge_sql import with_defaults_as_oldest
 from skipstone.table.writer.cube_writer import CubeWriter
-from skipstone.table.writer.sort_order import by_keys, ties
+from skipstone.table.writer.sort_order import key_order, tie_breakers
 from skipstone.write.coercion import NOT_NULL_FAILED
 from skipstone.write.partitioned_writer import PartitionedWriter
 from skipstone.write.row_changes import PendingRows
@@ -38,13 +38,13 @@ KEYED_SCALE = 16
 """A table with a primary key logs this many times more rows, since its cubes all overlap."""
 
 
-def few_rows(table: Table) -> int:
+def max_entry_rows(table: Table) -> int:
     """Return the most rows that one log entry of the table may have."""
-    return min(ENTRY_ROWS * (KEYED_SCALE if table.key else 1), table.file_rows - 1)
+    return min(ENTRY_ROWS * (KEYED_SCALE if table.primary_key else 1), table.file_rows - 1)
 
 
 def _max_entry_bytes(table: Table) -> int:
-    return ENTRY_BYTES * (2 * KEYED_SCALE if table.key else 1)
+    return ENTRY_BYTES * (2 * KEYED_SCALE if table.primary_key else 1)
 
 
 class RowWriter:
@@ -69,30 +69,32 @@ class RowWriter:
         transaction.check_writable()
         table.check_changeable()
         self.lake, self.engine, self.transaction, self.table = lake, engine, transaction, table
-        self.rule = rule
+        self.policy = rule
         self._raw_table = with_omitted_column(table) if rule and rule.optional_ids else table
         self.may_log = may_log
         self._in_memory: pa.Table | None = None
         self._cubes: PartitionedWriter | None = None
 
     @property
-    def intake(self) -> Table:
+    def input_table(self) -> Table:
         """The table as incoming rows must fit it.
 
         Where the policy allows NULL in the input, NOT NULL holds only for the primary key here. The
         other columns are checked once the keys are resolved.
         """
         table = self._raw_table
-        if not (self.rule and self.rule.takes_nulls):
+        if not (self.policy and self.policy.allows_input_nulls):
             return table
-        columns = (replace(each, not_null=each in table.key_columns) for each in table.columns)
+        columns = (
+            replace(each, not_null=each in table.primary_key_columns) for each in table.columns
+        )
         return replace(table, columns=tuple(columns))
 
-    def finished(self) -> RowWriter:
+    def for_resolved_rows(self) -> RowWriter:
         """Return a new writer, for the rows that result from resolving these rows' keys."""
         return RowWriter(self.lake, self.engine, self.transaction, self.table, self.may_log)
 
-    def hold(self, rows: pa.Table) -> None:
+    def set_rows(self, rows: pa.Table) -> None:
         """Take the rows from Arrow. They have the stored columns, in order."""
         names = entry_names(self._raw_table.stored_columns)
         self._in_memory = rows if rows.schema.names == names else rows.rename_columns(names)
@@ -111,12 +113,12 @@ class RowWriter:
             rows: The number of rows, if known. Only then may `source` run twice.
             in_order: The rows already come in the order of the primary key, and need no sort.
         """
-        if self.rule and self.rule.kept_ids and self.table.hidden_column:
-            source = with_oldest(self.table, self.rule.kept_ids, source)
+        if self.policy and self.policy.kept_ids and self.table.hidden_column:
+            source = with_defaults_as_oldest(self.table, self.policy.kept_ids, source)
         try:
-            is_few = self.may_log and rows is not None and rows <= few_rows(self.table)
+            is_few = self.may_log and rows is not None and rows <= max_entry_rows(self.table)
             if is_few and (in_memory := cursor.arrow_if_small(source, params)) is not None:
-                self.hold(in_memory)
+                self.set_rows(in_memory)
             else:
                 self._write_files(cursor, source, params, rows, in_order)
         except DataError as error:
@@ -125,7 +127,7 @@ class RowWriter:
                 raise IntegrityError(failed + column) from None
             raise
 
-    def staged(self) -> MemtableBatch | Cube | None:
+    def unresolved_rows(self) -> MemtableBatch | Cube | None:
         """Return the rows for key resolution, or None if there are none.
 
         A cube here spans all partitions. It is sorted by primary key, and then by order of writing.
@@ -143,7 +145,7 @@ class RowWriter:
         """Return a query of the stored columns of the rows so far, or None if there are none."""
         if self._in_memory is not None:
             stored = Projection(self.table.stored_columns, decoded=False)
-            return scanner.whole(stored, [MemtableBatch(0, self._in_memory)])
+            return scanner.pending_rows(stored, [MemtableBatch(0, self._in_memory)])
         files = [file for writer in self._writers for file in writer.files]
         return f"FROM {read_files(self.lake.store, files)}" if files else None
 
@@ -157,7 +159,7 @@ class RowWriter:
         cubes: list[Cube] = []
         if self._cubes:
             with self.engine.cursor() as cursor:
-                writers = self._cubes.arranged(cursor)
+                writers = self._cubes.ordered_writers(cursor)
             for writer in writers:
                 first = cubes[-1].end_row if cubes else 0
                 cubes.append(replace(writer.finish(), first_row=first, end_row=first + writer.rows))
@@ -172,7 +174,7 @@ class RowWriter:
         table = self.table
         limit = _max_entry_bytes(table)
         # The buffers' size is quicker to find than nbytes, but overstates that of a slice.
-        if rows.num_rows > few_rows(table) or (
+        if rows.num_rows > max_entry_rows(table) or (
             rows.get_total_buffer_size() > limit and rows.nbytes > limit
         ):
             return None
@@ -186,22 +188,22 @@ class RowWriter:
         if len(body) <= ENTRY_BYTES:
             return entry
         return replace(
-            entry, body=None, folder_id=self.transaction.drafts.write_entry(table.id, body)
+            entry, body=None, folder_id=self.transaction.pending_files.write_entry(table.id, body)
         )
 
     def _write_files(
         self, cursor: EngineCursor, source: str, params: Params, rows: int | None, in_order: bool
     ) -> None:
-        layout, order = Layout.of_table(self.table), None
-        if self.rule:
-            layout = Layout.of_table(replace(self._raw_table, partition_by=()))
-            if not self.rule.refuses:  # numbering the rows takes one thread
+        layout, order = Layout.from_table(self.table), None
+        if self.policy:
+            layout = Layout.from_table(replace(self._raw_table, partition_by=()))
+            if not self.policy.refuses_duplicates:  # numbering the rows takes one thread
                 source = f"SELECT *, row_number() OVER () AS {ROW_ID} FROM ({source})"
-                order = [*by_keys(layout), *ties(stores_ids=True)]
+                order = [*key_order(layout), *tie_breakers(stores_ids=True)]
         elif in_order and not layout.is_partitioned:
             order = []
         self._cubes = PartitionedWriter(
-            self.lake, self.transaction.drafts, layout, stores_ids=False
+            self.lake, self.transaction.pending_files, layout, stores_ids=False
         )
         self._cubes.write(cursor, source, params, order, rows)
 
@@ -209,13 +211,13 @@ class RowWriter:
         """Move the rows from files into memory, if they turn out to be few enough for the log."""
         writers = self._writers if self.may_log else []
         files = [file for writer in writers for file in writer.files]
-        is_few = sum(file.rows for file in files) <= few_rows(self.table)
+        is_few = sum(file.rows for file in files) <= max_entry_rows(self.table)
         if files and is_few and sum(file.bytes for file in files) <= _max_entry_bytes(self.table):
             with self.engine.cursor() as cursor:
                 in_memory = cursor.arrow_if_small(f"FROM {read_files(self.lake.store, files)}")
             if in_memory is None:
                 return
-            self.hold(in_memory)
+            self.set_rows(in_memory)
             for writer in writers:
                 writer.discard()
             self._cubes = None

@@ -18,7 +18,7 @@ from skipstone.catalog.db.connection import ConnectionLostError, UnknownOutcomeE
 from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.change import Change, Commit, HistoryEntry, folder_of, owner_of
-from skipstone.model.state.dependencies import cascaded, check_needs
+from skipstone.model.state.dependencies import check_dependencies, with_cascading_drops
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.store.interrupts import check_interrupt
 from skipstone.table.lake import Lake
@@ -49,9 +49,11 @@ class _Progress:
             return False
         after = before.after(change, before.version)
         if after.definitions is not before.definitions:
-            if (with_cascades := cascaded(before, change, cascades=False)) is not change:
+            if (
+                with_cascades := with_cascading_drops(before, change, cascades=False)
+            ) is not change:
                 change, after = with_cascades, before.after(with_cascades, before.version)
-            check_needs(after.definitions)
+            check_dependencies(after.definitions)
         self.snapshot = after
         self.changes.append(change)
         for event in _events(change, before, self.snapshot):
@@ -101,7 +103,7 @@ class Transaction:
         return self._progress.snapshot
 
     @property
-    def has_steps(self) -> bool:
+    def has_operations(self) -> bool:
         return bool(self._operations)
 
     @property
@@ -114,7 +116,7 @@ class Transaction:
             raise AccessError("This transaction is read-only.")
 
     @property
-    def drafts(self) -> PendingFiles:
+    def pending_files(self) -> PendingFiles:
         self.check_writable()
         return self._pending_files
 
@@ -136,7 +138,7 @@ class Transaction:
         if original := self.base.definitions.table(table.id):
             self._guarded[table.id] = original
 
-    def settled_rows(self, table: Table) -> int:
+    def first_provisional_id(self, table: Table) -> int:
         """Return the table's first provisional row id.
 
         Ids from there on are this transaction's own, and move up if another write commits first.

@@ -28,7 +28,7 @@ from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.key_resolution import KeyMatches, KeyResolver
 from skipstone.table.upsert.merge_policy import MergePolicy
 from skipstone.write.coercion import null_failure
-from skipstone.write.row_changes import PendingRows, change_of, moved, write
+from skipstone.write.row_changes import PendingRows, apply_row_changes, rebase_ids, row_change
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.transaction import LONGEST_LOCK_SECONDS, RetryOutsideLock, check_unchanged
 
@@ -38,8 +38,8 @@ _NO_MATCHES = KeyMatches(BitMap64(), BitMap64(), BitMap64())
 class WriteResult(NamedTuple):
     """The rows that a write stored, and how many came in before any were discarded or merged."""
 
-    batch: PendingRows
-    given: int
+    pending_rows: PendingRows
+    input_rows: int
 
 
 def add_rows(operation: str, rows: RowWriter, deleted: BitMap64 | None = None) -> WriteResult:
@@ -48,14 +48,14 @@ def add_rows(operation: str, rows: RowWriter, deleted: BitMap64 | None = None) -
     The rows with the ids `deleted` are deleted first, so their keys are free for the new rows.
     """
     transaction, table = rows.transaction, rows.table
-    if rows.rule is None:
-        write(transaction, operation, table, pending_rows := rows.finish(), deleted)
+    if rows.policy is None:
+        apply_row_changes(transaction, operation, table, pending_rows := rows.finish(), deleted)
         return WriteResult(pending_rows, pending_rows.rows)
     if deleted:
-        write(transaction, operation, table, PendingRows(), deleted)
-    if (new := rows.staged()) is None:
+        apply_row_changes(transaction, operation, table, PendingRows(), deleted)
+    if (new := rows.unresolved_rows()) is None:
         return WriteResult(PendingRows(), 0)
-    transaction.apply(upsert := _Upsert(operation, rows, new, rows.rule), always=True)
+    transaction.apply(upsert := _Upsert(operation, rows, new, rows.policy), always=True)
     return WriteResult(upsert.pending_rows, new.end_row)
 
 
@@ -108,8 +108,10 @@ class _Upsert:
             resolver = KeyResolver(self._writer.lake, cursor, self._table, snapshot, self._new)
             self._resolution = known = self._resolve(cursor, resolver, table_data)
         self._first_run_seconds = self._first_run_seconds or time.monotonic() - started
-        deleted = known.matches.matched if self._policy.blends else known.matches.superseded
-        return change_of(self._operation, self._table, snapshot, known.pending_rows, deleted)
+        deleted = (
+            known.matches.matched if self._policy.merges_into_old else known.matches.superseded
+        )
+        return row_change(self._operation, self._table, snapshot, known.pending_rows, deleted)
 
     def _resolve(
         self, cursor: EngineCursor, resolver: KeyResolver, table_data: TableData
@@ -123,20 +125,20 @@ class _Upsert:
         if rebased is None:
             self._check_time()
         matches, is_same = rebased or (self._matches(resolver, range(table_data.next_row)), False)
-        if self._policy.refuses and matches.lost:
+        if self._policy.refuses_duplicates and matches.discarded:
             raise IntegrityError(
-                f'Constraint Error: Duplicate key "{resolver.key_at(matches.lost.min())}" violates '
-                f'the primary key of "{self._table.name}".'
+                f'Constraint Error: Duplicate key "{resolver.key_at(matches.discarded.min())}" '
+                f'violates the primary key of "{self._table.name}".'
             )
         if known and (
-            is_same or (not self._policy.functions and matches.lost == known.matches.lost)
+            is_same or (not self._policy.functions and matches.discarded == known.matches.discarded)
         ):
             pending_rows = known.pending_rows
         else:
             self._check_time()
             pending_rows = self._write_result(cursor, resolver, matches)
             self._check_nulls(cursor, pending_rows)
-        first_provisional = self._transaction.settled_rows(self._table)
+        first_provisional = self._transaction.first_provisional_id(self._table)
         token = object()
         if known and known.pending_rows is pending_rows and known.previous_token is previous_token:
             token = known.token
@@ -147,9 +149,9 @@ class _Upsert:
     def _matches(self, resolver: KeyResolver, among: range) -> KeyMatches:
         """Return the matches with the old rows `among` these ids, allowing for `evicts_old`."""
         matches = resolver.matches(self._policy, among)
-        if self._policy.evicts and matches.matched and not self._policy.refuses:
+        if self._policy.evicts_old and matches.matched and not self._policy.refuses_duplicates:
             return KeyMatches(
-                matches.matched, matches.matched, resolver.matches(self._policy, range(0)).lost
+                matches.matched, matches.matched, resolver.matches(self._policy, range(0)).discarded
             )
         return matches
 
@@ -165,7 +167,7 @@ class _Upsert:
         assert known
         shift = table_data.next_row - known.next_row
         matched, superseded = (
-            moved(ids, known.first_provisional, shift) for ids in known.matches[:2]
+            rebase_ids(ids, known.first_provisional, shift) for ids in known.matches[:2]
         )
         gone = matched - table_data.deleted.live(matched)
         theirs = range(known.first_provisional, known.first_provisional + shift)
@@ -177,7 +179,7 @@ class _Upsert:
             )
         if gone - superseded:
             return None  # an old row that had won is gone, so a discarded row may now win
-        discarded = known.matches.lost | newer.lost
+        discarded = known.matches.discarded | newer.discarded
         matched = matched - gone | newer.matched
         superseded = superseded - gone | newer.superseded
         return KeyMatches(matched, superseded, discarded), is_same
@@ -193,11 +195,13 @@ class _Upsert:
         """Check the NOT NULL constraints that the raw rows were spared."""
         table = self._table
         columns = tuple(
-            each for each in table.columns if each.not_null and each not in table.key_columns
+            each
+            for each in table.columns
+            if each.not_null and each not in table.primary_key_columns
         )
-        if columns and self._policy.takes_nulls:
+        if columns and self._policy.allows_input_nulls:
             scanner = Scanner(self._writer.lake, cursor)
-            rows = scanner.whole(Projection(columns, decoded=False), pending_rows.parts)
+            rows = scanner.pending_rows(Projection(columns, decoded=False), pending_rows.parts)
             [counts] = cursor.run(f"SELECT count(COLUMNS(*)) FROM ({rows})")
             for column, count in zip(columns, counts, strict=True):
                 if count < pending_rows.rows:
@@ -207,34 +211,36 @@ class _Upsert:
         self, cursor: EngineCursor, resolver: KeyResolver, matches: KeyMatches
     ) -> PendingRows:
         """Store the rows to append: the merged rows, or else the new rows that survive."""
-        new, rows = self._new, self._writer.finished()
-        count = new.end_row - len(matches.lost)
+        new, rows = self._new, self._writer.for_resolved_rows()
+        count = new.end_row - len(matches.discarded)
         if self._policy.optional_ids or (
-            self._policy.functions and (matches.matched or matches.lost)
+            self._policy.functions and (matches.matched or matches.discarded)
         ):
             self._merge(cursor, resolver, matches, rows)
         elif isinstance(new, MemtableBatch):
             stays = np.ones(new.end_row, bool)
-            stays[id_array(matches.lost)] = False
-            rows.hold(new.rows.filter(stays) if matches.lost else new.rows)
-        elif not (matches.lost or self._table.partition_by):
+            stays[id_array(matches.discarded)] = False
+            rows.set_rows(new.rows.filter(stays) if matches.discarded else new.rows)
+        elif not (matches.discarded or self._table.partition_by):
             return PendingRows([new])
         elif count:
-            rows.write(cursor, resolver.survivors(matches.lost), rows=count, in_order=True)
+            rows.write(cursor, resolver.survivors(matches.discarded), rows=count, in_order=True)
         return rows.finish()
 
     def _merge(
         self, cursor: EngineCursor, resolver: KeyResolver, matches: KeyMatches, rows: RowWriter
     ) -> None:
         """Write one merged row for each key to `rows`."""
-        policy, keys = self._policy, self._new.end_row - len(matches.lost)
-        keys += len(matches.matched - matches.superseded) if policy.blends else 0
-        merged = resolver.folded(policy, with_old_rows=bool(matches.matched) and not policy.evicts)
+        policy, keys = self._policy, self._new.end_row - len(matches.discarded)
+        keys += len(matches.matched - matches.superseded) if policy.merges_into_old else 0
+        merged = resolver.merged_rows(
+            policy, with_old_rows=bool(matches.matched) and not policy.evicts_old
+        )
         source = f"SELECT * EXCLUDE ({ROW_ID}) FROM ({merged})"
         if isinstance(self._new, MemtableBatch):
             source += f" ORDER BY {ROW_ID} ASC"
         try:
-            with resolver.blaming():
+            with resolver.diagnosing():
                 rows.write(cursor, source, rows=keys)
         except NumericOverflowError:
             # A total of over 38 digits fails inside DuckDB's sum, which knows of no key.

@@ -15,11 +15,11 @@ from skipstone.model.state.cube import Cube, CubeSet, DataFile, Manifest
 from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import ColumnStats, ColumnStatsArray, ZoneMap
-from skipstone.plan.expr.constants import Bindings, read_operand
+from skipstone.plan.expr.constants import Bindings, parse_constant
 from skipstone.plan.expr.expressions import ExprBuilder, substituted
 from skipstone.plan.expr.parameterize import SourceText
 from skipstone.plan.expr.predicates import predicate_of
-from skipstone.plan.pruning.predicate_binding import Binder
+from skipstone.plan.pruning.predicate_binding import PredicateBinder
 
 _PARSE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
 _cube_numbers = count()
@@ -75,13 +75,13 @@ def expression(sql, table_columns=()):
     tree = json.loads(database().execute(_PARSE, [query]).fetchone()[0])
     [node] = tree["statements"][0]["node"]["select_list"]
     source = SourceText(query)
-    builder = ExprBuilder(lambda each: read_operand(each, source), lambda name: name != "random")
+    builder = ExprBuilder(lambda each: parse_constant(each, source), lambda name: name != "random")
     return substituted(builder.read(node), {(each.name,): each for each in table_columns}.get)
 
 
 def condition(sql, table_columns):
     """Return the pruning condition of a filter."""
-    binder = Binder(CubeSet(), [], BINDINGS, PlainEvaluator())
+    binder = PredicateBinder(CubeSet(), [], BINDINGS, PlainEvaluator())
     return binder.bind(predicate_of(expression(sql, table_columns)))
 
 
@@ -123,7 +123,7 @@ class Cubes:
             True, blocks * rows, 0, len(files), blocks, whole, blocks * rows,
         )  # fmt: skip
         bounds = {
-            id_: ColumnStatsArray.of([stats(*block) for block in each])
+            id_: ColumnStatsArray.from_stats([stats(*block) for block in each])
             for id_, each in values.items()
         }
         self._manifests[cube.id] = Manifest(

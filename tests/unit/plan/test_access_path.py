@@ -3,10 +3,10 @@
 import pytest
 from planner_inputs import Cubes, columns, condition
 
-from skipstone.model.schema.definitions import Index, SortKey, Table
+from skipstone.model.schema.definitions import Index, SortColumn, Table
 from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.snapshot import Definitions, Snapshot, TableData
-from skipstone.plan.access_path import AccessPath, UseIndexes, access_path
+from skipstone.plan.access_path import AccessPath, UseIndexes, choose_access_path
 from skipstone.plan.analysis.plan_cache import ScanRequest
 
 A, B, C = 1, 2, 3
@@ -24,7 +24,7 @@ def choose(
     """
     all_columns = columns(a="INTEGER", b="INTEGER", c="INTEGER")
     table = Table("t", "main", "t", all_columns, "generation", C)
-    index = Index("by_b", "t", "by_b", "sorted", (SortKey(B),), (A,))
+    index = Index("by_b", "t", "by_b", "sorted", (SortColumn(B),), (A,))
     cubes = Cubes()
 
     def layout(id_, count, values):
@@ -40,7 +40,9 @@ def choose(
     snapshot = Snapshot(1, Definitions([table, index]), {"t": TableData("t", layouts=layouts)})
     needed = tuple(column for column in all_columns if column.id in reads)
     request = ScanRequest(table, needed, None, keeps_order)
-    return access_path(request, sql and condition(sql, all_columns), snapshot, cubes.load, mode)
+    return choose_access_path(
+        request, sql and condition(sql, all_columns), snapshot, cubes.load, mode
+    )
 
 
 def blocks_read(path: AccessPath):

@@ -6,7 +6,7 @@ import struct
 import pytest
 from planner_inputs import BINDINGS, expression, row, sql_type
 
-from skipstone.model.values.sort_keys import key_space
+from skipstone.model.values.sort_keys import sort_key_codec
 from skipstone.plan.pruning.constant_bounds import key_bands
 
 SECOND = 10**6
@@ -16,7 +16,7 @@ ONE_AND_A_HALF = 0x3FF8 << 48  # the bits of the DOUBLE 1.5
 
 def bands(column_type, *constants):
     type_ = sql_type(column_type)
-    return key_bands(type_, key_space(type_), list(map(expression, constants)), BINDINGS)
+    return key_bands(type_, sort_key_codec(type_), list(map(expression, constants)), BINDINGS)
 
 
 @pytest.mark.parametrize(

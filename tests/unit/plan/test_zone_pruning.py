@@ -4,7 +4,7 @@ import pytest
 from planner_inputs import Cubes, columns, condition
 
 from skipstone.model.state.cube import CubeSet
-from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 
 # The values of the columns x and s in five blocks.
 X = [(0, 9), (10, 19, None), (5, 25), (7,), (None,)]
@@ -13,7 +13,7 @@ S = [(b"a", b"az"), (b"b", b"bz"), (b"c", b"d"), (b"ab",), (b"a", b"z")]
 
 def selected(sql, cubes, *layout, **options) -> list[RowGroupSelection]:
     table = columns(x="INTEGER", s="VARCHAR", unknown="INTEGER")
-    return select(CubeSet(layout), condition(sql, table), cubes.load, **options)
+    return select_blocks(CubeSet(layout), condition(sql, table), cubes.load, **options)
 
 
 @pytest.mark.parametrize(

@@ -31,11 +31,11 @@ class Account(NamedTuple):
     wrapped: bytes | None = None
 
     def with_secret(self, secret: bytes, root: RootKey) -> Account:
-        return self._replace(wrapped=root.seal(secret, f"account {self.id}"))
+        return self._replace(wrapped=root.encrypt(secret, f"account {self.id}"))
 
     def secret(self, root: RootKey) -> bytes:
         """Return the account's secret, which serves as the root key of its own catalog."""
-        if (secret := root.unseal(self.wrapped or b"", f"account {self.id}")) is None:
+        if (secret := root.decrypt(self.wrapped or b"", f"account {self.id}")) is None:
             raise AccessError("The key is not this lake's root key, or is that no longer.")
         return secret
 

@@ -5,7 +5,7 @@ from skipstone.errors import OperationalError, ProgrammingError, require
 _MAX_LENGTH = 1024
 
 
-def hash_of(password: str) -> str:
+def hash_password(password: str) -> str:
     require("server")
     from argon2 import PasswordHasher
 

@@ -76,7 +76,7 @@ class PrincipalStore:
         known = self._known = self._database.read(_read)
         return known
 
-    def amend(self, change: Callable[[PrincipalEditor], None]) -> None:
+    def edit(self, change: Callable[[PrincipalEditor], None]) -> None:
         """Call `change` in a write transaction, and make all connections reload the list."""
 
         def work(connection: CatalogConnection) -> None:

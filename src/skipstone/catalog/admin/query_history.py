@@ -16,8 +16,8 @@ from skipstone.catalog.db.database import Database
 from skipstone.catalog.db.keyring import QUERIES
 from skipstone.common.record_format import TUPLES, Codec, RecordFormat, Stored, sequence_of
 from skipstone.model.schema.query_history import (
-    KEPT_SECONDS,
-    MAX_SHAPES,
+    MAX_FINGERPRINTS,
+    RETENTION_SECONDS,
     ObjectUse,
     QuerySample,
     QueryStats,
@@ -41,7 +41,7 @@ _FORMAT = RecordFormat(
     "seconds",
     "bytes",
     Stored("sources", _USES),
-    Stored("examples", sequence_of(_SAMPLE, list)),
+    Stored("examples", sequence_of(_SAMPLE, list), "samples"),
 )
 
 _queries = schema.queries
@@ -50,14 +50,14 @@ _ONE = sa.select(_queries).where(_queries.c.id == parameter("id"))
 _DELETE = sa.delete(_queries).where(_queries.c.id == parameter("id"))
 _INSERT = sa.insert(_queries)
 _EXPIRE = sa.delete(_queries).where(_queries.c.last_seen <= parameter("time"))
-_best = sa.select(_queries.c.id).order_by(_queries.c.worth.desc()).limit(MAX_SHAPES)
+_best = sa.select(_queries.c.id).order_by(_queries.c.worth.desc()).limit(MAX_FINGERPRINTS)
 _TRIM = sa.delete(_queries).where(_queries.c.id.not_in(_best))
 
 
 def read(database: Database) -> list[QueryStats]:
     """Return the statistics of each fingerprint that has not expired."""
     with database.connect() as connection:
-        found = [_read_stats(row) for row in connection.run(_ALL, time=cutoff(KEPT_SECONDS))]
+        found = [_read_stats(row) for row in connection.run(_ALL, time=cutoff(RETENTION_SECONDS))]
     all_stats: dict[object, QueryStats] = {}
     for stats in sorted(found, key=lambda each: each.last_seen):  # one row per encryption key
         if (earlier := all_stats.setdefault(stats.key, stats)) is not stats:
@@ -79,15 +79,17 @@ def add(
         key = database.keyring and database.keyring.use(connection, QUERIES)
         for stats in all_stats:
             text = json.dumps(stats.key).encode()
-            id_ = (key.name_for(text) if key else hashlib.sha256(text).hexdigest())[:32]
+            id_ = (key.keyed_digest(text) if key else hashlib.sha256(text).hexdigest())[:32]
             for row in connection.run(_ONE, id=id_):
                 later, stats = stats, _read_stats(row)
                 stats.add(later)
-            record = {"id": id_, "last_seen": stats.last_seen, "worth": stats.worth}
+            record = {"id": id_, "last_seen": stats.last_seen, "worth": stats.eviction_rank}
             record["body"] = json.dumps(_FORMAT.write(stats))
             connection.write(_DELETE, [{"id": id_}])
-            connection.write(_INSERT, [database.sealed(connection, _queries, record, QUERIES)])
-        connection.run(_EXPIRE, time=cutoff(KEPT_SECONDS))
+            connection.write(
+                _INSERT, [database.encrypt_record(connection, _queries, record, QUERIES)]
+            )
+        connection.run(_EXPIRE, time=cutoff(RETENTION_SECONDS))
         connection.run(_TRIM)
 
 

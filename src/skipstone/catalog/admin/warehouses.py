@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 import sqlalchemy as sa
 
 from skipstone.catalog.db.connection import CatalogConnection, parameter
-from skipstone.catalog.db.schema import shifts, warehouses
+from skipstone.catalog.db.schema import warehouses, worker_uptimes
 from skipstone.common.identifiers import fold_case
 from skipstone.common.record_format import RecordFormat
 from skipstone.errors import ProgrammingError, did_you_mean
@@ -20,10 +20,10 @@ _UPTIME = RecordFormat(WorkerUptime, "id", "warehouse_id", "warehouse", "started
 _ALL = sa.select(warehouses).order_by(warehouses.c.key)
 _ADD = sa.insert(warehouses)
 _REMOVE = sa.delete(warehouses).where(warehouses.c.key == parameter("name"))
-_UPTIMES_AFTER = sa.select(shifts).where(shifts.c.ends > parameter("time"))
-_UPTIME_BY_ID = sa.select(shifts).where(shifts.c.id == parameter("id"))
-_ADD_UPTIME = sa.insert(shifts)
-_REMOVE_UPTIME = sa.delete(shifts).where(shifts.c.id == parameter("id"))
+_UPTIMES_AFTER = sa.select(worker_uptimes).where(worker_uptimes.c.ends > parameter("time"))
+_UPTIME_BY_ID = sa.select(worker_uptimes).where(worker_uptimes.c.id == parameter("id"))
+_ADD_UPTIME = sa.insert(worker_uptimes)
+_REMOVE_UPTIME = sa.delete(worker_uptimes).where(worker_uptimes.c.id == parameter("id"))
 
 
 def read(connection: CatalogConnection) -> dict[str, Warehouse]:
@@ -48,12 +48,12 @@ def remove(connection: CatalogConnection, name: str) -> None:
     connection.write(_REMOVE, [{"name": fold_case(name)}])
 
 
-def shifts_after(connection: CatalogConnection, moment: float) -> list[WorkerUptime]:
+def uptimes_after(connection: CatalogConnection, moment: float) -> list[WorkerUptime]:
     """Return the uptimes that end after this moment, in seconds since 1970."""
     return [_UPTIME.read(row) for row in connection.run(_UPTIMES_AFTER, time=moment)]
 
 
-def note(connection: CatalogConnection, reports: Iterable[WorkerUptime]) -> None:
+def record_uptimes(connection: CatalogConnection, reports: Iterable[WorkerUptime]) -> None:
     """Store workers' uptimes. Several connections report on one worker, and the latest wins."""
     for uptime in reports:
         for row in connection.run(_UPTIME_BY_ID, id=uptime.id):
@@ -64,7 +64,7 @@ def note(connection: CatalogConnection, reports: Iterable[WorkerUptime]) -> None
         connection.write(_ADD_UPTIME, [_UPTIME.write(uptime)])
 
 
-def write_off(
+def end_lost_uptimes(
     connection: CatalogConnection, warehouse: Warehouse, except_ids: Container[str]
 ) -> None:
     """End the uptime of the warehouse's workers at the time when each was last seen.
@@ -74,8 +74,8 @@ def write_off(
     Args:
         except_ids: The ids of the uptimes to leave as they are, since their workers have answered.
     """
-    running = shifts_after(connection, time.time())
+    running = uptimes_after(connection, time.time())
     gone = (
         each for each in running if each.warehouse_id == warehouse.id and each.id not in except_ids
     )
-    note(connection, [each._replace(ends=each.seen) for each in gone])
+    record_uptimes(connection, [each._replace(ends=each.seen) for each in gone])

@@ -13,10 +13,10 @@ import sqlalchemy as sa
 
 from skipstone.catalog.db import schema
 from skipstone.catalog.db.connection import CatalogConnection, CatalogDriver, Record
-from skipstone.catalog.db.database import Database, server_at
+from skipstone.catalog.db.database import Database, driver_for_url
 from skipstone.catalog.db.keyring import Keyring, add_keys, first_account_key
 from skipstone.catalog.db.schema import FORMAT_VERSION
-from skipstone.catalog.db.sqlite.driver import Sqlite
+from skipstone.catalog.db.sqlite.driver import SqliteDriver
 from skipstone.common.identifiers import new_id
 from skipstone.errors import AccessError, CorruptionError, NotSupportedError, OperationalError
 from skipstone.store.backend.base import CATALOG_FILE, MARKER, LakeMarker, StorageBackend
@@ -38,8 +38,8 @@ def open_database(
         root: The root key of an encrypted lake.
     """
     own_catalog = Path(backend.name, CATALOG_FILE)
-    driver = Sqlite(own_catalog, read_only) if url is None else server_at(url, read_only)
-    if (marker := backend.identity()) is not None:
+    driver = SqliteDriver(own_catalog, read_only) if url is None else driver_for_url(url, read_only)
+    if (marker := backend.read_marker()) is not None:
         _check_can_open(backend, marker, root)
         if url is None and not driver.may_exist():
             raise CorruptionError(
@@ -54,7 +54,7 @@ def open_database(
         if marker is None:
             lake = lake or _create(database, backend, root)
             if lake["is_placed"]:
-                marker = backend.identity()  # another process may just have made it
+                marker = backend.read_marker()  # another process may just have made it
         if lake is None or (marker is None and lake["is_placed"]):
             raise _mismatch_error(backend, database, lake, marker, url is None)
         expected = LakeMarker(lake["uuid"], lake["format_version"], bool(lake["is_encrypted"]))
@@ -67,8 +67,8 @@ def open_database(
             database.keyring.check_root()
         if not (lake["is_placed"] or read_only):
             backend.create()
-            backend.write_identity(expected)
-            if backend.identity() != expected:
+            backend.write_marker(expected)
+            if backend.read_marker() != expected:
                 raise _mismatch_error(backend, database, lake, expected, url is None)
             database.write(lambda connection: connection.write(_NOTE_MARKER_WRITTEN, [{}]))
         if min(expected.format_version, (marker or expected).format_version) < FORMAT_VERSION:
@@ -122,7 +122,7 @@ def _upgrade(
         with suppress(AccessError):
             database.write(migration.upgrade)
             is_current = True
-            backend.replace_identity(expected._replace(format_version=FORMAT_VERSION))
+            backend.replace_marker(expected._replace(format_version=FORMAT_VERSION))
     if not is_current:
         database.translate = migration.for_version_1
 
@@ -162,6 +162,6 @@ def _mismatch_error(
             f'{start} is empty, so it is not that of the lake "{backend.name}".'
         )
     if marker is None and is_own:
-        return CorruptionError(f'"{backend.show(MARKER)}" is missing.')
+        return CorruptionError(f'"{backend.display_path(MARKER)}" is missing.')
     kind = CorruptionError if is_own else OperationalError
     return kind(f'{start} is another lake\'s, and not that of "{backend.name}".')

@@ -43,7 +43,7 @@ def now() -> int:
     return time.time_ns() // 1000
 
 
-def after(previous: int) -> int:
+def next_commit_time(previous: int) -> int:
     """Return the time for a new commit, given that of the previous one.
 
     If this clock is behind by less than a minute, return the next microsecond, so that ordinary

@@ -18,7 +18,7 @@ from skipstone.errors import ConflictError, OperationalError
 LOCK_TIMEOUT_SECONDS = 60
 
 Record = dict[str, Any]
-Found = tuple[Sequence[str], Sequence[Sequence[Any]]]
+RawResult = tuple[Sequence[str], Sequence[Sequence[Any]]]
 """A statement's result as the database gives it: the column names, and the rows."""
 
 
@@ -48,7 +48,7 @@ class CatalogDriver(Protocol):
     def destroy(self) -> None:
         """Remove the whole catalog."""
 
-    def explain(self, error: Exception, committing: bool = False) -> Exception:
+    def translate_error(self, error: Exception, committing: bool = False) -> Exception:
         """Return Skipstone's error for one of the database library's, and any other unchanged.
 
         Args:
@@ -66,9 +66,9 @@ class CatalogConnection(ABC):
     """
 
     def __init__(self, dialect: sa.Dialect, schema: str | None = None) -> None:
-        self.unseal: Callable[[Record], Record] | None = None
+        self.decrypt_row: Callable[[Record], Record] | None = None
         self.translate: Callable[[sa.ClauseElement], sa.ClauseElement] | None = None
-        self.sealed_with: set[str] = set()
+        self.verified_key_ids: set[str] = set()
         self._dialect, self._schema = dialect, schema
 
     def run(self, statement: sa.ClauseElement, **values: object) -> list[Record]:
@@ -109,16 +109,20 @@ class CatalogConnection(ABC):
         translated = self.translate(statement) if self.translate else statement
         return _compile(translated, self._dialect, self._schema)
 
-    def _records(self, result: Found) -> list[Record]:
+    def _records(self, result: RawResult) -> list[Record]:
         names, rows = result
         records = [dict(zip(names, row, strict=True)) for row in rows]
-        return list(map(self.unseal, records)) if self.unseal and "sealed" in names else records
+        return (
+            list(map(self.decrypt_row, records))
+            if self.decrypt_row and "sealed" in names
+            else records
+        )
 
-    def _execute_all(self, statements: Sequence[tuple[str, Record]]) -> list[Found]:
+    def _execute_all(self, statements: Sequence[tuple[str, Record]]) -> list[RawResult]:
         return [self._execute(*each) for each in statements]
 
     @abstractmethod
-    def _execute(self, sql: str, values: Record) -> Found: ...
+    def _execute(self, sql: str, values: Record) -> RawResult: ...
 
     @abstractmethod
     def _write(self, sql: str, records: Sequence[Record]) -> None: ...
@@ -156,11 +160,11 @@ class CatalogConnection(ABC):
         """Prepare the database for the catalog's tables. Call this outside a transaction."""
 
     @abstractmethod
-    def give_back_space(self) -> None:
+    def reclaim_space(self) -> None:
         """Free the space of deleted rows. Call this outside a transaction."""
 
     @abstractmethod
-    def damage(self) -> list[str]:
+    def integrity_problems(self) -> list[str]:
         """Return the problems that the database's own integrity check finds, if it has one."""
 
 

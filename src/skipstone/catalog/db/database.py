@@ -18,7 +18,7 @@ from skipstone.catalog.db.connection import (
     Record,
 )
 from skipstone.catalog.db.pool import ConnectionPool
-from skipstone.catalog.db.sqlite.driver import Sqlite
+from skipstone.catalog.db.sqlite.driver import SqliteDriver
 from skipstone.errors import (
     AccessError,
     CorruptionError,
@@ -38,7 +38,7 @@ _ATTEMPTS = 5
 _INTERRUPT_POLL_SECONDS = 0.1
 
 
-def server_at(url: object, read_only: bool) -> CatalogDriver:
+def driver_for_url(url: object, read_only: bool) -> CatalogDriver:
     """Return the driver for a catalog's URL, without connecting. No error shows a password."""
     try:
         parsed = sa.make_url(url)  # type: ignore[arg-type]
@@ -50,12 +50,12 @@ def server_at(url: object, read_only: bool) -> CatalogDriver:
         raise ProgrammingError('In the URL of a catalog, write a password\'s "@" as %40.')
     if (kind := parsed.get_backend_name()) in ("postgresql", "postgres"):
         require("postgres")
-        from skipstone.catalog.db.postgres import Postgres
+        from skipstone.catalog.db.postgres import PostgresDriver
 
-        return Postgres(parsed, read_only)
+        return PostgresDriver(parsed, read_only)
     if kind != "sqlite" or parsed.database in (None, "", ":memory:"):
         raise NotSupportedError("A catalog is in PostgreSQL, or in a file of SQLite.")
-    return Sqlite(Path(parsed.database or "").expanduser().absolute(), read_only)
+    return SqliteDriver(Path(parsed.database or "").expanduser().absolute(), read_only)
 
 
 class Database:
@@ -90,11 +90,11 @@ class Database:
         """Lend a connection in autocommit mode. A transaction that is left open is rolled back."""
         try:
             with self._pool.borrow() as connection:
-                connection.unseal = self.keyring.unseal if self.keyring else None
+                connection.decrypt_row = self.keyring.decrypt_row if self.keyring else None
                 connection.translate = self.translate
                 yield connection
         except Exception as error:
-            if (translated := self._driver.explain(error)) is error:
+            if (translated := self._driver.translate_error(error)) is error:
                 raise
             if isinstance(translated, CorruptionError) and self.lake_id:
                 hint = "If another program has just upgraded or restored the lake, connect again."
@@ -130,13 +130,13 @@ class Database:
                 raise OperationalError(f'Another thread has kept the catalog "{self.name}" locked.')
         try:
             with self.connect() as connection:
-                connection.sealed_with.clear()
+                connection.verified_key_ids.clear()
                 connection.begin_writing(timeout)
                 yield connection
                 try:
                     connection.commit()
                 except Exception as error:
-                    raise self._driver.explain(error, committing=True) from None
+                    raise self._driver.translate_error(error, committing=True) from None
         finally:
             self._write_lock.release()
 
@@ -148,7 +148,7 @@ class Database:
         """Like `read`, in a write transaction. It is repeated only if surely nothing was stored."""
         return _with_reconnects(self.writing, work)
 
-    def sealed(
+    def encrypt_record(
         self, connection: CatalogConnection, table: sa.Table, record: Record, owner_id: str
     ) -> Record:
         """Return a record as it must be stored: with its secret columns encrypted, if the lake is.
@@ -157,7 +157,7 @@ class Database:
         """
         if self.keyring is None:
             return record | {"key_id": None, "sealed": None}
-        return self.keyring.seal(connection, table, record, owner_id)
+        return self.keyring.encrypt_row(connection, table, record, owner_id)
 
 
 def _with_reconnects(

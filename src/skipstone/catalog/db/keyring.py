@@ -79,7 +79,7 @@ class _UnsavedKey(NamedTuple):
 def first_account_key(root: RootKey, lake_id: str) -> StoredKey:
     """Return a new account key for a lake that is being created."""
     id_ = new_id()
-    wrapped = root.seal(os.urandom(KEY_BYTES), f"{lake_id} {id_}")
+    wrapped = root.encrypt(os.urandom(KEY_BYTES), f"{lake_id} {id_}")
     return StoredKey(id_, ACCOUNT, None, wrapped, now(), None)
 
 
@@ -133,15 +133,15 @@ class Keyring:
         if unsaved := self._unsaved.get(key_id):
             return unsaved.key
         stored = self._state.by_id.get(key_id) or self._refresh().by_id.get(key_id)
-        return stored and self.open(stored)
+        return stored and self.unwrap(stored)
 
     def table_secrets(self) -> dict[str, bytes]:
         """Return the table keys by id, for workers, which get neither root nor account keys."""
         stored = (each for each in self.stored() if each.owner_id not in (ACCOUNT, QUERIES))
-        keys = [*map(self.open, stored), *(each.key for each in self._unsaved.copy().values())]
+        keys = [*map(self.unwrap, stored), *(each.key for each in self._unsaved.copy().values())]
         return {key.id: key.secret for key in keys}
 
-    def open(self, stored: StoredKey) -> EncryptionKey:
+    def unwrap(self, stored: StoredKey) -> EncryptionKey:
         """Return a stored key in usable form, from the cache if it has been unwrapped before."""
         if (key := self._unwrapped.get(stored.id)) is None:
             key = self._unwrapped[stored.id] = EncryptionKey(stored.id, self.secret_of(stored))
@@ -151,19 +151,19 @@ class Keyring:
         """Unwrap a stored key with its parent, and return its bytes. This is not cached."""
         context = f"{self.lake_id} {stored.id}"
         if stored.parent_id is None:
-            if (secret := self.root.unseal(stored.wrapped, context)) is None:
+            if (secret := self.root.decrypt(stored.wrapped, context)) is None:
                 raise AccessError("The key is not this lake's root key, or is that no longer.")
             return secret
         parent = self.find(stored.parent_id)
-        if parent is None or (secret := parent.unseal(stored.wrapped, context)) is None:
+        if parent is None or (secret := parent.decrypt(stored.wrapped, context)) is None:
             raise CorruptionError(f"The catalog's key {stored.id} is damaged.")
         return secret
 
-    def wrapped(
+    def wrap(
         self, id_: str, owner_id: str, secret: bytes, parent: EncryptionKey | None
     ) -> StoredKey:
         """Return a secret as a `StoredKey`, wrapped by `parent`, or by the root if that is None."""
-        ciphertext = (parent or self.root).seal(secret, f"{self.lake_id} {id_}")
+        ciphertext = (parent or self.root).encrypt(secret, f"{self.lake_id} {id_}")
         return StoredKey(id_, owner_id, parent.id if parent else None, ciphertext, now(), None)
 
     def use(
@@ -174,24 +174,24 @@ class Keyring:
         That is the key `key_id` if given, and else the owner's active key. Raise ConflictError if
         the key has been destroyed.
         """
-        if not connection.sealed_with:  # the write lock lets one transaction at a time in here
+        if not connection.verified_key_ids:  # the write lock lets one transaction at a time in here
             self._transaction_state = self._refresh(connection)
         state = self._transaction_state
         key = self.find(key_id) if key_id else self._active_in(state, owner_id)
-        if key and key.id not in connection.sealed_with and key.id not in state.by_id:
+        if key and key.id not in connection.verified_key_ids and key.id not in state.by_id:
             if (unsaved := self._unsaved.get(key.id)) is None:
                 key = None
             else:
-                account = self.open(state.active[ACCOUNT])
-                new = self.wrapped(key.id, unsaved.owner_id, key.secret, account)
+                account = self.unwrap(state.active[ACCOUNT])
+                new = self.wrap(key.id, unsaved.owner_id, key.secret, account)
                 is_late = unsaved.owner_id in state.active  # another writer has made one too
                 add_keys(connection, [new._replace(retired=new.created if is_late else None)])
         if key is None:
             raise ConflictError("REKEY has destroyed a key that this transaction was using.")
-        connection.sealed_with.add(key.id)
+        connection.verified_key_ids.add(key.id)
         return key
 
-    def seal(
+    def encrypt_row(
         self, connection: CatalogConnection, table: sa.Table, record: Record, owner_id: str
     ) -> Record:
         """Return a record with its secret columns blanked, and encrypted in the column `sealed`.
@@ -201,29 +201,31 @@ class Keyring:
         if not (names := table.info["secret"]):
             return record | {"key_id": None, "sealed": None}
         key = self.use(connection, owner_id, record.get("key_id"))
-        ciphertext = key.seal(_serialize({name: record[name] for name in names}), _context(record))
+        ciphertext = key.encrypt(
+            _serialize({name: record[name] for name in names}), _context(record)
+        )
         blanks = {name: record[name] and type(record[name])() for name in names}
         return record | blanks | {"key_id": key.id, "sealed": ciphertext}
 
-    def unseal(self, row: Record) -> Record:
+    def decrypt_row(self, row: Record) -> Record:
         """Return a row with its secret columns restored from the column `sealed`."""
         return row | _deserialize(self._plaintext(row)) if row["sealed"] is not None else row
 
-    def resealed(self, row: Record, key: EncryptionKey) -> bytes:
+    def reencrypt_row(self, row: Record, key: EncryptionKey) -> bytes:
         """Return the value of a row's column `sealed`, encrypted under another key."""
-        return key.seal(self._plaintext(row), _context(row))
+        return key.encrypt(self._plaintext(row), _context(row))
 
     def _plaintext(self, row: Record) -> bytes:
         key = self.find(row["key_id"])
         if key is None:
             raise ConflictError("REKEY has replaced the catalog's rows meanwhile. Try again.")
-        if (plaintext := key.unseal(row["sealed"], _context(row))) is None:
+        if (plaintext := key.decrypt(row["sealed"], _context(row))) is None:
             raise CorruptionError(f'A row of the catalog "{self._database.name}" is damaged.')
         return plaintext
 
     def _active_in(self, state: _KeySet, owner_id: str) -> EncryptionKey:
         if stored := state.active.get(owner_id):
-            return self.open(stored)
+            return self.unwrap(stored)
         with self._lock:
             known = (each for each in self._unsaved.values() if each.owner_id == owner_id)
             if (unsaved := next(known, None)) is None:

@@ -28,7 +28,7 @@ from skipstone.catalog.db.connection import (
     LOCK_TIMEOUT_SECONDS,
     CatalogConnection,
     ConnectionLostError,
-    Found,
+    RawResult,
     Record,
     UnknownOutcomeError,
     parameter,
@@ -70,7 +70,7 @@ _RECEIPT_SECONDS = 7 * 86_400
 Statement = tuple[str, Record | None]
 
 
-class Postgres:
+class PostgresDriver:
     """The `CatalogDriver` for PostgreSQL. The lake's write lock is an advisory lock.
 
     The URL's parameter `schema` names the catalog's schema. Its other parameters go to libpq.
@@ -96,7 +96,7 @@ class Postgres:
             with self.open() as raw:
                 raw.execute(f"DROP SCHEMA IF EXISTS {identifier(self.schema)} CASCADE")
         except psycopg.Error as error:
-            raise self.explain(error) from None
+            raise self.translate_error(error) from None
 
     def open(self) -> psycopg.Connection[Any]:
         """Return a new psycopg connection.
@@ -126,7 +126,7 @@ class Postgres:
             check_interrupt()
             time.sleep(pause := min(2 * pause, 1))
 
-    def explain(self, error: Exception, committing: bool = False) -> Exception:
+    def translate_error(self, error: Exception, committing: bool = False) -> Exception:
         if not isinstance(error, psycopg.Error):
             return error
         start, cause = f'the catalog "{self.name}"', self._cause(error)
@@ -148,7 +148,7 @@ class Postgres:
 class _Connection(CatalogConnection):
     """A connection to PostgreSQL, which queues statements and reconnects when it safely can."""
 
-    def __init__(self, server: Postgres) -> None:
+    def __init__(self, server: PostgresDriver) -> None:
         super().__init__(_DIALECT, server.schema)
         self._server, self._id, self._commit_count = server, f"skipstone {new_id()}", 0
         self._raw = server.open()
@@ -156,10 +156,10 @@ class _Connection(CatalogConnection):
         key = zlib.crc32(f"skipstone {server.schema}".encode())
         self._take_lock: Statement = f"SELECT pg_advisory_xact_lock({key})", None
 
-    def _execute(self, sql: str, values: Record) -> Found:
+    def _execute(self, sql: str, values: Record) -> RawResult:
         return self._execute_all([(sql, values)])[0]
 
-    def _execute_all(self, statements: Sequence[Statement]) -> list[Found]:
+    def _execute_all(self, statements: Sequence[Statement]) -> list[RawResult]:
         """Send the queued statements and these. Return the results of these.
 
         If the connection is lost before any of a transaction was answered, reconnect and send
@@ -223,11 +223,11 @@ class _Connection(CatalogConnection):
             self._queued.append((f"CREATE SCHEMA {identifier(self._server.schema)}", None))
         self._execute_all([("COMMIT", None)])
 
-    def give_back_space(self) -> None:
+    def reclaim_space(self) -> None:
         """Delete old receipts. PostgreSQL frees the space of deleted rows by itself."""
         self.run(_EXPIRE_RECEIPTS, time=int(time.time()) - _RECEIPT_SECONDS)
 
-    def damage(self) -> list[str]:
+    def integrity_problems(self) -> list[str]:
         return []
 
     def _exists(self, function: str, name: str) -> bool:
@@ -276,7 +276,7 @@ class _Connection(CatalogConnection):
         with suppress(codes.InsufficientPrivilege):
             self._send([(end, {"id": self._id})])
 
-    def _send(self, statements: Sequence[Statement]) -> list[Found] | None:
+    def _send(self, statements: Sequence[Statement]) -> list[RawResult] | None:
         """Send statements in one round trip. Return their results, or None after a disconnect."""
         raw = self._raw
         try:
@@ -320,7 +320,7 @@ def _send_pipelined(
     return cursors
 
 
-def _result_of(cursor: psycopg.Cursor[Any]) -> Found:
+def _result_of(cursor: psycopg.Cursor[Any]) -> RawResult:
     result = cursor.pgresult
     if result is None or not result.ntuples:
         return (), ()

@@ -125,7 +125,7 @@ log = _versioned_table(
 )
 
 # Deletion vectors.
-deaths = _versioned_table(
+deletion_vectors = _versioned_table(
     "deaths",
     Column("id", Text, primary_key=True),
     *_required(BigInteger, "died_at", "count", "checksum"),
@@ -141,14 +141,14 @@ summaries = _versioned_table(
 )
 
 # The refresh states of materialized views.
-coverages = _versioned_table(
+refresh_states = _versioned_table(
     "coverages",
     Column("id", Text, primary_key=True),
     *_required(BigInteger, "version"),
     *_required(Text, "states", "semantics"),
 )
 
-PARTS = (definitions, cubes, log, deaths, summaries, coverages)
+VERSIONED_TABLES = (definitions, cubes, log, deletion_vectors, summaries, refresh_states)
 
 # The data folders that are retained. `manifest` is a cube's manifest, or NULL if that is a file.
 # A folder's files are under the same encryption key as its row.
@@ -201,7 +201,9 @@ queries = Table(
     info={"secret": ("body",)},
 )
 
-SEALED = [table for table in (*PARTS, folders, queries) if table.info["secret"]]
+ENCRYPTED_TABLES = [
+    table for table in (*VERSIONED_TABLES, folders, queries) if table.info["secret"]
+]
 
 # An account's key is wrapped by the root, and has no parent. A table's is wrapped by its parent.
 keys = Table(
@@ -216,7 +218,7 @@ keys = Table(
 )
 
 # REKEY's leases. Some files of the folder may be under this key, and not under that of its row.
-claims = Table(
+rekey_leases = Table(
     "claims",
     metadata,
     Column("id", Text, primary_key=True),
@@ -252,7 +254,7 @@ warehouses = Table(
 )
 
 # The uptime of each worker. Not versioned.
-shifts = Table(
+worker_uptimes = Table(
     "shifts",
     metadata,
     Column("id", Text, primary_key=True),

@@ -26,7 +26,7 @@ from skipstone.store.crypto.encryption import EncryptionKey
 
 _LEASE_MICROSECONDS = 3600 * 10**6  # far longer than S3 honours the signature of a request
 
-_leases, _folders = schema.claims, schema.folders
+_leases, _folders = schema.rekey_leases, schema.folders
 _is_lease = _leases.c.id == parameter("lease")
 _FOLDER = sa.select(_folders).where(_folders.c.id == parameter("folder"))
 _EXPIRED = sa.select(_leases).where(
@@ -54,12 +54,12 @@ class RekeyLease(NamedTuple):
     expired: list[Record]
 
 
-def claimed_folders(connection: CatalogConnection) -> set[str]:
+def leased_folders(connection: CatalogConnection) -> set[str]:
     """Return the ids of the folders that have a lease, expired or not."""
     return {row["folder_id"] for row in connection.run(_LEASED_FOLDERS)}
 
 
-def claim(
+def acquire(
     connection: CatalogConnection, keyring: Keyring, folder_id: str, owner_id: str
 ) -> RekeyLease | None:
     """Take a lease for the owner's active key. Return None if VACUUM has dropped the folder."""
@@ -89,7 +89,7 @@ def finish(connection: CatalogConnection, keyring: Keyring, lease: RekeyLease) -
         connection.write(_RENEW, [{"lease": lease.id, "time": 0}])
         return False
     if rows:
-        rotation.reseal(connection, keyring, _folders, rows, lease.key.id)
+        rotation.reencrypt_rows(connection, keyring, _folders, rows, lease.key.id)
     connection.write(_DROP, [{"lease": lease.id}])
     expired = [{"lease": each["id"], "time": each["expires"]} for each in lease.expired]
     connection.write(_DROP_UNLESS_RENEWED, expired)

@@ -22,12 +22,12 @@ from skipstone.store.crypto.root_keys import RootKey
 
 _BATCH_ROWS = 256
 
-_keys, _folders, _leases = schema.keys, schema.folders, schema.claims
+_keys, _folders, _leases = schema.keys, schema.folders, schema.rekey_leases
 _is_key = _keys.c.id == parameter("key")
 _RETIRE = sa.update(_keys).where(_is_key).values(retired=parameter("time"))
 _REWRAP = sa.update(_keys).where(_is_key).values(wrapped=parameter("data"))
 _DESTROY = sa.delete(_keys).where(_is_key)
-_IN_USE = sa.union(*(sa.select(table.c.key_id) for table in (*schema.SEALED, _leases)))
+_IN_USE = sa.union(*(sa.select(table.c.key_id) for table in (*schema.ENCRYPTED_TABLES, _leases)))
 _DROP_ORPHANED_LEASES = sa.delete(_leases).where(
     _leases.c.folder_id.not_in(sa.select(_folders.c.id))
 )
@@ -39,14 +39,14 @@ _FOLDERS_OF = sa.union(*(
 ))  # fmt: skip
 _ROWS_UNDER_KEY = {
     table: sa.select(table).where(table.c.key_id == parameter("key")).limit(_BATCH_ROWS)
-    for table in schema.SEALED
+    for table in schema.ENCRYPTED_TABLES
     if table is not _folders
 }
 _REENCRYPT = {
     table: sa.update(table)
     .where(*(column == parameter(f"its_{column.name}") for column in table.primary_key))
     .values(key_id=parameter("key"), sealed=parameter("data"))
-    for table in schema.SEALED
+    for table in schema.ENCRYPTED_TABLES
 }
 
 
@@ -59,14 +59,14 @@ def rotate(
     """
     active = [each for each in keyring.stored(connection) if each.retired is None]
     [account] = (each for each in active if each.parent_id is None)
-    parent, new = keyring.open(account), []
+    parent, new = keyring.unwrap(account), []
     if is_due(account):
         keyring.secret_of(account)  # raises if this root key has been replaced
-        new.append(keyring.wrapped(new_id(), ACCOUNT, os.urandom(KEY_BYTES), None))
-        parent = keyring.open(new[0])
+        new.append(keyring.wrap(new_id(), ACCOUNT, os.urandom(KEY_BYTES), None))
+        parent = keyring.unwrap(new[0])
     due = [each for each in active if is_due(each) or is_due(account)]
     new += (
-        keyring.wrapped(new_id(), each.owner_id, os.urandom(KEY_BYTES), parent)
+        keyring.wrap(new_id(), each.owner_id, os.urandom(KEY_BYTES), parent)
         for each in due
         if each.parent_id
     )
@@ -80,8 +80,8 @@ def change_root(connection: CatalogConnection, keyring: Keyring, root: RootKey) 
     """Wrap the keys of all accounts under a new root key. No data is re-encrypted."""
     for each in (each for each in keyring.stored(connection) if each.parent_id is None):
         secret, context = keyring.secret_of(each), f"{keyring.lake_id} {each.id}"
-        wrapped = root.seal(secret, context)
-        if root.unseal(wrapped, context) != secret:  # KMS may allow the one and not the other
+        wrapped = root.encrypt(secret, context)
+        if root.decrypt(wrapped, context) != secret:  # KMS may allow the one and not the other
             raise AccessError("The new root key cannot open what it has wrapped.")
         connection.write(_REWRAP, [{"key": each.id, "data": wrapped}])
     for account in accounts.read(connection).values():
@@ -107,7 +107,9 @@ def move_rows(connection: CatalogConnection, keyring: Keyring, old: StoredKey) -
     found = connection.run_together(list(_ROWS_UNDER_KEY.values()), key=old.id)
     for table, rows in zip(_ROWS_UNDER_KEY, found, strict=True):
         if rows:
-            reseal(connection, keyring, table, rows, keyring.use(connection, old.owner_id).id)
+            reencrypt_rows(
+                connection, keyring, table, rows, keyring.use(connection, old.owner_id).id
+            )
     return sum(map(len, found))
 
 
@@ -131,7 +133,7 @@ def destroy_unused(
     return len(unused)
 
 
-def reseal(
+def reencrypt_rows(
     connection: CatalogConnection,
     keyring: Keyring,
     table: sa.Table,
@@ -142,7 +144,7 @@ def reseal(
     key = keyring.use(connection, "", key_id)
     records = [
         {f"its_{column.name}": row[column.name] for column in table.primary_key}
-        | {"key": key.id, "data": keyring.resealed(row, key)}
+        | {"key": key.id, "data": keyring.reencrypt_row(row, key)}
         for row in rows
     ]
     connection.write(_REENCRYPT[table], records)

@@ -20,7 +20,7 @@ from skipstone.model.schema.definitions import (
     PartitionField,
     PrimaryKey,
     Schema,
-    SortKey,
+    SortColumn,
     Table,
     View,
 )
@@ -42,9 +42,9 @@ _COLUMN = RecordFormat(
     "default",
     "fill",
     "comment",
-    "form",
+    Stored("form", attribute="dtype_metadata"),
 )
-_SORT_KEYS = sequence_of(RecordFormat(SortKey, "column_id", "descending").as_object)
+_SORT_KEYS = sequence_of(RecordFormat(SortColumn, "column_id", "descending").as_object)
 _BY_COLUMN_ID = Codec(dict, lambda stored: {int(id_): value for id_, value in stored.items()})
 _PRIMARY_KEY = RecordFormat(
     PrimaryKey,
@@ -55,7 +55,13 @@ _PRIMARY_KEY = RecordFormat(
 )
 _PARTITION_FIELD = RecordFormat(PartitionField, "column_id", "period")
 _EXTERNAL = RecordFormat(
-    ExternalLocation, "location", "format", "state", "keys", "catalog", Stored("folders", TUPLES)
+    ExternalLocation,
+    "location",
+    "format",
+    "state",
+    Stored("keys", attribute="field_digest"),
+    "catalog",
+    Stored("folders", TUPLES),
 )
 _TABLE = RecordFormat(
     Table,
@@ -67,7 +73,7 @@ _TABLE = RecordFormat(
     "last_column_id",
     Stored("cluster_by", _SORT_KEYS),
     "properties",
-    Stored("key", _PRIMARY_KEY.as_object),
+    Stored("key", _PRIMARY_KEY.as_object, "primary_key"),
     Stored("partition_by", sequence_of(_PARTITION_FIELD.as_object)),
     "text_format",
     "comment",
@@ -88,9 +94,9 @@ _AGGREGATE_INDEX = RecordFormat(
 )
 _MATERIALIZATION = RecordFormat(
     Materialization,
-    Stored("needs", sequence_of(_DEPENDENCY.as_object)),
+    Stored("needs", sequence_of(_DEPENDENCY.as_object), "dependencies"),
     Stored("cluster_by", _SORT_KEYS),
-    Stored("store", _TABLE.as_object),
+    Stored("store", _TABLE.as_object, "backing_table"),
     Stored("index", _AGGREGATE_INDEX.as_object),
     "is_advised",
 )
@@ -106,7 +112,11 @@ _VIEW = RecordFormat(
 )
 
 _EXPRESSION_KEY = RecordFormat(
-    ExpressionKey, Stored("column", _COLUMN.as_object), "sql", Stored("inputs", TUPLES), "zone"
+    ExpressionKey,
+    Stored("column", _COLUMN.as_object),
+    "sql",
+    Stored("inputs", TUPLES),
+    Stored("zone", attribute="time_zone"),
 )
 _HIVE_CLAUSES = RecordFormat(
     HiveClauses,
@@ -128,7 +138,7 @@ _INDEX = RecordFormat(
     "options",
     "inherited",
     "is_summary",
-    Stored("computed", sequence_of(_EXPRESSION_KEY.as_object)),
+    Stored("computed", sequence_of(_EXPRESSION_KEY.as_object), "expression_keys"),
     Stored("only_for", TUPLES),
     Stored("hive", _HIVE_CLAUSES.as_object),
     "is_advised",

@@ -70,7 +70,7 @@ class History:
         self._latest_seen = 0, commit_times.FOREVER
         self._read_table_cached = lru_cache(maxsize=8)(self._read_table)
 
-    def lines(self, up_to: int, owner_id: str | None) -> list[Record]:
+    def rows(self, up_to: int, owner_id: str | None) -> list[Record]:
         """Return the history rows up to a version, newest first; only one owner's, if given."""
         with self._database.connect() as connection:
             return connection.run(
@@ -103,7 +103,7 @@ class History:
         with self._database.connect() as connection:
             return connection.value(_HORIZON, owner=table_id) or 0
 
-    def purged(self) -> int:
+    def purged_version(self) -> int:
         """Return the first version from which VACUUM has retained every table's whole history."""
         with self._database.connect() as connection:
             return int(connection.value(_PURGED))
@@ -139,11 +139,11 @@ class History:
             if isinstance(each := serialization.read_definition(row), Table | View):
                 yield each, row["removed"] - 1
 
-    def former_parts_with_files(self) -> list[Cube | WalEntry]:
+    def former_entries_with_files(self) -> list[Cube | WalEntry]:
         """Return the cubes and log entries that have files, and are only in earlier versions."""
         with self._database.connect() as connection:
             cubes, entries = connection.run(_FORMER_CUBES), connection.run(_FORMER_ENTRIES)
-        return [*map(serialization.read_cube, cubes), *map(serialization.read_entry, entries)]
+        return [*map(serialization.read_cube, cubes), *map(serialization.read_wal_entry, entries)]
 
     def _read_table(self, table_id: str, version: int) -> Snapshot:
         return self._database.read(lambda c: version_store.read_past(c, table_id, version))

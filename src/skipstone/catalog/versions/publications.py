@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from skipstone.catalog.db import schema
 from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.database import Database
-from skipstone.catalog.versions.version_store import check_kept, keep
+from skipstone.catalog.versions.version_store import check_retained, retain_folder
 from skipstone.common.record_format import RecordFormat
 from skipstone.errors import ConflictError
 from skipstone.model.schema.iceberg_publication import Publication
@@ -65,8 +65,8 @@ def add(
         raise ConflictError(f'Another statement has published "{new.table_name}" meanwhile.')
     key = {"owner_id": new.table_id, "number": new.number}
     connection.run(_ADD, **key, time=new.time, body=json.dumps(_FORMAT.write(new)))
-    check_kept(connection, set(other_folders) - {own_folder})
-    keep(database, connection, {"id": own_folder, "manifest": None}, new.table_id)
+    check_retained(connection, set(other_folders) - {own_folder})
+    retain_folder(database, connection, {"id": own_folder, "manifest": None}, new.table_id)
     connection.write(_PIN, [key | {"folder_id": id_} for id_ in {own_folder, *other_folders}])
 
 

@@ -113,19 +113,19 @@ _REFRESH_STATE = RecordFormat(
 _TABLES: dict[type, sa.Table] = {
     Cube: schema.cubes,
     WalEntry: schema.log,
-    DeletionVector: schema.deaths,
+    DeletionVector: schema.deletion_vectors,
     Summary: schema.summaries,
-    RefreshState: schema.coverages,
+    RefreshState: schema.refresh_states,
 }
 _FORMATS: dict[sa.Table, RecordFormat[Any]] = {
     schema.cubes: _CUBE,
     schema.log: _WAL_ENTRY,
-    schema.deaths: _DELETION_VECTOR,
+    schema.deletion_vectors: _DELETION_VECTOR,
     schema.summaries: _SUMMARY,
-    schema.coverages: _REFRESH_STATE,
+    schema.refresh_states: _REFRESH_STATE,
 }
 
-read_cube, read_entry = _CUBE.read, _WAL_ENTRY.read
+read_cube, read_wal_entry = _CUBE.read, _WAL_ENTRY.read
 
 
 def table_of(entry: MetadataEntry) -> sa.Table:
@@ -148,7 +148,7 @@ def record_of(entry: MetadataEntry) -> Record:
     return record | {"body": json.dumps(body, separators=(",", ":"))}
 
 
-def read_part(table: sa.Table, row: Record) -> MetadataEntry:
+def read_metadata_entry(table: sa.Table, row: Record) -> MetadataEntry:
     return read_definition(row) if table is schema.definitions else _FORMATS[table].read(row)
 
 

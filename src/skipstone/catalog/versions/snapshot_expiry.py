@@ -36,7 +36,7 @@ _LAST_CHANGES = (
 )
 _PURGES = [
     sa.delete(table).where(table.c.removed <= _version, table.c.owner_id == _owner)
-    for table in schema.PARTS
+    for table in schema.VERSIONED_TABLES
 ]
 _CLEAR_HORIZON = sa.delete(_horizons).where(_horizons.c.owner_id == _owner)
 _SET_HORIZON = sa.insert(_horizons).values(owner_id=_owner, version=_version)
@@ -122,14 +122,14 @@ def expire(
     return garbage, retained
 
 
-def forget(database: Database, ids: Iterable[str]) -> None:
+def forget_garbage(database: Database, ids: Iterable[str]) -> None:
     """Take deleted folders off the garbage list, destroy unused keys, and shrink the catalog."""
     rows = [{"id": id_} for id_ in ids]
     database.write(lambda connection: connection.write(_REMOVE_GARBAGE, rows))
     if keyring := database.keyring:
         database.write(lambda connection: rotation.destroy_unused(connection, keyring))
     with database.connect() as connection:
-        connection.give_back_space()
+        connection.reclaim_space()
 
 
 def _retention_periods(connection: CatalogConnection, retention: float | None) -> dict[str, float]:

@@ -54,7 +54,7 @@ def _statements(table: sa.Table) -> _Statements:
     )
 
 
-_STATEMENTS = {table: _statements(table) for table in schema.PARTS}
+_STATEMENTS = {table: _statements(table) for table in schema.VERSIONED_TABLES}
 _IS_RETAINED = sa.select(sa.func.count()).where(schema.folders.c.id == parameter("id"))
 _ADD_FOLDER = sa.insert(schema.folders)
 
@@ -94,7 +94,7 @@ def _read(
         rows = [(row["added"], table, row) for table in _STATEMENTS for row in next(results)]
         rows.sort(key=lambda each: each[0])
         try:
-            found.append([serialization.read_part(table, row) for _, table, row in rows])
+            found.append([serialization.read_metadata_entry(table, row) for _, table, row in rows])
         except (ValueError, KeyError, TypeError) as error:
             raise CorruptionError(f"A row of the catalog is damaged: {error!r}.") from None
     return found
@@ -110,26 +110,30 @@ def store(database: Database, connection: CatalogConnection, commit: Commit, ver
     for entry in commit.change.add:
         table = serialization.table_of(entry)
         record = serialization.record_of(entry) | {"added": version}
-        inserted[table].append(database.sealed(connection, table, record, owner_of(entry)))
+        inserted[table].append(database.encrypt_record(connection, table, record, owner_of(entry)))
     if folders := {id_: entry for entry in commit.change.add if (id_ := folder_of(entry))}:
-        check_kept(connection, folders.keys() - commit.new_folders.keys())
+        check_retained(connection, folders.keys() - commit.new_folders.keys())
     for id_, entry in folders.items():
         if id_ in commit.new_folders:
             manifest = entry.manifest if isinstance(entry, Cube) else None
             record = {"id": id_, "manifest": manifest, "key_id": commit.new_folders[id_]}
-            keep(database, connection, record, owner_of(entry))
+            retain_folder(database, connection, record, owner_of(entry))
     for table, rows in retired.items():
         connection.write(_STATEMENTS[table].retire, rows)
     for table, rows in inserted.items():
         connection.write(_STATEMENTS[table].insert, rows)
 
 
-def keep(database: Database, connection: CatalogConnection, folder: Record, owner_id: str) -> None:
+def retain_folder(
+    database: Database, connection: CatalogConnection, folder: Record, owner_id: str
+) -> None:
     """Record a new data folder, so that VACUUM does not take it for a leftover."""
-    connection.write(_ADD_FOLDER, [database.sealed(connection, schema.folders, folder, owner_id)])
+    connection.write(
+        _ADD_FOLDER, [database.encrypt_record(connection, schema.folders, folder, owner_id)]
+    )
 
 
-def check_kept(connection: CatalogConnection, folder_ids: Iterable[str]) -> None:
+def check_retained(connection: CatalogConnection, folder_ids: Iterable[str]) -> None:
     """Raise ConflictError unless VACUUM still retains all these folders."""
     if not all(connection.value(_IS_RETAINED, id=id_) for id_ in folder_ids):
         raise ConflictError("VACUUM has removed files that this statement was to use.")

@@ -55,7 +55,7 @@ def parse_aggregate(
     def replacements(phrase: TokenTree) -> Iterator[tuple[TokenTree, str]]:
         at = 0
         while at < len(phrase):
-            part, arguments, end = phrase.parts[at], phrase.inside(at + 1), at + 1
+            part, arguments, end = phrase.nodes[at], phrase.inside(at + 1), at + 1
             if grouped := next((n for n in lengths if phrase[at : at + n].text in groups), 0):
                 yield group(phrase[at : (end := at + grouped)])
             elif arguments is not None and part.token.keyword == "GROUPING":
@@ -87,7 +87,7 @@ def parse_aggregate(
 def _call(call: TokenTree, arguments: TokenTree) -> AggregateCall:
     is_plain = not arguments.has("DISTINCT") and arguments.find("ORDER BY") is None
     texts = [each.text for each in arguments.split()]
-    return AggregateCall(call.text, call.parts[0].token.value, texts, call[2:].text, is_plain)
+    return AggregateCall(call.text, call.nodes[0].token.value, texts, call[2:].text, is_plain)
 
 
 def window_keys(items: Sequence[TokenTree]) -> list[str] | None:
@@ -168,7 +168,9 @@ def placeholder(tag: str, columns: Sequence[tuple[str, str]], rows: int) -> str:
 
 def parse_plan(sql: str, is_aggregate: Callable[[str], bool]) -> Operator:
     """Return the root operator of an exported plan."""
-    return _PlanParser(is_aggregate).query(TokenTree.of(_TO_NORMALIZE.sub(_normalized, sql)), None)
+    return _PlanParser(is_aggregate).query(
+        TokenTree.from_text(_TO_NORMALIZE.sub(_normalized, sql)), None
+    )
 
 
 def _normalized(match: re.Match[str]) -> str:
@@ -272,10 +274,10 @@ class _PlanParser:
             return self.query(source, columns)
         if len(source) == 1:
             return op.CteScan(columns, source.text)
-        function, arguments = source.parts[0].token.value, source.inside(1)
+        function, arguments = source.nodes[0].token.value, source.inside(1)
         if len(source) == 2 and function == "repeat_row" and arguments:
             tag = arguments.split()[-2].inside(1)
-            return op.SourceScan(columns[:-1], tag.parts[0].token.value if tag else "")
+            return op.SourceScan(columns[:-1], tag.nodes[0].token.value if tag else "")
         if function in _GENERATORS:
             return _constant_scan(source.text, columns)
         raise UnplannableError(f"the table function {function}")

@@ -10,7 +10,7 @@ from skipstone.cluster.plan.operators import Aggregate, AggregateCall
 from skipstone.cluster.scheduling.exchange import Exchange
 from skipstone.cluster.tasks.fragments import Fragment
 from skipstone.model.values.types import SqlType
-from skipstone.sql.quoting import literal, literal_list, with_parts
+from skipstone.sql.quoting import literal, literal_list, with_child_types
 
 _COUNTS = ("count", "count_star")
 _SELF_COMBINING = ("sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")
@@ -102,4 +102,4 @@ def _partial_and_final(
 def _state_storage_type(state: SqlType) -> str:
     """Return the ordinary type that has the structure of an aggregate's state."""
     parts = [each.text for _, each in state.children]
-    return with_parts(state, parts) if parts else state.id
+    return with_child_types(state, parts) if parts else state.id

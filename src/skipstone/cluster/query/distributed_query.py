@@ -14,9 +14,9 @@ from skipstone.cluster.tasks.fragments import Fragment
 from skipstone.cluster.tasks.task_inputs import external_paths
 from skipstone.common.identifiers import TEMP
 from skipstone.engine.cursor import Columns, EngineCursor, RegisteredData
-from skipstone.engine.frozen_time import time_on
+from skipstone.engine.frozen_time import current_time
 from skipstone.plan.expr.duckdb_ast import UnplannableError
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.parameters import parameters_in
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.executor import DistributedResult, TableScan, UnboundQuery
@@ -41,7 +41,7 @@ class DistributedQuery:
         temp_tables: Set[str],
     ) -> None:
         self._exporter, self._cursor, self._query = exporter, cursor, query
-        self._now = time_on(cursor)
+        self._now = current_time(cursor)
         self._registrations: list[RegisteredData] = []
         self._columns = cursor.columns(exporter.over_placeholders(query), query.params) or []
         self._optimized: OptimizedPlan | None = None
@@ -88,9 +88,9 @@ class DistributedQuery:
         Only one cursor can read a temporary table, whereas any can read registered data.
         """
         query, copies = self._query, []
-        for name in temp_tables and temp_tables & words_in(query.sql).names:
+        for name in temp_tables and temp_tables & scan_names(query.sql).names:
             self._registrations.append(
-                registered := self._cursor.keep(f"FROM {identifier(TEMP, name)}")
+                registered := self._cursor.register_query(f"FROM {identifier(TEMP, name)}")
             )
             copies.append(f"{identifier(name)} AS NOT MATERIALIZED (FROM {registered.name})")
         if not copies:

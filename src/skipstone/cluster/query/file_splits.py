@@ -45,7 +45,7 @@ def file_calls(cursor: EngineCursor, query: TokenTree) -> Iterator[FileCall]:
         if phrase.keyword(at) in _READERS and (arguments := phrase.inside(at + 1)):
             call = FileCall(phrase[at : at + 2], phrase.keyword(at).lower(), arguments[2:].text)
             options = {each.keyword(0): each[2:].text.lower() for each in arguments.split()[1:]}
-            listed = arguments.parts[0].inner if arguments.has("[ ,") else None
+            listed = arguments.nodes[0].inner if arguments.has("[ ,") else None
             has_columns = "COLUMNS" in options or call.function not in ("read_csv", "read_json")
             if listed and has_columns and options.get("HIVE_PARTITIONING") == "false":
                 call = _with_splits(cursor, call, listed.split())
@@ -57,9 +57,9 @@ def _with_splits(cursor: EngineCursor, call: FileCall, items: Sequence[TokenTree
 
     A large Parquet file gets a split for each row group. Any other file is one split.
     """
-    if any(len(each) > 1 or each.parts[0].token.kind != "string" for each in items):
+    if any(len(each) > 1 or each.nodes[0].token.kind != "string" for each in items):
         return call
-    patterns = [each.parts[0].token.value for each in items]
+    patterns = [each.nodes[0].token.value for each in items]
     if all(map(is_remote, patterns)):
         sizes = [
             size for (size,) in cursor.run(f"SELECT size FROM read_blob({literal_list(patterns)})")

@@ -24,12 +24,12 @@ from skipstone.cluster.tasks.task_inputs import (
 )
 from skipstone.engine.cursor import Columns, EngineCursor, registrations_in
 from skipstone.engine.engine import Engine
-from skipstone.engine.frozen_time import stopped
+from skipstone.engine.frozen_time import frozen_clock
 from skipstone.errors import AccessError, InternalError, NotSupportedError, ProgrammingError
 from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.sql.codegen.projection import Projection
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.time_functions import clock_functions
 from skipstone.sql.lexer.token_tree import TokenTree
 from skipstone.sql.quoting import identifier
@@ -125,7 +125,7 @@ class PlanExporter:
         if "read_" not in sql.lower():
             return []
         with self._engine.cursor() as cursor:
-            return list(file_calls(cursor, TokenTree.of(sql)))
+            return list(file_calls(cursor, TokenTree.from_text(sql)))
 
     def optimize(self, query: UnboundQuery, calls: Sequence[FileCall], now: int) -> OptimizedPlan:
         """Return the query's optimized plan, or raise one of CANNOT_DISTRIBUTE.
@@ -143,8 +143,8 @@ class PlanExporter:
         sql = query.sql
         if calls:
             changes = [(each.text, placeholder_for(self._file_source(each))) for each in calls]
-            sql = TokenTree.of(sql).replacing(changes)
-        words = words_in(sql)
+            sql = TokenTree.from_text(sql).replacing(changes)
+        words = scan_names(sql)
         if calls and words.names & _HIDDEN_COLUMNS:
             raise UnplannableError("it may use a hidden column of a file")
         is_volatile = self._engine.are_volatile(words.calls) or any(
@@ -158,7 +158,7 @@ class PlanExporter:
             sql = sql.replace(name, placeholder_for(self._coordinator_source(f"FROM {name}")))
         if any(part.collation for s in sources for _, t in s.columns for part in t.walk()):
             raise UnplannableError("it reads a column that has a collation")
-        with self.cursor() as cursor, stopped(cursor, clock_functions(words.names), now):
+        with self.cursor() as cursor, frozen_clock(cursor, clock_functions(words.names), now):
             try:
                 columns = cursor.columns(sql, query.params)
             except AccessError:

@@ -193,14 +193,14 @@ class Exchange:
         reader lives. Rows beyond a limit go to a scratch file instead of memory.
         """
         fragment, job, storage = self.gathered(fragment), self.job, self._lake.storage
-        file, in_memory = storage.scratch.nameless(), 0
+        file, in_memory = storage.scratch.create_unnamed(), 0
 
         def fetched(part: Any) -> Any:
             nonlocal in_memory
             if not isinstance(part, ShuffleBlock) or isinstance(part.shuffle_object, bytes):
                 return part
             job.check()
-            data, start = read_bytes(part, storage.place), file.size
+            data, start = read_bytes(part, storage.backend), file.size
             job.received_bytes += part.size
             if (in_memory := in_memory + part.size) <= _HELD_BYTES:
                 return part._replace(shuffle_object=bytes(data), start=0, end=part.size)

@@ -120,7 +120,7 @@ class ClusterSession:
         if self._database and ids:
             try:
                 self._database.write(
-                    partial(warehouses.note, reports=[self._uptimes[i] for i in ids])
+                    partial(warehouses.record_uptimes, reports=[self._uptimes[i] for i in ids])
                 )
             except Error:
                 self._unstored |= ids

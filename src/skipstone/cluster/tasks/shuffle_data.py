@@ -68,10 +68,10 @@ class WireCodec:
         self._key = EncryptionKey("", secret) if secret else None
 
     def encrypt(self, data: Any) -> Any:
-        return self._key.seal(_view(data), _ENCRYPTION_LABEL) if self._key else data
+        return self._key.encrypt(_view(data), _ENCRYPTION_LABEL) if self._key else data
 
     def decrypt(self, data: Any) -> Any:
-        if self._key and (data := self._key.unseal(_view(data), _ENCRYPTION_LABEL)) is None:
+        if self._key and (data := self._key.decrypt(_view(data), _ENCRYPTION_LABEL)) is None:
             raise CorruptionError("Data has been changed on its way between workers.")
         return data
 

@@ -29,10 +29,10 @@ class ShuffleSpill:
     def spill_if_full(self, data: bytes) -> SpilledObject | None:
         """Write the object to the lake if there is no room for it here. Otherwise return None."""
         self._stored_bytes += len(data)
-        if self._storage.settings.read_only or self._has_room():
+        if self._storage.options.read_only or self._has_room():
             return None
         self._is_used, path = True, f"{self._folder}/{new_id()}"
-        self._storage.place.put(path, len(data), [bytes(data)])
+        self._storage.backend.put(path, len(data), [bytes(data)])
         return SpilledObject(path, len(data))
 
     def clear(self, after_worker_failure: bool = False) -> None:
@@ -43,11 +43,13 @@ class ShuffleSpill:
         """
         if self._is_used or after_worker_failure:
             with suppress(Error):  # VACUUM deletes what is left
-                self._storage.place.delete(self._storage.place.folders([self._folder]))
+                self._storage.backend.delete_folders(
+                    self._storage.backend.list_folders([self._folder])
+                )
 
     def _has_room(self) -> bool:
         if (budget := self._storage.spill_bytes) is not None:
             return self._stored_bytes <= budget
-        folder = cache_folder(self._storage.settings.cache_dir)
+        folder = cache_folder(self._storage.options.cache_dir)
         disk = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents))))
         return disk.free > (1 - _FULL_DISK) * disk.total

@@ -22,10 +22,10 @@ from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import decode, encode, from_arrow
 from skipstone.sql.quoting import literal_list
-from skipstone.table.caches.memtable import MemtableBatch, Slice
+from skipstone.table.caches.memtable import BatchSlice, MemtableBatch
 from skipstone.table.executor import TableScan
 from skipstone.table.file_context import FileContext
-from skipstone.table.scan.scanner import FileScanner, in_order
+from skipstone.table.scan.scanner import FileScanner, in_id_order
 
 _numbers = itertools.count()
 
@@ -99,27 +99,27 @@ class TableInput(TaskInput):
 
     @staticmethod
     def from_scan(scan: TableScan, types: Sequence[SqlType]) -> TableInput:
-        deleted = DeletedRows(map(replace, scan.deleted.records))  # copies, without cached bitmaps
+        deleted = DeletedRows(map(replace, scan.deleted.vectors))  # copies, without cached bitmaps
         return TableInput(types, scan.projection, deleted, scan.is_pruned)
 
     def _query(self, parts: Sequence[Any], reader: InputReader) -> str:
         files = [each for each in parts if isinstance(each, RowGroupSelection)]
-        log = [each for each in parts if isinstance(each, Slice)]
+        log = [each for each in parts if isinstance(each, BatchSlice)]
         return reader.scanner.scan(self.projection, self.deleted, files, log, None, self.is_pruned)
 
 
 def scan_splits(scan: TableScan) -> list[InputSplit]:
     """Return a scan's splits in order: one for each file, and one for adjacent log slices."""
     found = []
-    sources = in_order(scan.selections, scan.log)
-    for is_log, alike in itertools.groupby(sources, lambda each: isinstance(each, Slice)):
+    sources = in_id_order(scan.selections, scan.log)
+    for is_log, alike in itertools.groupby(sources, lambda each: isinstance(each, BatchSlice)):
         files, log = [], []
         for each in alike:
             if isinstance(each, RowGroupSelection):
-                files += each.apart()
+                files += each.split_by_file()
             else:
                 log.append(
-                    Slice(MemtableBatch(each.segment.first_row, each.segment.rows), each.ids)
+                    BatchSlice(MemtableBatch(each.batch.first_row, each.batch.rows), each.ids)
                 )
         found += [InputSplit(0, sum(len(each.ids) for each in log), log)] if is_log else []
         found += [InputSplit(file.files()[0].path, file.rows(), [file]) for file in files]
@@ -128,7 +128,7 @@ def scan_splits(scan: TableScan) -> list[InputSplit]:
 
 def external_paths(selections: Iterable[RowGroupSelection]) -> Iterator[str]:
     """Yield the paths of the selected files that are outside the lake."""
-    foreign = (each for each in selections if each.manifest.files[0].foreign)
+    foreign = (each for each in selections if each.manifest.files[0].external)
     return (file.path for each in foreign for file in each.files())
 
 
@@ -176,10 +176,10 @@ class ShuffleInput(TaskInput):
 
     def _query(self, parts: Sequence[ShuffleBlock], reader: InputReader) -> str:
         reader.streams.append(
-            stream := ShuffleReader(parts, reader.codec, reader.file_context.store.place)
+            stream := ShuffleReader(parts, reader.codec, reader.file_context.store.backend)
         )
         registered = reader.cursor.register_stream(stream, sum(each.rows for each in parts))
-        return self.query_registered(reader.scanner.hold(registered))
+        return self.query_registered(reader.scanner.keep_alive(registered))
 
     def query_registered(self, name: str) -> str:
         """Return a query that decodes the Arrow data that is registered under `name`."""

@@ -19,7 +19,7 @@ from skipstone.store.crypto.encryption import EncryptionKey
 from skipstone.table.executor import FileWork
 from skipstone.table.format.read_sql import read_files
 from skipstone.table.writer.cube_writer import CubeWriter
-from skipstone.table.writer.sort_order import order_of
+from skipstone.table.writer.sort_order import layout_order
 
 _DIRECTION_WORDS = 3  # at the end of each ORDER BY term, such as ASC NULLS LAST
 
@@ -42,7 +42,7 @@ class WriteOrder(NamedTuple):
     @contextmanager
     def order(self, cursor: EngineCursor) -> Iterator[Sequence[str]]:
         """Give the ORDER BY terms, which can be used on this cursor until the context exits."""
-        with order_of(cursor, self.layout, self.curve, self.stores_ids) as layouts_own:
+        with layout_order(cursor, self.layout, self.curve, self.stores_ids) as layouts_own:
             yield layouts_own if self.override is None else self.override
 
     @contextmanager
@@ -134,7 +134,7 @@ class CubeWrite(NamedTuple):
         try:
             with self.write_order.order(cursor) as order:
                 if partition is None:
-                    writers = new().divide(cursor, source, None, order, new)
+                    writers = new().write_partitions(cursor, source, None, order, new)
                     writers = [
                         sorted_again(w) if order and len(w.files) > 1 else w for w in writers
                     ]

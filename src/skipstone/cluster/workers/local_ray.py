@@ -15,7 +15,7 @@ from pathlib import Path
 
 from skipstone.common.system import memory_bytes
 from skipstone.errors import OperationalError
-from skipstone.store.backend.disk import explained
+from skipstone.store.backend.disk import translating_os_errors
 
 SLOT = "skipstone_worker"
 """The Ray resource that a local worker reserves instead of CPUs, so workers may outnumber cores."""
@@ -42,7 +42,7 @@ class LocalRayCluster:
     """
 
     def __init__(self, spill_root: Path) -> None:
-        with explained("create", spill_root):
+        with translating_os_errors("create", spill_root):
             spill_root.mkdir(mode=0o700, parents=True, exist_ok=True)
         is_short = len(tempfile.gettempdir()) + len("/ray-12345678") <= _LONGEST_FOLDER
         folder = Path(tempfile.mkdtemp(prefix="ray-", dir=None if is_short else "/tmp"))

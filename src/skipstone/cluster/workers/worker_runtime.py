@@ -31,7 +31,7 @@ from skipstone.store.backend.external_files import is_remote
 from skipstone.store.config import StorageContext, cache_folder
 from skipstone.store.crypto.encryption import EncryptionKey
 from skipstone.store.staged_store import StagedStore
-from skipstone.table.duckdb_mounts import mount_lake, open_store, reach_s3
+from skipstone.table.duckdb_mounts import mount_lake, mount_s3, open_store
 from skipstone.table.file_context import LakeFiles
 
 # The joins were ordered for the whole query. Seeing only one task's rows, DuckDB would do worse.
@@ -72,7 +72,7 @@ class JobLease:
             self.spill.clear()
         if self.runtime and has_failed:
             with suppress(Error):  # VACUUM deletes what is left
-                self.runtime.place.delete(self.runtime.place.folders(self.written))
+                self.runtime.place.delete_folders(self.runtime.place.list_folders(self.written))
 
 
 class _ReceivedKeys:
@@ -105,8 +105,8 @@ class WorkerRuntime:
         self.cache_folder = cache_folder(config.settings.cache_dir) / cache_name
         settings = replace(config.settings, cache_dir=str(self.cache_folder))
         self._storage = storage = StorageContext(settings)
-        self.place = storage.place
-        if (identity := self.place.identity()) is None or identity.uuid != config.lake_id:
+        self.place = storage.backend
+        if (identity := self.place.read_marker()) is None or identity.uuid != config.lake_id:
             raise OperationalError(
                 f'A worker does not see the lake at "{self.place.name}". On several machines, a '
                 "lake must be in S3 or on a file system that they share."
@@ -121,7 +121,7 @@ class WorkerRuntime:
         memory = settings.memory_limit or f"{memory_bytes() * _SHARE_OF_MEMORY / sharers:.0f} B"
         self._engine = Engine(spill, memory, settings.threads)
         mount_lake(self._engine, storage, store)
-        if not self._engine.waits_side_by_side:
+        if not self._engine.has_async_reads:
             # DuckDB's threads for reading would take the cores of other workers.
             with self._engine.cursor() as cursor:
                 cursor.run("SET GLOBAL async_threads = 0")
@@ -134,14 +134,16 @@ class WorkerRuntime:
         """Run a task, and yield its shuffle objects and then its TaskResult."""
         started, splits = time.perf_counter(), task.splits
         self._keys.learn(config.secrets or {})
-        urls = set(map(self.place.show, task.paths(splits)))
+        urls = set(map(self.place.display_path, task.paths(splits)))
         if any(map(is_remote, urls)):
-            reach_s3(self._engine, self._storage)
+            mount_s3(self._engine, self._storage)
         lease.runtime = self
         lease.spill = lease.spill or ShuffleSpill(self._storage, lease.job_id)
         shuffle_writer = ShuffleWriter(codec, lease.spill.spill_if_full)
         runs = splits if task.per_split else {min(splits): merge_splits(list(splits.values()))}
-        watching = self._storage.remote.watching(map(self.place.show, task.paths(task.stolen)))
+        watching = self._storage.s3_reader.tracking_fetches(
+            map(self.place.display_path, task.paths(task.stolen))
+        )
         with watching as fetched, self._engine.cursor() as cursor:
             lease.cursors.add(cursor)
             context = TaskContext(

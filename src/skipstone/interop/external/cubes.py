@@ -23,7 +23,7 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.cube import ConstantColumn, Cube, DataFile, ExternalFileMapping
 from skipstone.model.values.types import VARCHAR
 from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, FieldId
-from skipstone.sql.codegen.storage_encoding import encode, filling
+from skipstone.sql.codegen.storage_encoding import encode, fill_value
 from skipstone.sql.quoting import identifier
 from skipstone.store.backend.external_files import FileInfo
 from skipstone.table.format.column_stats import merge_column_stats, stats_of
@@ -104,7 +104,7 @@ class ExternalCubeBuilder:
             if at is None and fold_case(column.name) in keys:
                 constant.append(column)
                 continue
-            value = filling(column)
+            value = fill_value(column)
             if at is not None:
                 value = without_statistics(f"c{at}") if at in unsafe else f"c{at}"
                 value = schema.value(at, value)

@@ -44,9 +44,9 @@ def state(external_files: ExternalFiles, location: str) -> str:
         if is_remote(log)
         else {}
     )
-    names = [path.rpartition("/")[2] for path in listed] or external_files.names(log)
+    names = [path.rpartition("/")[2] for path in listed] or external_files.list_names(log)
     last = max((name for name in names if name[_VERSION_DIGITS:] == ".json"), default="")
-    if (commit := listed.get(path := f"{log}/{last}") or external_files.file(path)) is None:
+    if (commit := listed.get(path := f"{log}/{last}") or external_files.file_info(path)) is None:
         raise OperationalError(f'There is no commit of a Delta table in "{log}".')
     return f"{int(last[:_VERSION_DIGITS])} {commit.modified}:{commit.changed}"
 

@@ -25,7 +25,7 @@ from skipstone.model.values.types import VARCHAR, SqlType
 from skipstone.sql.quoting import identifier
 from skipstone.store.backend.external_files import ExternalFiles, FileInfo, in_parallel
 from skipstone.table.format.footers import chunk_count
-from skipstone.table.schema_change import with_room
+from skipstone.table.schema_change import without_null_types
 from skipstone.write.lossless_cast import cast_unchanged
 
 _KEPT_FOOTERS = 256
@@ -134,7 +134,7 @@ class FileSchemaCache:
         check_zones(
             [(each.name, each.type) for schema in schemas for each in schema.fields], columns
         )
-        return [(name, with_room(type_)) for name, type_ in columns]
+        return [(name, without_null_types(type_)) for name, type_ in columns]
 
     def _partition_type(self, key: str, files: Sequence[SourceFile]) -> str:
         """Return the type of a `key=value` column.

@@ -11,7 +11,7 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from skipstone.model.values.sort_keys import LONGEST_KEY, SortKeyCodec, TypeFamily, key_space
+from skipstone.model.values.sort_keys import LONGEST_KEY, SortKeyCodec, TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats
 from skipstone.sql.codegen.storage_encoding import is_native
@@ -30,7 +30,7 @@ def stats_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType) -> C
 
     DuckDB reads its `chunks` as `stored`, and the table's column has `type_`.
     """
-    statistics, space = chunks[0].statistics, key_space(type_)
+    statistics, space = chunks[0].statistics, sort_key_codec(type_)
     if statistics is None or len(chunks) > 1 or stored.children or not is_native(type_):
         return UNKNOWN_STATS
     nulls = statistics.null_count if statistics.has_null_count else None

@@ -32,7 +32,7 @@ _ENDING = ".metadata.json"
 
 def state(external_files: ExternalFiles, location: str) -> str:
     """Identify the metadata file at `location`, or the one that the folder's version hint names."""
-    current = external_files.file(location) or _hinted(external_files, location)
+    current = external_files.file_info(location) or _hinted(external_files, location)
     return f"{current.modified}:{current.changed} {current.path}"
 
 
@@ -42,8 +42,8 @@ def _hinted(external_files: ExternalFiles, location: str) -> FileInfo:
     File names alone prove nothing: a failed commit leaves a file, and newer ones may lie elsewhere.
     """
     folder = f"{location}/metadata"
-    if external_files.file(hint_path := f"{folder}/version-hint.text") is None:
-        if not external_files.names(folder):
+    if external_files.file_info(hint_path := f"{folder}/version-hint.text") is None:
+        if not external_files.list_names(folder):
             raise OperationalError(f'There is no metadata file of Iceberg at "{location}".')
         raise UnknownStateError(
             f'The Iceberg table at "{location}" has no version-hint.text, so only its catalog '
@@ -54,7 +54,7 @@ def _hinted(external_files: ExternalFiles, location: str) -> FileInfo:
     hint = read_file(external_files, hint_path).decode().strip()
     stems = [f"v{hint}", f"v{hint}.gz", hint] if hint.isdigit() else [hint.removesuffix(_ENDING)]
     for stem in stems:
-        if found := external_files.file(f"{folder}/{stem}{_ENDING}"):
+        if found := external_files.file_info(f"{folder}/{stem}{_ENDING}"):
             return found
     raise OperationalError(
         f'"{hint_path}" names "{stems[0][:200]}{_ENDING}", which is missing. '

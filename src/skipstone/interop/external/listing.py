@@ -85,7 +85,7 @@ def immutable_file(path: str, size: int) -> FileInfo:
 
 def read_file(external_files: ExternalFiles, location: str) -> bytes:
     """Return the bytes of a file that a table's metadata names."""
-    if (entry := external_files.file(plain_path(location, is_encoded=False))) is None:
+    if (entry := external_files.file_info(plain_path(location, is_encoded=False))) is None:
         raise OperationalError(f'The file "{location}" of an external table is missing.')
     with external_files.reader(entry) as file:
         return file.read()

@@ -31,8 +31,8 @@ from skipstone.model.state.cube import Cube, DataFile
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.store.backend.external_files import is_remote
 from skipstone.table.lake import Lake
-from skipstone.table.schema_change import fits, new_columns
-from skipstone.write.row_changes import PendingRows, change_of
+from skipstone.table.schema_change import index_fits, new_columns
+from skipstone.write.row_changes import PendingRows, row_change
 
 OPERATION = "REFRESH TABLE"
 
@@ -55,7 +55,7 @@ class SourceDiff:
     known: Table
     table: Table
     cubes: Sequence[Cube]
-    gone: Sequence[Cube]
+    removed_cubes: Sequence[Cube]
     deleted: BitMap64
     files_added: int
     files_removed: int
@@ -82,14 +82,17 @@ class SourceDiff:
         """
         known, table_data = self.known, snapshot.table_data(self.known)
         add: list[MetadataEntry] = list(self.cubes)
-        remove: list[MetadataEntry] = [*self.gone, *table_data.summaries_of(self.gone)]
+        remove: list[MetadataEntry] = [
+            *self.removed_cubes,
+            *table_data.summaries_of(self.removed_cubes),
+        ]
         if self.table.generation != known.generation:
             indexes = snapshot.definitions.indexes(known)
-            add += [self.table, *(index for index in indexes if fits(index, self.table))]
-            remove, snapshot = snapshot.parts_of(known), _without(snapshot, known)
+            add += [self.table, *(index for index in indexes if index_fits(index, self.table))]
+            remove, snapshot = snapshot.entries_of(known), _without(snapshot, known)
         elif is_stored:
             add, remove = [*add, self.table], [*remove, known]
-        if deletion := change_of(OPERATION, self.table, snapshot, PendingRows(), self.deleted):
+        if deletion := row_change(OPERATION, self.table, snapshot, PendingRows(), self.deleted):
             add, remove = [*add, *deletion.add], [*remove, *deletion.remove]
         if self.deleted or (self.cubes and not is_stored):
             refresh_states = (
@@ -104,7 +107,7 @@ class SourceDiff:
 
 
 def _without(snapshot: Snapshot, table: Table) -> Snapshot:
-    return snapshot.after(Change("", remove=snapshot.table_data(table).parts()), snapshot.version)
+    return snapshot.after(Change("", remove=snapshot.table_data(table).entries()), snapshot.version)
 
 
 def find_diff(
@@ -130,10 +133,11 @@ def find_diff(
         return listed.pop(file.path) if is_same else None
 
     recorded = {
-        cube: [(file, claim(file)) for file in lake.files(cube)] for cube in table_data.own.cubes
+        cube: [(file, claim(file)) for file in lake.files(cube)]
+        for cube in table_data.own_cubes.cubes
     }
     trusts_times = any(
-        now and file.foreign and file.foreign.changed != now.info.changed
+        now and file.external and file.external.changed != now.info.changed
         for files in recorded.values()
         for file, now in files
     )
@@ -144,14 +148,14 @@ def find_diff(
     wanted = schemas.source_columns(listing, examples)
     table, wanted = _redefined(known, wanted, listing.schema is None)
     folders = _data_folders(lake, known.external, listing)
-    external = replace(known.external, state=state, keys=_keys(wanted), folders=folders)
+    external = replace(known.external, state=state, field_digest=_keys(wanted), folders=folders)
     table = replace(table, external=external)
     builder, first_row = (
         ExternalCubeBuilder(cursor, schemas, table, wanted, listing.overriding),
         table_data.next_row,
     )
     cubes, gone, deleted = list[Cube](), list[Cube](), BitMap64()
-    if table.columns != known.columns or _keys(wanted) != known.external.keys:
+    if table.columns != known.columns or _keys(wanted) != known.external.field_digest:
         table, files, first_row = replace(table, generation=new_id()), list(listing.files), 0
     else:
         files = new
@@ -159,7 +163,7 @@ def find_diff(
             gone.append(cube)
             cubes += _remainder(builder, table, cube, recorded[cube])
         deleted = table_data.deleted.live(BitMap64().union(*(c.ids for c in cubes if not c.files)))
-        cubes, gone = _with_gaps_joined(table, table_data.own.cubes, cubes, gone)
+        cubes, gone = _with_gaps_joined(table, table_data.own_cubes.cubes, cubes, gone)
     cubes += builder.cubes(files, first_row)
     for file in files if any(file.deleted for file in files) else ():
         rows = schemas.rows(file.info)
@@ -180,7 +184,7 @@ def _data_folders(lake: Lake, external: ExternalLocation, listing: Listing) -> t
     """
     is_safe = cache(lambda folder: not holds_lake(lake, folder))
     folders = list(filter(is_safe, listing.folders))
-    covered = tuple(f"{each}/" for each in replace(external, folders=tuple(folders)).places)
+    covered = tuple(f"{each}/" for each in replace(external, folders=tuple(folders)).data_paths)
     for path in (file.path for file in listing.files if not f"{file.path}/".startswith(covered)):
         parent = os.path.dirname(path)
         folders.append(parent if is_safe(parent) else path)
@@ -189,14 +193,14 @@ def _data_folders(lake: Lake, external: ExternalLocation, listing: Listing) -> t
 
 def holds_lake(lake: Lake, folder: str) -> bool:
     root = folder if is_remote(folder) else os.path.realpath(folder)
-    return lake.store.show("").startswith(f"{root.rstrip('/')}/")
+    return lake.store.display_path("").startswith(f"{root.rstrip('/')}/")
 
 
 def _is_same(
     recorded: DataFile, now: SourceFile, overriding: frozenset[str], may_trust_times: bool
 ) -> bool:
     """Whether the lake's record of a file still describes it."""
-    mapping, entry = recorded.foreign, now.info
+    mapping, entry = recorded.external, now.info
     assert mapping is not None
     return (
         (recorded.bytes, mapping.modified, recorded.checksum)

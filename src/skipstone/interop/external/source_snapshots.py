@@ -21,7 +21,7 @@ class SourceSnapshots:
         self._sources = sources
         self._found: dict[str, SourceDiff | Error | None] = {}
 
-    def look_at(self, snapshot: Snapshot, tables: Iterable[Table]) -> None:
+    def poll(self, snapshot: Snapshot, tables: Iterable[Table]) -> None:
         """Find how these tables' sources have changed, unless that is known already.
 
         A failure is kept until the table is read, since the statement may only seem to name it.
@@ -34,7 +34,7 @@ class SourceSnapshots:
 
     def take(self, snapshot: Snapshot, table: Table) -> SourceDiff | None:
         """Return a table's diff for the transaction to store, and stop applying it."""
-        self.look_at(snapshot, [table])
+        self.poll(snapshot, [table])
         self.check(table.id)
         found, self._found[table.id] = self._found[table.id], None
         if found and not isinstance(found, Error) and found.trusts_times:
@@ -52,7 +52,7 @@ class SourceSnapshots:
         if failure := self.failure(table_id):
             raise failure
 
-    def of(self, snapshot: Snapshot) -> Snapshot:
+    def apply_to(self, snapshot: Snapshot) -> Snapshot:
         """Return the snapshot with every source's changes applied."""
         if not self._found:
             return snapshot

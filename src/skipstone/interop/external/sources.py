@@ -17,7 +17,7 @@ from skipstone.interop.external.source_diff import SourceDiff, find_diff, holds_
 from skipstone.model.schema.definitions import ExternalLocation, Table
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.store.backend.external_files import is_remote
-from skipstone.table.duckdb_mounts import reach_s3
+from skipstone.table.duckdb_mounts import mount_s3
 from skipstone.table.lake import Lake
 
 FORMATS: Mapping[str, Format] = {"parquet": parquet_folder, "delta": delta, "iceberg": iceberg}
@@ -81,7 +81,7 @@ class Sources:
                 with translate_errors(location, external_files):
                     listing = source.listing(external_files, location, state)
                 if any(is_remote(file.path) for file in listing.files):
-                    reach_s3(self._engine, self._lake.storage)
+                    mount_s3(self._engine, self._lake.storage)
                 with self._engine.cursor() as cursor:
                     diff = find_diff(
                         self._lake, cursor, snapshot, table, listing, state, may_trust_times

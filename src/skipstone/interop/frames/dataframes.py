@@ -14,24 +14,24 @@ from skipstone.interop.durations import in_days, too_fine, with_microseconds
 from skipstone.interop.frames import dtype_metadata, wide_integers
 from skipstone.interop.frames.dicts import column_of, table_of
 from skipstone.interop.frames.time_zones import check_zones
-from skipstone.interop.frames.wire_format import ReceivedFrame, unpacking
+from skipstone.interop.frames.wire_format import ReceivedFrame, decoding_query
 from skipstone.model.schema.definitions import Column
 from skipstone.sql.quoting import identifier
 from skipstone.write.lossless_cast import cast_unchanged, lacks_zone
 
 
 @contextmanager
-def reading(cursor: EngineCursor, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
+def frame_query(cursor: EngineCursor, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
     """Register the data with the cursor, and yield a query of its rows.
 
     The query can run until the block ends. `columns` are as for `readable`.
     """
     if isinstance(data, ReceivedFrame):
         registered = cursor.register(data.rows)
-        yield unpacking(cursor, data.names, data.types, registered.name)
+        yield decoding_query(cursor, data.names, data.types, registered.name)
         return
     if _library_of(data) == "polars" and (wide := wide_integers.columns_with(data)):
-        with reading(cursor, wide_integers.as_text(data, wide), columns) as query:
+        with frame_query(cursor, wide_integers.as_text(data, wide), columns) as query:
             yield wide_integers.restored(cursor, query, wide)
         return
     frame = readable(data, columns)
@@ -60,11 +60,11 @@ def reading(cursor: EngineCursor, data: Any, columns: Sequence[Column] | None) -
     yield query
 
 
-def forms(data: Any) -> dict[str, str]:
+def dtype_metadata_of(data: Any) -> dict[str, str]:
     """Return, by column name, the JSON of those details of a dtype that its SQL type lacks."""
     if isinstance(data, ReceivedFrame):
-        return dict(data.forms)
-    library, found = _library_of(data), dict[str, dtype_metadata.Form]()
+        return dict(data.dtype_metadata)
+    library, found = _library_of(data), dict[str, dtype_metadata.DtypeMetadata]()
     if library == "pandas":
         found = {
             str(name): dtype_metadata.from_pandas(t) for name, t in _with_index(data).dtypes.items()

@@ -22,17 +22,17 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.values.sort_keys import DAY
 from skipstone.model.values.types import SqlType
 
-Form = Mapping[str, Any]
+DtypeMetadata = Mapping[str, Any]
 """The details of one column: `unit`, `zone`, `categories`, `ordered`, `dictionary` or `dtype`."""
 
-Forms = Mapping[int, Form]
+ResultMetadata = Mapping[int, DtypeMetadata]
 """The details of a result's columns, by position."""
 
 _MAX_CATEGORIES = 10_000
 _ODD_IN_ARROW = ("hugeint", "interval", "map")  # Arrow gives decimals, tuples and pairs for these
 
 
-def from_arrow(type_: pa.DataType) -> Form:
+def from_arrow(type_: pa.DataType) -> DtypeMetadata:
     if pa.types.is_timestamp(type_) and type_.tz:
         return {"unit": type_.unit, "zone": type_.tz}
     if pa.types.is_dictionary(type_):
@@ -40,7 +40,7 @@ def from_arrow(type_: pa.DataType) -> Form:
     return {"unit": type_.unit} if pa.types.is_duration(type_) else {}
 
 
-def from_polars(dtype: Any) -> Form:
+def from_polars(dtype: Any) -> DtypeMetadata:
     kind = type(dtype).__name__
     if kind == "Enum":
         return _categories(dtype.categories.to_list(), ordered=True)
@@ -51,7 +51,7 @@ def from_polars(dtype: Any) -> Form:
     return {"unit": dtype.time_unit} if kind == "Duration" else {}
 
 
-def from_pandas(dtype: Any) -> Form:
+def from_pandas(dtype: Any) -> DtypeMetadata:
     if dtype.name == "category":
         are_bins = type(dtype.categories).__name__ in ("IntervalIndex", "PeriodIndex")
         values = list(map(str, dtype.categories)) if are_bins else dtype.categories.tolist()
@@ -69,14 +69,21 @@ def _categories(values: list[Any], ordered: bool) -> dict[str, Any]:
     return {"categories": values if are_plain else [], "ordered": ordered and are_plain}
 
 
-def forms_of(names: Sequence[str], types: Sequence[str], tables: Iterable[Table]) -> Forms:
+def result_metadata(
+    names: Sequence[str], types: Sequence[str], tables: Iterable[Table]
+) -> ResultMetadata:
     """Return the details for each column of a result that matches a column of these tables."""
-    known = {(c.name, c.type.text): c.form for table in tables for c in table.columns if c.form}
+    known = {
+        (c.name, c.type.text): c.dtype_metadata
+        for table in tables
+        for c in table.columns
+        if c.dtype_metadata
+    }
     found = enumerate(map(known.get, zip(names, types, strict=True))) if known else ()
     return {at: json.loads(details) for at, details in found if details}
 
 
-def arrow(table: pa.Table, metadata: Forms) -> pa.Table:
+def arrow_table(table: pa.Table, metadata: ResultMetadata) -> pa.Table:
     """Return an Arrow table with its zones, units and dictionaries restored."""
     for at, details in metadata.items():
         column = table.column(at)
@@ -88,13 +95,13 @@ def arrow(table: pa.Table, metadata: Forms) -> pa.Table:
     return table
 
 
-def stream(reader: pa.RecordBatchReader, metadata: Forms) -> pa.RecordBatchReader:
+def arrow_stream(reader: pa.RecordBatchReader, metadata: ResultMetadata) -> pa.RecordBatchReader:
     """Return a stream with its zones restored. Units are not, since a later row may not fit one."""
     zones = {at: {"zone": details["zone"]} for at, details in metadata.items() if "zone" in details}
-    return reader.cast(arrow(reader.schema.empty_table(), zones).schema) if zones else reader
+    return reader.cast(arrow_table(reader.schema.empty_table(), zones).schema) if zones else reader
 
 
-def pandas_frame(rows: Rows, as_arrow: Callable[[], pa.Table], metadata: Forms) -> Any:
+def pandas_frame(rows: Rows, as_arrow: Callable[[], pa.Table], metadata: ResultMetadata) -> Any:
     """Return the rows as a pandas frame, with its dtypes restored where the values fit.
 
     A column in which DuckDB's own frame would change a value gets Python objects instead.
@@ -130,7 +137,7 @@ def pandas_frame(rows: Rows, as_arrow: Callable[[], pa.Table], metadata: Forms) 
     return frame
 
 
-def polars_frame(table: pa.Table, metadata: Forms) -> Any:
+def polars_frame(table: pa.Table, metadata: ResultMetadata) -> Any:
     """Return an Arrow table as a Polars frame, with its categories restored."""
     import polars
 

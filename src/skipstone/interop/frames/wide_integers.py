@@ -4,7 +4,7 @@ from typing import Any
 
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.values.types import SqlType
-from skipstone.sql.quoting import identifier, with_parts
+from skipstone.sql.quoting import identifier, with_child_types
 
 _SQL_TYPES = {"Int128": "HUGEINT", "UInt128": "UHUGEINT"}
 
@@ -52,4 +52,4 @@ def _sql_type(dtype: Any, read_as: SqlType) -> str:
     if not (_has_any(dtype) and read_as.children):
         return _SQL_TYPES.get(str(dtype), read_as.text)
     pairs = zip(_children(dtype), read_as.children, strict=True)
-    return with_parts(read_as, [_sql_type(child, its) for child, (_, its) in pairs])
+    return with_child_types(read_as, [_sql_type(child, its) for child, (_, its) in pairs])

@@ -30,13 +30,13 @@ class ReceivedFrame:
     rows: Any
     names: Sequence[str]
     types: Sequence[str]
-    forms: Mapping[str, str]
+    dtype_metadata: Mapping[str, str]
 
     def __len__(self) -> int:
         return len(self.rows)
 
 
-def packing(columns: Columns, sent_as: Callable[[SqlType], str] = without_enums) -> str:
+def encoding_select(columns: Columns, sent_as: Callable[[SqlType], str] = without_enums) -> str:
     """Return the select list that encodes these columns for sending.
 
     `sent_as` gives the type in which a column travels if Arrow can hold it.
@@ -50,11 +50,13 @@ def packing(columns: Columns, sent_as: Callable[[SqlType], str] = without_enums)
     return ", ".join(items)
 
 
-def needs_packing(type_: SqlType) -> bool:
+def needs_encoding(type_: SqlType) -> bool:
     return not survives_arrow(type_) or without_enums(type_) != type_.text
 
 
-def unpacking(cursor: EngineCursor, names: Sequence[str], types: Sequence[str], source: str) -> str:
+def decoding_query(
+    cursor: EngineCursor, names: Sequence[str], types: Sequence[str], source: str
+) -> str:
     """Return a query that decodes the rows of `source` to their original names and types."""
     items = []
     for at, (name, type_) in enumerate(zip(names, map(cursor.type_named, types), strict=True)):

@@ -13,7 +13,7 @@ from functools import partial
 
 from skipstone.common.formatting import counted
 from skipstone.engine.cursor import Columns, EngineCursor
-from skipstone.engine.search_paths import searched
+from skipstone.engine.search_paths import resolve_in_search_path
 from skipstone.errors import DataError, IntegrityError, ProgrammingError, did_you_mean
 from skipstone.interop import paths
 from skipstone.interop.load import input_files
@@ -35,7 +35,7 @@ from skipstone.sql.codegen.exports import TEXT_TYPES
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store.config import StorageContext
 from skipstone.store.temp_files import TempFiles
-from skipstone.write.lossless_cast import complaint, fits
+from skipstone.write.lossless_cast import fits, misfit_message
 
 _log = logging.getLogger("skipstone")
 _READERS: dict[str, type[FormatReader]] = {
@@ -54,7 +54,7 @@ def read_file(
 
     The SQL is empty if there is no such file, unless it `must_exist`.
     """
-    found = searched(cursor, path)
+    found = resolve_in_search_path(cursor, path)
     if not must_exist and not paths.exists(storage.external_files, found[0]):
         yield FileItem("", is_copied=False)
         return
@@ -285,6 +285,6 @@ def _checked(
         if column.not_null:
             empty = f'Column "{column.name}" is NOT NULL, and has no value.'
             whens.append(f"WHEN {value} IS NULL THEN {literal(empty)}")
-        cause = complaint(identifier(raw[name]), types[name], column)
+        cause = misfit_message(identifier(raw[name]), types[name], column)
         whens.append(f"WHEN NOT {fits(value, types[name], column.type)} THEN {cause}")
     return f'SELECT *, CASE {" ".join(whens)} END AS "{CAUSE}" FROM ({rows})'

@@ -58,7 +58,7 @@ class FileOptions:
         return '"' if self.quote is None else self.quote
 
     @staticmethod
-    def of(options: Mapping[str, Option]) -> FileOptions:
+    def from_options(options: Mapping[str, Option]) -> FileOptions:
         """Check the options as a user gave them, in any of DuckDB's spellings."""
         known = FileOptions.__dataclass_fields__
         values: dict[str, Any] = {}

@@ -15,7 +15,7 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.values.sort_keys import decimal_size
 from skipstone.model.values.types import SqlType
 from skipstone.sql.codegen.storage_encoding import decode, is_native, stored_type
-from skipstone.sql.quoting import identifier, with_parts
+from skipstone.sql.quoting import identifier, with_child_types
 from skipstone.table.format.field_ids import nested_ids
 
 _ICEBERG = {
@@ -108,7 +108,7 @@ def _is_in_iceberg(type_: SqlType) -> bool:
 def _nearest(type_: SqlType, stand_ins: Mapping[str, str]) -> str:
     inner = [_nearest(child, stand_ins) for _, child in type_.children]
     if inner and type_.id not in ("union", "tuple"):
-        return with_parts(type_, inner)
+        return with_child_types(type_, inner)
     return type_.text if _is_in_iceberg(type_) and not inner else stand_ins.get(type_.id, "VARCHAR")
 
 

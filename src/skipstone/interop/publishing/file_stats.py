@@ -86,7 +86,7 @@ def bounds(
 ) -> Iterator[tuple[int, bytes, bytes]]:
     """Yield the id, the lower bound and the upper bound of each column that has known bounds."""
     for column, type_, value in columns:
-        found = None if value or column.type.id != type_.id else zone_map.bounds(column.id)
+        found = None if value or column.type.id != type_.id else zone_map.stats(column.id)
         if found is None or found.low is None or found.high is None:
             continue
         if found.has_values.any() and found.are_known[found.has_values].all():

@@ -22,7 +22,7 @@ from skipstone.model.schema.partitions import Partition
 from skipstone.model.state.cube import DataFile
 from skipstone.model.state.snapshot import TableData
 from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
-from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.sql.codegen.partition_expressions import by_partition, partition_of
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier, literal
@@ -75,7 +75,7 @@ class DataFileExporter:
             known: The paths that the last snapshot had.
         """
         files = []
-        for whole in select(self._table_data.own, None, self._lake.manifest):
+        for whole in select_blocks(self._table_data.own_cubes, None, self._lake.manifest):
             for number, blocks in whole.by_file().items():
                 selection, file = whole._replace(blocks=blocks), whole.manifest.files[number]
                 if found := self._of_a_file(selection, file, earlier, known):
@@ -91,7 +91,7 @@ class DataFileExporter:
         blocks = read_blocks(self._lake.store.open(rewritten), 0, columns)
         return ZoneMap(
             len(blocks),
-            lambda id_: ColumnStatsArray.of([each.column_stats[id_] for each in blocks]),
+            lambda id_: ColumnStatsArray.from_stats([each.column_stats[id_] for each in blocks]),
         )
 
     def _of_a_file(
@@ -104,21 +104,23 @@ class DataFileExporter:
         """Return the path, rows and bytes to publish for a file, or None for no rows."""
         lake, cube, deleted, deleted_count = self._lake, selection.cube, self._table_data.deleted, 0
         with lake.reading(cube.id):
-            if lake.store.show(file.path) not in known:
+            if lake.store.display_path(file.path) not in known:
                 lake.store.verify(file, content=False)
             if deleted.count_in(cube):
                 deleted_count = len(
-                    lake.sieve.sift(cube, selection.spans()[0], deleted, None).deleted
+                    lake.delete_positions.row_filter(
+                        cube, selection.file_selections()[0], deleted, None
+                    ).deleted
                 )
         if deleted_count == file.rows:
             return None
         fills = [c.fill for c in self._table.columns if c.fill and c.id not in cube.column_stats]
         made_from = file.path, self._table.generation, deleted_count, fills, self._copy("", "")
         digest = hashlib.sha256(ascii(made_from).encode()).hexdigest()
-        has_more = deleted_count or cube.holds_other_than(self._table.columns_by_id)
+        has_more = deleted_count or cube.has_column_other_than(self._table.columns_by_id)
         is_as_stored = not (has_more or fills or any(each.value for each in self._columns))
         if is_as_stored and digest not in earlier:
-            is_known = lake.store.show(file.path) in known
+            is_known = lake.store.display_path(file.path) in known
             if is_known or _is_readable(lake.store.open(file), selection, self._columns):
                 return file.path, file.rows, file.bytes
         if digest in earlier:

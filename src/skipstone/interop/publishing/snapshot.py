@@ -21,7 +21,7 @@ from skipstone.interop.publishing.files import DataFileExporter, ExportedFile
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.iceberg_publication import Json, Publication
 from skipstone.model.state.snapshot import TableData
-from skipstone.plan.pruning.zone_pruning import select
+from skipstone.plan.pruning.zone_pruning import select_blocks
 from skipstone.sql.codegen.projection import Projection
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
@@ -51,7 +51,10 @@ class SnapshotWriter:
         scanner, stored = Scanner(lake, cursor), Projection(table.columns, decoded=False)
         log = lake.memtables.slices(table, table_data.log)
         rows = scanner.scan(
-            stored, table_data.deleted, select(table_data.own, None, lake.manifest), log
+            stored,
+            table_data.deleted,
+            select_blocks(table_data.own_cubes, None, lake.manifest),
+            log,
         )
         columns, before = published_columns(cursor, table, rows), self._last_entries()
         exporter = DataFileExporter(lake, cursor, table, table_data, columns, self._folder)
@@ -74,12 +77,12 @@ class SnapshotWriter:
         ), files  # fmt: skip
 
     def _own(self, location: str) -> str:
-        return location.removeprefix(self._lake.store.show(""))
+        return location.removeprefix(self._lake.store.display_path(""))
 
     def _last_entries(self) -> dict[str, Any]:
         """Return the last snapshot's entries by path; none if the lake has moved."""
         listed = self._last.snapshot["manifest-list"] if self._last else ""
-        if not listed.startswith(self._lake.store.show("")):
+        if not listed.startswith(self._lake.store.display_path("")):
             return {}
         return {
             entry.data_file.file_path: entry
@@ -117,7 +120,7 @@ class SnapshotWriter:
         bounds = list(file_stats.bounds(file.zone_map, columns)) if file.zone_map else []
         data_file = mf.DataFile.from_args(
             content=mf.DataFileContent.DATA,
-            file_path=self._lake.store.show(file.path),
+            file_path=self._lake.store.display_path(file.path),
             file_format=mf.FileFormat.PARQUET,
             partition=Record(*(each.values[file.partition[each.position]] for each in fields)),
             record_count=file.rows,
@@ -182,7 +185,7 @@ class SnapshotWriter:
         return mf.write_manifest(_VERSION, *parsed, self._output(name), self._id, _CODEC)
 
     def _output(self, name: str) -> Any:
-        return self._io.new_output(self._lake.store.show(f"{self._folder}/{name}.avro"))
+        return self._io.new_output(self._lake.store.display_path(f"{self._folder}/{name}.avro"))
 
 
 def _without_bounds(data_file: Any) -> Any:

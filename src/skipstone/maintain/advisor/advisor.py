@@ -12,7 +12,7 @@ from skipstone.common.identifiers import fold_case
 from skipstone.engine.engine import Engine
 from skipstone.maintain.advisor.candidates import Candidate, SqlNames
 from skipstone.maintain.advisor.index_candidates import IndexCandidates
-from skipstone.maintain.advisor.selection import Gain, StorageBudget, choose, extras_of
+from skipstone.maintain.advisor.selection import Gain, StorageBudget, choose, indexes_and_views_of
 from skipstone.maintain.advisor.view_costing import ViewCosting
 from skipstone.maintain.advisor.what_if import Samples
 from skipstone.maintain.advisor.workload import WorkloadQuery, replan_workload
@@ -23,7 +23,7 @@ from skipstone.model.state.snapshot import Snapshot
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.scan_plan import QueryContext
 from skipstone.sql.ast_statements import AdviceBudget
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.table.lake import Lake
 
 _log = logging.getLogger("skipstone")
@@ -45,7 +45,7 @@ class Advice(NamedTuple):
     queries_helped: int
     expected_speedup: float
     table: Table
-    is_ours: bool = True
+    may_apply: bool = True
 
 
 class Advisor:
@@ -75,7 +75,7 @@ class Advisor:
         """Return the advice for these tables: what to create, best first, and then what to drop."""
         with self._engine.cursor() as cursor:
             names = SqlNames(cursor, self._namespace)
-            context = QueryContext.of_our_own(
+            context = QueryContext.for_internal_query(
                 self._lake, self._snapshot, self._planner_state.evaluator, cursor
             )
             workload = list(replan_workload(context, self._planner_state, history))
@@ -85,10 +85,12 @@ class Advisor:
         drops = [each for table in tables for each in self._unused(table, used, names)]
         storage_budget = StorageBudget(budget, self._snapshot, tables)
         for drop in drops:
-            storage_budget.spend(drop.table, drop.bytes if drop.is_ours else 0)
+            storage_budget.spend(drop.table, drop.bytes if drop.may_apply else 0)
         gains = choose(
             candidates,
-            lambda design: storage_budget.has((p.table, p.bytes * _MARGIN) for p in design),
+            lambda design: storage_budget.has_room_for(
+                (p.table, p.bytes * _MARGIN) for p in design
+            ),
         )
         if not gains:
             why = "fits the budget" if choose(candidates, lambda _: True) else "would clearly pay"
@@ -125,7 +127,7 @@ class Advisor:
 
         A table that no recorded query has read gets none, since nothing is known about it.
         """
-        extras = list(extras_of(self._snapshot, table))
+        extras = list(indexes_and_views_of(self._snapshot, table))
         on = names.relation(table.schema, table.name)
         if used.isdisjoint([table.id, *(each.id for each, _ in extras)]):
             return
@@ -144,12 +146,16 @@ class Advisor:
     def _serves_otherwise(self, table: Table, extra: Index | View) -> bool:
         """Whether it has a use besides queries: upserts probe it, or another view names it."""
         if isinstance(extra, Index):
-            return extra.is_summary and extra.input_ids <= {each.id for each in table.key_columns}
+            return extra.is_summary and extra.input_ids <= {
+                each.id for each in table.primary_key_columns
+            }
         views = (
             each for each in self._snapshot.definitions.by_id.values() if isinstance(each, View)
         )
         return any(
-            fold_case(extra.name) in words_in(view.sql).names for view in views if view is not extra
+            fold_case(extra.name) in scan_names(view.sql).names
+            for view in views
+            if view is not extra
         )
 
 

@@ -13,17 +13,17 @@ from skipstone.index.registry import spec_of, summary_handler
 from skipstone.maintain.advisor.candidates import Candidate, Saving, SqlNames
 from skipstone.maintain.advisor.what_if import HypotheticalLayout, Samples
 from skipstone.maintain.advisor.workload import WorkloadQuery, WorkloadScan
-from skipstone.model.schema.definitions import Column, Index, SortKey, Table
+from skipstone.model.schema.definitions import Column, Index, SortColumn, Table
 from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.layout import Layout
-from skipstone.model.values.sort_keys import key_space
-from skipstone.plan.access_path import cost_of, work_for
-from skipstone.plan.pruning.index_pruning import PROBE_COST, IndexProbe, asks_for
+from skipstone.model.values.sort_keys import sort_key_codec
+from skipstone.plan.access_path import scan_cost, scan_work
+from skipstone.plan.pruning.index_pruning import PROBE_COST, IndexProbe, probes_for
 from skipstone.plan.pruning.pruning_predicates import ContainsText, InRanges, conjuncts_of
-from skipstone.plan.pruning.zone_pruning import select
+from skipstone.plan.pruning.zone_pruning import select_blocks
 from skipstone.read.scan_plan import QueryContext
 from skipstone.sql.codegen.projection import Projection
-from skipstone.table.format.sort_key_arrays import read_keys
+from skipstone.table.format.sort_key_arrays import read_sort_keys
 
 _MAX_COLUMNS = 4
 _MAX_ORDERS = 24
@@ -80,7 +80,7 @@ class IndexCandidates:
         costly = sorted(orders, key=lambda o: -sum(a.query.seconds(a.scan.work) for a in orders[o]))
         for kind, keys in costly[:_MAX_ORDERS]:
             yield from self._copies(kind, keys, orders[kind, keys])
-        has_files_to_skip = self._context.snapshot.table_data(self._table).own.files > 1
+        has_files_to_skip = self._context.snapshot.table_data(self._table).own_cubes.files > 1
         for kind, column in summaries:
             if has_files_to_skip and not self._exists(kind, [column], {column.id}):
                 yield self._summary(kind, column)
@@ -93,7 +93,7 @@ class IndexCandidates:
         if scan.condition is None or scan.request.keeps_order:
             return
         ids = scan.condition.column_ids
-        columns = [c for c in self._table.columns if c.id in ids and key_space(c.type)]
+        columns = [c for c in self._table.columns if c.id in ids and sort_key_codec(c.type)]
         equal = {column for kind, column in self._summaries(scan) if kind == "bloom"}
         columns = sorted(columns, key=lambda column: column not in equal)[:_MAX_COLUMNS]
         yield from (("sorted", (column,)) for column in columns)
@@ -107,7 +107,7 @@ class IndexCandidates:
         for part in conjuncts_of(scan.condition) if scan.condition else ():
             subject = part.subject if isinstance(part, InRanges | ContainsText) else None
             if isinstance(subject, int) and (column := self._table.columns_by_id.get(subject)):
-                if isinstance(part, InRanges) and part.listed:
+                if isinstance(part, InRanges) and part.listed_keys:
                     yield "bloom", column
                 elif (
                     isinstance(part, ContainsText) and part.texts and column.type.text == "VARCHAR"
@@ -155,10 +155,10 @@ class IndexCandidates:
     def _summary(self, kind: str, column: Column) -> Candidate:
         """Return a summary's candidate, costed by building and probing it for a few files."""
         context, layout = self._context, self._layout(kind, (column,), True)
-        own = context.snapshot.table_data(self._table).own
+        own = context.snapshot.table_data(self._table).own_cubes
         files = [
             each._replace(blocks=blocks)
-            for each in select(own, None, context.lake.manifest)
+            for each in select_blocks(own, None, context.lake.manifest)
             for blocks in each.by_file().values()
         ]
         files.sort(key=lambda file: -file.rows())
@@ -167,7 +167,7 @@ class IndexCandidates:
             rows = context.scanner.scan(Projection((column,), decoded=False), DeletedRows(), [file])
             file_summaries.append(
                 summary_handler(layout).summarize(
-                    spec_of(layout), read_keys(context.cursor, [column], rows)
+                    spec_of(layout), read_sort_keys(context.cursor, [column], rows)
                 )
             )
         size = sum(map(len, file_summaries)) * own.rows // sum(file.rows() for file in files)
@@ -177,7 +177,7 @@ class IndexCandidates:
         probed = []
         for query_scan in self._query_scans:
             found = (
-                asks_for(query_scan.scan.condition, [layout]) if query_scan.scan.condition else []
+                probes_for(query_scan.scan.condition, [layout]) if query_scan.scan.condition else []
             )
             if probes := [each.probe for each in found if isinstance(each, IndexProbe)]:
                 probed.append(query_scan)
@@ -189,8 +189,8 @@ class IndexCandidates:
         whole = sum(each.rows() for each in files) / len(files)
         for query, at, scan in probed:
             share = statistics.mean(hits[query.recorded.key, at])
-            left = select(own, scan.condition, context.lake.manifest)
-            unpruned = work_for(left, cost_of(left, scan.request))
+            left = select_blocks(own, scan.condition, context.lake.manifest)
+            unpruned = scan_work(left, scan_cost(left, scan.request))
             work = unpruned * max(share, whole / max(whole, sum(each.rows() for each in left)))
             work += own.files * PROBE_COST
             candidate.add_saving(query, Saving((at,), work))
@@ -204,11 +204,11 @@ class IndexCandidates:
         )
 
     def _layout(self, kind: str, keys: Sequence[Column], is_summary: bool) -> Layout:
-        table, sort_keys = self._table, tuple(SortKey(column.id) for column in keys)
+        table, sort_keys = self._table, tuple(SortColumn(column.id) for column in keys)
         index = Index(
             "hypothetical", table.id, "hypothetical", kind, sort_keys, is_summary=is_summary
         )
-        return Layout.of_index(table, index)
+        return Layout.from_index(table, index)
 
     def _candidate(
         self, kind: str, keys: Sequence[Column], rest: str, size: int, maintenance_seconds: float

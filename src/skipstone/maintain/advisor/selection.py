@@ -124,7 +124,7 @@ def _plan(query: WorkloadQuery, design: Sequence[Candidate]) -> tuple[float, set
     return query.seconds(sum(works), len(joined)), set(users)
 
 
-def extras_of(snapshot: Snapshot, table: Table) -> Iterator[tuple[Index | View, int]]:
+def indexes_and_views_of(snapshot: Snapshot, table: Table) -> Iterator[tuple[Index | View, int]]:
     """Yield what counts against a table's budget, each with its size in bytes.
 
     That is the table's indexes, and the materialized views of which it is the largest table.
@@ -134,10 +134,10 @@ def extras_of(snapshot: Snapshot, table: Table) -> Iterator[tuple[Index | View, 
         summaries = table_data.summaries.get(index.id, {}).values()
         yield index, table_data.cubes(index.id).bytes + sum(each.size for each in summaries)
     for view in definitions.views_of(table):
-        used = (definitions.relations[need.schema, need.name] for need in view.needs)
+        used = (definitions.relations[need.schema, need.name] for need in view.dependencies)
         tables = (each for each in used if isinstance(each, Table))
         if max(tables, key=lambda each: snapshot.table_data(each).live_rows).id == table.id:
-            yield view, snapshot.table_data(view).own.bytes
+            yield view, snapshot.table_data(view).own_cubes.bytes
 
 
 class StorageBudget:
@@ -152,14 +152,16 @@ class StorageBudget:
         self._left: dict[str, float] = {"": budget.amount}
         for table in tables:
             if budget.is_factor:
-                self._left[table.id] = (budget.amount - 1) * snapshot.table_data(table).own.bytes
-            self.spend(table, sum(size for _, size in extras_of(snapshot, table)))
+                self._left[table.id] = (budget.amount - 1) * snapshot.table_data(
+                    table
+                ).own_cubes.bytes
+            self.spend(table, sum(size for _, size in indexes_and_views_of(snapshot, table)))
 
     def spend(self, table: Table, size: int) -> None:
         """Charge `size` bytes to the table. A negative size frees them."""
         self._left[self._key(table)] -= size
 
-    def has(self, sizes: Iterable[tuple[Table, float]]) -> bool:
+    def has_room_for(self, sizes: Iterable[tuple[Table, float]]) -> bool:
         """Whether these sizes, each charged to its table, would all fit together."""
         left: dict[str, float] = {}
         for table, size in sizes:

@@ -18,9 +18,16 @@ from skipstone.maintain.advisor.workload import WorkloadQuery
 from skipstone.model.schema.definitions import Column
 from skipstone.model.schema.query_history import QueryStats
 from skipstone.plan.analysis.query_blocks import DISTINCT, QueryBlock, TableColumn, aggregates_in
-from skipstone.plan.expr.constants import text_operand
-from skipstone.plan.expr.expressions import Expr, FunctionExpr, call, leaves, parts_of, reads_clock
-from skipstone.plan.expr.predicates import HOLDS, predicate_of, tests_in
+from skipstone.plan.expr.constants import string_constant
+from skipstone.plan.expr.expressions import (
+    Expr,
+    FunctionExpr,
+    call,
+    columns_in,
+    reads_clock,
+    subexpressions,
+)
+from skipstone.plan.expr.predicates import HOLDS, comparisons_in, predicate_of
 from skipstone.plan.matviews.canonical_form import readable
 
 # A condition that never varied is taken for a constant after this many runs. It takes fewer if the
@@ -108,7 +115,7 @@ def _candidate(
     """
     block, totals = grouping.block, aggregates_in(*grouping.block.results)
     keys = [key for expr in block.conditions if expr not in fixed for key in _keys_for(expr, unit)]
-    keys += block.keys or ()
+    keys += block.group_keys or ()
     keys += (total.arguments[0] for total in totals if total.name.endswith(DISTINCT))
     plain = (total for total in totals if not total.name.endswith(DISTINCT))
     conditions = {
@@ -139,24 +146,27 @@ def _sql(grouping: Grouping, expr: Expr, names: SqlNames) -> str:
 
 
 def _has_run_often(recorded: QueryStats) -> bool:
-    has_varied = len({each.sql for each in recorded.examples}) > 1
+    has_varied = len({each.sql for each in recorded.samples}) > 1
     return recorded.count >= (_RUNS_IF_OTHERS_VARY if has_varied else _RUNS_IF_NONE_VARY)
 
 
 def _parses_text(block: QueryBlock) -> bool:
     """Whether the results parse text. That may fail on rows which the query's filter leaves out."""
     calls = (
-        part for expr in block.results for part in parts_of(expr) if isinstance(part, FunctionExpr)
+        part
+        for expr in block.results
+        for part in subexpressions(expr)
+        if isinstance(part, FunctionExpr)
     )
     return any(
-        any(column.type.id in ("varchar", "variant") for column in leaves(each))
+        any(column.type.id in ("varchar", "variant") for column in columns_in(each))
         for each in calls
-        if each.form[0] == "CAST(" or each.name == "strptime"
+        if each.syntax[0] == "CAST(" or each.name == "strptime"
     )
 
 
 def _tables_of(expr: Expr) -> set[str]:
-    return {column.table_id for column in leaves(expr)}
+    return {column.table_id for column in columns_in(expr)}
 
 
 def _is_join(expr: Expr) -> bool:
@@ -173,15 +183,15 @@ def _connect_all(joins: Sequence[Expr], table_ids: set[str]) -> bool:
 
 def _keys_for(condition: Expr, unit: str) -> Iterator[Expr]:
     """Yield what a view must group by, so that a query can apply the condition to the view."""
-    for test in tests_in(predicate_of(condition)):
-        for key in leaves(test.subject) if test.operator.endswith(HOLDS) else [test.subject]:
+    for test in comparisons_in(predicate_of(condition)):
+        for key in columns_in(test.subject) if test.operator.endswith(HOLDS) else [test.subject]:
             is_time = isinstance(key, Column) and key.type.id == "timestamp"
-            yield call("date_trunc", [text_operand(unit), key]) if is_time else key
+            yield call("date_trunc", [string_constant(unit), key]) if is_time else key
 
 
 def _name_of(expr: Expr) -> str:
     """Return a column name for an expression, such as `sum_price` for `sum(price)`."""
-    column = next((each.name for each in leaves(expr)), "")
+    column = next((each.name for each in columns_in(expr)), "")
     function = (
         expr.name.lower() if isinstance(expr, FunctionExpr) and expr.name.isidentifier() else ""
     )

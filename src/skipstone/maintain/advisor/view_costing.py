@@ -21,9 +21,9 @@ from skipstone.model.state.snapshot import Definitions
 from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.analysis.query_blocks import QueryBlock, column_sql
 from skipstone.plan.matviews import view_sql
-from skipstone.plan.matviews.matching import Matcher, ViewMatch
+from skipstone.plan.matviews.matching import ViewMatch, ViewMatcher
 from skipstone.plan.matviews.storage_plan import ViewStoragePlan
-from skipstone.plan.pruning.predicate_binding import Binder
+from skipstone.plan.pruning.predicate_binding import PredicateBinder
 from skipstone.read.matviews.delta_queries import rows_to_read
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.scan_plan import QueryContext, ScanPlan
@@ -63,8 +63,10 @@ class ViewCosting:
         self._groupings = [
             Grouping(query, at, block)
             for query in workload
-            for at, block in enumerate(query.analyzed.blocks.found if query.analyzed.blocks else ())
-            if block.keys is not None
+            for at, block in enumerate(
+                query.analyzed.query_blocks.found if query.analyzed.query_blocks else ()
+            )
+            if block.group_keys is not None
             and not any(each.keeps_order or each.is_repeated for each in block.references)
         ]
         self._served: set[QueryBlock] = set()
@@ -93,21 +95,21 @@ class ViewCosting:
         sql, context = view_candidate.query(self._names), self._context
         view = View(new_id(), DEFAULT_SCHEMA, f"trial_{new_id()}", sql, (), Materialization(()))
         definitions = Definitions([*context.snapshot.definitions.by_id.values(), view])
-        storage_plan = self._planner_state.views(definitions).storage_plan(view)
+        storage_plan = self._planner_state.matviews(definitions).storage_plan(view)
         matches = [
             (query, block, match)
             for query, _, block in self._groupings
             if isinstance(
-                match := Matcher(block, query.values, context.evaluator).match(storage_plan),
+                match := ViewMatcher(block, query.values, context.evaluator).match(storage_plan),
                 ViewMatch,
             )
         ]
-        if not matches or (backing_table := storage_plan.store) is None:
+        if not matches or (backing_table := storage_plan.backing_table) is None:
             return
         table = self._largest(storage_plan.tables)
         if (groups := self._groups(storage_plan, table)) is None:
             return
-        hypothetical = HypotheticalLayout(context, Layout.of_table(backing_table), groups, groups)
+        hypothetical = HypotheticalLayout(context, Layout.from_table(backing_table), groups, groups)
         stem = "_".join(
             [table.name, "by" if view_candidate.keys else "totals", *view_candidate.keys.values()]
         )
@@ -116,11 +118,11 @@ class ViewCosting:
             table, True, stem, f"AS {sql}", size, self._maintenance_seconds(storage_plan)
         )
         for query, block, match in matches:
-            request = match.use(backing_table)
-            binder = Binder(CubeSet(), (), query.values, context.evaluator)
+            request = match.scan_request(backing_table)
+            binder = PredicateBinder(CubeSet(), (), query.values, context.evaluator)
             work = hypothetical.work(request, binder.bind(request.predicate))
             scans = [
-                query.analyzed.numbers[r]
+                query.analyzed.request_numbers[r]
                 for r in block.references
                 if r.table in storage_plan.tables
             ]
@@ -134,20 +136,24 @@ class ViewCosting:
 
         Returns None if that has no rows, or if the joins multiply the table's rows too much.
         """
-        cursor, block, backing_table = self._context.cursor, storage_plan.block, storage_plan.store
+        cursor, block, backing_table = (
+            self._context.cursor,
+            storage_plan.query_block,
+            storage_plan.backing_table,
+        )
         assert block is not None and backing_table is not None
         sample, whole, sources = self._samples.for_table(sampled), [], []
-        for request in storage_plan.shape.uses:
+        for request in storage_plan.query.requests:
             columns = block.columns_of(request.table)
             rows = ScanPlan(
                 self._context, ScanRequest(request.table, columns, request.predicate, False), True
             ).sql()
-            whole.append(view_sql.source(request.table, columns, rows))
+            whole.append(view_sql.from_item(request.table, columns, rows))
             if request.table == sampled:
                 rows = f"SELECT {Projection(columns).items({}, '')} FROM {sample.name}"
-            sources.append(view_sql.source(request.table, columns, rows))
+            sources.append(view_sql.from_item(request.table, columns, rows))
         most = sample.rows * _MAX_FAN_OUT
-        if cursor.run(f"SELECT 1 {view_sql.joined(block, sources)} LIMIT 1 OFFSET {most}"):
+        if cursor.run(f"SELECT 1 {view_sql.from_where(block, sources)} LIMIT 1 OFFSET {most}"):
             return None
         given = [(column.name, column.type) for column in backing_table.columns]
         sql = conform(
@@ -157,7 +163,7 @@ class ViewCosting:
         [(once,)] = cursor.run(f"SELECT count(*) FROM {groups.name} WHERE {count} = 1")
         # Groups with one sampled row suggest unseen ones, and only a full scan can count those.
         if sample.rows < sample.total and once * sample.total / sample.rows > groups.rows / 2:
-            counts = view_sql.groups_in(storage_plan, view_sql.joined(block, whole))
+            counts = view_sql.estimate_groups(storage_plan, view_sql.from_where(block, whole))
             [(total, first_keys)] = cursor.run(counts)
             groups = groups._replace(total=max(total, groups.rows), first_keys=first_keys)
         return groups if groups.rows else None

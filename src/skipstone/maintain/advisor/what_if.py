@@ -18,21 +18,21 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
 from skipstone.model.state.cube import Cube, CubeSet, DataFile, Manifest
 from skipstone.model.state.layout import Layout
-from skipstone.model.values.sort_keys import key_space
+from skipstone.model.values.sort_keys import sort_key_codec
 from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
-from skipstone.plan.access_path import cost_of, work_for
+from skipstone.plan.access_path import scan_cost, scan_work
 from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
-from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.read.scan_plan import QueryContext
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import stored_type
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store.temp_files import TempFiles
 from skipstone.table.format.footers import read_blocks
-from skipstone.table.format.sort_key_arrays import read_keys
-from skipstone.table.writer.cube_writer import PARQUET, sizes_for
-from skipstone.table.writer.sort_order import curve_of, order_of
+from skipstone.table.format.sort_key_arrays import read_sort_keys
+from skipstone.table.writer.cube_writer import PARQUET_OPTIONS, sizes_for
+from skipstone.table.writer.sort_order import fit_curve, layout_order
 
 _SAMPLE_ROWS = 120_000  # about one block, so that the sample compresses as real data does
 _MAX_BLOCKS_READ = 512
@@ -110,9 +110,9 @@ class Samples:
     def _rows(self, table: Table) -> tuple[str, int]:
         """Return a query of every n-th block of the table and of its log, and n."""
         context, table_data = self._context, self._context.snapshot.table_data(table)
-        step = math.ceil(max(1, table_data.own.blocks) / _MAX_BLOCKS_READ)
-        whole = select(table_data.own, None, context.lake.manifest)
-        some = [each._replace(blocks=each.blocks[::step]).narrowed() for each in whole]
+        step = math.ceil(max(1, table_data.own_cubes.blocks) / _MAX_BLOCKS_READ)
+        whole = select_blocks(table_data.own_cubes, None, context.lake.manifest)
+        some = [each._replace(blocks=each.blocks[::step]).with_row_ranges() for each in whole]
         log = context.lake.memtables.slices(table, table_data.log)
         return context.scanner.scan(
             Projection.stored(table.columns), table_data.deleted, some, log
@@ -140,12 +140,14 @@ class HypotheticalLayout:
         self._context, self._layout = context, layout
         cursor, total = context.cursor, sample.total
         sizes = sizes_for(layout.table.file_rows, total, is_sorted=True, is_minor=False)
-        keyed = [column for column in layout.key_columns if key_space(column.type)]
-        curve = curve_of(cursor, layout, f"FROM {sample.name}")
-        with order_of(cursor, layout, curve, stores_ids=False) as order:
+        keyed = [column for column in layout.key_columns if sort_key_codec(column.type)]
+        curve = fit_curve(cursor, layout, f"FROM {sample.name}")
+        with layout_order(cursor, layout, curve, stores_ids=False) as order:
             exprs = ", ".join([*order, ROW_ID if layout.is_copy else "rowid"])
             found = (
-                read_keys(cursor, keyed, f"FROM {sample.name} ORDER BY {exprs}") if keyed else []
+                read_sort_keys(cursor, keyed, f"FROM {sample.name} ORDER BY {exprs}")
+                if keyed
+                else []
             )
             self._measure_sizes(
                 cursor, f"FROM {size_sample.name} ORDER BY {exprs}", total, sizes.block_rows
@@ -162,7 +164,7 @@ class HypotheticalLayout:
         columns = self._layout.columns
         with TempFiles(self._context.lake.storage) as temp_files:
             path = temp_files.new_path()
-            cursor.run(f"COPY ({rows}) TO {literal(path)} ({PARQUET}, preserve_order true)")
+            cursor.run(f"COPY ({rows}) TO {literal(path)} ({PARQUET_OPTIONS}, preserve_order true)")
             with temp_files.reader(path) as file:
                 data = file.read()
         blocks, size = read_blocks(pa.BufferReader(data), 0, columns), len(data)
@@ -198,13 +200,13 @@ class HypotheticalLayout:
         At least one block is counted: a value that falls between the sample's is still in some
         block.
         """
-        selections = select(CubeSet([self._cube]), condition, lambda _: self._manifest)
+        selections = select_blocks(CubeSet([self._cube]), condition, lambda _: self._manifest)
         selections = selections or [RowGroupSelection(self._cube, self._manifest, np.arange(1))]
         is_ordered = condition and any(
             k.column_id in condition.column_ids for k in self._layout.keys
         )
-        return work_for(
-            selections, cost_of(selections, request, self._layout.id if is_ordered else "")
+        return scan_work(
+            selections, scan_cost(selections, request, self._layout.id if is_ordered else "")
         )
 
     def _make_cube(self, zones: ZoneMap, rows: int, blocks_a_file: int) -> None:
@@ -212,8 +214,9 @@ class HypotheticalLayout:
         count, layout = zones.count, self._layout
         files = [DataFile("", 0, 0, 0)] * math.ceil(count / blocks_a_file)
         self._manifest = Manifest(
-            files, ZoneMap.lasting(count, zones.bounds), np.arange(count) // blocks_a_file,
-            np.full(count, rows // count), lambda id_: np.full(count, self._bytes[id_] // count),
+            files, ZoneMap.with_derived_stats(count, zones.stats),
+            np.arange(count) // blocks_a_file, np.full(count, rows // count),
+            lambda id_: np.full(count, self._bytes[id_] // count),
         )  # fmt: skip
         self._cube = Cube(
             "", layout.table.id, layout.id, 0, rows, 0, True, rows, 0, len(files), count, {}, rows
@@ -226,4 +229,4 @@ def _bounds(keys: pa.Array) -> ColumnStatsArray:
     ends = keys.fill_null(0 if pa.types.is_integer(keys.type) else b"").to_numpy(
         zero_copy_only=False
     )
-    return ColumnStatsArray.with_ends(ends, ends, is_null, ~is_null)
+    return ColumnStatsArray.from_arrays(ends, ends, is_null, ~is_null)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from skipstone.errors import Error
 from skipstone.model.schema.query_history import QueryStats
 from skipstone.model.state.name_resolution import Namespace
-from skipstone.plan.access_path import UseIndexes, work_of
+from skipstone.plan.access_path import UseIndexes, access_path_work
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
@@ -86,9 +86,9 @@ def replan_workload(
     context: QueryContext, planner_state: PlannerState, history: Sequence[QueryStats]
 ) -> Iterator[WorkloadQuery]:
     """Yield the examples of the costliest fingerprints. One that now fails is left out."""
-    for recorded in [each for each in history if each.examples][:_MAX_FINGERPRINTS]:
+    for recorded in [each for each in history if each.samples][:_MAX_FINGERPRINTS]:
         workload: list[WorkloadQuery] = []
-        texts = Counter(each.sql for each in recorded.examples)
+        texts = Counter(each.sql for each in recorded.samples)
         for sql, times in texts.items():
             with suppress(Error):
                 if query := _replanned(context, planner_state, recorded, sql):
@@ -108,18 +108,18 @@ def _timing(
     """
     context = replace(context, values=query.values)
     analyzed = query.analyzed
-    runs = query.recorded.examples
+    runs = query.recorded.samples
     floor = _best_time(
         context,
         analyzed,
-        Planner(replace(context, mode=UseIndexes.NEVER), analyzed),
+        Planner(replace(context, use_indexes=UseIndexes.NEVER), analyzed),
         _limit_to_one_row,
     )
     seconds = statistics.median(each.seconds for each in runs)
     work = statistics.median(each.work for each in runs)
     if seconds <= _SHORT_SECONDS:
         planner = Planner(
-            context, analyzed, views=planner_state.views(context.snapshot.definitions)
+            context, analyzed, views=planner_state.matviews(context.snapshot.definitions)
         )
         seconds = _best_time(context, analyzed, planner)
         work = sum(scan.work for scan in query.scans)
@@ -132,30 +132,37 @@ def _replanned(
 ) -> WorkloadQuery | None:
     """Plan one example, or return None if it is a query that the advisor cannot judge."""
     definitions, parameterized = context.snapshot.definitions, ParameterizedQuery(sql)
-    views = planner_state.views(definitions)
-    plan_cache = planner_state.new_shapes(Namespace(definitions, recorded.search_path))
+    views = planner_state.matviews(definitions)
+    plan_cache = planner_state.new_plan_cache(Namespace(definitions, recorded.search_path))
     analyzed = plan_cache.inspect(
         parameterized, context.cursor.parse, partial(views.is_fresh, snapshot=context.snapshot)
     )
-    may_not_end = "recursive" in plan_cache.words(sql).names  # when it is timed on one row
-    if analyzed.unclear or analyzed.asks_catalog or not analyzed.uses or may_not_end:
+    may_not_end = (
+        "recursive" in plan_cache.mentioned_names(sql).names
+    )  # when it is timed on one row
+    if (
+        analyzed.unplannable_reason
+        or analyzed.reads_catalog
+        or not analyzed.requests
+        or may_not_end
+    ):
         return None
     context = replace(
         context, values=Bindings(parameterized.literals, None, context.cursor.evaluate)
     )
     current = Planner(context, analyzed, views=views)
-    eager = Planner(replace(context, mode=UseIndexes.ALWAYS), analyzed)
+    eager = Planner(replace(context, use_indexes=UseIndexes.ALWAYS), analyzed)
     for planner in (current, eager):
         with ExitStack() as stack:
             planner.plan(stack)
     access_paths = current.access_paths
     backing_ids = [
-        access_path.stands_for and access_path.use.table.id for access_path in access_paths
+        access_path.stands_for and access_path.request.table.id for access_path in access_paths
     ]
     scans = [
-        WorkloadScan(request, known.condition, work_of(access_path), is_joined=False)
+        WorkloadScan(request, known.condition, access_path_work(access_path), is_joined=False)
         for request, access_path, known in zip(
-            analyzed.uses, access_paths, eager.access_paths, strict=True
+            analyzed.requests, access_paths, eager.access_paths, strict=True
         )
     ]
     for at, backing_id in ((at, each) for at, each in enumerate(backing_ids) if each):
@@ -180,10 +187,10 @@ def _best_time(
         with ExitStack() as stack:
             planner.plan(stack)
             if change:
-                for scan_plan in planner.accesses:
+                for scan_plan in planner.scan_plans:
                     change(scan_plan)
             context.cursor.arrow(
-                f"FROM {subquery(planner.splice(analyzed.pieces))} LIMIT {_TIMED_ROWS}"
+                f"FROM {subquery(planner.render(analyzed.parts))} LIMIT {_TIMED_ROWS}"
             )
         times.append(time.perf_counter() - started)
     return min(times)
@@ -192,6 +199,6 @@ def _best_time(
 def _limit_to_one_row(scan_plan: ScanPlan) -> None:
     """Make the scan read just one row."""
     first = scan_plan.access_path.chosen.selections[:1]
-    scan_plan.rows = scan_plan.some_rows(
-        [each._replace(blocks=each.blocks[:1], stretches={0: [range(1)]}) for each in first]
+    scan_plan.replacement_sql = scan_plan.scan_of(
+        [each._replace(blocks=each.blocks[:1], row_ranges={0: [range(1)]}) for each in first]
     )

@@ -21,7 +21,7 @@ from skipstone.maintain.compaction.policy import FULL, CompactionBudget
 from skipstone.maintain.compaction.summary_builder import can_build
 from skipstone.maintain.rekey import rotate_if_due
 from skipstone.model.schema.definitions import Relation, Table
-from skipstone.model.schema.partitions import Choice
+from skipstone.model.schema.partitions import PartitionFilter
 from skipstone.model.state.change import Change
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
@@ -89,7 +89,7 @@ class Compactor:
                 commits += self._summarize(table, policy.SMALL)
         return commits
 
-    def optimize(self, table: Table, choice: Choice) -> int:
+    def optimize(self, table: Table, choice: PartitionFilter) -> int:
         """Leave each layout with one cube for each partition. Return the number of commits.
 
         Those cubes have no deleted row and no dropped column. With a `choice`, only those
@@ -108,7 +108,7 @@ class Compactor:
             commits += self._run_with_retries(table, layout.id, plan)
         return commits + (not choice and self._empty_outdated_copies(table))
 
-    def compact(self, table: Table, choice: Choice, budget: CompactionBudget) -> int:
+    def compact(self, table: Table, choice: PartitionFilter, budget: CompactionBudget) -> int:
         """Do all that is due under the budget, as `skipstone compact` does. Count the commits.
 
         This waits for any other process that is compacting the table.
@@ -281,7 +281,7 @@ class Compactor:
         if definitions.table(table.id) is None:
             return []
         own, *copies = definitions.layouts(table)
-        copies = [copy for copy in copies if copy.is_kept_up() and can_build(self._engine, copy)]
+        copies = [copy for copy in copies if copy.is_maintained() and can_build(self._engine, copy)]
         return [
             *copies,
             *([] if own.table.external else [own]),

@@ -19,16 +19,16 @@ from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.model.state.summary import Summary
-from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
-from skipstone.sql.codegen.projection import Projection, with_computed
-from skipstone.table.caches.memtable import Slice
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
+from skipstone.sql.codegen.projection import Projection, with_expression_keys
+from skipstone.table.caches.memtable import BatchSlice
 from skipstone.table.executor import BuildRequest, TableScan, UnboundQuery
 from skipstone.table.lake import Lake
 from skipstone.table.scan.checksums import verify
 from skipstone.table.scan.partition_ids import logged_ids
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.writer.cube_writer import CubeWriter
-from skipstone.write.partitioned_writer import PartitionedWriter, write_arranged
+from skipstone.write.partitioned_writer import PartitionedWriter, write_in_layout_order
 from skipstone.write.transaction import Transaction
 
 
@@ -53,11 +53,11 @@ class CubeBuilder:
 
         Each unbroken range of row ids gets one cube, or one for each partition.
         """
-        log, layout = self._table_data(table).log, Layout.of_table(table)
+        log, layout = self._table_data(table).log, Layout.from_table(table)
         slices, cubes = self._lake.memtables.slices(table, log), list[Cube]()
-        for run in log.runs():
+        for run in log.contiguous_groups():
             ids = range(run[0].first_row, run[-1].end_row)
-            rows = [each for each in slices if each.segment.first_row in ids]
+            rows = [each for each in slices if each.batch.first_row in ids]
             if layout.is_partitioned:
                 cubes += self._build_partitions(layout, rows)
             else:
@@ -91,15 +91,17 @@ class CubeBuilder:
             return [*cubes, *latest.summaries_of(cubes)] if are_there else None
 
         ids = BitMap64().union(*(cube.ids for cube in cubes))
-        selections = select(CubeSet(cubes), None, self._lake.manifest)
+        selections = select_blocks(CubeSet(cubes), None, self._lake.manifest)
         merged = self._build(layout, ids, cubes[0].partition, selections, [])
         self._replace("MERGE CUBES", layout, [_with_write_history(merged, cubes)], replaced)
 
     def rebuild(self, copy: Layout, operation: str = "REBUILD INDEX") -> None:
         """Replace a copy's cubes by one that is built from the table, which also repairs damage."""
-        committed_end = self._transaction.settled_rows(copy.table)
+        committed_end = self._transaction.first_provisional_id(copy.table)
         table_data = self._table_data(copy.table)
-        inputs = [cube for cube in table_data.base.cubes if cube.end_row <= committed_end]
+        inputs = [
+            cube for cube in table_data.cubes_before_log.cubes if cube.end_row <= committed_end
+        ]
         old = table_data.cubes(copy.id).cubes
         cubes = [_with_write_history(self._copy(copy, inputs, 0), old)] if inputs else []
         self._replace(operation, copy, cubes, lambda latest: latest.cubes(copy.id).cubes)
@@ -114,7 +116,7 @@ class CubeBuilder:
         built = []
         for cube in (cube for cube in cubes if cube.files):
             file_summaries = build_file_summaries(self._lake, self._engine, index, cube)
-            id_, size = self._transaction.drafts.write_summary(
+            id_, size = self._transaction.pending_files.write_summary(
                 table.id, file_summaries, location or None
             )
             built.append(Summary(id_, table.id, index.id, cube.id, size))
@@ -124,7 +126,7 @@ class CubeBuilder:
             if latest is None or latest.generation != table.generation:
                 return None
             table_data = snapshot.table_data(latest)
-            current_ids = {c.id for c in table_data.own.cubes}
+            current_ids = {c.id for c in table_data.own_cubes.cubes}
             old = table_data.summaries.get(index.id, {})
             new = [each for each in built if each.cube_id in current_ids]
             removed = [old[each.cube_id] for each in new if each.cube_id in old]
@@ -140,7 +142,7 @@ class CubeBuilder:
             self.summarize(
                 index, policy.cubes_to_summarize(index, table_data, policy.FULL), operation
             )
-        elif index.is_kept_up() and not table_data.cubes(index.id).cubes:
+        elif index.is_maintained() and not table_data.cubes(index.id).cubes:
             self.rebuild(index, operation)
 
     def _table_data(self, table: Table) -> TableData:
@@ -149,7 +151,7 @@ class CubeBuilder:
     def _copy(self, copy: Layout, inputs: Sequence[Cube], first_row: int) -> Cube:
         """Write a cube of the copy, with the rows of the table's `inputs` from `first_row` on."""
         cubes = CubeSet(inputs)
-        selections = select(cubes, None, self._lake.manifest, first_row)
+        selections = select_blocks(cubes, None, self._lake.manifest, first_row)
         return self._build(copy, BitMap64(range(first_row, cubes.end_row)), (), selections, [])
 
     def _build(
@@ -158,14 +160,17 @@ class CubeBuilder:
         ids: BitMap64,
         partition: Partition,
         selections: Sequence[RowGroupSelection],
-        log: Sequence[Slice],
+        log: Sequence[BatchSlice],
     ) -> Cube:
         """Write the cube that covers these row ids, from the selected files and slices of the log.
 
         The input files are verified first, and the number of rows afterwards, so that damage is not
         copied into a file with a valid checksum.
         """
-        deleted, pending_files = self._table_data(layout.table).deleted, self._transaction.drafts
+        deleted, pending_files = (
+            self._table_data(layout.table).deleted,
+            self._transaction.pending_files,
+        )
         new_writer, rows = partial(pending_files.writer, layout, True), len(deleted.live(ids))
         check_expr_settings(self._engine, layout)
         verify(
@@ -173,15 +178,17 @@ class CubeBuilder:
         )
         is_minor = 2 * rows < self._table_data(layout.table).live_rows
         scan = TableScan(Projection.stored(layout.columns), deleted, selections, log)
-        source = UnboundQuery(with_computed(layout, f"FROM {scan.name}"), scans=[scan])
+        source = UnboundQuery(with_expression_keys(layout, f"FROM {scan.name}"), scans=[scan])
         build = BuildRequest(source, layout, new_writer, None, partition, rows, is_minor)
         try:
             writer = self._write(build) if rows else new_writer(partition)
             check_expr_settings(self._engine, layout)
         except DatabaseError as error:
-            self._lake.blame(error, selections)
+            self._lake.diagnose(error, selections)
         if writer.rows != rows:
-            paths = ", ".join(self._lake.store.show(each.files()[0].path) for each in selections)
+            paths = ", ".join(
+                self._lake.store.display_path(each.files()[0].path) for each in selections
+            )
             raise CorruptionError(f"The cubes of {paths} do not hold the rows that they should.")
         return self._finish(writer, ids)
 
@@ -189,24 +196,26 @@ class CubeBuilder:
         """Write the build's files on the warehouse if it takes them, and otherwise here."""
         [scan], executor = build.source.scans, self._lake.executor
         with self._engine.cursor() as cursor:
-            writers = executor.write(cursor, build) if executor.is_on else None
+            writers = executor.write_cubes(cursor, build) if executor.is_enabled else None
             if isinstance(writers, list) and writers:
                 return writers[0]
             writer, scanner = build.new_writer(build.partition or ()), Scanner(self._lake, cursor)
             rows = scanner.scan(scan.projection, scan.deleted, scan.selections, scan.log)
-            source = with_computed(build.layout, rows)
-            write_arranged(cursor, build.layout, writer, source, build.rows or 0, build.is_minor)
+            source = with_expression_keys(build.layout, rows)
+            write_in_layout_order(
+                cursor, build.layout, writer, source, build.rows or 0, build.is_minor
+            )
         return writer
 
-    def _build_partitions(self, layout: Layout, log: Sequence[Slice]) -> list[Cube]:
+    def _build_partitions(self, layout: Layout, log: Sequence[BatchSlice]) -> list[Cube]:
         """Write a cube for each partition that has rows in these slices of the log."""
-        lake, pending_files = self._lake, self._transaction.drafts
+        lake, pending_files = self._lake, self._transaction.pending_files
         deleted = self._table_data(layout.table).deleted
         cubes = PartitionedWriter(lake, pending_files, layout, stores_ids=True)
         with self._engine.cursor() as cursor:
             scanner = Scanner(lake, cursor)
             cubes.write(cursor, scanner.scan(Projection.stored(layout.columns), deleted, [], log))
-            writers = {writer.partition: writer for writer in cubes.arranged(cursor)}
+            writers = {writer.partition: writer for writer in cubes.ordered_writers(cursor)}
             ids = logged_ids(lake, cursor, layout.table, log)
         live = {each: rows for each in ids if (rows := len(deleted.live(ids[each])))}
         if live != {each: writer.rows for each, writer in writers.items()}:

@@ -14,7 +14,7 @@ from skipstone.common.formatting import counted
 from skipstone.maintain.compaction import policy
 from skipstone.maintain.compaction.cube_builder import CubeBuilder
 from skipstone.maintain.compaction.policy import CompactionBudget, CompactionPick
-from skipstone.model.schema.partitions import Choice, partition_name
+from skipstone.model.schema.partitions import PartitionFilter, partition_name
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import TableData
 
@@ -66,7 +66,10 @@ def extend(layout: Layout, table_data: TableData, budget: CompactionBudget) -> l
 
 
 def merge(
-    layout: Layout, table_data: TableData, budget: CompactionBudget, choice: Choice | None = None
+    layout: Layout,
+    table_data: TableData,
+    budget: CompactionBudget,
+    choice: PartitionFilter | None = None,
 ) -> list[CompactionJob]:
     """Return the merges that are due. A copy spans all partitions, so it ignores `choice`."""
     pick = policy.cubes_to_merge(layout, table_data, budget, None if layout.is_copy else choice)
@@ -89,7 +92,7 @@ def rebuild(copy: Layout, table_data: TableData) -> list[CompactionJob]:
     A copy is also rebuilt if it has a tail, deleted rows or a dropped column.
     """
     cubes = table_data.cubes(copy.id)
-    is_whole = len(cubes.cubes) <= 1 and cubes.end_row == table_data.base.end_row
+    is_whole = len(cubes.cubes) <= 1 and cubes.end_row == table_data.cubes_before_log.end_row
     if is_whole and not any(
         table_data.deleted.count_in(cube) or copy.has_dropped_column(cube) for cube in cubes.cubes
     ):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skipstone.model.schema.definitions import Table
-from skipstone.model.schema.partitions import Choice, is_chosen
+from skipstone.model.schema.partitions import PartitionFilter, matches_filter
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.layout import Layout
@@ -117,7 +117,7 @@ def writer_budget(table_data: TableData, added: int, removed: int) -> Compaction
     Looking for cubes with many deleted rows costs a count for each cube. So a table with 32 cubes,
     say, is examined only when its total of deleted rows passes a multiple of 3.
     """
-    period = len(table_data.own.cubes) // THRESHOLDS.cubes_per_deletion + 1
+    period = len(table_data.own_cubes.cubes) // THRESHOLDS.cubes_per_deletion + 1
     deleted = table_data.deleted.count
     max_rows = max(THRESHOLDS.budget_floor, THRESHOLDS.budget_per_row * (added + removed))
     return CompactionBudget(
@@ -131,12 +131,12 @@ def log_fill(table: Table, table_data: TableData) -> float:
     It is at least 1 if a cube was written after the log began, since such a cube can be neither
     copied nor merged until the log is flushed.
     """
-    log, scale = table_data.log, THRESHOLDS.keyed_log_scale if table.key else 1
+    log, scale = table_data.log, THRESHOLDS.keyed_log_scale if table.primary_key else 1
     return max(
         len(log) / THRESHOLDS.log_entries,
         log.rows / min(THRESHOLDS.log_rows * scale, table.file_rows),
         log.bytes / (THRESHOLDS.log_bytes * scale),
-        table_data.base is not table_data.own,
+        table_data.cubes_before_log is not table_data.own_cubes,
     )
 
 
@@ -149,7 +149,10 @@ def cubes_to_copy(
     enough to slow a lookup. The pick is as much of its start as the budget allows.
     """
     watermark = table_data.cubes(copy.id).end_row
-    tail, rows = table_data.base.tail(watermark).cubes, table_data.base.end_row - watermark
+    tail, rows = (
+        table_data.cubes_before_log.tail(watermark).cubes,
+        table_data.cubes_before_log.end_row - watermark,
+    )
     is_long = (
         rows >= min(THRESHOLDS.tail_rows, copy.table.file_rows)
         or len(tail) >= THRESHOLDS.tail_cubes
@@ -174,8 +177,8 @@ def cubes_to_summarize(
     The newest come first, since a writer's budget is sized for the cubes that it has just written.
     """
     known, found, rows = table_data.summaries.get(index.id, {}), [], 0
-    for cube in reversed(table_data.own.cubes):
-        is_due = cube.files and cube.id not in known and index.is_kept_up(cube.partition)
+    for cube in reversed(table_data.own_cubes.cubes):
+        is_due = cube.files and cube.id not in known and index.is_maintained(cube.partition)
         if is_due and rows + cube.rows <= budget.max_rows * THRESHOLDS.summary_scale:
             found.append(cube)
             rows += cube.rows
@@ -183,7 +186,10 @@ def cubes_to_summarize(
 
 
 def cubes_to_merge(
-    layout: Layout, table_data: TableData, budget: CompactionBudget, choice: Choice | None = None
+    layout: Layout,
+    table_data: TableData,
+    budget: CompactionBudget,
+    choice: PartitionFilter | None = None,
 ) -> list[CompactionPick]:
     """Return the merges that are due in a layout, as far as the budget allows.
 
@@ -192,11 +198,11 @@ def cubes_to_merge(
     """
     found, rows = list[CompactionPick](), 0
     min_cubes = budget.merge_at or (
-        THRESHOLDS.keyed_merge_at if layout.table.key else THRESHOLDS.merge_at
+        THRESHOLDS.keyed_merge_at if layout.table.primary_key else THRESHOLDS.merge_at
     )
-    for partition, cubes in table_data.settled(layout.id).partitions.items():
+    for partition, cubes in table_data.mergeable_cubes(layout.id).partitions.items():
         may_be_due = len(cubes.cubes) >= min_cubes or budget.counts_deleted
-        if may_be_due and (not choice or is_chosen(partition, choice)):
+        if may_be_due and (not choice or matches_filter(partition, choice)):
             for pick in _merges(layout, cubes, table_data.deleted, budget, min_cubes):
                 rows += sum(map(table_data.deleted.live_in, pick.cubes))
                 if rows > budget.max_rows:
@@ -213,7 +219,9 @@ def cubes_to_end_stall(layout: Layout, table_data: TableData) -> list[Compaction
     """
     found = []
     first_key = layout.keys[0].column_id if layout.keys else 0
-    for cubes in _stalled_partitions(table_data.settled(layout.id), first_key, THRESHOLDS.stall_at):
+    for cubes in _stalled_partitions(
+        table_data.mergeable_cubes(layout.id), first_key, THRESHOLDS.stall_at
+    ):
         windows = [
             each
             for min_cubes in (THRESHOLDS.merge_at, 2)
@@ -229,7 +237,7 @@ def cubes_to_end_stall(layout: Layout, table_data: TableData) -> list[Compaction
 
 def is_far_behind(copy: Layout, table_data: TableData) -> bool:
     """Whether a copy's tail has so many cubes that writers stall. A lookup reads them all."""
-    tail = table_data.base.tail(table_data.cubes(copy.id).end_row)
+    tail = table_data.cubes_before_log.tail(table_data.cubes(copy.id).end_row)
     return any(len(cubes.cubes) >= THRESHOLDS.stall_at for cubes in tail.partitions.values())
 
 
@@ -252,7 +260,7 @@ def _merges(
         for window in windows
     )
     merged = {cube.id for window in windows for cube in window}
-    share = THRESHOLDS.keyed_deleted_share if layout.table.key else THRESHOLDS.deleted_share
+    share = THRESHOLDS.keyed_deleted_share if layout.table.primary_key else THRESHOLDS.deleted_share
     for cube in cubes.cubes if deleted.count and budget.counts_deleted else ():
         if cube.id not in merged and (count := deleted.count_in(cube)):
             is_cheap = count == cube.rows or (budget.is_eager and cube.rows <= budget.cheap_rows)
@@ -308,7 +316,7 @@ def _stalled_partitions(cubes: CubeSet, column_id: int, stall_at: int) -> Sequen
 
 def _overlap_depth(cubes: CubeSet, column_id: int) -> int:
     """Return the greatest number of cubes whose min/max ranges of the column share a value."""
-    bounds = CubeSet(cube for cube in cubes.cubes if cube.rows).zones.bounds(column_id)
+    bounds = CubeSet(cube for cube in cubes.cubes if cube.rows).zone_map.stats(column_id)
     if bounds is None or bounds.low is None or bounds.high is None:
         return len(cubes.cubes)
     lows, highs = np.sort(bounds.low), np.sort(bounds.high)

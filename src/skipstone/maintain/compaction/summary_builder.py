@@ -18,12 +18,12 @@ from skipstone.index.registry import is_known, spec_of, summary_handler
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.layout import Layout
-from skipstone.plan.pruning.index_pruning import IndexProbe, asks_for
+from skipstone.plan.pruning.index_pruning import IndexProbe, probes_for
 from skipstone.plan.pruning.pruning_predicates import InRanges, all_of
-from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
-from skipstone.sql.codegen.projection import Projection, with_computed
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
+from skipstone.sql.codegen.projection import Projection, with_expression_keys
 from skipstone.table.file_context import FileContext
-from skipstone.table.format.sort_key_arrays import read_keys
+from skipstone.table.format.sort_key_arrays import read_sort_keys
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import FileScanner
 
@@ -40,14 +40,16 @@ def can_build(engine: Engine, index: Layout) -> bool:
     If not, the index falls behind until a connection that has them writes or compacts.
     """
     expr_settings = engine.expr_settings
-    return is_known(index) and not any(c.unsuited_setting(expr_settings) for c in index.computed)
+    return is_known(index) and not any(
+        c.conflicting_setting(expr_settings) for c in index.expression_keys
+    )
 
 
 def check_expr_settings(engine: Engine, layout: Layout) -> None:
     """Raise NotSupportedError if an index's expressions would give other values in this engine."""
-    for computed in layout.computed:
-        if setting := computed.unsuited_setting(engine.expr_settings):
-            needed = f"'{computed.zone}'" if setting == "TimeZone" else "its default"
+    for computed in layout.expression_keys:
+        if setting := computed.conflicting_setting(engine.expr_settings):
+            needed = f"'{computed.time_zone}'" if setting == "TimeZone" else "its default"
             raise NotSupportedError(
                 f'Index "{layout.name}" is on an expression, and is built only with the setting '
                 f"{setting} at {needed}."
@@ -87,7 +89,7 @@ def build_file_summaries(lake: Lake, engine: Engine, index: Layout, cube: Cube) 
     size = 0
     check_expr_settings(engine, index)
     try:
-        for summary, keys in lake.executor.each_file(lake, engine, work, files):
+        for summary, keys in lake.executor.map_files(lake, engine, work, files):
             check_expr_settings(engine, index)
             yield summary
             size += len(summary)
@@ -97,14 +99,18 @@ def build_file_summaries(lake: Lake, engine: Engine, index: Layout, cube: Cube) 
             if distinct is None:
                 work.most_distinct = 0
     except DatabaseError as error:
-        lake.blame(error, files)
+        lake.diagnose(error, files)
     summary = work.handler.summarize(spec_of(index), distinct) if distinct else b""
     yield summary if len(summary) <= size * _CUBE_SUMMARY_SHARE else b""
 
 
 def files_of(lake: Lake, cube: Cube) -> list[RowGroupSelection]:
     """Return a selection for each of the cube's files, in order."""
-    return [file for each in select(CubeSet([cube]), None, lake.manifest) for file in each.apart()]
+    return [
+        file
+        for each in select_blocks(CubeSet([cube]), None, lake.manifest)
+        for file in each.split_by_file()
+    ]
 
 
 def keys_by_file(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[Keys]:
@@ -115,7 +121,7 @@ def keys_by_file(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Itera
             with engine.cursor() as cursor:
                 keys = _keys(lake, cursor, index, file)
         except DatabaseError as error:
-            lake.blame(error, [file])
+            lake.diagnose(error, [file])
         yield keys
 
 
@@ -124,11 +130,11 @@ def has_false_negative(index: Layout, keys: Keys, summary: memoryview) -> bool:
     for at in range(0, len(keys[0]), len(keys[0]) // _CHECKED_ROWS + 1):
         pairs = zip(index.keys, keys, strict=True)
         row = all_of(
-            InRanges.points(k.column_id, each[at : at + 1])
+            InRanges.from_sort_keys(k.column_id, each[at : at + 1])
             for k, each in pairs
             if each[at].is_valid
         )
-        for probe in asks_for(row, [index]) if row else ():
+        for probe in probes_for(row, [index]) if row else ():
             found = probe.probe(summary) if isinstance(probe, IndexProbe) else True
             if not (at in found if isinstance(found, Iterable) else found):
                 return True
@@ -140,12 +146,14 @@ def _keys(
 ) -> Keys:
     """Return the index keys of all a file's rows. Summaries go by position, so none is left out."""
     stored = Projection(index.columns, decoded=False)
-    rows = with_computed(
+    rows = with_expression_keys(
         index, FileScanner(file_context, cursor).scan(stored, DeletedRows(), [file])
     )
-    keys = read_keys(cursor, index.key_columns, rows)
+    keys = read_sort_keys(cursor, index.key_columns, rows)
     if len(keys[0]) != file.rows():
-        raise CorruptionError(f'"{file_context.store.show(file.files()[0].path)}" has lost rows.')
+        raise CorruptionError(
+            f'"{file_context.store.display_path(file.files()[0].path)}" has lost rows.'
+        )
     return keys
 
 

@@ -19,7 +19,7 @@ from skipstone.model.state.matview_state import Lag
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.plan.matviews.storage_plan import ViewStoragePlan
-from skipstone.read.matviews.delta_queries import can_hold, rows_to_read
+from skipstone.read.matviews.delta_queries import fits_row_cache, rows_to_read
 from skipstone.read.planner_state import PlannerState
 from skipstone.table.lake import Lake
 from skipstone.write.transaction import Transaction
@@ -91,7 +91,9 @@ class AutoRefresher:
             has_removed = any(lag.removed for lag in snapshot.lags(view) or ())
             if (
                 has_removed
-                and self._planner_state.views(snapshot.definitions).storage_plan(view).totals
+                and self._planner_state.matviews(snapshot.definitions)
+                .storage_plan(view)
+                .partials_by_expr
             ):
                 self._try_refresh(view, _EAGER)
 
@@ -145,14 +147,14 @@ class AutoRefresher:
             if not isinstance(view, View) or (view.index and view.index.is_deferred):
                 return False
             refresh_state, lags = snapshot.table_data(view).refresh_state, snapshot.lags(view)
-            if refresh_state and not refresh_state.suits(self._engine.expr_settings):
+            if refresh_state and not refresh_state.is_valid_under(self._engine.expr_settings):
                 if lags is not None and not any(lag.changes for lag in lags):
                     return False
                 with self._with_settings(refresh_state.expr_settings) as other:
-                    return refresh_state.suits(other._engine.expr_settings) and other._refresh(
-                        view_id, budget
-                    )
-            views = self._planner_state.views(snapshot.definitions)
+                    return refresh_state.is_valid_under(
+                        other._engine.expr_settings
+                    ) and other._refresh(view_id, budget)
+            views = self._planner_state.matviews(snapshot.definitions)
             storage_plan = views.storage_plan(view)
             if not _is_due(self._lake, storage_plan, views.lags(view, snapshot), snapshot, budget):
                 return False
@@ -206,15 +208,15 @@ def _is_due(
     rows: float = sum(snapshot.table_data(table).live_rows for table in storage_plan.tables)
     max_rows_read = budget.max_rows * _READING_SCALE
     if isinstance(lags, str):  # the stored rows are of no use
-        return storage_plan.store is not None and rows <= max_rows_read
+        return storage_plan.backing_table is not None and rows <= max_rows_read
     changes = sum(lag.changes for lag in lags)
     if budget.is_eager:
         return changes > 0
     can_subtract = all(each.can_subtract for each in storage_plan.partials)
-    if storage_plan.block and (can_subtract or not any(lag.removed for lag in lags)):
+    if storage_plan.query_block and (can_subtract or not any(lag.removed for lag in lags)):
         is_scattered = sum(lag.removed for lag in lags) >= _SCATTERED_ROWS
-        are_cached = is_scattered and can_hold(lake, snapshot, storage_plan)
-        rows = min(rows, rows_to_read(lags, bool(storage_plan.totals), are_cached))
+        are_cached = is_scattered and fits_row_cache(lake, snapshot, storage_plan)
+        rows = min(rows, rows_to_read(lags, bool(storage_plan.partials_by_expr), are_cached))
     elif changes < _MIN_CHANGES_TO_RECOMPUTE:
         return False
     return _has_many_changes(lags) and rows <= max(

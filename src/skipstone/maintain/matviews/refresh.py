@@ -21,15 +21,15 @@ from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.analysis.query_blocks import column_sql
 from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.view_sql import DOUBT
-from skipstone.plan.pruning.zone_pruning import select
-from skipstone.read.matviews.delta_cache import ids_of, live_groups, without
-from skipstone.read.matviews.delta_queries import DeltaQueries, can_hold, rows_to_read
+from skipstone.plan.pruning.zone_pruning import select_blocks
+from skipstone.read.matviews.delta_cache import live_groups, stored_row_ids, without_stored_rows
+from skipstone.read.matviews.delta_queries import DeltaQueries, fits_row_cache, rows_to_read
 from skipstone.read.planner import Planner
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.table.lake import Lake
 from skipstone.write.coercion import conform
-from skipstone.write.row_changes import PendingRows, change_of
+from skipstone.write.row_changes import PendingRows, row_change
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.transaction import Transaction
 
@@ -73,17 +73,19 @@ class Refresher:
         rows have only provisional ids.
         """
         snapshot, base = self._transaction.snapshot, self._transaction.base
-        views = self._planner_state.views(snapshot.definitions)
+        views = self._planner_state.matviews(snapshot.definitions)
         storage_plan, lags = views.storage_plan(view), views.lags(view, snapshot)
         states = tuple(map(snapshot.state_of, storage_plan.tables))
         tables = (base.definitions.table(table.id) for table in storage_plan.tables)
-        if storage_plan.store is None or states != tuple(t and base.state_of(t) for t in tables):
+        if storage_plan.backing_table is None or states != tuple(
+            t and base.state_of(t) for t in tables
+        ):
             return ""
         if not (in_full or isinstance(lags, str) or any(lag.changes for lag in lags)):
             return ""
         expr_settings = self._engine.expr_settings
         report, computed = "applied its changes", None
-        are_cached = can_hold(self._lake, snapshot, storage_plan)
+        are_cached = fits_row_cache(self._lake, snapshot, storage_plan)
         if not (in_full or isinstance(lags, str)) and _is_incremental_cheaper(
             storage_plan, lags, are_cached
         ):
@@ -98,13 +100,19 @@ class Refresher:
         )
         refresh_state = RefreshState(new_id(), view.id, base.version, states, expr_settings)
         assert view.materialization is not None
-        new = replace(view.materialization, store=storage_plan.store, needs=views.needs(view))
+        new = replace(
+            view.materialization,
+            backing_table=storage_plan.backing_table,
+            dependencies=views.dependencies(view),
+        )
         self._apply(operation, view, new, refresh_state, *computed)
         return report
 
     def discard(self, view: View) -> None:
         """Remove all the view's stored rows, and its refresh state."""
-        self._transaction.apply(lambda now: Change(OPERATION, remove=now.table_data(view).parts()))
+        self._transaction.apply(
+            lambda now: Change(OPERATION, remove=now.table_data(view).entries())
+        )
 
     def _compute(
         self,
@@ -113,22 +121,24 @@ class Refresher:
     ) -> tuple[PendingRows, BitMap64 | None]:
         """Write the rows that `query_for` gives. Return them, and the ids of those they replace."""
         lake, snapshot = self._lake, self._transaction.snapshot
-        assert storage_plan.store is not None
+        assert storage_plan.backing_table is not None
         try:
             with ExitStack() as stack:
                 cursor = stack.enter_context(self._engine.cursor())
-                context = QueryContext.of_our_own(
+                context = QueryContext.for_internal_query(
                     lake, snapshot, self._planner_state.evaluator, cursor
                 )
                 query, deleted = query_for(context, storage_plan, stack)
-                return self._write(cursor, storage_plan.store, query), deleted
+                return self._write(cursor, storage_plan.backing_table, query), deleted
         except DataError as error:
             raise DataError(_with_column_names(storage_plan, str(error))) from None
         except OperationalError as error:
             layouts = (
                 c for t in storage_plan.tables for c in snapshot.table_data(t).layouts.values()
             )
-            lake.blame(error, (s for cubes in layouts for s in select(cubes, None, lake.manifest)))
+            lake.diagnose(
+                error, (s for cubes in layouts for s in select_blocks(cubes, None, lake.manifest))
+            )
 
     def _write(self, cursor: EngineCursor, backing_table: Table, query: str) -> PendingRows:
         if not query:
@@ -148,7 +158,10 @@ class Refresher:
         deleted: BitMap64 | None,
     ) -> None:
         """Add the operation that stores the new rows together with their refresh state."""
-        old, backing_table = self._transaction.snapshot.table_data(view).refresh_state, new.store
+        old, backing_table = (
+            self._transaction.snapshot.table_data(view).refresh_state,
+            new.backing_table,
+        )
         assert backing_table is not None
 
         def make_change(snapshot: Snapshot) -> Change | None:
@@ -157,15 +170,15 @@ class Refresher:
                 return None
             if table_data.refresh_state != old:
                 return None
-            removed = table_data.parts() if deleted is None else [old] if old else []
+            removed = table_data.entries() if deleted is None else [old] if old else []
             cleared = snapshot.after(Change("", remove=removed), snapshot.version)
-            change = change_of(operation, backing_table, cleared, batch, deleted) or Change(
+            change = row_change(operation, backing_table, cleared, batch, deleted) or Change(
                 operation
             )
             add, remove = [*change.add, refresh_state], [*change.remove, *removed]
-            if now.store is None or (now.store.generation, now.needs) != (
+            if now.backing_table is None or (now.backing_table.generation, now.dependencies) != (
                 backing_table.generation,
-                new.needs,
+                new.dependencies,
             ):
                 add, remove = [replace(now, materialization=new), *add], [now, *remove]
             return Change(operation, add, remove)
@@ -179,8 +192,8 @@ def _is_incremental_cheaper(
     """Whether the view can be refreshed incrementally, by reading fewer rows than in full."""
     most = max(sum(lag.rows for lag in lags), _SMALL_BACKING_TABLE_ROWS)
     return (
-        bool(storage_plan.block)
-        and rows_to_read(lags, bool(storage_plan.totals), are_cached) < most
+        bool(storage_plan.query_block)
+        and rows_to_read(lags, bool(storage_plan.partials_by_expr), are_cached) < most
     )
 
 
@@ -192,22 +205,24 @@ def _incremental_rows(
     A group whose new totals do not follow from the changes alone is computed again from the tables.
     """
     cursor, changes, parts = context.cursor, DeltaQueries(context, storage_plan), []
-    if storage_plan.totals:
+    if storage_plan.partials_by_expr:
         merged = stack.enter_context(cursor.scratch_table())
         cursor.run(f"CREATE TEMP TABLE {merged} AS {changes.merged()}")
-        deleted, groups = ids_of(cursor, merged), live_groups(storage_plan, merged)
+        deleted, groups = stored_row_ids(cursor, merged), live_groups(storage_plan, merged)
         parts.append(f"{groups} AND NOT {DOUBT}")
         if cursor.run(f"{groups} AND {DOUBT} LIMIT 1"):
-            parts.append(changes.whole(only=f"({groups} AND {DOUBT})"))
+            parts.append(changes.recomputed(only=f"({groups} AND {DOUBT})"))
     else:
-        deleted = ids_of(cursor, f"({changes.outdated()})") if changes.has_removed else BitMap64()
+        deleted = (
+            stored_row_ids(cursor, f"({changes.outdated()})") if changes.has_removed else BitMap64()
+        )
         parts += changes.added()
-    backing_table = storage_plan.store
+    backing_table = storage_plan.backing_table
     assert backing_table is not None
-    if context.snapshot.table_data(backing_table).own.rows > _SMALL_BACKING_TABLE_ROWS:
+    if context.snapshot.table_data(backing_table).own_cubes.rows > _SMALL_BACKING_TABLE_ROWS:
         return _NewRows(" UNION ALL ".join(parts), deleted)
     # Rewrite a small backing table whole: one file with no deleted row is the quickest to read.
-    rest = replace(context, snapshot=without(context.snapshot, storage_plan, deleted))
+    rest = replace(context, snapshot=without_stored_rows(context.snapshot, storage_plan, deleted))
     parts.append(
         ScanPlan(
             rest, ScanRequest(backing_table, backing_table.columns, None, False), is_planned=False
@@ -218,17 +233,17 @@ def _incremental_rows(
 
 def _all_rows(context: QueryContext, storage_plan: ViewStoragePlan, stack: ExitStack) -> _NewRows:
     """Return all the view's rows, computed from its tables."""
-    if storage_plan.block:
-        return _NewRows(DeltaQueries(context, storage_plan).whole())
-    planner = Planner(context, storage_plan.shape)
+    if storage_plan.query_block:
+        return _NewRows(DeltaQueries(context, storage_plan).recomputed())
+    planner = Planner(context, storage_plan.query)
     planner.plan(stack)
-    return _NewRows(planner.splice(storage_plan.shape.pieces))
+    return _NewRows(planner.render(storage_plan.query.parts))
 
 
 def _with_column_names(storage_plan: ViewStoragePlan, message: str) -> str:
     """Return the message for a failure of the view's query, with the user's names of columns."""
     for column in sorted(
-        storage_plan.block.columns if storage_plan.block else (), key=lambda c: -c.id
+        storage_plan.query_block.columns if storage_plan.query_block else (), key=lambda c: -c.id
     ):
         message = message.replace(column_sql(column).strip('"'), column.name)
     return f'The query of view "{storage_plan.view.name}" fails: {message}'

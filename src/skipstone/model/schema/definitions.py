@@ -63,7 +63,7 @@ class Column:
     default: str | None = None
     fill: str | None = None
     comment: str | None = None
-    form: str | None = None
+    dtype_metadata: str | None = None
 
     @property
     def can_be_key(self) -> bool:
@@ -86,14 +86,14 @@ class ExpressionKey:
     column: Column
     sql: str
     inputs: tuple[tuple[int, str], ...]
-    zone: str | None = None
+    time_zone: str | None = None
 
-    def unsuited_setting(self, expr_settings: ExpressionSettings) -> str | None:
+    def conflicting_setting(self, expr_settings: ExpressionSettings) -> str | None:
         """Return the name of a setting that could change the expression's value, if any.
 
         Stored values are those under DuckDB's default settings, and in the key's time zone.
         """
-        if self.zone not in (None, expr_settings.timezone):
+        if self.time_zone not in (None, expr_settings.timezone):
             return "TimeZone"
         defaults = ExpressionSettings(timezone=expr_settings.timezone)
         changed = (
@@ -105,7 +105,7 @@ class ExpressionKey:
 
 
 @dataclass(frozen=True)
-class SortKey:
+class SortColumn:
     """One column of a table's order or of an index's keys, with its direction."""
 
     column_id: int
@@ -175,12 +175,12 @@ class ExternalLocation:
     location: str
     format: str
     state: str = ""
-    keys: str = ""
+    field_digest: str = ""
     catalog: str | None = None
     folders: tuple[str, ...] = ()
 
     @property
-    def places(self) -> tuple[str, ...]:
+    def data_paths(self) -> tuple[str, ...]:
         """The paths under which the source's data files are expected."""
         return self.folders if self.catalog else (self.location, *self.folders)
 
@@ -205,9 +205,9 @@ class Table:
     columns: tuple[Column, ...]
     generation: str
     last_column_id: int
-    cluster_by: tuple[SortKey, ...] = ()
+    cluster_by: tuple[SortColumn, ...] = ()
     properties: Mapping[str, Option] = field(default_factory=dict)
-    key: PrimaryKey | None = None
+    primary_key: PrimaryKey | None = None
     partition_by: tuple[PartitionField, ...] = ()
     text_format: Mapping[str, str] = field(default_factory=dict)
     comment: str | None = None
@@ -215,14 +215,22 @@ class Table:
     creator_id: str | None = None
 
     @cached_property
-    def key_columns(self) -> tuple[Column, ...]:
+    def primary_key_columns(self) -> tuple[Column, ...]:
         """The columns of the primary key, if there is one."""
-        return tuple(self.columns_by_id[id_] for id_ in self.key.column_ids) if self.key else ()
+        return (
+            tuple(self.columns_by_id[id_] for id_ in self.primary_key.column_ids)
+            if self.primary_key
+            else ()
+        )
 
     @property
     def sequence_column(self) -> Column | None:
         """The column that decides which of two rows with one primary key is the later."""
-        return self.columns_by_id[id_] if self.key and (id_ := self.key.sequence_id) else None
+        return (
+            self.columns_by_id[id_]
+            if self.primary_key and (id_ := self.primary_key.sequence_id)
+            else None
+        )
 
     @cached_property
     def hidden_column(self) -> Column | None:
@@ -231,7 +239,7 @@ class Table:
         The values of one merged row can come from writes with different sequence values. This
         column records those sequence values, as a map from column id.
         """
-        sequence, engine = self.sequence_column, self.key and self.key.engine
+        sequence, engine = self.sequence_column, self.primary_key and self.primary_key.engine
         if sequence is None or not (engine and engine.merges_columns):
             return None
         children = ("key", INTEGER), ("value", sequence.type)
@@ -276,11 +284,13 @@ class Table:
         table brings its own ids. So the stored name or the name must match as well.
         """
         found = self.columns_by_id.get(column.id)
-        if found and (found.stored_name == column.stored_name or found is self.namesake(column)):
+        if found and (
+            found.stored_name == column.stored_name or found is self.column_named_like(column)
+        ):
             return found
         return None
 
-    def namesake(self, column: Column) -> Column | None:
+    def column_named_like(self, column: Column) -> Column | None:
         return self.columns_by_name.get(fold_case(column.name))
 
     def column(self, name: str) -> Column:
@@ -333,9 +343,9 @@ class Materialization:
         is_advised: Whether the advisor created the view, and so may drop it.
     """
 
-    needs: tuple[Dependency, ...]
-    cluster_by: tuple[SortKey, ...] = ()
-    store: Table | None = None
+    dependencies: tuple[Dependency, ...]
+    cluster_by: tuple[SortColumn, ...] = ()
+    backing_table: Table | None = None
     index: AggregateIndex | None = None
     is_advised: bool = False
 
@@ -357,14 +367,14 @@ class View:
     creator_id: str | None = None
 
     @cached_property
-    def store(self) -> Table | None:
+    def backing_table(self) -> Table | None:
         """The hidden table with a materialized view's rows. It has the view's id and name."""
-        store = self.materialization.store if self.materialization else None
+        store = self.materialization.backing_table if self.materialization else None
         return store and replace(store, name=self.name)
 
     @property
-    def needs(self) -> tuple[Dependency, ...]:
-        return self.materialization.needs if self.materialization else ()
+    def dependencies(self) -> tuple[Dependency, ...]:
+        return self.materialization.dependencies if self.materialization else ()
 
     @property
     def is_advised(self) -> bool:
@@ -417,12 +427,12 @@ class Index:
     table_id: str
     name: str
     kind: str
-    keys: tuple[SortKey, ...]
+    keys: tuple[SortColumn, ...]
     include: tuple[int, ...] | None = None
     options: Mapping[str, Option] = field(default_factory=dict)
     inherited: bool = False
     is_summary: bool = False
-    computed: tuple[ExpressionKey, ...] = ()
+    expression_keys: tuple[ExpressionKey, ...] = ()
     only_for: tuple[tuple[tuple[int, str | None], ...], ...] | None = None
     hive: HiveClauses | None = None
     is_advised: bool = False
@@ -430,15 +440,19 @@ class Index:
     @property
     def input_ids(self) -> set[int]:
         """The ids of the table's columns that the keys read, directly or in an expression."""
-        keys = {key.column_id for key in self.keys} - {each.column.id for each in self.computed}
-        return keys | {id_ for each in self.computed for id_, _ in each.inputs}
+        keys = {key.column_id for key in self.keys} - {
+            each.column.id for each in self.expression_keys
+        }
+        return keys | {id_ for each in self.expression_keys for id_, _ in each.inputs}
 
     def key_columns(self, table: Table) -> list[Column]:
         """Return a column for each key: the table's, or one that stands for an expression."""
-        columns = table.columns_by_id | {each.column.id: each.column for each in self.computed}
+        columns = table.columns_by_id | {
+            each.column.id: each.column for each in self.expression_keys
+        }
         return [columns[key.column_id] for key in self.keys]
 
-    def suits(self, table: Table) -> bool:
+    def is_valid_for(self, table: Table) -> bool:
         """Whether the index can exist on this version of the table.
 
         The table must have every column that the keys read. The inputs of an expression key must
@@ -447,7 +461,7 @@ class Index:
         columns = table.columns_by_id
         if not columns.keys() >= self.input_ids:
             return False
-        inputs = [pair for each in self.computed for pair in each.inputs]
+        inputs = [pair for each in self.expression_keys for pair in each.inputs]
         return all(column.can_be_key for column in self.key_columns(table)) and all(
             (columns[id_].type.text, columns[id_].type.collation) == (text, "")
             for id_, text in inputs

@@ -10,7 +10,7 @@ from skipstone.model.schema.definitions import PartitionField, Table
 Partition = tuple[str | None, ...]
 """One partition: the value of each of the table's partition fields, as text, or None for NULL."""
 
-Choice = Mapping[int, str | None]
+PartitionFilter = Mapping[int, str | None]
 """Selects partitions by the values of some of their fields, which are given by position.
 
 For example, {0: "Oslo"} selects every partition whose first field is Oslo, and {} selects all.
@@ -36,7 +36,7 @@ def partition_name(table: Table, partition: Partition) -> str:
     )
 
 
-def is_chosen(partition: Partition, partition_filter: Choice) -> bool:
+def matches_filter(partition: Partition, partition_filter: PartitionFilter) -> bool:
     return all(partition[position] == value for position, value in partition_filter.items())
 
 

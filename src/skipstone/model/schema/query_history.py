@@ -10,9 +10,9 @@ import random
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-MAX_SHAPES = 500
-MAX_EXAMPLES = 8
-KEPT_SECONDS = 30 * 86_400
+MAX_FINGERPRINTS = 500
+MAX_SAMPLES = 8
+RETENTION_SECONDS = 30 * 86_400
 
 _DAY = 86_400_000_000
 _SOURCE_RETENTION = 7 * _DAY
@@ -56,14 +56,14 @@ class QueryStats:
     seconds: float = 0
     bytes: int = 0
     sources: dict[str, ObjectUse] = field(default_factory=dict)
-    examples: list[QuerySample] = field(default_factory=list)
+    samples: list[QuerySample] = field(default_factory=list)
 
     @property
     def key(self) -> tuple[str, tuple[str, ...]]:
         return self.text, self.search_path
 
     @property
-    def worth(self) -> int:
+    def eviction_rank(self) -> int:
         """The record's rank when there are too many: the lowest is evicted first.
 
         It is the time of the last run, plus a day for each doubling of the number of runs.
@@ -81,7 +81,7 @@ class QueryStats:
         self.sources = {id_: each for id_, each in sources.items() if each.last_used > oldest}
         # The later runs get samples in proportion to their count, and at least one.
         draw = random.Random(self.last_seen)
-        slots = max(1, MAX_EXAMPLES * later.count // self.count, MAX_EXAMPLES - len(self.examples))
-        new = draw.sample(later.examples, min(slots, len(later.examples)))
-        old = draw.sample(self.examples, min(MAX_EXAMPLES - len(new), len(self.examples)))
-        self.examples = old + new
+        slots = max(1, MAX_SAMPLES * later.count // self.count, MAX_SAMPLES - len(self.samples))
+        new = draw.sample(later.samples, min(slots, len(later.samples)))
+        old = draw.sample(self.samples, min(MAX_SAMPLES - len(new), len(self.samples)))
+        self.samples = old + new

@@ -17,17 +17,17 @@ from skipstone.model.state.matview_state import RefreshState
 from skipstone.model.state.summary import Summary
 from skipstone.model.state.wal import WalEntry
 
-Content = Cube | WalEntry | DeletionVector | Summary | RefreshState
+DataEntry = Cube | WalEntry | DeletionVector | Summary | RefreshState
 """A metadata entry that describes a table's data, as opposed to a definition."""
-MetadataEntry = Definition | Content
+MetadataEntry = Definition | DataEntry
 
 
 def owner_of(entry: MetadataEntry) -> str:
     """Return the id of the table, view or schema to whose history the entry belongs."""
-    return entry.table_id if isinstance(entry, Index | Content) else entry.id
+    return entry.table_id if isinstance(entry, Index | DataEntry) else entry.id
 
 
-def key_of(entry: MetadataEntry) -> Hashable:
+def entry_key(entry: MetadataEntry) -> Hashable:
     """Return a value that identifies the entry among all those of one version.
 
     An id alone does not, since a clone shares the ids of its source's cubes and deletion vectors.
@@ -69,8 +69,10 @@ class Change:
         added: dict[Hashable, MetadataEntry] = {}
         removed = []
         for change in changes:
-            removed += [entry for entry in change.remove if added.pop(key_of(entry), None) is None]
-            added.update((key_of(entry), entry) for entry in change.add)
+            removed += [
+                entry for entry in change.remove if added.pop(entry_key(entry), None) is None
+            ]
+            added.update((entry_key(entry), entry) for entry in change.add)
         return Change("", list(added.values()), removed)
 
 
@@ -95,5 +97,5 @@ class Commit(NamedTuple):
     """
 
     change: Change
-    events: Sequence[HistoryEntry]
+    history: Sequence[HistoryEntry]
     new_folders: Mapping[str, str | None]

@@ -79,7 +79,7 @@ class Cube:
         only_ids = BitMap64(ids, optimize=True) if len(ids) < end_row - first_row else None
         return replace(self, first_row=first_row, end_row=end_row, only_ids=only_ids)
 
-    def holds_other_than(self, column_ids: Container[int]) -> bool:
+    def has_column_other_than(self, column_ids: Container[int]) -> bool:
         """Whether the files have a column that is not among these, such as a dropped one."""
         return any(isinstance(id_, int) and id_ not in column_ids for id_ in self.column_stats)
 
@@ -108,9 +108,9 @@ class CubeSet:
         self._tails: dict[int, CubeSet] = {}
 
     @cached_property
-    def zones(self) -> ZoneMap:
+    def zone_map(self) -> ZoneMap:
         """The statistics of the cubes, with one zone for each cube."""
-        return ZoneMap.lasting(len(self.cubes), self._stats_of)
+        return ZoneMap.with_derived_stats(len(self.cubes), self._stats_of)
 
     @cached_property
     def field_ids(self) -> frozenset[str]:
@@ -137,7 +137,7 @@ class CubeSet:
         return sorted(cube.end_row for cube in self.cubes)
 
     def _stats_of(self, column_id: FieldId) -> ColumnStatsArray:
-        return ColumnStatsArray.of(
+        return ColumnStatsArray.from_stats(
             [cube.column_stats.get(column_id, UNKNOWN_STATS) for cube in self.cubes]
         )
 
@@ -175,7 +175,7 @@ class ExternalFileMapping(NamedTuple):
     changed: int = 0
 
     @property
-    def form(self) -> object:
+    def scan_signature(self) -> object:
         """A value that is equal for files which can share one scan."""
         return self.width, self.items, [each.name for each in self.constants]
 
@@ -197,7 +197,7 @@ class DataFile:
     bytes: int
     offset: int
     checksum: int = 0
-    foreign: ExternalFileMapping | None = None
+    external: ExternalFileMapping | None = None
 
 
 @dataclass(eq=False)

@@ -59,7 +59,7 @@ class DeletionVector:
     checksum: int
 
     @staticmethod
-    def of(table_id: str, ids: BitMap64, deleted_at: int) -> DeletionVector:
+    def from_ids(table_id: str, ids: BitMap64, deleted_at: int) -> DeletionVector:
         compact = BitMap64(ids, optimize=True)
         body = compact.serialize()
         return DeletionVector(new_id(), table_id, deleted_at, len(compact), body, zlib.crc32(body))
@@ -70,7 +70,7 @@ class DeletionVector:
             raise CorruptionError("The catalog's record of deleted rows is damaged.")
         return BitMap64.deserialize(self.body)
 
-    def holds(self, ids: Ids) -> Mask:
+    def contains(self, ids: Ids) -> Mask:
         """Return a mask of the given ids that are in this vector."""
         if self.count <= _FEW_IDS:
             # An id's low bits rule out most rows, with a table that fits in the processor's cache.
@@ -115,22 +115,22 @@ class DeletedRows:
     """
 
     def __init__(self, vectors: Iterable[DeletionVector] = ()) -> None:
-        self.records = tuple(sorted(vectors, key=lambda vector: -vector.count))
-        self.count = sum(vector.count for vector in self.records)
+        self.vectors = tuple(sorted(vectors, key=lambda vector: -vector.count))
+        self.count = sum(vector.count for vector in self.vectors)
 
     def ids(self, after_version: int = -1) -> BitMap64:
         """Return all ids that were deleted after the version, and perhaps some older ones."""
-        newer = (vector.ids for vector in self.records if vector.deleted_at > after_version)
+        newer = (vector.ids for vector in self.vectors if vector.deleted_at > after_version)
         return BitMap64().union(*newer)
 
     def live_between(self, first_row: int, end_row: int) -> int:
         """Count the live ids from `first_row` up to but not including `end_row`."""
-        deleted = sum(vector.ids.range_cardinality(first_row, end_row) for vector in self.records)
+        deleted = sum(vector.ids.range_cardinality(first_row, end_row) for vector in self.vectors)
         return end_row - first_row - deleted
 
-    def since(self, cube: Cube) -> list[DeletionVector]:
+    def newer_than(self, cube: Cube) -> list[DeletionVector]:
         """Return the vectors that are newer than the cube, whose rows its files may still hold."""
-        return [vector for vector in self.records if vector.deleted_at > cube.built_at]
+        return [vector for vector in self.vectors if vector.deleted_at > cube.built_at]
 
     def count_in(self, cube: Cube) -> int:
         """Count the deleted rows that are still in the cube's files, without reading them.
@@ -138,7 +138,7 @@ class DeletedRows:
         A cube holds all of its live rows, so any others are deleted ones. If it covers 1,000 ids of
         which 100 are deleted, and has 950 rows, then 50 of those rows are deleted.
         """
-        if not self.since(cube):
+        if not self.newer_than(cube):
             return 0
         return cube.rows - self.live_in(cube)
 
@@ -146,22 +146,22 @@ class DeletedRows:
         """Count the live rows of the cube."""
         if (ids := cube.only_ids) is None:
             return self.live_between(cube.first_row, cube.end_row)
-        return len(ids) - sum(vector.ids.intersection_cardinality(ids) for vector in self.records)
+        return len(ids) - sum(vector.ids.intersection_cardinality(ids) for vector in self.vectors)
 
-    def among(self, ids: Ids, first_row: int, end_row: int) -> Mask:
+    def deleted_mask(self, ids: Ids, first_row: int, end_row: int) -> Mask:
         """Return a mask of the deleted ones among `ids`, which all lie in the given range."""
         if len(ids) <= _HANDFUL:
             live = id_array(self.live(id_set(ids)))
             return np.asarray((ids[:, None] != live).all(axis=1))
         is_deleted = np.zeros(len(ids), bool)
-        for vector in self.records:
+        for vector in self.vectors:
             if vector.ids.range_cardinality(first_row, end_row):
-                is_deleted |= vector.holds(ids)
+                is_deleted |= vector.contains(ids)
         return is_deleted
 
     def live(self, ids: BitMap64) -> BitMap64:
         """Return those of `ids` that are not deleted."""
-        for vector in self.records:
+        for vector in self.vectors:
             ids = ids - vector.ids
         return ids
 
@@ -173,7 +173,7 @@ class DeletedRows:
         vectors of 100, 10 and 3 ids, a new one of 4 absorbs the 3 and then the 10.
         """
         absorbed = []
-        for vector in reversed(self.records):
+        for vector in reversed(self.vectors):
             if vector.count >= 2 * count:
                 break
             absorbed.append(vector)

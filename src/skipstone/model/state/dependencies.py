@@ -14,7 +14,7 @@ from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Definitions, Snapshot
 
 
-def check_needs(definitions: Definitions) -> None:
+def check_dependencies(definitions: Definitions) -> None:
     """Raise ProgrammingError if a materialized view lacks one of its dependencies."""
     for view, missing in _unmet(definitions):
         if view.index:
@@ -25,7 +25,7 @@ def check_needs(definitions: Definitions) -> None:
         )
 
 
-def cascaded(snapshot: Snapshot, change: Change, cascades: bool) -> Change:
+def with_cascading_drops(snapshot: Snapshot, change: Change, cascades: bool) -> Change:
     """Return the change, extended to drop materialized views that it would break.
 
     With `cascades`, as for DROP ... CASCADE, every broken view is dropped. Without it, only two
@@ -43,7 +43,7 @@ def cascaded(snapshot: Snapshot, change: Change, cascades: bool) -> Change:
         }
         if not broken:
             break
-        dropped = (entry for view in broken.values() for entry in after.parts_of(view))
+        dropped = (entry for view in broken.values() for entry in after.entries_of(view))
         change = Change(change.operation, change.add, [*change.remove, *dropped])
     return change
 
@@ -51,7 +51,7 @@ def cascaded(snapshot: Snapshot, change: Change, cascades: bool) -> Change:
 def _unmet(definitions: Definitions) -> Iterator[tuple[View, str]]:
     """Yield each missing dependency: the view, and a description for an error message."""
     for view in definitions.materialized:
-        for dependency in view.needs:
+        for dependency in view.dependencies:
             found = definitions.relations.get((dependency.schema, dependency.name))
             if found is None:
                 yield view, f'"{dependency.name}"'

@@ -6,8 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from skipstone.model.schema.definitions import Column, ExpressionKey, Index, Option, SortKey, Table
-from skipstone.model.schema.partitions import Partition, is_chosen
+from skipstone.model.schema.definitions import (
+    Column,
+    ExpressionKey,
+    Index,
+    Option,
+    SortColumn,
+    Table,
+)
+from skipstone.model.schema.partitions import Partition, matches_filter
 from skipstone.model.state.cube import Cube
 
 
@@ -36,12 +43,12 @@ class Layout:
     name: str
     table: Table
     kind: str | None
-    keys: tuple[SortKey, ...]
+    keys: tuple[SortColumn, ...]
     columns: tuple[Column, ...]
     index: Index | None = None
 
     @staticmethod
-    def of_table(table: Table) -> Layout:
+    def from_table(table: Table) -> Layout:
         """Return the table's own layout.
 
         A table with a primary key is sorted by that key. Otherwise CLUSTER BY decides: one column
@@ -49,12 +56,12 @@ class Layout:
         """
         keys = table.cluster_by
         kind = None if not keys else "sorted" if len(keys) == 1 else "kdtree"
-        if table.key:
-            kind, keys = "sorted", tuple(map(SortKey, table.key.column_ids))
+        if table.primary_key:
+            kind, keys = "sorted", tuple(map(SortColumn, table.primary_key.column_ids))
         return Layout(table.id, table.name, table, kind, keys, table.stored_columns)
 
     @staticmethod
-    def of_index(table: Table, index: Index) -> Layout:
+    def from_index(table: Table, index: Index) -> Layout:
         """Return the layout of an index. It always includes the columns that its keys read."""
         columns = table.columns
         if index.include is not None:
@@ -75,8 +82,8 @@ class Layout:
         return self.index.options if self.index else {}
 
     @property
-    def computed(self) -> tuple[ExpressionKey, ...]:
-        return self.index.computed if self.index else ()
+    def expression_keys(self) -> tuple[ExpressionKey, ...]:
+        return self.index.expression_keys if self.index else ()
 
     @property
     def written_columns(self) -> tuple[Column, ...]:
@@ -84,20 +91,20 @@ class Layout:
 
         A copy also stores the values of its expression keys, so that they get statistics.
         """
-        return (*self.columns, *(each.column for each in self.computed))
+        return (*self.columns, *(each.column for each in self.expression_keys))
 
     def has_dropped_column(self, cube: Cube) -> bool:
         """Whether the cube's files still hold a column that the table has dropped."""
-        return cube.holds_other_than({column.id for column in self.written_columns})
+        return cube.has_column_other_than({column.id for column in self.written_columns})
 
-    def is_kept_up(self, partition: Partition = ()) -> bool:
+    def is_maintained(self, partition: Partition = ()) -> bool:
         """Whether compaction maintains this layout for the partition.
 
         An index that was created WITH DEFERRED REBUILD is maintained only where it has been
         rebuilt.
         """
         only_for = self.index.only_for if self.index else None
-        return only_for is None or any(is_chosen(partition, dict(each)) for each in only_for)
+        return only_for is None or any(matches_filter(partition, dict(each)) for each in only_for)
 
     @property
     def is_partitioned(self) -> bool:

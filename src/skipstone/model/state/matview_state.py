@@ -42,7 +42,7 @@ class RefreshState:
     states: tuple[TableState, ...]
     expr_settings: ExpressionSettings
 
-    def suits(self, expr_settings: ExpressionSettings) -> bool:
+    def is_valid_under(self, expr_settings: ExpressionSettings) -> bool:
         """Whether the stored rows are valid for a connection with these settings."""
         stored = self.expr_settings
         return stored[:-1] == expr_settings[:-1] and stored.timezone in ("", expr_settings.timezone)

@@ -36,7 +36,7 @@ class TempObjects:
     views: Mapping[str, View] = field(default_factory=dict)
     macros: frozenset[str] = frozenset()
     has_variables: bool = False
-    clock: frozenset[str] = frozenset()
+    clock_functions: frozenset[str] = frozenset()
 
     @property
     def names(self) -> frozenset[str]:
@@ -56,12 +56,12 @@ class Namespace:
 
     definitions: Definitions
     search_path: tuple[str, ...] = ()
-    private: TempObjects = field(default_factory=TempObjects)
+    temp_objects: TempObjects = field(default_factory=TempObjects)
 
     def is_temporary(self, name: Name) -> bool:
         """Whether the name refers to a temporary table or view."""
         *qualifiers, last = map(fold_case, name)
-        return last in self.private.relations and qualifiers in (
+        return last in self.temp_objects.relations and qualifiers in (
             [],
             [TEMP],
             [DEFAULT_SCHEMA],
@@ -83,7 +83,7 @@ class Namespace:
         relation = self.find(name)
         if isinstance(relation, View):
             raise ProgrammingError(f'"{shown}" is a view; this needs a table.')
-        check_own(relation)
+        check_not_index_table(relation)
         if relation is None:
             hint = did_you_mean(name[-1], (table.name for table in self.definitions.tables))
             raise ProgrammingError(f'Table "{shown}" does not exist.{hint}')
@@ -110,7 +110,7 @@ class Namespace:
         return qualifiers if len(qualifiers) == 1 else ()
 
 
-def is_of_an_index(relation: Relation) -> bool:
+def is_index_table(relation: Relation) -> bool:
     """Whether the relation is the table through which Hive's form of an index is queried."""
     return (
         relation.index is not None
@@ -119,9 +119,9 @@ def is_of_an_index(relation: Relation) -> bool:
     )
 
 
-def check_own(relation: Relation | None) -> None:
+def check_not_index_table(relation: Relation | None) -> None:
     """Raise ProgrammingError for an index's table, which cannot be changed directly."""
-    if relation and is_of_an_index(relation):
+    if relation and is_index_table(relation):
         raise ProgrammingError(
             f'"{relation.name}" is the table of an index. It can only be queried, and goes with '
             "DROP INDEX."

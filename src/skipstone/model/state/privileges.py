@@ -38,7 +38,7 @@ class Privilege(StrEnum):
     ROLE = "ROLE"
 
 
-ON_ROWS = (Privilege.SELECT, Privilege.INSERT, Privilege.UPDATE, Privilege.DELETE)
+ROW_PRIVILEGES = (Privilege.SELECT, Privilege.INSERT, Privilege.UPDATE, Privilege.DELETE)
 
 
 class Principal(NamedTuple):
@@ -176,7 +176,7 @@ class UserPrivileges:
         schema = definitions.schemas.get(fold_case(relation.schema))
         return schema is not None and self.holds(privilege, schema.id)
 
-    def reads_since(self, relation: Relation, definitions: Definitions) -> int | None:
+    def first_readable_version(self, relation: Relation, definitions: Definitions) -> int | None:
         """Return the first version of the relation that the user may read; None without SELECT."""
         if self.owns(relation):
             return 0

@@ -24,7 +24,7 @@ from skipstone.model.schema.definitions import (
     View,
 )
 from skipstone.model.schema.hive_index_tables import index_table
-from skipstone.model.state.change import Change, Content, MetadataEntry, key_of
+from skipstone.model.state.change import Change, DataEntry, MetadataEntry, entry_key
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector
 from skipstone.model.state.layout import Layout
@@ -84,21 +84,23 @@ class Definitions:
         self.relation_names = frozenset(name for _, name in self.relations)
 
     @cached_property
-    def names_s3(self) -> bool:
+    def mentions_s3(self) -> bool:
         """Whether the location of an external table, or the SQL of a view, has an S3 URL."""
-        texts = [path for table in self.tables if table.external for path in table.external.places]
+        texts = [
+            path for table in self.tables if table.external for path in table.external.data_paths
+        ]
         texts += (each.sql for each in self.by_id.values() if isinstance(each, View))
         return any("s3://" in text for text in texts)
 
     @cached_property
-    def closed_views(self) -> list[DefinerView]:
+    def definer_views(self) -> list[DefinerView]:
         return [each for each in self.by_id.values() if isinstance(each, DefinerView)]
 
     def table(self, table_id: str) -> Table | None:
         """Return the table with this id. For a materialized view, return its backing table."""
         found = self.by_id.get(table_id)
         if isinstance(found, View):
-            return found.store
+            return found.backing_table
         return found if isinstance(found, Table) else None
 
     def views_of(self, table: Relation) -> Sequence[View]:
@@ -109,7 +111,7 @@ class Definitions:
     def _views_by_dependency(self) -> Mapping[tuple[str, str], Sequence[View]]:
         found = defaultdict(list)
         for view in self.materialized:
-            for dependency in view.needs:
+            for dependency in view.dependencies:
                 found[dependency.schema, dependency.name].append(view)
         return found
 
@@ -121,7 +123,7 @@ class Definitions:
         if table.id not in self._layouts:
             table = self.table(table.id) or table
             copies = (each for each in self.index_layouts(table) if each.is_copy)
-            self._layouts[table.id] = (Layout.of_table(table), *copies)
+            self._layouts[table.id] = (Layout.from_table(table), *copies)
         return self._layouts[table.id]
 
     def summaries(self, table: Table) -> tuple[Layout, ...]:
@@ -134,7 +136,7 @@ class Definitions:
     def index_layouts(self, table: Table) -> list[Layout]:
         """Return the table's copies and summary indexes, in the order of their creation."""
         table = self.table(table.id) or table
-        return [Layout.of_index(table, index) for index in self.indexes(table)]
+        return [Layout.from_index(table, index) for index in self.indexes(table)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,42 +163,42 @@ class TableData:
         return self.layouts.get(layout_id, _NO_CUBES)
 
     @property
-    def own(self) -> CubeSet:
+    def own_cubes(self) -> CubeSet:
         """The cubes of the table's own layout."""
         return self.cubes(self.table_id)
 
     @cached_property
-    def base(self) -> CubeSet:
+    def cubes_before_log(self) -> CubeSet:
         """The table's own cubes that come before the log's first row. Their ids have no gap.
 
         A large write can put a cube after rows that are still in the log. That cube is left out
         until the log has been flushed.
         """
-        if self.log and self.own.end_row > (first := self.log[0].first_row):
-            return CubeSet(cube for cube in self.own.cubes if cube.end_row <= first)
-        return self.own
+        if self.log and self.own_cubes.end_row > (first := self.log[0].first_row):
+            return CubeSet(cube for cube in self.own_cubes.cubes if cube.end_row <= first)
+        return self.own_cubes
 
-    def settled(self, layout_id: str) -> CubeSet:
+    def mergeable_cubes(self, layout_id: str) -> CubeSet:
         """Return the layout's cubes that can be merged with their neighbours."""
-        return self.base if layout_id == self.table_id else self.cubes(layout_id)
+        return self.cubes_before_log if layout_id == self.table_id else self.cubes(layout_id)
 
     @cached_property
     def next_row(self) -> int:
         """The id that the next row will get."""
-        return max(self.own.end_row, self.log.end_row)
+        return max(self.own_cubes.end_row, self.log.end_row)
 
     @property
     def live_rows(self) -> int:
         return self.next_row - self.deleted.count
 
-    def parts(self) -> list[Content]:
+    def entries(self) -> list[DataEntry]:
         """Return all the metadata entries that make up this data."""
         cubes = (cube for each in self.layouts.values() for cube in each.cubes)
         summaries = (summary for each in self.summaries.values() for summary in each.values())
         refresh_state = [self.refresh_state] if self.refresh_state else []
-        return [*cubes, *self.log.entries(), *self.deleted.records, *summaries, *refresh_state]
+        return [*cubes, *self.log.entries(), *self.deleted.vectors, *summaries, *refresh_state]
 
-    def parts_of_index(self, index_id: str) -> list[Cube | Summary]:
+    def entries_of_index(self, index_id: str) -> list[Cube | Summary]:
         """Return the cubes of a copy, or the summaries of a summary index."""
         return [*self.cubes(index_id).cubes, *self.summaries.get(index_id, {}).values()]
 
@@ -207,37 +209,39 @@ class TableData:
     def after(self, add: Sequence[MetadataEntry], remove: Sequence[MetadataEntry]) -> TableData:
         """Return the data with some of the table's entries removed, and others added."""
         if len(add) == 1 and isinstance(add[0], WalEntry) and not remove:  # most small writes
-            log = self.log.plus(add[0])
+            log = self.log.appended(add[0])
             return TableData(
                 self.table_id, log, self.deleted, self.layouts, self.summaries, self.refresh_state
             )
-        removed = set(map(key_of, remove))
+        removed = set(map(entry_key, remove))
         log, deleted, layouts = self.log, self.deleted, self.layouts
         logged = [entry for entry in add if isinstance(entry, WalEntry)]
         if len(logged) > 1 or any(isinstance(entry, WalEntry) for entry in remove):
-            log = Log([*(each for each in log.entries() if key_of(each) not in removed), *logged])
+            log = Log(
+                [*(each for each in log.entries() if entry_key(each) not in removed), *logged]
+            )
         elif logged:
-            log = log.plus(logged[0])
+            log = log.appended(logged[0])
         if any(isinstance(entry, DeletionVector) for entry in (*add, *remove)):
-            kept = (each for each in deleted.records if key_of(each) not in removed)
+            kept = (each for each in deleted.vectors if entry_key(each) not in removed)
             deleted = DeletedRows(
                 [*kept, *(entry for entry in add if isinstance(entry, DeletionVector))]
             )
         for id_ in {entry.layout_id for entry in (*add, *remove) if isinstance(entry, Cube)}:
-            cubes = [cube for cube in self.cubes(id_).cubes if key_of(cube) not in removed]
+            cubes = [cube for cube in self.cubes(id_).cubes if entry_key(cube) not in removed]
             cubes += (entry for entry in add if isinstance(entry, Cube) and entry.layout_id == id_)
             layouts = {**layouts, id_: CubeSet(cubes)}
         summaries = self.summaries
         for id_ in {entry.index_id for entry in (*add, *remove) if isinstance(entry, Summary)}:
             found = [
-                each for each in summaries.get(id_, {}).values() if key_of(each) not in removed
+                each for each in summaries.get(id_, {}).values() if entry_key(each) not in removed
             ]
             found += (
                 entry for entry in add if isinstance(entry, Summary) and entry.index_id == id_
             )
             summaries = {**summaries, id_: {each.cube_id: each for each in found}}
         state = self.refresh_state
-        state = state if state and key_of(state) not in removed else None
+        state = state if state and entry_key(state) not in removed else None
         state = next((entry for entry in add if isinstance(entry, RefreshState)), state)
         return TableData(self.table_id, log, deleted, layouts, summaries, state)
 
@@ -260,9 +264,9 @@ class Snapshot:
     def table_data(self, table: Relation) -> TableData:
         return self._table_data.get(table.id) or TableData(table.id)
 
-    def parts_of(self, table: Relation) -> list[MetadataEntry]:
+    def entries_of(self, table: Relation) -> list[MetadataEntry]:
         """Return all metadata entries of a table or view: its definition, indexes and data."""
-        return [table, *self.definitions.indexes(table), *self.table_data(table).parts()]
+        return [table, *self.definitions.indexes(table), *self.table_data(table).entries()]
 
     def state_of(self, table: Table) -> TableState:
         table_data = self.table_data(table)
@@ -304,7 +308,7 @@ class Snapshot:
         )
         for side, entries in enumerate((change.add, change.remove)):
             for entry in entries:
-                table_id = entry.table_id if isinstance(entry, Content) else None
+                table_id = entry.table_id if isinstance(entry, DataEntry) else None
                 by_table[table_id][side].append(entry)
         definitions, table_data = self.definitions, dict(self._table_data)
         for table_id, (add, remove) in by_table.items():
@@ -320,6 +324,6 @@ def _redefined(
     old: Definitions, add: Sequence[MetadataEntry], remove: Sequence[MetadataEntry]
 ) -> Definitions:
     """Return the definitions after a change. An altered one keeps its place in the order."""
-    removed = set(map(key_of, remove)) - set(map(key_of, add))
+    removed = set(map(entry_key, remove)) - set(map(entry_key, add))
     kept = (each for each in old.by_id.values() if each.id not in removed)
     return Definitions([*kept, *(entry for entry in add if isinstance(entry, Definition))])

@@ -58,7 +58,7 @@ class Log:
     def end_row(self) -> int:
         return self[-1].end_row if self else 0
 
-    def plus(self, entry: WalEntry) -> Log:
+    def appended(self, entry: WalEntry) -> Log:
         """Return a log with one more entry at its end.
 
         The new log shares this one's list where it can, and each log reads only its own prefix.
@@ -74,7 +74,7 @@ class Log:
         longer.bytes = self.bytes + entry.size
         return longer
 
-    def runs(self) -> list[list[WalEntry]]:
+    def contiguous_groups(self) -> list[list[WalEntry]]:
         """Return the entries in groups, each of which has consecutive row ids."""
         groups: list[list[WalEntry]] = []
         for entry in self.entries():

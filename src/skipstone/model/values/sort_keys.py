@@ -75,7 +75,7 @@ class SortKeyCodec:
         return self.highest - self.lowest >= 2**64
 
     @property
-    def has_numbers(self) -> bool:
+    def has_integer_keys(self) -> bool:
         """Whether the sort keys are integers, and not byte strings."""
         return not self.is_wide and self.family not in (
             TypeFamily.TEXT,
@@ -135,7 +135,7 @@ _CODECS = {
 
 
 @lru_cache(maxsize=1024)
-def key_space(type_: SqlType) -> SortKeyCodec | None:
+def sort_key_codec(type_: SqlType) -> SortKeyCodec | None:
     """Return the codec for a type, or None if the type has no min/max statistics."""
     if type_.id == "decimal":
         precision, scale = decimal_size(type_.text)

@@ -58,7 +58,7 @@ class ColumnStatsArray(NamedTuple):
     has_values: Mask
 
     @staticmethod
-    def of(column_stats: Sequence[ColumnStats]) -> ColumnStatsArray:
+    def from_stats(column_stats: Sequence[ColumnStats]) -> ColumnStatsArray:
         has_nulls = np.array([stats.has_nulls for stats in column_stats], dtype=bool)
         has_values = np.array([stats.has_values for stats in column_stats], dtype=bool)
         known = next((stats.low for stats in column_stats if stats.low is not None), None)
@@ -68,7 +68,7 @@ class ColumnStatsArray(NamedTuple):
         bottom, top = _limits(dtype)
         low = np.array([bottom if e.low is None else e.low for e in column_stats], dtype=dtype)
         high = np.array([top if e.high is None else e.high for e in column_stats], dtype=dtype)
-        return ColumnStatsArray.with_ends(low, high, has_nulls, has_values)
+        return ColumnStatsArray.from_arrays(low, high, has_nulls, has_values)
 
     @property
     def are_known(self) -> Mask:
@@ -79,7 +79,7 @@ class ColumnStatsArray(NamedTuple):
         return np.asarray(self.has_values & ((self.low != bottom) | (self.high != top)))
 
     @staticmethod
-    def with_ends(
+    def from_arrays(
         low: NDArray[Any], high: NDArray[Any], has_nulls: Mask, has_values: Mask
     ) -> ColumnStatsArray:
         """Make the statistics from arrays, giving each zone without values an empty range."""
@@ -110,7 +110,7 @@ class MonotonicExpr:
         self.source, self.key, self.derive = source, key, derive
 
 
-Subject = FieldId | MonotonicExpr
+StatsSubject = FieldId | MonotonicExpr
 """Anything whose statistics a zone map can be asked for."""
 
 
@@ -128,13 +128,15 @@ class ZoneMap:
         self._loaded: LruCache[Hashable, ColumnStatsArray | None] = LruCache(_MAX_CACHED_SUBJECTS)
 
     @staticmethod
-    def lasting(count: int, load: Callable[[FieldId], ColumnStatsArray | None]) -> ZoneMap:
+    def with_derived_stats(
+        count: int, load: Callable[[FieldId], ColumnStatsArray | None]
+    ) -> ZoneMap:
         """Make a zone map that also derives the statistics of monotonic expressions.
 
         That is worth its cost only for zones that serve many queries.
         """
 
-        def load_any(subject: Subject) -> ColumnStatsArray | None:
+        def load_any(subject: StatsSubject) -> ColumnStatsArray | None:
             if not isinstance(subject, MonotonicExpr):
                 return load(subject)
             source = load(subject.source)
@@ -142,7 +144,7 @@ class ZoneMap:
 
         return ZoneMap(count, load_any)
 
-    def bounds(self, subject: Subject) -> ColumnStatsArray | None:
+    def stats(self, subject: StatsSubject) -> ColumnStatsArray | None:
         """Return the subject's statistics in every zone, or None if they are unknown."""
         key = subject.key if isinstance(subject, MonotonicExpr) else subject
         return self._loaded.get_or_make(key, lambda: self._load(subject))
@@ -150,8 +152,8 @@ class ZoneMap:
     def take(self, positions: Positions) -> ZoneMap:
         """Return a zone map of only the zones at these positions."""
 
-        def load(subject: Subject) -> ColumnStatsArray | None:
-            stats = self.bounds(subject)
+        def load(subject: StatsSubject) -> ColumnStatsArray | None:
+            stats = self.stats(subject)
             if stats is None:
                 return None
             low, high = (None if ends is None else ends[positions] for ends in stats[:2])
@@ -165,8 +167,8 @@ class ZoneMap:
         """Return a coarser zone map, with one zone for each `size` neighbouring zones."""
         starts = np.arange(0, self.count, size)
 
-        def load(subject: Subject) -> ColumnStatsArray | None:
-            stats = self.bounds(subject)
+        def load(subject: StatsSubject) -> ColumnStatsArray | None:
+            stats = self.stats(subject)
             return stats and ColumnStatsArray(
                 None if stats.low is None else np.minimum.reduceat(stats.low, starts),
                 None if stats.high is None else np.maximum.reduceat(stats.high, starts),

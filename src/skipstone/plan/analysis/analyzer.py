@@ -35,7 +35,7 @@ from skipstone.plan.analysis.table_refs import (
 from skipstone.plan.analysis.time_travel import CHANGES
 from skipstone.plan.analysis.view_hoisting import hoisted
 from skipstone.plan.expr import duckdb_ast
-from skipstone.plan.expr.constants import CLOCK_WORDS, ConstantExpr, read_operand
+from skipstone.plan.expr.constants import CLOCK_WORDS, ConstantExpr, parse_constant
 from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.plan.expr.expressions import ExprBuilder
 from skipstone.plan.expr.parameterize import Node, SourceText
@@ -133,7 +133,9 @@ class Analyzer:
             self._qualifiers.observe(node)
             if kind == "TABLE_FUNCTION":
                 self._statement.table_functions.add(name := duckdb_ast.function_name(node))
-                self._statement.external_reads += name not in duckdb_ast.STEADY_SOURCES
+                self._statement.external_reads += (
+                    name not in duckdb_ast.DETERMINISTIC_TABLE_FUNCTIONS
+                )
                 if name in TAKES_TABLE_NAMES:
                     raise UnplannableError(f"it calls {name}()")
             elif kind == "BASE_TABLE":
@@ -246,7 +248,7 @@ class Analyzer:
                     node, sole_table, self._exprs, trace, self._template
                 )
             return None
-        sole_table.goal = limit_pushdown.find_top_k(node, self._exprs, trace, self._source)
+        sole_table.pushdown = limit_pushdown.find_top_k(node, self._exprs, trace, self._source)
         return None if "modifiers" in node else sole_table
 
     def _select_item(self, item: Node, scope: Scope, context: _Context) -> Outputs:
@@ -330,7 +332,7 @@ class Analyzer:
         """Return the node as a constant, or None unless it certainly is one."""
         constant = None
         with suppress(RecursionError):
-            constant = read_operand(node, self._source)
+            constant = parse_constant(node, self._source)
         may_be_column = (
             constant and constant.reads_clock and not self._statement.clock_words_are_free
         )

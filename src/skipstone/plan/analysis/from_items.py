@@ -14,7 +14,7 @@ from skipstone.model.schema.definitions import FIRST_HIDDEN_ID, DefinerView, Ind
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.plan.analysis import scopes, view_hoisting
 from skipstone.plan.analysis.query_block_builder import renamed
-from skipstone.plan.analysis.query_block_finder import Blocks
+from skipstone.plan.analysis.query_block_finder import QueryBlocks
 from skipstone.plan.analysis.query_blocks import QueryBlock
 from skipstone.plan.analysis.scopes import FromItem, OutputColumn, Outputs
 from skipstone.plan.analysis.sql_template import (
@@ -22,7 +22,7 @@ from skipstone.plan.analysis.sql_template import (
     QualifierRemover,
     SqlTemplate,
     TemplatePart,
-    without_rows,
+    render_without_rows,
 )
 from skipstone.plan.analysis.table_refs import JoinFilter, TableRef
 from skipstone.plan.analysis.time_travel import TimeTravelResolver, changes_subquery
@@ -69,7 +69,7 @@ class AnalysisContext:
     in_memory_columns: InMemoryColumns
     time_travel: TimeTravelResolver
     is_fresh: Callable[[View], bool]
-    query_blocks: Blocks | None
+    query_blocks: QueryBlocks | None
     views: dict[str, tuple[View, bool]] = field(default_factory=dict)
     table_functions: set[str] = field(default_factory=set)
     cte_names: set[str] = field(default_factory=set)
@@ -125,7 +125,7 @@ class FromResolver:
 
     def is_name_in_use(self, name: Name) -> bool:
         """Whether a table or view in any schema is called as the last part of this name."""
-        definitions, temporary = self._namespace.definitions, self._namespace.private
+        definitions, temporary = self._namespace.definitions, self._namespace.temp_objects
         return (
             fold_case(name[-1]) in definitions.relation_names
             or fold_case(name[-1]) in temporary.relations
@@ -145,7 +145,7 @@ class FromResolver:
         name, namespace = duckdb_ast.name_of(node), self._namespace
         is_temporary = namespace.is_temporary(name)
         relation = (
-            namespace.private.views.get(fold_case(name[-1]))
+            namespace.temp_objects.views.get(fold_case(name[-1]))
             if is_temporary
             else namespace.find(name)
         )
@@ -186,7 +186,7 @@ class FromResolver:
             past_table, past_snapshot = self._statement.time_travel.at(
                 table, clause["unit"], self._constant(clause["expr"])
             )
-            reference = TableRef(past_table, past_table.columns, past=past_snapshot)
+            reference = TableRef(past_table, past_table.columns, past_snapshot=past_snapshot)
         if referenced:
             reference.columns = referenced.columns(reference.table, alias)
         mentioned = referenced or duckdb_ast.ReferencedColumns(self._root)
@@ -201,7 +201,7 @@ class FromResolver:
             reference.columns = table.columns
             return FromItem(outputs=scopes.without_origins(scopes.outputs_of(reference)))
         is_query_block = self._statement.query_blocks and not (clause or reference.id_names)
-        query_block = QueryBlock.of(reference) if is_query_block else None
+        query_block = QueryBlock.from_table_ref(reference) if is_query_block else None
         return FromItem(
             outputs=scopes.outputs_of(reference), sole_table=reference, query_block=query_block
         )
@@ -228,9 +228,9 @@ class FromResolver:
             is_safe = id(node) in self._leftmost
             self._replace(node, view, [view] if is_safe else view_hoisting.marked(view.id, [view]))
             return FromItem()
-        is_fresh = view.store is not None and self._statement.is_fresh(view)
+        is_fresh = view.backing_table is not None and self._statement.is_fresh(view)
         self._statement.views[view.id] = view, is_fresh
-        if is_fresh and (backing_table := view.store):
+        if is_fresh and (backing_table := view.backing_table):
             columns = tuple(
                 column for column in backing_table.columns if column.id < FIRST_HIDDEN_ID
             )
@@ -252,7 +252,9 @@ class FromResolver:
             ]
         if id(node) not in self._leftmost and (
             self._statement.external_reads > external_reads
-            or not view_hoisting.ignores_outer_columns(without_rows(parts), self._statement.binds)
+            or not view_hoisting.ignores_outer_columns(
+                render_without_rows(parts), self._statement.binds
+            )
         ):
             parts, item = view_hoisting.marked(view.id, parts), replace(item, query_block=None)
         self._replace(node, view, parts)
@@ -273,7 +275,7 @@ class FromResolver:
     def _is_in_memory(self, name: Name) -> bool:
         """Whether the name is that of a temporary table or of registered data."""
         if self._namespace.is_temporary(name):
-            return fold_case(name[-1]) not in self._namespace.private.views
+            return fold_case(name[-1]) not in self._namespace.temp_objects.views
         return name[-1].startswith(REGISTERED_PREFIX) and not self._namespace.find(name)
 
     def _in_memory_item(self, name: Name) -> FromItem:

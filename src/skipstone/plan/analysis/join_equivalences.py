@@ -12,10 +12,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from skipstone.model.schema.definitions import Column
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.plan.analysis.table_refs import ColumnLineage, JoinFilter, TableRef
-from skipstone.plan.expr.expressions import Expr, leaves, substituted
+from skipstone.plan.expr.expressions import Expr, columns_in, substituted
 from skipstone.plan.expr.parameterize import Node
 from skipstone.plan.expr.predicates import Comparison, conjuncts, project
 
@@ -46,7 +46,7 @@ def join_filters_between(
 
 def compare_alike(one: SqlType, other: SqlType) -> bool:
     """Whether DuckDB compares values of the two types exactly, so that equal ones cast equal."""
-    first, second = key_space(one), key_space(other)
+    first, second = sort_key_codec(one), sort_key_codec(other)
     if first is None or second is None:
         return False
     if one == other:
@@ -73,13 +73,13 @@ def add_transitive_predicates(joins: Sequence[JoinFilter], binary_text: bool) ->
 
         def subject(comparison: Comparison, ours: Column = ours, theirs: Column = theirs) -> Expr:
             if ours.type != theirs.type:  # a string would be cast to each one's own type
-                is_bare_column = comparison.subject == theirs and key_space(ours.type) == key_space(
-                    theirs.type
-                )
+                is_bare_column = comparison.subject == theirs and sort_key_codec(
+                    ours.type
+                ) == sort_key_codec(theirs.type)
                 return ours if is_bare_column else None
             return (
                 substituted(comparison.subject, {theirs: ours}.get)
-                if leaves(comparison.subject)
+                if columns_in(comparison.subject)
                 else None
             )
 

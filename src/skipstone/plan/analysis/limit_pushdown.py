@@ -19,8 +19,8 @@ from skipstone.plan.expr.constants import ConstantExpr
 from skipstone.plan.expr.expressions import (
     Expr,
     ExprBuilder,
-    is_whole,
-    leaves,
+    columns_in,
+    is_understood,
     simple_call_arguments,
 )
 from skipstone.plan.expr.parameterize import Node, SourceText
@@ -91,10 +91,10 @@ def push_down_aggregates(
             return None
 
         expr = replace(exprs, special=note_aggregate).read(item)
-        if not is_whole(expr) or leaves(expr):
+        if not is_understood(expr) or columns_in(expr):
             return
     if counts or extremes:
-        reference.goal = MetadataAggregate(bool(counts), tuple(extremes))
+        reference.pushdown = MetadataAggregate(bool(counts), tuple(extremes))
     for span, is_named in counts:
         template.replace_count(span, reference, is_named)
 

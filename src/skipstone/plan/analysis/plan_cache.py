@@ -19,7 +19,7 @@ from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis.analyzer import TAKES_TABLE_NAMES, Analyzer
 from skipstone.plan.analysis.from_items import AnalysisContext, InMemoryColumns, Parse
 from skipstone.plan.analysis.join_equivalences import add_transitive_predicates
-from skipstone.plan.analysis.query_block_finder import Blocks
+from skipstone.plan.analysis.query_block_finder import QueryBlocks
 from skipstone.plan.analysis.sql_template import TemplatePart
 from skipstone.plan.analysis.table_refs import (
     JoinFilter,
@@ -28,14 +28,14 @@ from skipstone.plan.analysis.table_refs import (
     TableRef,
     TopK,
 )
-from skipstone.plan.analysis.time_travel import CHANGES, NoPast, TimeTravelResolver
+from skipstone.plan.analysis.time_travel import CHANGES, NoTimeTravel, TimeTravelResolver
 from skipstone.plan.analysis.view_hoisting import Binds
 from skipstone.plan.expr.duckdb_ast import ROWID, UnplannableError
 from skipstone.plan.expr.expressions import reads_clock
 from skipstone.plan.expr.parameterize import LiteralSlot, ParameterizedQuery, SourceText
-from skipstone.plan.expr.predicates import Predicate, group, tests_in
+from skipstone.plan.expr.predicates import Predicate, combine_predicates, comparisons_in
 from skipstone.sql.codegen.projection import Projection
-from skipstone.sql.lexer.name_scan import MentionedNames, words_in
+from skipstone.sql.lexer.name_scan import MentionedNames, scan_names
 from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS, CURRENT_QUERY, clock_functions
 
 IsFresh = Callable[[View], bool]
@@ -70,18 +70,18 @@ class ScanRequest:
     predicate: Predicate | None
     keeps_order: bool
     id_names: tuple[str, ...] = ()
-    past: Snapshot | None = None
-    goal: TopK | MetadataAggregate | None = None
+    past_snapshot: Snapshot | None = None
+    pushdown: TopK | MetadataAggregate | None = None
 
     @cached_property
     def column_ids(self) -> tuple[int, ...]:
         return tuple(column.id for column in self.columns)
 
     @cached_property
-    def is_plain(self) -> bool:
+    def compares_bare_columns(self) -> bool:
         """Whether the predicate compares only bare columns. DuckDB then skips the same blocks."""
         return all(
-            isinstance(comparison.subject, Column) for comparison in tests_in(self.predicate)
+            isinstance(comparison.subject, Column) for comparison in comparisons_in(self.predicate)
         )
 
     @cached_property
@@ -113,43 +113,45 @@ class AnalyzedQuery:
             The analysis holds only while each materialized view is as fresh as that says.
     """
 
-    pieces: list[TemplatePart]
-    uses: list[ScanRequest] = field(default_factory=list)
+    parts: list[TemplatePart]
+    requests: list[ScanRequest] = field(default_factory=list)
     pinned: Mapping[int, str] = field(default_factory=dict)
     opens_paths: bool = False
-    unclear: str = ""
+    unplannable_reason: str = ""
     changes_names: bool = False
-    is_temporary: bool = False
-    asks_catalog: bool = False
+    needs_session_cursor: bool = False
+    reads_catalog: bool = False
     reads_past: bool = False
     clock: frozenset[str] = frozenset()
     fits_arrow: bool | None = None
     joins: list[JoinFilter] = field(default_factory=list)
-    blocks: Blocks | None = None
+    query_blocks: QueryBlocks | None = None
     views: Sequence[tuple[View, bool]] = ()
     table_functions: frozenset[str] = frozenset()
 
     @cached_property
-    def numbers(self) -> dict[object, int]:
+    def request_numbers(self) -> dict[object, int]:
         """The index in `requests` of each `TableRef`."""
-        references = (part for part in self.pieces if isinstance(part, TableRef))
+        references = (part for part in self.parts if isinstance(part, TableRef))
         return {reference: number for number, reference in enumerate(references)}
 
     @property
     def relations(self) -> list[Table | View]:
         """The tables and views that the query reads."""
-        return [*(request.table for request in self.uses), *(view for view, _ in self.views)]
+        return [*(request.table for request in self.requests), *(view for view, _ in self.views)]
 
     @cached_property
-    def closed_views(self) -> list[DefinerView]:
+    def definer_views(self) -> list[DefinerView]:
         return [view for view, _ in self.views if isinstance(view, DefinerView)]
 
     @cached_property
     def reads_clock(self) -> bool:
         """Whether pruning depends on the time, which must then stand still until the query runs."""
-        predicates = [request.predicate for request in self.uses]
+        predicates = [request.predicate for request in self.requests]
         predicates += (each for join in self.joins for each in join.keys.source.predicates)
-        comparisons = [comparison for predicate in predicates for comparison in tests_in(predicate)]
+        comparisons = [
+            comparison for predicate in predicates for comparison in comparisons_in(predicate)
+        ]
         exprs = [
             expr
             for comparison in comparisons
@@ -188,9 +190,9 @@ class PlanCache:
     def find(self, query: ParameterizedQuery, is_fresh: IsFresh) -> AnalyzedQuery | None:
         """Return a cached analysis that holds for the query, if there is one."""
         literals = query.literals
-        for analyzed in self._cache.get(query.skeleton) or ():
+        for analyzed in self._cache.get(query.fingerprint) or ():
             if all(literals[number] == text for number, text in analyzed.pinned.items()) and all(
-                is_fresh(view) == was for view, was in analyzed.views if view.store
+                is_fresh(view) == was for view, was in analyzed.views if view.backing_table
             ):
                 return analyzed
         return None
@@ -205,15 +207,15 @@ class PlanCache:
     ) -> AnalyzedQuery:
         """Analyse the query, and cache that unless it is very long or reads an earlier version."""
         definitions = self.namespace.definitions
-        query_blocks = Blocks(definitions) if definitions.materialized else None
+        query_blocks = QueryBlocks(definitions) if definitions.materialized else None
         analyzed = self._analyse(
             query, self._new_context(parse, in_memory_columns, time_travel, is_fresh, query_blocks)
         )
-        varying = {part.number for part in analyzed.pieces if isinstance(part, LiteralSlot)}
+        varying = {part.number for part in analyzed.parts if isinstance(part, LiteralSlot)}
         analyzed.pinned = {n: text for n, text in enumerate(query.literals) if n not in varying}
         if len(query.text) <= _MAX_CACHED_LENGTH and not analyzed.reads_past:
-            variants = self._cache.get(query.skeleton) or []
-            self._cache.put(query.skeleton, [analyzed, *variants[: _MAX_VARIANTS - 1]])
+            variants = self._cache.get(query.fingerprint) or []
+            self._cache.put(query.fingerprint, [analyzed, *variants[: _MAX_VARIANTS - 1]])
         return analyzed
 
     def inspect(
@@ -223,15 +225,15 @@ class PlanCache:
 
         Without `is_fresh`, every view is expanded, and no query block is marked for replacement.
         """
-        query_blocks = Blocks(self.namespace.definitions, marks=is_fresh is not None)
+        query_blocks = QueryBlocks(self.namespace.definitions, marks=is_fresh is not None)
         is_fresh = is_fresh or (lambda _: False)
         return self._analyse(
-            query, self._new_context(parse, lambda _: None, NoPast(), is_fresh, query_blocks)
+            query, self._new_context(parse, lambda _: None, NoTimeTravel(), is_fresh, query_blocks)
         )
 
-    def unclear(self, text: str, why: str) -> AnalyzedQuery:
+    def unplannable(self, text: str, why: str) -> AnalyzedQuery:
         """Return the analysis of a statement that has to run as written, for the reason `why`."""
-        return self._unplannable(text, self.words(text), why)
+        return self._unplannable(text, self.mentioned_names(text), why)
 
     def _new_context(
         self,
@@ -239,7 +241,7 @@ class PlanCache:
         in_memory_columns: InMemoryColumns,
         time_travel: TimeTravelResolver,
         is_fresh: IsFresh,
-        query_blocks: Blocks | None,
+        query_blocks: QueryBlocks | None,
     ) -> AnalysisContext:
         return AnalysisContext(
             self.namespace, parse, self._is_file, self._is_pure, self._binds, in_memory_columns,
@@ -247,7 +249,11 @@ class PlanCache:
         )  # fmt: skip
 
     def _analyse(self, query: ParameterizedQuery, statement: AnalysisContext) -> AnalyzedQuery:
-        text, temporary, mentioned = query.text, self.namespace.private, self.words(query.text)
+        text, temporary, mentioned = (
+            query.text,
+            self.namespace.temp_objects,
+            self.mentioned_names(query.text),
+        )
         if mentioned.calls & temporary.macros:
             return self._unplannable(text, mentioned, "it calls a macro")
         if CURRENT_QUERY in mentioned.calls and mentioned.names & {"system", "pg_catalog"}:
@@ -263,7 +269,10 @@ class PlanCache:
         if not mentioned.may_name_a_table:
             clock = self._clock(mentioned)
             return AnalyzedQuery(
-                [text], is_temporary=bool(temporary), asks_catalog=reads_catalog, clock=clock
+                [text],
+                needs_session_cursor=bool(temporary),
+                reads_catalog=reads_catalog,
+                clock=clock,
             )
         try:
             parts, _ = Analyzer(SourceText(text, query), statement).run()
@@ -280,11 +289,11 @@ class PlanCache:
             _with_texts_joined(parts),
             [_scan_request(part) for part in parts if isinstance(part, TableRef)],
             changes_names=statement.changes_names,
-            is_temporary=bool(temporary) and (reads_temporary or statement.changes_names),
-            asks_catalog=reads_catalog or statement.describes or statement.has_unknown_table,
+            needs_session_cursor=bool(temporary) and (reads_temporary or statement.changes_names),
+            reads_catalog=reads_catalog or statement.describes or statement.has_unknown_table,
             reads_past=statement.reads_past,
             joins=joins,
-            blocks=statement.query_blocks,
+            query_blocks=statement.query_blocks,
             views=list(statement.views.values()),
             table_functions=frozenset(statement.table_functions),
             clock=self._clock(mentioned),
@@ -296,7 +305,7 @@ class PlanCache:
         tables = self.tables(mentioned)
         if ROWID in mentioned.names and any(ROWID not in each.columns_by_name for each in tables):
             raise NotSupportedError(f"rowid cannot be read in this statement, since {why}.")
-        for view in self.namespace.definitions.closed_views:
+        for view in self.namespace.definitions.definer_views:
             if fold_case(view.name) in mentioned.names:
                 raise AccessError(
                     f'This statement needs SELECT on all that "{view.name}" reads, since {why}. '
@@ -312,8 +321,8 @@ class PlanCache:
             [text],
             [ScanRequest(table, table.columns, None, keeps_order=True) for table in tables],
             clock=self._clock(mentioned),
-            unclear=why,
-            is_temporary=True,
+            unplannable_reason=why,
+            needs_session_cursor=True,
             opens_paths=opens_paths(mentioned),
         )
 
@@ -322,7 +331,7 @@ class PlanCache:
         namespace, view_path = self.namespace, (fold_case(view.schema),)
         own = Namespace(namespace.definitions, view_path)
         here = Namespace(namespace.definitions, view_path + namespace.search_path)
-        for dependency in view.needs:
+        for dependency in view.dependencies:
             name = (dependency.name,)
             if namespace.is_temporary(name) or own.find(name) not in (None, here.find(name)):
                 return dependency.name
@@ -346,23 +355,23 @@ class PlanCache:
 
     def files(self, mentioned: MentionedNames) -> list[str]:
         """Return every file that the statement might read through the loader."""
-        known = self.namespace.definitions.relation_names | self.namespace.private.relations
+        known = self.namespace.definitions.relation_names | self.namespace.temp_objects.relations
         return [
             each
             for each in mentioned.sources
             if self._is_file(each) and fold_case(each) not in known
         ]
 
-    def words(self, text: str) -> MentionedNames:
+    def mentioned_names(self, text: str) -> MentionedNames:
         """Return the names that the text mentions, and those of every view that it may read.
 
         Raises:
             NotSupportedError: If it calls a function that cannot be allowed, or writes in a CTE.
         """
-        mentioned = words_in(text)
+        mentioned = scan_names(text)
         relations = self.namespace.definitions.relations.values()
         views = [each for each in relations if isinstance(each, View)]
-        views += self.namespace.private.views.values()
+        views += self.namespace.temp_objects.views.values()
         while named := [view for view in views if fold_case(view.name) in mentioned.names]:
             views = [view for view in views if fold_case(view.name) not in mentioned.names]
             for view in named:
@@ -379,10 +388,12 @@ class PlanCache:
 
     def _hides_names(self, mentioned: MentionedNames) -> bool:
         """Whether the statement may read a table whose name is not among those that it mentions."""
-        return bool(mentioned.calls & {CHANGES, *TAKES_TABLE_NAMES, *self.namespace.private.macros})
+        return bool(
+            mentioned.calls & {CHANGES, *TAKES_TABLE_NAMES, *self.namespace.temp_objects.macros}
+        )
 
     def _clock(self, mentioned: MentionedNames) -> frozenset[str]:
-        hides_calls = mentioned.calls & {"query", *self.namespace.private.macros}
+        hides_calls = mentioned.calls & {"query", *self.namespace.temp_objects.macros}
         return clock_functions(
             {*CLOCK_FUNCTIONS, CURRENT_QUERY} if hides_calls else mentioned.names
         )
@@ -407,12 +418,12 @@ def _can_probe(join: JoinFilter) -> bool:
 
 
 def _scan_request(reference: TableRef) -> ScanRequest:
-    predicate, pushdown = group(False, reference.predicates), reference.goal
+    predicate, pushdown = combine_predicates(False, reference.predicates), reference.pushdown
     if reference.is_repeated:
         predicate = pushdown = None
     return ScanRequest(
         reference.table, reference.columns, predicate, reference.keeps_order, reference.id_names,
-        reference.past, pushdown,
+        reference.past_snapshot, pushdown,
     )  # fmt: skip
 
 

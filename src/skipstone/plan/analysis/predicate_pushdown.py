@@ -29,12 +29,12 @@ from skipstone.plan.expr.expressions import (
     COMPARISONS,
     Expr,
     ExprBuilder,
-    is_whole,
-    leaves,
-    pieces_of,
+    columns_in,
+    is_understood,
     propagates_null,
     reads_clock,
     simple_call_arguments,
+    sql_parts,
     substituted,
 )
 from skipstone.plan.expr.parameterize import Node
@@ -120,7 +120,7 @@ class PredicatePushdown:
         filtered, is_all = scope.filter(predicate) if predicate else ([], False)
         for source in filtered:
             self._joins += self._if_matched.pop(source, ())
-        return is_all and is_whole(expr)
+        return is_all and is_understood(expr)
 
     def apply_outer(self, join: Node, preserved: Scope, padded: Scope) -> None:
         """Note the join filters that apply if an outer join turns out to be an inner one.
@@ -169,7 +169,7 @@ class PredicatePushdown:
         aliases = {fold_case(item.get("alias", "")) for item in select["select_list"]}
         for node in conjunct_nodes(select["where_clause"]):
             for inner, _, other in _comparisons(node) if node["type"] == "COMPARE_EQUAL" else ():
-                names = leaves(self._read(other))
+                names = columns_in(self._read(other))
                 if all(scope.lacks(name) and fold_case(name[0]) not in aliases for name in names):
                     ours, theirs = self.origins(scope, inner), self.origins(outer, other)
                     self._joins += join_filters_between(ours, theirs)
@@ -190,8 +190,8 @@ class PredicatePushdown:
         expr = replace(self._exprs, special=subquery).read(expression)
         if (
             len(found) != 1
-            or leaves(expr) != [()]
-            or not (is_whole(expr) and propagates_null(expr, may_be_list=False))
+            or columns_in(expr) != [()]
+            or not (is_understood(expr) and propagates_null(expr, may_be_list=False))
         ):
             return []
         return [
@@ -212,10 +212,10 @@ class PredicatePushdown:
             if is_bare and not others and item.get("function_name", "").lower() == "unnest":
                 arguments = [*(simple_call_arguments(item) or ()), node["child"]]
         items = self._exprs.read(arguments[0]) if len(arguments) == 2 else None
-        if items is None or not is_whole(items) or leaves(items) or reads_clock(items):
+        if items is None or not is_understood(items) or columns_in(items) or reads_clock(items):
             return None
         # list_distinct takes only a list, where contains and unnest also take other things.
-        parts = ["(SELECT unnest(list_distinct(", *pieces_of(items), ")))"]
+        parts = ["(SELECT unnest(list_distinct(", *sql_parts(items), ")))"]
         return arguments[1], _first_column(lambda: parts)
 
     def _apply_subquery(self, node: Node, scope: Scope, whole: Scope, subquery: Subquery) -> None:

@@ -33,14 +33,14 @@ from skipstone.plan.expr.expressions import (
     ExprBuilder,
     FunctionExpr,
     call,
-    is_whole,
+    is_understood,
     with_fields,
 )
 from skipstone.plan.expr.parameterize import LiteralSlot, Node, SourceText
 
 OTHER_SOURCE = "reads a CTE, a subquery that does more than filter, or no current table of the lake"
 
-_NULL, _ONE = ConstantExpr(("NULL",), plain="NULL"), ConstantExpr(("(1)",), plain="1")
+_NULL, _ONE = ConstantExpr(("NULL",), atom="NULL"), ConstantExpr(("(1)",), atom="1")
 _PLAIN_STAR = {"class", "type", "relation_name", "exclude_list", "query_location"}
 _AGGREGATE_SYNONYMS = {"mean": "AVG", "count_star": COUNT}
 
@@ -122,13 +122,13 @@ class QueryBlockBuilder:
         )
         for modifier in select.get("modifiers", ()):
             query_block = self._modified(query_block, modifier)
-        query_block = replace(query_block, keys=self._group_keys(select, query_block))
+        query_block = replace(query_block, group_keys=self._group_keys(select, query_block))
         if (
             query_block.is_distinct
-            and query_block.keys is None
+            and query_block.group_keys is None
             and not any(map(_is_constant, items))
         ):
-            query_block = replace(query_block, keys=items, is_distinct=False)
+            query_block = replace(query_block, group_keys=items, is_distinct=False)
         return query_block
 
     def _from(self, node: Node) -> list[tuple[str | None, Expr]]:
@@ -270,7 +270,7 @@ class QueryBlockBuilder:
             depth: How many aliases have been followed to get here, which stops a cycle.
         """
         expr = self._exprs.read(node)
-        if not is_whole(expr) or depth > len(self._aliases):
+        if not is_understood(expr) or depth > len(self._aliases):
             raise NotAQueryBlockError(
                 "has a subquery, a window, an aggregate other than count, sum, avg, min and max, "
                 "or a function that may vary"
@@ -282,7 +282,7 @@ class QueryBlockBuilder:
         if isinstance(expr, FunctionExpr):
             is_late = is_late and not is_aggregate(expr)
             arguments = tuple(self._resolved(each, is_late, depth) for each in expr.arguments)
-            return FunctionExpr(expr.name, expr.form, arguments) if arguments else expr
+            return FunctionExpr(expr.name, expr.syntax, arguments) if arguments else expr
         if not isinstance(expr, tuple):
             return expr
         name = self._unqualified(expr)
@@ -326,5 +326,5 @@ def _is_constant(expr: Expr) -> bool:
 
 
 def _is_never_null(expr: Expr) -> bool:
-    atom = expr.plain if isinstance(expr, ConstantExpr) and not expr.is_date else None
+    atom = expr.atom if isinstance(expr, ConstantExpr) and not expr.is_date else None
     return isinstance(atom, LiteralSlot) or (isinstance(atom, str) and atom != "NULL")

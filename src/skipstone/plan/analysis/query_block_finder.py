@@ -33,7 +33,7 @@ _CONTEXT_KEYS = (
 
 
 @dataclass
-class Blocks:
+class QueryBlocks:
     """The query blocks of one statement, its views included.
 
     Attributes:
@@ -65,7 +65,7 @@ def _views_for(definitions: Definitions, query_block: QueryBlock) -> list[View]:
     def may_serve(view: View) -> bool:
         return all(
             wanted[key] <= {*dependency.columns} if key in wanted else not dependency.columns
-            for dependency in view.needs
+            for dependency in view.dependencies
             for key in [(dependency.schema, dependency.name)]
         )
 
@@ -85,7 +85,7 @@ class QueryBlockFinder:
 
     def __init__(
         self,
-        query_blocks: Blocks,
+        query_blocks: QueryBlocks,
         template: SqlTemplate,
         source: SourceText,
         parse: Callable[[str], Node | None],

@@ -21,7 +21,13 @@ from skipstone.common.lru import LruCache
 from skipstone.model.schema.definitions import Column, Table, View
 from skipstone.plan.analysis.table_refs import Order, TableRef
 from skipstone.plan.expr.constants import ConstantExpr, Parameter
-from skipstone.plan.expr.expressions import Expr, FunctionExpr, leaves, parts_of, substituted
+from skipstone.plan.expr.expressions import (
+    Expr,
+    FunctionExpr,
+    columns_in,
+    subexpressions,
+    substituted,
+)
 from skipstone.plan.expr.parameterize import LiteralSlot
 from skipstone.plan.expr.predicates import conjuncts, expr_of, predicate_of
 from skipstone.sql.quoting import identifier
@@ -39,7 +45,7 @@ class TableColumn(Column):
     table_id: str = ""
 
     @staticmethod
-    def of(table: Table, column: Column) -> TableColumn:
+    def from_column(table: Table, column: Column) -> TableColumn:
         return TableColumn(column.id, column.name, "", column.type, table_id=table.id)
 
 
@@ -60,7 +66,7 @@ def is_aggregate(expr: Expr) -> bool:
 
 
 def aggregates_in(*exprs: Expr) -> list[FunctionExpr]:
-    parts = (part for expr in exprs for part in parts_of(expr))
+    parts = (part for expr in exprs for part in subexpressions(expr))
     return [part for part in parts if isinstance(part, FunctionExpr) and is_aggregate(part)]
 
 
@@ -95,7 +101,7 @@ class QueryBlock:
     conditions: tuple[Expr, ...]
     items: tuple[Expr, ...]
     names: tuple[str | None, ...]
-    keys: tuple[Expr, ...] | None = None
+    group_keys: tuple[Expr, ...] | None = None
     having: tuple[Expr, ...] = ()
     is_distinct: bool = False
     orders: tuple[Order, ...] = ()
@@ -106,16 +112,16 @@ class QueryBlock:
     matches: LruCache[Any, Any] = field(default_factory=lambda: LruCache(_MAX_CACHED_MATCHES))
 
     @staticmethod
-    def of(reference: TableRef) -> QueryBlock:
+    def from_table_ref(reference: TableRef) -> QueryBlock:
         """Return the query block of `SELECT * FROM` the table."""
         table = reference.table
-        items = tuple(TableColumn.of(table, column) for column in table.columns)
+        items = tuple(TableColumn.from_column(table, column) for column in table.columns)
         return QueryBlock((reference,), (), items, tuple(fold_case(each.name) for each in items))
 
     @property
     def passes_rows(self) -> bool:
         """Whether it only joins and filters, with no grouping, DISTINCT, ORDER BY or LIMIT."""
-        return self.keys is None and not (self.is_distinct or self.orders or self.limits)
+        return self.group_keys is None and not (self.is_distinct or self.orders or self.limits)
 
     @cached_property
     def tables(self) -> dict[str, Table]:
@@ -125,17 +131,17 @@ class QueryBlock:
     @cached_property
     def results(self) -> tuple[Expr, ...]:
         """Its expressions in the select list, GROUP BY, HAVING and ORDER BY."""
-        return (*self.items, *(self.keys or ()), *self.having, *(o.expr for o in self.orders))
+        return (*self.items, *(self.group_keys or ()), *self.having, *(o.expr for o in self.orders))
 
     @cached_property
     def columns(self) -> frozenset[TableColumn]:
-        return frozenset(c for expr in (*self.results, *self.conditions) for c in leaves(expr))
+        return frozenset(c for expr in (*self.results, *self.conditions) for c in columns_in(expr))
 
     @cached_property
     def constants(self) -> list[LiteralSlot | Parameter]:
         """The literals and parameters in `results`, which may vary between executions."""
-        exprs = (each for expr in self.results for each in parts_of(expr))
-        parts = (part for each in exprs if isinstance(each, ConstantExpr) for part in each.pieces)
+        exprs = (each for expr in self.results for each in subexpressions(expr))
+        parts = (part for each in exprs if isinstance(each, ConstantExpr) for part in each.parts)
         return [each for each in parts if isinstance(each, LiteralSlot | Parameter)]
 
     @cached_property
@@ -147,7 +153,7 @@ class QueryBlock:
         """
         own = {each for expr in self.conditions for each in conjuncts(predicate_of(expr))}
         demanded = (
-            substituted(expr_of(part), partial(TableColumn.of, reference.table))
+            substituted(expr_of(part), partial(TableColumn.from_column, reference.table))
             for reference in self.references
             for predicate in reference.predicates
             for part in conjuncts(predicate)
@@ -167,13 +173,13 @@ class QueryBlock:
         )
 
 
-class BlockStart(NamedTuple):
+class QueryBlockStart(NamedTuple):
     """A template part that marks where the text of a query block starts."""
 
-    block: QueryBlock
+    query_block: QueryBlock
 
 
-class BlockEnd(NamedTuple):
+class QueryBlockEnd(NamedTuple):
     """A template part that marks where the text of a query block ends."""
 
-    block: QueryBlock
+    query_block: QueryBlock

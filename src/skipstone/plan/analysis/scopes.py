@@ -26,14 +26,20 @@ from skipstone.plan.analysis.table_refs import ColumnLineage, Excerpt, OpaqueSou
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID, ROWID
 from skipstone.plan.expr.expressions import (
     Expr,
-    is_whole,
-    leaves,
+    columns_in,
+    is_understood,
     propagates_null,
     substituted,
     with_fields,
 )
 from skipstone.plan.expr.parameterize import Node
-from skipstone.plan.expr.predicates import Comparison, Predicate, may_accept_null, project, tests_in
+from skipstone.plan.expr.predicates import (
+    Comparison,
+    Predicate,
+    comparisons_in,
+    may_accept_null,
+    project,
+)
 
 _NUMBERED = re.compile(r"[_:][0-9]+$")
 _UNKNOWN_TYPE = SqlType("", "")
@@ -129,13 +135,13 @@ class Scope:
         """Return the expression in terms of each source that supplies all its columns."""
         if isinstance(expr, tuple):
             return self.origins(expr)
-        found = {name: self.origins(name) for name in leaves(expr)}
+        found = {name: self.origins(name) for name in columns_in(expr)}
         traced = []
         for source in dict.fromkeys(o.source for origins in found.values() for o in origins):
             own = {n: o for n, origins in found.items() for o in origins if o.source is source}
             new = substituted(expr, {name: origin.expr for name, origin in own.items()}.get)
             padded = any(origin.padded for origin in own.values())
-            if not is_whole(new) or len(leaves(new)) > _MAX_COLUMNS_IN_EXPR:
+            if not is_understood(new) or len(columns_in(new)) > _MAX_COLUMNS_IN_EXPR:
                 return ()
             traced.append(ColumnLineage(source, new, padded))
         # A skipped row may come back as NULL padding, for which the expression must be NULL too.
@@ -199,11 +205,11 @@ class Scope:
 
         Return the sources that got something, and whether `sole_table` got the whole predicate.
         """
-        comparisons = list(tests_in(predicate))
+        comparisons = list(comparisons_in(predicate))
         found = {
             id(comparison): self.trace(comparison.subject)
             for comparison in comparisons
-            if leaves(comparison.subject)
+            if columns_in(comparison.subject)
         }
         origins = [origin for each in found.values() for origin in each]
         sources = dict.fromkeys(

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from skipstone.common.identifiers import CATALOG, Name, fold_case
 from skipstone.model.schema.definitions import DefinerView, Relation
-from skipstone.plan.analysis.query_blocks import BlockEnd, BlockStart, QueryBlock
-from skipstone.plan.analysis.table_refs import Count, TableRef
+from skipstone.plan.analysis.query_blocks import QueryBlock, QueryBlockEnd, QueryBlockStart
+from skipstone.plan.analysis.table_refs import CountStar, TableRef
 from skipstone.plan.analysis.view_hoisting import HoistedView
 from skipstone.plan.expr import duckdb_ast
 from skipstone.plan.expr.constants import Bindings, Parameter
@@ -45,11 +45,11 @@ TemplatePart = (
     str
     | LiteralSlot
     | TableRef
-    | Count
+    | CountStar
     | FileName
     | DefinerView
-    | BlockStart
-    | BlockEnd
+    | QueryBlockStart
+    | QueryBlockEnd
     | HoistedView
 )
 """A part of a template: fixed text, a hole that each execution fills, or a marker."""
@@ -145,7 +145,7 @@ class SqlTemplate:
         text = self._source.text[slice(*span)]
         name = identifier("count(1)" if "1" in text else "count_star()")
         self._source.pin_between(*span)
-        self._edits[span] = [Count(reference, text), "" if is_named else f" AS {name} "]
+        self._edits[span] = [CountStar(reference, text), "" if is_named else f" AS {name} "]
 
     def excerpt(self, node: Node) -> list[TemplatePart | Parameter] | None:
         """Return a subquery with its brackets, or a table function's call, to be run by itself.
@@ -192,8 +192,8 @@ class SqlTemplate:
         """Put markers around a query block's text, and return the parts of that text."""
         start, end = span
         text = self._standalone(start, end, {**select, "cte_map": {}})
-        self._edits[start, start] = [BlockStart(query_block)]
-        self._edits[end, end] = [BlockEnd(query_block)]
+        self._edits[start, start] = [QueryBlockStart(query_block)]
+        self._edits[end, end] = [QueryBlockEnd(query_block)]
         return text
 
     def _standalone(
@@ -205,7 +205,7 @@ class SqlTemplate:
         if (0, 0) in parameters:
             return None
         parts = self._between(start, end, parameters)
-        return [part for part in parts if not isinstance(part, BlockStart | BlockEnd)]
+        return [part for part in parts if not isinstance(part, QueryBlockStart | QueryBlockEnd)]
 
     def parts(self) -> list[TemplatePart]:
         """Return the whole text, with all the edits applied."""
@@ -230,7 +230,7 @@ class SqlTemplate:
         return list(islice(tokenize(self._source.text, span[0]), count)) if span else []
 
 
-def without_rows(parts: Iterable[Any], bindings: Bindings | None = None) -> str:
+def render_without_rows(parts: Iterable[Any], bindings: Bindings | None = None) -> str:
     """Render the query with a stand-in for each table, so that DuckDB can bind it with no files.
 
     `bindings` is needed if the parts have literal slots or parameters.
@@ -240,12 +240,12 @@ def without_rows(parts: Iterable[Any], bindings: Bindings | None = None) -> str:
         if isinstance(part, TableRef):
             columns = tuple(replace(c, fill=None) for c in part.columns or part.table.columns[:1])
             projection = Projection(columns, part.id_names)
-            texts.append(f"(SELECT {projection.items(projection.fillings(()), '0')})")
+            texts.append(f"(SELECT {projection.items(projection.fill_values(()), '0')})")
         elif isinstance(part, DefinerView):
             texts.append(f"({part.sql})")
-        elif isinstance(part, Count):
+        elif isinstance(part, CountStar):
             texts.append(part.text)
-        elif not isinstance(part, BlockStart | BlockEnd | HoistedView):
+        elif not isinstance(part, QueryBlockStart | QueryBlockEnd | HoistedView):
             texts.append(bindings.sql([part]) if bindings else part)
     return "".join(texts)
 

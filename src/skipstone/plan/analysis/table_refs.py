@@ -67,22 +67,22 @@ class TableRef:
     table: Table
     columns: tuple[Column, ...]
     id_names: tuple[str, ...] = ()
-    past: Snapshot | None = None
+    past_snapshot: Snapshot | None = None
     keeps_order: bool = False
     predicates: list[Predicate] = field(default_factory=list)
-    goal: TopK | MetadataAggregate | None = None
+    pushdown: TopK | MetadataAggregate | None = None
     is_repeated: bool = False
 
 
 Excerpt = Callable[[], list[Any] | None]
 """Returns the template parts of an item of FROM, if they give the same rows when run alone."""
 
-FOREIGN = identifier("skipstone source")
+OPAQUE_ALIAS = identifier("skipstone source")
 
 
 def with_opaque_alias(parts: list[Any], aliases: Sequence[str]) -> list[Any]:
     """Return an item of FROM under `OPAQUE_ALIAS`, with these aliases for its columns."""
-    return [*parts, f" AS {FOREIGN}" + (f"({identifiers(aliases)})" if aliases else "")]
+    return [*parts, f" AS {OPAQUE_ALIAS}" + (f"({identifiers(aliases)})" if aliases else "")]
 
 
 @dataclass(eq=False)
@@ -99,14 +99,14 @@ class OpaqueSource:
     excerpt: Excerpt | None
     aliases: Sequence[str] = ()
     predicates: list[Predicate] = field(default_factory=list)
-    pieces: list[Any] | None = None
+    parts: list[Any] | None = None
 
     def resolve(self) -> bool:
         """Find the source's `parts`, and return whether it can be run by itself."""
         if self.excerpt and (parts := self.excerpt()):
-            self.pieces = with_opaque_alias(parts, self.aliases)
+            self.parts = with_opaque_alias(parts, self.aliases)
         self.excerpt = None
-        return self.pieces is not None
+        return self.parts is not None
 
 
 class ColumnLineage(NamedTuple):
@@ -132,7 +132,7 @@ class JoinFilter(NamedTuple):
     operator: str = "="
 
 
-class Count(NamedTuple):
+class CountStar(NamedTuple):
     """A template part for a count(*) that metadata may answer. `text` is the call as written."""
 
     reference: TableRef

@@ -47,7 +47,7 @@ class TimeTravelResolver(Protocol):
         """Return the table at both ends of a call of changes(). The first is None if it is new."""
 
 
-class NoPast:
+class NoTimeTravel:
     """The resolver for analyses that cannot load earlier versions. Time travel is unplannable."""
 
     def at(self, *_: object) -> NoReturn:
@@ -85,7 +85,7 @@ def changes_subquery(
     sides = []
     for change, side in (("insert", after), ("delete", before)):
         if side is not None:
-            reference = TableRef(side.table, side.table.columns, past=side.snapshot)
+            reference = TableRef(side.table, side.table.columns, past_snapshot=side.snapshot)
             opening = " UNION ALL BY NAME " if parts else "("
             parts += [f"{opening}SELECT *, '{change}' AS {_CHANGE} FROM ", reference]
             sides.append(scopes.outputs_of(reference))
@@ -109,9 +109,11 @@ def _with_deleted(version: TableVersion, deleted: BitMap64, table: Table) -> Tab
     Older rows can be read under a later definition, since they know their columns by id.
     """
     snapshot = version.snapshot
-    vector = DeletionVector.of(table.id, deleted, snapshot.version + 1)
-    remove: list[MetadataEntry] = [version.table, *snapshot.table_data(table).deleted.records]
+    vector = DeletionVector.from_ids(table.id, deleted, snapshot.version + 1)
+    remove: list[MetadataEntry] = [version.table, *snapshot.table_data(table).deleted.vectors]
     add: list[MetadataEntry] = [table, vector] if deleted else [table]
     # An index may have been on a column that is gone.
-    remove += (index for index in snapshot.definitions.indexes(table) if not index.suits(table))
+    remove += (
+        index for index in snapshot.definitions.indexes(table) if not index.is_valid_for(table)
+    )
     return TableVersion(table, snapshot.after(Change("", add, remove), snapshot.version))

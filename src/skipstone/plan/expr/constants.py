@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import ProgrammingError
 from skipstone.plan.expr.parameterize import LiteralSlot, Node, SourceText, unquote
-from skipstone.sql.lexer.parameters import used_in
+from skipstone.sql.lexer.parameters import values_used_in
 from skipstone.sql.quoting import identifier, literal
 
 UNTYPED = ""
@@ -74,14 +74,14 @@ class ConstantExpr:
             transaction.
     """
 
-    pieces: tuple[SqlPart, ...]
-    plain: SqlPart | None = None
+    parts: tuple[SqlPart, ...]
+    atom: SqlPart | None = None
     sign: str = ""
     is_date: bool = False
     reads_clock: bool = False
 
 
-def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
+def parse_constant(node: Node, source: SourceText) -> ConstantExpr | None:
     """Return the node as a `ConstantExpr`, or None unless it is certainly constant."""
 
     def joined(
@@ -90,9 +90,9 @@ def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
         parts: list[SqlPart] = [opening]
         reads_clock = False
         for i, child in enumerate(nodes):
-            if (constant := read_operand(child, source)) is None:
+            if (constant := parse_constant(child, source)) is None:
                 return None
-            parts += [separator if i else "", *constant.pieces]
+            parts += [separator if i else "", *constant.parts]
             reads_clock |= constant.reads_clock
         return ConstantExpr((*parts, closing), reads_clock=reads_clock)
 
@@ -101,18 +101,18 @@ def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
             return _literal(node, source)
         case "PARAMETER":
             parameter = Parameter(node["identifier"])
-            return ConstantExpr((parameter,), plain=parameter)
+            return ConstantExpr((parameter,), atom=parameter)
         case "COLUMN_REF" if len(names := node["column_names"]) == 1:
             if fold_case(names[0]) in CLOCK_WORDS:
                 return ConstantExpr((names[0],), reads_clock=True)
         case "CAST" if "type_expr" in node and not node.get("try_cast"):
             name, sizes = node["type_expr"]["type_name"], node["type_expr"].get("children", [])
-            child = read_operand(node["child"], source)
+            child = parse_constant(node["child"], source)
             type_ = joined(f"{name}(", sizes, ", ", ")") if sizes else ConstantExpr((name,))
             if child and type_ and TYPE_NAME.fullmatch(name):
                 is_date = fold_case(name) == "date" and not child.is_date
-                parts = ("CAST(", *child.pieces, " AS ", *type_.pieces, ")")
-                atom = child.plain if is_date else None
+                parts = ("CAST(", *child.parts, " AS ", *type_.parts, ")")
+                atom = child.atom if is_date else None
                 return ConstantExpr(parts, atom, child.sign, is_date, child.reads_clock)
         case "FUNCTION" if (arguments := call_arguments(node)) is not None:
             name = fold_case(node["function_name"])
@@ -138,21 +138,21 @@ def call_arguments(function: Node) -> list[Node] | None:
     return [argument["expression"] for argument in arguments]
 
 
-def text_operand(text: str) -> ConstantExpr:
+def string_constant(text: str) -> ConstantExpr:
     """Return the string literal with this value."""
-    return ConstantExpr((f"({literal(text)})",), plain=literal(text))
+    return ConstantExpr((f"({literal(text)})",), atom=literal(text))
 
 
 def _literal(node: Node, source: SourceText) -> ConstantExpr | None:
     if slot_and_sign := source.slot(node):
         slot, sign = slot_and_sign
-        return ConstantExpr((f"({sign}", slot, ")"), plain=slot, sign=sign)
+        return ConstantExpr((f"({sign}", slot, ")"), atom=slot, sign=sign)
     kind, text = node.get("literal", {}).get("kind"), node.get("literal", {}).get("text", "")
     if kind == "STRING" and "\0" not in text:
-        return text_operand(text)
+        return string_constant(text)
     if kind in ("INTEGER", "NUMERIC", "BOOLEAN"):
-        return ConstantExpr((f"({text})",), plain=text)
-    return ConstantExpr(("NULL",), plain="NULL") if kind and kind.startswith("NULL") else None
+        return ConstantExpr((f"({text})",), atom=text)
+    return ConstantExpr(("NULL",), atom="NULL") if kind and kind.startswith("NULL") else None
 
 
 Evaluate = Callable[[Sequence[str], dict[str, Any] | None], Sequence[tuple[str, str | None]]]
@@ -188,7 +188,7 @@ class Bindings:
 
     def converted(self, operands: Sequence[ConstantExpr], conversion: str) -> list[Constant]:
         """Return each operand's value after a conversion, such as "CAST({} AS DATE)"."""
-        expressions = [conversion.replace("{}", self.sql(each.pieces)) for each in operands]
+        expressions = [conversion.replace("{}", self.sql(each.parts)) for each in operands]
         params = self.params_of(",".join(expressions))
         return [Constant(*pair) for pair in self._evaluate(expressions, params)]
 
@@ -206,13 +206,13 @@ class Bindings:
     def params_of(self, sql: str) -> dict[str, Any] | None:
         """Return the parameters that SQL from `sql()` uses."""
         try:
-            return used_in(sql, self._params)
+            return values_used_in(sql, self._params)
         except KeyError as missing:
             raise ProgrammingError(f"No value was given for the parameter {missing}.") from None
 
     def _evaluate_in_python(self, operand: ConstantExpr) -> Constant | None:
         """Return the operand's value, or None if it takes DuckDB to work that out."""
-        atom = operand.plain
+        atom = operand.atom
         if atom is None:
             return None
         if isinstance(atom, Parameter):
@@ -226,7 +226,7 @@ class Bindings:
         return constant
 
 
-def fingerprint(params: dict[str, Any] | None) -> object:
+def params_cache_key(params: dict[str, Any] | None) -> object:
     """Return a cache key for these parameters.
 
     The repr of a value such as an array may be abbreviated, so with one of those the key equals no

@@ -16,7 +16,9 @@ OWN_ROW_ID = "skipstone row id"
 
 ROWID = "rowid"
 
-STEADY_SOURCES = frozenset({"range", "generate_series", "unnest", "json_each", "json_tree"})
+DETERMINISTIC_TABLE_FUNCTIONS = frozenset(
+    {"range", "generate_series", "unnest", "json_each", "json_tree"}
+)
 """The table functions whose rows depend on their arguments alone."""
 
 _DETERMINISTIC_FUNCTIONS = {

@@ -27,7 +27,7 @@ from skipstone.plan.expr.constants import (
     ConstantExpr,
     SqlPart,
     call_arguments,
-    text_operand,
+    string_constant,
 )
 from skipstone.plan.expr.parameterize import Node
 from skipstone.sql.codegen.projection import input_name
@@ -98,7 +98,7 @@ class FunctionExpr:
     """
 
     name: str
-    form: tuple[str, ...]
+    syntax: tuple[str, ...]
     arguments: tuple[Expr, ...]
 
 
@@ -167,7 +167,7 @@ class ExprBuilder:
             return expr
         is_constant = all(isinstance(each, ConstantExpr) for each in expr.arguments)
         return (
-            ConstantExpr(tuple(pieces_of(expr)), reads_clock=reads_clock(expr))
+            ConstantExpr(tuple(sql_parts(expr)), reads_clock=reads_clock(expr))
             if is_constant
             else expr
         )
@@ -194,7 +194,7 @@ class ExprBuilder:
         if node["type"] == "ARRAY_SLICE" and len(node["children"]) == 3:
             value, first, last = node["children"]
             is_open = first.get("function_name") == "list_value"
-            start = ConstantExpr(("(1)",), plain="1") if is_open else build(first)[0]
+            start = ConstantExpr(("(1)",), atom="1") if is_open else build(first)[0]
             is_closed = last.get("function_name") != "list_value"
             return call(SLICE, [*build(value), start, *build(last)]) if is_closed else None
         if kind == "CAST" and "type_expr" in node:
@@ -236,25 +236,25 @@ def _cast(node: Node, arguments: list[Expr]) -> FunctionExpr | None:
     return FunctionExpr(CAST, (opening, *rest), tuple(arguments))
 
 
-def parts_of(expr: Expr) -> Iterator[Expr]:
+def subexpressions(expr: Expr) -> Iterator[Expr]:
     """Yield the expression and every expression within it, outer ones first."""
     yield expr
     for argument in expr.arguments if isinstance(expr, FunctionExpr) else ():
-        yield from parts_of(argument)
+        yield from subexpressions(argument)
 
 
-def leaves(expr: Expr) -> list[Any]:
+def columns_in(expr: Expr) -> list[Any]:
     """Return each mention of a column in the expression, traced or not."""
-    return [part for part in parts_of(expr) if isinstance(part, tuple | Column)]
+    return [part for part in subexpressions(expr) if isinstance(part, tuple | Column)]
 
 
-def is_whole(expr: Expr) -> bool:
+def is_understood(expr: Expr) -> bool:
     """Whether the planner understands all of the expression: no part of it is None."""
-    return all(part is not None for part in parts_of(expr))
+    return all(part is not None for part in subexpressions(expr))
 
 
 def reads_clock(expr: Expr) -> bool:
-    return any(isinstance(part, ConstantExpr) and part.reads_clock for part in parts_of(expr))
+    return any(isinstance(part, ConstantExpr) and part.reads_clock for part in subexpressions(expr))
 
 
 def propagates_null(expr: Expr, may_be_list: bool = True) -> bool:
@@ -279,7 +279,7 @@ def substituted(expr: Expr, new: Callable[[Any], Expr]) -> Expr:
     """Return the expression with each column replaced by what `new` returns for it."""
     if isinstance(expr, FunctionExpr):
         return FunctionExpr(
-            expr.name, expr.form, tuple(substituted(a, new) for a in expr.arguments)
+            expr.name, expr.syntax, tuple(substituted(a, new) for a in expr.arguments)
         )
     return new(expr) if isinstance(expr, tuple | Column) else expr
 
@@ -290,7 +290,7 @@ def replaced(expr: Expr, old: Expr, new: Expr) -> Expr:
         return new
     if isinstance(expr, FunctionExpr):
         return FunctionExpr(
-            expr.name, expr.form, tuple(replaced(a, old, new) for a in expr.arguments)
+            expr.name, expr.syntax, tuple(replaced(a, old, new) for a in expr.arguments)
         )
     return expr
 
@@ -298,31 +298,31 @@ def replaced(expr: Expr, old: Expr, new: Expr) -> Expr:
 def with_fields(expr: Expr, names: Sequence[str]) -> Expr:
     """Return the access to a nested field: for `a` and ["b", "c"], that is `a['b']['c']`."""
     for name in names:
-        expr = call(FIELD, [expr, text_operand(name)])
+        expr = call(FIELD, [expr, string_constant(name)])
     return expr
 
 
-def by_name(column: Column) -> str:
+def sql_by_name(column: Column) -> str:
     return identifier(column.name)
 
 
-def by_id(column: Column) -> str:
+def sql_by_id(column: Column) -> str:
     return input_name(column.id)
 
 
-def pieces_of(expr: Expr, column_sql: Callable[[Column], str] = by_name) -> Iterator[SqlPart]:
+def sql_parts(expr: Expr, column_sql: Callable[[Column], str] = sql_by_name) -> Iterator[SqlPart]:
     """Yield the SQL of an expression that is fully understood, and whose columns are traced.
 
     Args:
         column_sql: Returns the SQL that stands for a column.
     """
     if isinstance(expr, FunctionExpr):
-        for text, argument in zip(expr.form, expr.arguments, strict=False):
+        for text, argument in zip(expr.syntax, expr.arguments, strict=False):
             yield text
-            yield from pieces_of(argument, column_sql)
-        yield expr.form[-1]
+            yield from sql_parts(argument, column_sql)
+        yield expr.syntax[-1]
     elif isinstance(expr, ConstantExpr):
-        yield from expr.pieces
+        yield from expr.parts
     else:
         assert isinstance(expr, Column)
         yield column_sql(expr)

@@ -41,7 +41,7 @@ class ParameterizedQuery:
         self.text = text
         self.parts: list[str] = _LITERAL.split(text)
         self.literals = self.parts[1::2]
-        self.skeleton = (*self.parts[::2], *(literal[0] == "'" for literal in self.literals))
+        self.fingerprint = (*self.parts[::2], *(literal[0] == "'" for literal in self.literals))
 
 
 def unquote(literal: str) -> str:

@@ -21,8 +21,8 @@ from skipstone.plan.expr.expressions import (
     FunctionExpr,
     call,
     cast,
-    is_whole,
-    leaves,
+    columns_in,
+    is_understood,
     propagates_null,
 )
 
@@ -83,7 +83,7 @@ class BooleanPredicate:
 Predicate = Comparison | BooleanPredicate
 
 
-def group(is_or: bool, parts: Sequence[Predicate | None]) -> Predicate | None:
+def combine_predicates(is_or: bool, parts: Sequence[Predicate | None]) -> Predicate | None:
     """Return the AND or the OR of the parts, of which None stands for "any row".
 
     So an AND drops its None parts, and an OR with such a part is None.
@@ -94,11 +94,11 @@ def group(is_or: bool, parts: Sequence[Predicate | None]) -> Predicate | None:
     return known[0] if len(known) == 1 else BooleanPredicate(is_or, known)
 
 
-def tests_in(predicate: Predicate | None) -> Iterator[Comparison]:
+def comparisons_in(predicate: Predicate | None) -> Iterator[Comparison]:
     """Yield every comparison in the predicate."""
     if isinstance(predicate, BooleanPredicate):
         for part in predicate.parts:
-            yield from tests_in(part)
+            yield from comparisons_in(part)
     elif predicate is not None:
         yield predicate
 
@@ -119,9 +119,11 @@ def project(predicate: Predicate, subject: Callable[[Comparison], Expr]) -> Pred
     `(t.a = 1 AND u.b = 2) OR t.a = 3` is `a = 1 OR a = 3`.
     """
     if isinstance(predicate, BooleanPredicate):
-        return group(predicate.is_or, [project(part, subject) for part in predicate.parts])
+        return combine_predicates(
+            predicate.is_or, [project(part, subject) for part in predicate.parts]
+        )
     new = subject(predicate)
-    return replace(predicate, subject=new) if is_whole(new) else None
+    return replace(predicate, subject=new) if is_understood(new) else None
 
 
 def may_accept_null(comparison: Comparison) -> bool:
@@ -146,7 +148,9 @@ def failure_of(predicate: Predicate | None, bindings: Bindings) -> Predicate | N
     understood. A conjunct that was dropped could reject further rows.
     """
     if isinstance(predicate, BooleanPredicate):
-        return group(not predicate.is_or, [failure_of(part, bindings) for part in predicate.parts])
+        return combine_predicates(
+            not predicate.is_or, [failure_of(part, bindings) for part in predicate.parts]
+        )
     if predicate is None or predicate.operator == AMONG:
         return None
     if predicate.operator in NEVER_NULL:
@@ -165,13 +169,17 @@ def predicate_of(expr: Expr, negated: bool = False) -> Predicate | None:
         return predicate_of(expr.arguments[0], not negated)
     if isinstance(expr, FunctionExpr) and expr.name in ("AND", "OR"):
         parts = [predicate_of(argument, negated) for argument in expr.arguments]
-        return group((expr.name == "OR") != negated, parts)
-    if not is_whole(expr):
+        return combine_predicates((expr.name == "OR") != negated, parts)
+    if not is_understood(expr):
         return None
     comparison = (_comparison(expr) if isinstance(expr, FunctionExpr) else None) or Comparison(
         expr, HOLDS
     )
-    return comparison.negated if negated else group(False, [comparison, *_by_member(expr)])
+    return (
+        comparison.negated
+        if negated
+        else combine_predicates(False, [comparison, *_by_member(expr)])
+    )
 
 
 def _by_member(expr: Expr) -> Iterator[Comparison]:
@@ -184,7 +192,7 @@ def _by_member(expr: Expr) -> Iterator[Comparison]:
     if len(members) == len(rows) and len(set(map(len, members))) == 1:
         for subject, *others in zip(*members, strict=True):
             operands = tuple(each for each in others if isinstance(each, ConstantExpr))
-            if leaves(subject) and len(operands) == len(others):
+            if columns_in(subject) and len(operands) == len(others):
                 yield Comparison(subject, AMONG, operands)
 
 
@@ -196,7 +204,7 @@ def _comparison(expr: FunctionExpr) -> Comparison | None:
     if operator in SWAPPED and isinstance(arguments[0], ConstantExpr):
         operator, arguments = SWAPPED[operator], arguments[::-1]
     operands = tuple(each for each in arguments[1:] if isinstance(each, ConstantExpr))
-    is_comparison = len(operands) == len(arguments) - 1 and leaves(arguments[0])
+    is_comparison = len(operands) == len(arguments) - 1 and columns_in(arguments[0])
     return Comparison(arguments[0], operator, operands) if is_comparison else None
 
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
 from skipstone.model.schema.definitions import Column
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.plan.analysis.query_blocks import column_sql, is_aggregate
 from skipstone.plan.expr.constants import Bindings, ConstantExpr
-from skipstone.plan.expr.expressions import Expr, FunctionExpr, leaves, pieces_of
+from skipstone.plan.expr.expressions import Expr, FunctionExpr, columns_in, sql_parts
 from skipstone.plan.pruning.prunable_fields import Evaluator
 
 _COMMUTATIVE = frozenset({"=", "<>", "*", "AND", "OR", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"})
@@ -51,7 +51,7 @@ class Canonicalizer:
         if isinstance(expr, Column):
             return self._classes.get(name := column_sql(expr), name)
         if isinstance(expr, ConstantExpr):
-            text = self._bindings.sql(expr.pieces)
+            text = self._bindings.sql(expr.parts)
             return _OUTSIDE_QUOTES.sub(lambda match: match[1] or match[0].lower(), text)
         assert isinstance(expr, FunctionExpr)
         name, arguments = expr.name, list(map(self, expr.arguments))
@@ -60,13 +60,13 @@ class Canonicalizer:
         elif name in _COMMUTATIVE:
             arguments.sort()
         elif name == "CAST":
-            name = "".join(expr.form).lower()
+            name = "".join(expr.syntax).lower()
         return f"{name}({', '.join(arguments)})"
 
 
 def equal_means_identical(type_: SqlType) -> bool:
     """Whether equal values of the type are certainly identical, as 0.0 and -0.0 are not."""
-    space = key_space(type_)
+    space = sort_key_codec(type_)
     return space is not None and space.family is not TypeFamily.FLOAT
 
 
@@ -99,8 +99,8 @@ def type_of(expr: Expr, bindings: Bindings, evaluator: Evaluator) -> SqlType | N
     """Return the type of an expression of a query block, or None if DuckDB rejects it."""
     if isinstance(expr, Column):
         return expr.type
-    sql = bindings.sql(pieces_of(expr, column_sql))
-    types = {column_sql(column): column.type for column in leaves(expr)}
+    sql = bindings.sql(sql_parts(expr, column_sql))
+    types = {column_sql(column): column.type for column in columns_in(expr)}
     return evaluator.type_of(sql, types, bindings.params_of(sql))
 
 
@@ -111,10 +111,10 @@ def readable(
 
     def simplified(part: Expr) -> Expr:
         if isinstance(part, ConstantExpr):
-            return ConstantExpr((_LITERAL.sub(lambda m: m[1] or m[0], bindings.sql(part.pieces)),))
+            return ConstantExpr((_LITERAL.sub(lambda m: m[1] or m[0], bindings.sql(part.parts)),))
         if not isinstance(part, FunctionExpr):
             return part
-        syntax = (_QUOTED_FUNCTION.sub(r"\1(", part.form[0]), *part.form[1:])
+        syntax = (_QUOTED_FUNCTION.sub(r"\1(", part.syntax[0]), *part.syntax[1:])
         if part.name in _LIKES and len(part.arguments) == 2:
             syntax = ("(", f" {_LIKES[part.name]} ", ")")
         arguments = tuple(map(simplified, part.arguments))
@@ -124,11 +124,13 @@ def readable(
             tuple(map(_without_brackets, arguments)) if is_aggregate(part) else arguments,
         )
 
-    return bindings.sql(pieces_of(_without_brackets(simplified(expr)), name))
+    return bindings.sql(sql_parts(_without_brackets(simplified(expr)), name))
 
 
 def _without_brackets(expr: Expr) -> Expr:
     """Return the expression without its outer brackets."""
-    if isinstance(expr, FunctionExpr) and expr.form[0] == "(" and expr.form[-1][-1] == ")":
-        return FunctionExpr(expr.name, ("", *expr.form[1:-1], expr.form[-1][:-1]), expr.arguments)
+    if isinstance(expr, FunctionExpr) and expr.syntax[0] == "(" and expr.syntax[-1][-1] == ")":
+        return FunctionExpr(
+            expr.name, ("", *expr.syntax[1:-1], expr.syntax[-1][:-1]), expr.arguments
+        )
     return expr

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Sequence
 
-from skipstone.model.schema.definitions import Column, SortKey, Table, View
+from skipstone.model.schema.definitions import Column, SortColumn, Table, View
 from skipstone.model.values.types import SqlType
 
 
@@ -17,7 +17,7 @@ def view_digest(
     views: Sequence[View],
     tables: Sequence[tuple[Table, Sequence[Column]]],
     stored_columns: Sequence[Column],
-    order: Sequence[SortKey],
+    order: Sequence[SortColumn],
 ) -> str:
     """Hash the texts of the views, the columns that they read, and the columns that are stored."""
     texts = repr([(view.sql, view.aliases) for view in views])
@@ -34,7 +34,7 @@ def _column(column: Column) -> str:
     return (
         f"Column(id={column.id}, name={column.name!r}, stored_name={column.stored_name!r}, "
         f"type={_type(column.type)}, not_null={column.not_null}, default={column.default!r}, "
-        f"fill={column.fill!r}, comment={column.comment!r}, form={column.form!r})"
+        f"fill={column.fill!r}, comment={column.comment!r}, form={column.dtype_metadata!r})"
     )
 
 

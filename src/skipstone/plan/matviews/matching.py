@@ -18,9 +18,9 @@ from typing import NamedTuple
 from skipstone.model.schema.definitions import Table
 from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.analysis.query_blocks import QueryBlock, TableColumn, is_aggregate
-from skipstone.plan.expr.constants import Bindings, ConstantExpr, fingerprint
-from skipstone.plan.expr.expressions import Expr, FunctionExpr, leaves, replaced
-from skipstone.plan.expr.predicates import Comparison, group, predicate_of, project
+from skipstone.plan.expr.constants import Bindings, ConstantExpr, params_cache_key
+from skipstone.plan.expr.expressions import Expr, FunctionExpr, columns_in, replaced
+from skipstone.plan.expr.predicates import Comparison, combine_predicates, predicate_of, project
 from skipstone.plan.matviews.canonical_form import (
     Canonicalizer,
     EquivalenceClasses,
@@ -45,7 +45,7 @@ class StructuralMatch(NamedTuple):
         keeps_groups: Whether each of its groups is exactly one of the view's.
     """
 
-    block: QueryBlock
+    query_block: QueryBlock
     needs_extremes: bool
     keeps_groups: bool
 
@@ -59,20 +59,26 @@ class ViewMatch(NamedTuple):
     """
 
     storage_plan: ViewStoragePlan
-    outline: StructuralMatch
+    structure: StructuralMatch
     conditions: list[Expr]
     hints: list[Expr]
 
-    def use(self, backing_table: Table) -> ScanRequest:
+    def scan_request(self, backing_table: Table) -> ScanRequest:
         """Return what the rewritten query block needs from the scan of the backing table."""
 
         def stored_subject(comparison: Comparison) -> Expr:
-            is_others = any(isinstance(each, TableColumn) for each in leaves(comparison.subject))
+            is_others = any(
+                isinstance(each, TableColumn) for each in columns_in(comparison.subject)
+            )
             return None if is_others else comparison.subject
 
         predicates = filter(None, map(predicate_of, (*self.conditions, *self.hints)))
-        predicate = group(False, [project(each, stored_subject) for each in predicates])
-        read = {c for expr in self.conditions for c in leaves(expr)} | self.outline.block.columns
+        predicate = combine_predicates(
+            False, [project(each, stored_subject) for each in predicates]
+        )
+        read = {
+            c for expr in self.conditions for c in columns_in(expr)
+        } | self.structure.query_block.columns
         return ScanRequest(
             backing_table, tuple(c for c in backing_table.columns if c in read), predicate, False
         )
@@ -91,7 +97,7 @@ class MatchCache:
     names: list[str] | None = None
 
 
-class Matcher:
+class ViewMatcher:
     """Matches one query block against views, with the constants of one execution."""
 
     def __init__(self, query_block: QueryBlock, bindings: Bindings, evaluator: Evaluator) -> None:
@@ -100,17 +106,17 @@ class Matcher:
         self._evaluator = evaluator
         self._filters: dict[object, _QueryFilter] = {}
         texts = tuple(bindings.sql([each]) for each in query_block.constants)
-        key = texts, fingerprint(bindings.params_of(",".join(texts)))
-        self.known: MatchCache = query_block.matches.get_or_make(key, MatchCache)
+        key = texts, params_cache_key(bindings.params_of(",".join(texts)))
+        self.cache: MatchCache = query_block.matches.get_or_make(key, MatchCache)
 
     def match(self, storage_plan: ViewStoragePlan) -> ViewMatch | str:
         """Return the query block in terms of the view, or else a clause that says why not."""
-        if (structure := self.known.structures.get(storage_plan)) is None:
+        if (structure := self.cache.structures.get(storage_plan)) is None:
             try:
                 structure = self._match_structure(storage_plan)
             except MismatchError as why:
                 structure = str(why)
-            self.known.structures[storage_plan] = structure
+            self.cache.structures[storage_plan] = structure
         if isinstance(structure, str):
             return structure
         own = self._filter(storage_plan.classes)
@@ -124,7 +130,7 @@ class Matcher:
 
     def _match_structure(self, storage_plan: ViewStoragePlan) -> StructuralMatch:
         """Match all but the filter, or raise MismatchError."""
-        query_block, theirs = self._query_block, storage_plan.block
+        query_block, theirs = self._query_block, storage_plan.query_block
         if theirs is None or (storage_plan.remark and query_block.view_id != storage_plan.view.id):
             raise MismatchError(storage_plan.remark)
         if missing := [t.name for id_, t in theirs.tables.items() if id_ not in query_block.tables]:
@@ -133,15 +139,15 @@ class Matcher:
         for condition in theirs.conditions:
             if (pair := equated_columns(condition)) and not _are_joined(pair, classes):
                 raise MismatchError(f"the query does not join by {self._text(condition)}")
-        if theirs.keys is not None and query_block.keys is None:
+        if theirs.group_keys is not None and query_block.group_keys is None:
             raise MismatchError("it groups, and the query does not")
         canonical = self._filter(storage_plan.classes).canonical
         rows = _RowRewriter(storage_plan, canonical, self._bindings)
         rollups = Rollups(storage_plan, canonical, rows.rewrite, self._text)
-        keys = {canonical(key): rows.rewrite(key) for key in query_block.keys or ()}
+        keys = {canonical(key): rows.rewrite(key) for key in query_block.group_keys or ()}
 
         def result(expr: Expr) -> Expr:
-            if query_block.keys is None:
+            if query_block.group_keys is None:
                 return rows.rewrite(expr)
             if isinstance(expr, ConstantExpr) or canonical(expr) in keys:
                 return expr if isinstance(expr, ConstantExpr) else keys[canonical(expr)]
@@ -149,23 +155,23 @@ class Matcher:
                 raise MismatchError(f"the query does not group by {self._text(expr)}")
             if is_aggregate(expr):
                 return rollups.roll_up(expr)
-            return FunctionExpr(expr.name, expr.form, tuple(map(result, expr.arguments)))
+            return FunctionExpr(expr.name, expr.syntax, tuple(map(result, expr.arguments)))
 
         new = replace(
             query_block,
             conditions=(),
             items=tuple(map(result, query_block.items)),
-            keys=None if query_block.keys is None else tuple(keys.values()),
+            group_keys=None if query_block.group_keys is None else tuple(keys.values()),
             having=tuple(map(result, query_block.having)),
             orders=tuple(each._replace(expr=result(each.expr)) for each in query_block.orders),
         )
-        own = {column for _, column in storage_plan.values}
+        own = {column for _, column in storage_plan.stored_exprs}
         is_same = (
             bool(keys)
             and set(keys.values()) == own
             and len(query_block.tables) == len(theirs.tables)
         )
-        keeps_groups = is_same and theirs.keys is not None and rollups.are_all_stored
+        keeps_groups = is_same and theirs.group_keys is not None and rollups.are_all_stored
         return StructuralMatch(new, rollups.need_extremes, keeps_groups)
 
     def _conditions(
@@ -204,7 +210,7 @@ class Matcher:
         """
         if isinstance(expr, FunctionExpr) and expr.name in ("AND", "OR", "NOT"):
             parts = (self._condition(each, rows, own) for each in expr.arguments)
-            return FunctionExpr(expr.name, expr.form, tuple(parts))
+            return FunctionExpr(expr.name, expr.syntax, tuple(parts))
         try:
             return rows.rewrite(expr)
         except MismatchError:
@@ -276,8 +282,8 @@ class _RowRewriter:
         if column := storage_plan.columns_by_expr.get(self._canonical(expr)):
             return column
         if isinstance(expr, TableColumn):
-            if storage_plan.block and expr.table_id in storage_plan.block.tables:
-                how = "keep" if storage_plan.block.keys is None else "group by"
+            if storage_plan.query_block and expr.table_id in storage_plan.query_block.tables:
+                how = "keep" if storage_plan.query_block.group_keys is None else "group by"
                 raise MismatchError(f"it does not {how} {expr.name}")
             return expr
         assert isinstance(expr, FunctionExpr)
@@ -286,7 +292,7 @@ class _RowRewriter:
             for grain, start in self.buckets_of(time):
                 if grain.lies_within(wanted.grain):
                     return replaced(expr, time, start)
-        return FunctionExpr(expr.name, expr.form, tuple(map(self.rewrite, expr.arguments)))
+        return FunctionExpr(expr.name, expr.syntax, tuple(map(self.rewrite, expr.arguments)))
 
     def buckets_of(self, time: Expr) -> list[tuple[Grain, Expr]]:
         """Return the grain and the start of each bucket that the view stores of this time."""

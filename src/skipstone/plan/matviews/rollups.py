@@ -71,13 +71,15 @@ class Rollups:
         Raises:
             MismatchError: If the view does not store what it takes.
         """
-        name, is_grouped = expr.name, bool(self._storage_plan.totals)
-        is_stored = self._canonical(expr) in self._storage_plan.totals
+        name, is_grouped = expr.name, bool(self._storage_plan.partials_by_expr)
+        is_stored = self._canonical(expr) in self._storage_plan.partials_by_expr
         # DISTINCT, min and max ignore how often a value occurs, so group keys can stand for rows.
         if not is_grouped or name.endswith(DISTINCT) or (name in (MIN, MAX) and not is_stored):
             self.are_all_stored = False
             try:
-                return FunctionExpr(name, expr.form, tuple(map(self._rewrite_row, expr.arguments)))
+                return FunctionExpr(
+                    name, expr.syntax, tuple(map(self._rewrite_row, expr.arguments))
+                )
             except MismatchError:
                 if not is_grouped:
                     raise
@@ -115,7 +117,7 @@ class Rollups:
 
     def _partial(self, expr: FunctionExpr, wanted: FunctionExpr) -> PartialAggregate:
         """Return the stored aggregate `expr`, which the query's aggregate `wanted` needs."""
-        if (partial := self._storage_plan.totals.get(self._canonical(expr))) is None:
+        if (partial := self._storage_plan.partials_by_expr.get(self._canonical(expr))) is None:
             raise MismatchError(f"it does not keep {self._text(wanted)}")
         self.need_extremes |= not partial.can_subtract
         return partial
@@ -132,4 +134,4 @@ def unrolled(expr: Expr) -> Expr:
         return expr
     if expr.name == ROLLUP:
         return expr.arguments[0]
-    return FunctionExpr(expr.name, expr.form, tuple(map(unrolled, expr.arguments)))
+    return FunctionExpr(expr.name, expr.syntax, tuple(map(unrolled, expr.arguments)))

@@ -21,7 +21,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from skipstone.errors import NotSupportedError
-from skipstone.model.schema.definitions import FIRST_HIDDEN_ID, Column, SortKey, Table, View
+from skipstone.model.schema.definitions import FIRST_HIDDEN_ID, Column, SortColumn, Table, View
 from skipstone.model.values.sort_keys import DAY
 from skipstone.model.values.types import BIGINT, SqlType
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery
@@ -37,7 +37,14 @@ from skipstone.plan.analysis.query_blocks import (
     is_aggregate,
 )
 from skipstone.plan.expr.constants import Bindings, ConstantExpr
-from skipstone.plan.expr.expressions import Expr, FunctionExpr, call, cast, parts_of, reads_clock
+from skipstone.plan.expr.expressions import (
+    Expr,
+    FunctionExpr,
+    call,
+    cast,
+    reads_clock,
+    subexpressions,
+)
 from skipstone.plan.expr.predicates import predicate_of
 from skipstone.plan.matviews.canonical_form import (
     Canonicalizer,
@@ -117,30 +124,34 @@ class ViewStoragePlan:
     """
 
     view: View
-    shape: AnalyzedQuery
-    store: Table | None = None
+    query: AnalyzedQuery
+    backing_table: Table | None = None
     remark: str = ""
     depends_on_zone: bool = False
-    block: QueryBlock | None = None
-    values: Sequence[tuple[Expr, Column]] = ()
+    query_block: QueryBlock | None = None
+    stored_exprs: Sequence[tuple[Expr, Column]] = ()
     classes: EquivalenceClasses = field(default_factory=dict)
     columns_by_expr: dict[str, Column] = field(default_factory=dict)
-    totals: dict[str, PartialAggregate] = field(default_factory=dict)
+    partials_by_expr: dict[str, PartialAggregate] = field(default_factory=dict)
     buckets: dict[str, list[tuple[Grain, Expr]]] = field(default_factory=dict)
     filters: Sequence[ViewFilter] = ()
 
     @cached_property
     def tables(self) -> list[Table]:
-        return list({request.table.id: request.table for request in self.shape.uses}.values())
+        return list({request.table.id: request.table for request in self.query.requests}.values())
 
     @property
     def partials(self) -> Sequence[PartialAggregate]:
-        return list(self.totals.values())
+        return list(self.partials_by_expr.values())
 
     @property
     def id_columns(self) -> Sequence[Column]:
         """The hidden columns of source row ids: one for each table, if the view does not group."""
-        return [c for c in (self.store.columns if self.store else ()) if c.id >= FIRST_HIDDEN_ID]
+        return [
+            c
+            for c in (self.backing_table.columns if self.backing_table else ())
+            if c.id >= FIRST_HIDDEN_ID
+        ]
 
 
 class _NotIncrementalError(Exception):
@@ -171,9 +182,9 @@ class ViewStoragePlanner:
         keys = view.materialization.cluster_by if view.materialization else ()
         self._cluster_by = [key for key in keys if key.column_id <= len(columns)]
 
-    def design(self) -> ViewStoragePlan:
+    def plan(self) -> ViewStoragePlan:
         """Return an incremental plan if the view allows one, or else a plan for full refreshes."""
-        view, query_blocks = self._view, self._query.blocks
+        view, query_blocks = self._view, self._query.query_blocks
         found = query_blocks.found if query_blocks else ()
         query_block = next((each for each in found if each.view_id == view.id), None)
         try:
@@ -198,16 +209,16 @@ class ViewStoragePlanner:
         plan = ViewStoragePlan(
             self._view,
             self._query,
-            block=query_block,
+            query_block=query_block,
             classes=equivalence_classes(query_block.conditions),
         )
         canonical = Canonicalizer(self._bindings, plan.classes)
-        if query_block.keys is None:
+        if query_block.group_keys is None:
             self._store_rows(plan, query_block)
         else:
             self._store_groups(plan, query_block, canonical)
-        plan.columns_by_expr = {canonical(expr): column for expr, column in plan.values}
-        for time, grain, start in self._buckets(plan.values):
+        plan.columns_by_expr = {canonical(expr): column for expr, column in plan.stored_exprs}
+        for time, grain, start in self._buckets(plan.stored_exprs):
             plan.buckets.setdefault(canonical(time), []).append((grain, start))
         boxes = RangeDnf(canonical, self._bindings, self._evaluator)
         plan.filters = [
@@ -221,7 +232,11 @@ class ViewStoragePlanner:
             for predicate in [predicate_of(each)]
             if not equated_columns(each)
         ]
-        exprs = (*query_block.results, *query_block.conditions, *(expr for expr, _ in plan.values))
+        exprs = (
+            *query_block.results,
+            *query_block.conditions,
+            *(expr for expr, _ in plan.stored_exprs),
+        )
         plan.depends_on_zone = any(map(self._depends_on_zone, exprs))
         plan.remark = "it depends on the time zone" if plan.depends_on_zone else ""
         return plan
@@ -232,8 +247,8 @@ class ViewStoragePlanner:
             raise _NotIncrementalError("it has ORDER BY or LIMIT, and does not group")
         ids = range(FIRST_HIDDEN_ID, FIRST_HIDDEN_ID + len(query_block.tables))
         hidden = [Column(id_, f"skipstone source {id_}", f"c{id_}", BIGINT) for id_ in ids]
-        plan.values = list(zip(query_block.items, self._columns, strict=True))
-        plan.store = self._backing_table([*self._columns, *hidden], self._cluster_by)
+        plan.stored_exprs = list(zip(query_block.items, self._columns, strict=True))
+        plan.backing_table = self._backing_table([*self._columns, *hidden], self._cluster_by)
 
     def _store_groups(
         self, plan: ViewStoragePlan, query_block: QueryBlock, canonical: Canonicalizer
@@ -246,7 +261,7 @@ class ViewStoragePlanner:
             columns.append(Column(number, f"c{number}", f"c{number}", type_))
             return columns[-1]
 
-        keys = {canonical(key): key for key in query_block.keys or ()}
+        keys = {canonical(key): key for key in query_block.group_keys or ()}
         stored_exprs = [(key, column(self._type(key))) for key in keys.values()]
         for key, key_type in [(key, stored.type) for key, stored in stored_exprs]:
             if any(part.id in ("variant", "geometry", "union") for part in key_type.walk()):
@@ -255,7 +270,7 @@ class ViewStoragePlanner:
             if not equal_means_identical(key_type):
                 text = call("encode", [cast(key, "VARCHAR")])
                 stored_exprs.append((text, column(self._type(text))))
-        partials = plan.totals
+        partials = plan.partials_by_expr
         needed = {canonical(each): each for each in _partials_for(query_block)}
         for canonical_text, expr in needed.items():
             stored = type_ = self._type(expr)
@@ -274,9 +289,9 @@ class ViewStoragePlanner:
         order = [replace(key, column_id=own.id) for own, key in wanted if own]
         if len(order) < len(wanted):
             raise _NotIncrementalError("it is clustered by a column that it does not group by")
-        plan.values = stored_exprs
-        first = [SortKey(own.id) for _, own in stored_exprs if own.can_be_key][:1]
-        plan.store = self._backing_table(columns, order or first)
+        plan.stored_exprs = stored_exprs
+        first = [SortColumn(own.id) for _, own in stored_exprs if own.can_be_key][:1]
+        plan.backing_table = self._backing_table(columns, order or first)
 
     def _buckets(
         self, stored_exprs: Sequence[tuple[Expr, Column]]
@@ -299,11 +314,13 @@ class ViewStoragePlanner:
 
         The parts of a constant have no known types, so a constant is judged by its text.
         """
-        calls = [part for part in parts_of(expr) if isinstance(part, FunctionExpr)]
+        calls = [part for part in subexpressions(expr) if isinstance(part, FunctionExpr)]
         constants = (
-            part for part in parts_of(expr) if isinstance(part, ConstantExpr) and not part.plain
+            part
+            for part in subexpressions(expr)
+            if isinstance(part, ConstantExpr) and not part.atom
         )
-        if any(_MAKES_ZONE.search(self._bindings.sql(each.pieces)) for each in constants):
+        if any(_MAKES_ZONE.search(self._bindings.sql(each.parts)) for each in constants):
             return True
         return any(
             _may_have_zone(self._type(each))
@@ -318,13 +335,13 @@ class ViewStoragePlanner:
             raise _NotIncrementalError("an expression of it has no type by itself")
         return found
 
-    def _backing_table(self, columns: Sequence[Column], order: Sequence[SortKey]) -> Table:
+    def _backing_table(self, columns: Sequence[Column], order: Sequence[SortColumn]) -> Table:
         """Return the backing table. Its generation is the digest of what the view means."""
         for column in columns:
             check_storable(column.name, column.type)
         order = [k for k in order if any(c.id == k.column_id and c.can_be_key for c in columns)]
         view, query = self._view, self._query
-        read = [(request.table, request.columns) for request in query.uses]
+        read = [(request.table, request.columns) for request in query.requests]
         digest = view_digest([each for each, _ in query.views], read, columns, order)
         return Table(view.id, view.schema, view.name, tuple(columns), digest, 0, tuple(order))
 
@@ -345,7 +362,7 @@ def may_depend_on_zone(query: AnalyzedQuery) -> bool:
     """Whether the query may depend on the time zone, judged by view texts and column types."""
     texts = [view.sql for view, _ in query.views]
     return any(_MAKES_ZONE.search(text) or clock_functions_in(text) for text in texts) or any(
-        _may_have_zone(column.type) for request in query.uses for column in request.columns
+        _may_have_zone(column.type) for request in query.requests for column in request.columns
     )
 
 

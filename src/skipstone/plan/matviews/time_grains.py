@@ -11,7 +11,7 @@ import datetime as dt
 import re
 from typing import NamedTuple
 
-from skipstone.model.values.sort_keys import DAY, INT64_MIN, SECOND, Key, key_space
+from skipstone.model.values.sort_keys import DAY, INT64_MIN, SECOND, Key, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr
 from skipstone.plan.expr.expressions import CAST, Expr, FunctionExpr
@@ -43,7 +43,7 @@ class Grain(NamedTuple):
 
     def starts_at(self, key: Key | None, type_: SqlType) -> bool:
         """Whether a bucket starts exactly at this sort key, or the key is a range's open end."""
-        codec = key_space(type_)
+        codec = sort_key_codec(type_)
         if key is None or key == INT64_MIN:
             return True
         assert codec is not None and isinstance(key, int)
@@ -96,7 +96,7 @@ def as_bucket_call(expr: Expr, bindings: Bindings) -> TimeBucketCall | None:
     if not isinstance(expr, FunctionExpr):
         return None
     name, arguments = expr.name, expr.arguments
-    if name == CAST and "".join(expr.form).lower() == "cast( as date)":
+    if name == CAST and "".join(expr.syntax).lower() == "cast( as date)":
         return TimeBucketCall(0, _UNITS["day"], is_start=True)
     if len(arguments) == 1:
         return TimeBucketCall(0, _PARTS[name]) if name in _PARTS else None

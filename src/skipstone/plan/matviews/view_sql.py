@@ -17,13 +17,13 @@ from skipstone.plan.analysis.query_blocks import (
     column_sql,
 )
 from skipstone.plan.expr.constants import Bindings, Parameter, SqlPart
-from skipstone.plan.expr.expressions import Expr, pieces_of
+from skipstone.plan.expr.expressions import Expr, sql_parts
 from skipstone.plan.matviews.matching import ViewMatch
 from skipstone.plan.matviews.rollups import unrolled
 from skipstone.plan.matviews.storage_plan import PartialAggregate, ViewStoragePlan
 from skipstone.sql.quoting import identifier
 
-STORE = identifier("skipstone view")
+BACKING_TABLE_ALIAS = identifier("skipstone view")
 STORED_ID = "skipstone stored id"
 DOUBT = "doubt"
 """The column of `merged_groups` that is true where a group has to be computed again."""
@@ -40,25 +40,25 @@ def id_name(table: Table) -> str:
     return f"{table.id} id"
 
 
-def source(table: Table, columns: Sequence[Column], rows: str) -> str:
+def from_item(table: Table, columns: Sequence[Column], rows: str) -> str:
     """Return an item of FROM for the query `rows`, which starts with these columns of the table."""
-    names = ", ".join(column_sql(TableColumn.of(table, column)) for column in columns)
+    names = ", ".join(column_sql(TableColumn.from_column(table, column)) for column in columns)
     return f"({rows}) AS {identifier(table.id)}({names})"
 
 
-def joined(query_block: QueryBlock, sources: Iterable[str]) -> str:
+def from_where(query_block: QueryBlock, sources: Iterable[str]) -> str:
     """Return the FROM and WHERE clauses of a view's own query block."""
     conditions = " AND ".join(map(_view_expr_sql, query_block.conditions))
     return f"FROM {', '.join(sources)} WHERE {conditions or 'true'}"
 
 
-def groups_in(storage_plan: ViewStoragePlan, rows: str) -> str:
+def estimate_groups(storage_plan: ViewStoragePlan, rows: str) -> str:
     """Return a query that estimates the number of groups, and of values of the first group key.
 
     Args:
         rows: The clauses that `from_where` returns.
     """
-    keys = [_view_expr_sql(expr) for expr, _ in storage_plan.values] or ["1"]
+    keys = [_view_expr_sql(expr) for expr, _ in storage_plan.stored_exprs] or ["1"]
     counts = (f"approx_count_distinct(hash({each}))" for each in (", ".join(keys), keys[0]))
     return f"SELECT {', '.join(counts)} {rows}"
 
@@ -70,16 +70,20 @@ def stored_rows(storage_plan: ViewStoragePlan, sources: Iterable[str], only: str
         sources: An item of FROM for each of the view's tables.
         only: A table of group keys. If it is given, only those groups are computed.
     """
-    query_block, exprs, partials = storage_plan.block, storage_plan.values, storage_plan.partials
+    query_block, exprs, partials = (
+        storage_plan.query_block,
+        storage_plan.stored_exprs,
+        storage_plan.partials,
+    )
     assert query_block is not None
     items = [f"{_view_expr_sql(expr)} AS {column_sql(column)}" for expr, column in exprs]
-    rest = joined(query_block, sources)
+    rest = from_where(query_block, sources)
     if only:
         same = _same(
             (_view_expr_sql(expr), f"wanted.{column_sql(column)}") for expr, column in exprs
         )
         rest += f" AND EXISTS (FROM {only} AS wanted WHERE {same})"
-    if query_block.keys is None:
+    if query_block.group_keys is None:
         ids = zip(query_block.tables.values(), storage_plan.id_columns, strict=True)
         items += (f"{identifier(id_name(table))} AS {column_sql(own)}" for table, own in ids)
         return f"SELECT {', '.join(items)} {rest}"
@@ -87,7 +91,7 @@ def stored_rows(storage_plan: ViewStoragePlan, sources: Iterable[str], only: str
     return f"SELECT {', '.join(items)} {rest} {_grouping(len(exprs))} HAVING count(*) > 0"
 
 
-def merged(
+def merged_groups(
     storage_plan: ViewStoragePlan, stored: str, added: Sequence[str], removed: Sequence[str]
 ) -> str:
     """Return the query of each changed group as it is now, with the id of its stored row, if any.
@@ -101,7 +105,7 @@ def merged(
         added: Queries from `stored_rows`, over the rows that were added.
         removed: The same over the rows that were removed.
     """
-    keys = [column_sql(column) for _, column in storage_plan.values]
+    keys = [column_sql(column) for _, column in storage_plan.stored_exprs]
     changes = " UNION ALL ".join(
         f"SELECT *, CAST(NULL AS BIGINT) AS {_ID}, {is_gone} AS is_gone FROM ({part})"
         for is_gone, parts in (("false", added), ("true", removed))
@@ -123,7 +127,7 @@ def merged(
     )
 
 
-def answer(
+def rewritten_query(
     match: ViewMatch,
     query_block: QueryBlock,
     names: Sequence[str],
@@ -141,12 +145,12 @@ def answer(
         has_one_row_a_group: Whether the view's rows have each group only once. If the query has the
             same groups, it then needs no GROUP BY.
     """
-    new = match.outline.block
-    skips_grouping = has_one_row_a_group and match.outline.keeps_groups and not new.having
+    new = match.structure.query_block
+    skips_grouping = has_one_row_a_group and match.structure.keeps_groups and not new.having
 
     def sql(expr: Expr) -> str:
         return as_written(
-            pieces_of(unrolled(expr) if skips_grouping else expr, _qualified), bindings
+            sql_parts(unrolled(expr) if skips_grouping else expr, _qualified), bindings
         )
 
     items = (
@@ -160,8 +164,8 @@ def answer(
         f"SELECT {'DISTINCT ' * new.is_distinct}{', '.join(items)} FROM {', '.join(sources)}"
     ]
     clauses += [f"WHERE {' AND '.join(conditions)}"] * bool(conditions)
-    if new.keys and not skips_grouping:
-        clauses.append(f"GROUP BY {', '.join(map(sql, new.keys))}")
+    if new.group_keys and not skips_grouping:
+        clauses.append(f"GROUP BY {', '.join(map(sql, new.group_keys))}")
     clauses += (f"HAVING {sql(expr)}" for expr in new.having)
     if new.orders:
         orders = (
@@ -181,13 +185,15 @@ def as_written(parts: Iterable[SqlPart], bindings: Bindings) -> str:
 def _qualified(column: Column) -> str:
     """Return a column's SQL. The backing table's are qualified, or an alias could hide them."""
     return (
-        column_sql(column) if isinstance(column, TableColumn) else f"{STORE}.{column_sql(column)}"
+        column_sql(column)
+        if isinstance(column, TableColumn)
+        else f"{BACKING_TABLE_ALIAS}.{column_sql(column)}"
     )
 
 
 def _view_expr_sql(expr: Expr) -> str:
     """Return the SQL of one of the view's own expressions, whose literals do not vary."""
-    return "".join(map(str, pieces_of(expr, column_sql)))
+    return "".join(map(str, sql_parts(expr, column_sql)))
 
 
 def _same(pairs: Iterable[tuple[str, str]]) -> str:

@@ -17,9 +17,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from skipstone.model.values.sort_keys import SortKeyCodec, TypeFamily, key_space
+from skipstone.model.values.sort_keys import SortKeyCodec, TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import Subject
+from skipstone.model.values.zone_maps import StatsSubject
 from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr
 from skipstone.plan.expr.predicates import AMONG, HOLDS, Comparison
 from skipstone.plan.pruning.constant_bounds import KeyBand, key_bands
@@ -37,7 +37,7 @@ TEXT_OPERATORS = ("LIKE", "ILIKE", "STARTS WITH", "ENDS WITH", "CONTAINS")
 _EVERYTHING = Range(None, None)
 _EQUALITIES = ("=", "<>", "IN", "NOT IN", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
 _WILDCARD = re.compile("[%_]")
-_TRUE = ConstantExpr(("true",), plain="true")
+_TRUE = ConstantExpr(("true",), atom="true")
 
 
 class PrunableField(NamedTuple):
@@ -46,7 +46,7 @@ class PrunableField(NamedTuple):
     `id` is what zone maps and summaries know it by.
     """
 
-    id: Subject
+    id: StatsSubject
     type: SqlType
 
 
@@ -60,7 +60,7 @@ def bind_comparison(
         binary_text: Whether text compares by its bytes, as it does with no default collation.
     """
     operator, operands = comparison.operator, comparison.operands
-    codec = key_space(field.type)
+    codec = sort_key_codec(field.type)
     if operator.endswith(HOLDS):
         operator, operands = "=" if operator == HOLDS else "<>", (_TRUE,)
     if operator == "IS NULL":
@@ -155,7 +155,7 @@ def bind_unordered(
 
 
 def bind_substrings(
-    subject: Subject, comparison: Comparison, bindings: Bindings
+    subject: StatsSubject, comparison: Comparison, bindings: Bindings
 ) -> ContainsText | None:
     """Return the substrings that a text comparison demands. It must not be a negated one.
 

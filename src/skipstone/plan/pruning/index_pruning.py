@@ -26,8 +26,8 @@ from skipstone.index.handler import Between, Contains, Equals, Probe, Question
 from skipstone.index.registry import is_known, spec_of, summary_handler
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.summary import Summary
-from skipstone.model.values.sort_keys import key_space
-from skipstone.model.values.zone_maps import Positions, Subject
+from skipstone.model.values.sort_keys import sort_key_codec
+from skipstone.model.values.zone_maps import Positions, StatsSubject
 from skipstone.plan.pruning.pruning_predicates import (
     ContainsText,
     InList,
@@ -59,7 +59,9 @@ class AnyProbe(NamedTuple):
     choices: Sequence[tuple[PruningCondition, Sequence[IndexProbe | AnyProbe]]]
 
 
-def asks_for(condition: PruningCondition, indexes: Sequence[Layout]) -> list[IndexProbe | AnyProbe]:
+def probes_for(
+    condition: PruningCondition, indexes: Sequence[Layout]
+) -> list[IndexProbe | AnyProbe]:
     """Return the probes that these indexes offer for the condition. A match must pass them all.
 
     An index is first asked about whole index keys, and only failing that about each key column.
@@ -73,7 +75,7 @@ def asks_for(condition: PruningCondition, indexes: Sequence[Layout]) -> list[Ind
             if accepted:
                 break
     for part in (each for each in parts if isinstance(each, Junction)):
-        choices = [(each, asks_for(each, indexes)) for each in part.parts]
+        choices = [(each, probes_for(each, indexes)) for each in part.parts]
         if any(own for _, own in choices):
             probes.append(AnyProbe(choices))
     return probes
@@ -94,15 +96,15 @@ def _whole_key_questions(parts: Sequence[PruningCondition], index: Layout) -> It
     For an index on (a, b), `a IN (1, 2) AND b = 7` lists (1, 7) and (2, 7).
     """
     ids = [key.column_id for key in index.keys]
-    lists: dict[Subject, pa.Array] = {}
+    lists: dict[StatsSubject, pa.Array] = {}
     for part in parts:
         if isinstance(part, InList) and part.keys.keys() >= set(ids):
             yield Equals([part.keys[id_] for id_ in ids])
             return
         if isinstance(part, InRanges) and part.subject in ids and not part.nulls:
             known = lists.get(part.subject)
-            if part.listed and (known is None or len(part.listed) < len(known)):
-                lists[part.subject] = part.listed
+            if part.listed_keys and (known is None or len(part.listed_keys) < len(known)):
+                lists[part.subject] = part.listed_keys
     sizes = [len(lists.get(id_, ())) for id_ in ids]
     if 0 < math.prod(sizes) <= max(_MAX_COMBINATIONS, *sizes):
         grid = np.indices(sizes).reshape(len(ids), -1)
@@ -118,8 +120,8 @@ def _key_column_questions(parts: Sequence[PruningCondition], index: Layout) -> I
             elif isinstance(part, InRanges) and part.subject == column.id and not part.any_value:
                 lows, highs = part.ends()
                 if not len(lows):  # with no range, the arrays may have the wrong type
-                    codec = key_space(column.type)
-                    lows = highs = _NO_NUMBERS if codec and codec.has_numbers else _NO_BYTES
+                    codec = sort_key_codec(column.type)
+                    lows = highs = _NO_NUMBERS if codec and codec.has_integer_keys else _NO_BYTES
                 yield Between(number, lows, highs, part.nulls)
 
 
@@ -182,15 +184,15 @@ class IndexPruner:
         self._summaries = summaries
         self._source = source
         built = [each for each in indexes if summaries.get(each.id) and is_known(each)]
-        self._probes = asks_for(condition, built)
+        self._probes = probes_for(condition, built)
         self._labels = [_label(probe) for probe in self._probes]
-        self.removed = IndexPruningStats(remarks=dict.fromkeys(self._labels, ""))
+        self.stats = IndexPruningStats(remarks=dict.fromkeys(self._labels, ""))
 
     @property
-    def has_questions(self) -> bool:
+    def has_probes(self) -> bool:
         return bool(self._probes)
 
-    def sift(
+    def prune(
         self, selections: list[RowGroupSelection], budget: float | None
     ) -> list[RowGroupSelection]:
         """Return the selections without the files, blocks and rows that the summaries rule out.
@@ -224,13 +226,13 @@ class IndexPruner:
                 self._remark(f"asked of only {len(survivors)} files, of which it removed nothing")
                 return selections
         probe_files(range(len(files)))
-        self.removed.probed = {
+        self.stats.probed = {
             each.id: each.name for probe in self._probes for each in indexes_in(probe)
         }
         return _regrouped(selections, files, survivors)
 
     def _remark(self, text: str) -> None:
-        self.removed = IndexPruningStats(remarks=dict.fromkeys(self._labels, text))
+        self.stats = IndexPruningStats(remarks=dict.fromkeys(self._labels, text))
 
     def _cost(self, selections: Sequence[RowGroupSelection]) -> float:
         """Estimate what probing all the selected files costs, in bytes."""
@@ -246,8 +248,8 @@ class IndexPruner:
         """Whether the summaries of the whole cube allow a match. If not, count it as ruled out."""
         for probe, label in zip(self._probes, self._labels, strict=True):
             if selection.cube.files > 1 and not self._matching_rows(probe, selection, None):
-                self.removed.files[label] += len(selection.file_numbers())
-                self.removed.blocks[label] += len(selection.blocks)
+                self.stats.files[label] += len(selection.file_numbers())
+                self.stats.blocks[label] += len(selection.blocks)
                 return False
         return True
 
@@ -264,9 +266,9 @@ class IndexPruner:
             elif isinstance(match, BitMap):
                 spans = selection.positions(number, blocks)
                 blocks = blocks[[match.range_cardinality(s.start, s.stop) > 0 for s in spans]]
-            self.removed.blocks[label] += before - len(blocks)
+            self.stats.blocks[label] += before - len(blocks)
             if not len(blocks):
-                self.removed.files[label] += 1
+                self.stats.files[label] += 1
                 return blocks, None
         if isinstance(match, BitMap) and len(match) <= _FEW_ROWS:
             spans = selection.positions(number, blocks)
@@ -358,6 +360,6 @@ def _regrouped(
                 ranges = rows or selections[at].positions(number, left)
                 row_ranges.setdefault(at, {})[number] = ranges
     return [
-        selections[at]._replace(blocks=np.concatenate(each), stretches=row_ranges.get(at, {}))
+        selections[at]._replace(blocks=np.concatenate(each), row_ranges=row_ranges.get(at, {}))
         for at, each in blocks.items()
     ]

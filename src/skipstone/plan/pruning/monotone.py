@@ -20,7 +20,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.plan.expr.constants import UNTYPED, Constant
 from skipstone.plan.expr.expressions import CAST, SLICE
@@ -79,7 +79,7 @@ def bounds_steps(call: MonotonicCall, of_low: str, of_high: str) -> list[BoundsS
         of_low: The call's SQL with `low` as its varying argument, such as "year(low)".
         of_high: The same with `high`.
     """
-    input_codec, result_codec = key_space(call.input_type), key_space(call.result_type)
+    input_codec, result_codec = sort_key_codec(call.input_type), sort_key_codec(call.result_type)
     has_null = any(each.text is None for each in call.constants)
     if input_codec is None or result_codec is None or has_null:
         return None

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from skipstone.model.schema.definitions import Column, Index
 from skipstone.model.state.cube import CubeSet
-from skipstone.model.values.sort_keys import key_space
+from skipstone.model.values.sort_keys import sort_key_codec
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.expressions import (
     CASE,
@@ -16,10 +16,10 @@ from skipstone.plan.expr.expressions import (
     FunctionExpr,
     call,
     cast,
-    leaves,
-    parts_of,
+    columns_in,
     reads_clock,
     replaced,
+    subexpressions,
 )
 from skipstone.plan.expr.predicates import (
     BooleanPredicate,
@@ -47,7 +47,7 @@ from skipstone.plan.pruning.pruning_predicates import (
 _MAX_BRANCHES = 64
 
 
-class Binder:
+class PredicateBinder:
     """Turns predicates on one table into pruning conditions, for one execution of a query.
 
     A comparison may give several conditions, all of which hold. `lower(s) LIKE 'ab%'` gives a range
@@ -61,7 +61,7 @@ class Binder:
     def __init__(
         self, cubes: CubeSet, indexes: Sequence[Index], bindings: Bindings, evaluator: Evaluator
     ) -> None:
-        computed = [each for index in indexes for each in index.computed]
+        computed = [each for index in indexes for each in index.expression_keys]
         self.fields = FieldResolver(cubes, computed, bindings, evaluator)
         self._indexes = indexes
         self._bindings = bindings
@@ -78,9 +78,9 @@ class Binder:
         subject = predicate.subject
         if isinstance(subject, Column):
             return self._bind_field(PrunableField(subject.id, subject.type), predicate)
-        if not leaves(subject):
+        if not columns_in(subject):
             return self._bind_constant(predicate)
-        known = [self._bind_field(field, predicate) for field in self.fields.of(subject)]
+        known = [self._bind_field(field, predicate) for field in self.fields.fields_for(subject)]
         return all_of([*known, self._bind_lowercased(predicate), self._bind_branches(predicate)])
 
     def bind_failure(self, predicate: Predicate | None) -> PruningCondition | None:
@@ -93,7 +93,7 @@ class Binder:
     def _bind_field(self, field: PrunableField, comparison: Comparison) -> PruningCondition | None:
         binary_text = self._evaluator.expr_settings.binary_text
         found = bind_comparison(field, comparison, self._bindings, binary_text)
-        if found is None and binary_text and key_space(field.type) is None:
+        if found is None and binary_text and sort_key_codec(field.type) is None:
             keys = (key for index in self._indexes if index.is_summary for key in index.keys)
             if any(key.column_id == field.id for key in keys):
                 return bind_unordered(field, comparison, self._bindings)
@@ -123,7 +123,11 @@ class Binder:
             or not self._evaluator.expr_settings.binary_text
         ):
             return None
-        fields = (each for each in self.fields.of(subject.arguments[0]) if key_space(each.type))
+        fields = (
+            each
+            for each in self.fields.fields_for(subject.arguments[0])
+            if sort_key_codec(each.type)
+        )
         return all_of(bind_substrings(field.id, comparison, self._bindings) for field in fields)
 
     def _bind_branches(self, comparison: Comparison) -> PruningCondition | None:
@@ -134,12 +138,14 @@ class Binder:
             CASE WHEN a < 0 THEN b ELSE c END = 7
             (a < 0 AND b = 7) OR ((a >= 0 OR a IS NULL) AND c = 7)
         """
-        calls = (part for part in parts_of(comparison.subject) if isinstance(part, FunctionExpr))
+        calls = (
+            part for part in subexpressions(comparison.subject) if isinstance(part, FunctionExpr)
+        )
         choice = next((each for each in calls if each.name in (CASE, COALESCE)), None)
         if choice is None or self._branches_left <= 0 or reads_clock(choice):
             return None
         type_ = self.fields.type_of(choice)
-        if type_ is None or type_.collation or key_space(type_) is None:
+        if type_ is None or type_.collation or sort_key_codec(type_) is None:
             return None
         branches: list[PruningCondition | None] = []
         earlier: list[PruningCondition | None] = []

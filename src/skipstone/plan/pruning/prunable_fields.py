@@ -21,19 +21,19 @@ from skipstone.model.schema.definitions import Column, ExpressionKey
 from skipstone.model.state.cube import CubeSet
 from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.nested_fields import field_id, shredded_type
-from skipstone.model.values.sort_keys import key_space
+from skipstone.model.values.sort_keys import sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import ColumnStatsArray, FieldId, MonotonicExpr
-from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr, fingerprint
+from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr, params_cache_key
 from skipstone.plan.expr.expressions import (
     CAST,
     FIELD,
     Expr,
     FunctionExpr,
-    by_id,
-    leaves,
-    pieces_of,
+    columns_in,
     reads_clock,
+    sql_by_id,
+    sql_parts,
 )
 from skipstone.plan.pruning.comparisons import PrunableField
 from skipstone.plan.pruning.monotone import BoundsStep, MonotonicCall, bounds_steps
@@ -69,9 +69,9 @@ class BoundsTransform(NamedTuple):
     """
 
     source: FieldId
-    given: SqlType
+    input_type: SqlType
     steps: tuple[BoundsStep, ...]
-    result: SqlType
+    result_type: SqlType
 
 
 class FieldResolver:
@@ -94,7 +94,7 @@ class FieldResolver:
         self._bindings = bindings
         self._evaluator = evaluator
 
-    def of(self, expr: Expr) -> list[PrunableField]:
+    def fields_for(self, expr: Expr) -> list[PrunableField]:
         """Return the fields that have the expression's type and values. There may be several."""
         if isinstance(expr, Column):
             return [PrunableField(expr.id, expr.type)]
@@ -104,20 +104,25 @@ class FieldResolver:
         """Return the expression's type, or None if DuckDB rejects the expression."""
         if isinstance(expr, Column):
             return expr.type
-        sql, types = self.sql(expr), {by_id(column): column.type for column in leaves(expr)}
+        sql, types = self.sql(expr), {sql_by_id(column): column.type for column in columns_in(expr)}
         return self._evaluator.type_of(sql, types, self._bindings.params_of(sql))
 
     def sql(self, expr: Expr) -> str:
         """Return the expression's SQL, with columns named by id, as in an index's definition."""
-        return self._bindings.sql(pieces_of(expr, by_id))
+        return self._bindings.sql(sql_parts(expr, sql_by_id))
 
     def _field(self, transform: BoundsTransform) -> PrunableField:
         if not transform.steps:
-            return PrunableField(transform.source, transform.result)
+            return PrunableField(transform.source, transform.result_type)
         params = self._bindings.params_of(" ".join(step.high for step in transform.steps))
-        key = transform.source, transform.steps, fingerprint(params), self._evaluator.expr_settings
+        key = (
+            transform.source,
+            transform.steps,
+            params_cache_key(params),
+            self._evaluator.expr_settings,
+        )
         derive = partial(self._evaluator.derive, transform, params)
-        return PrunableField(MonotonicExpr(transform.source, key, derive), transform.result)
+        return PrunableField(MonotonicExpr(transform.source, key, derive), transform.result_type)
 
     def _transforms(self, expr: Expr) -> Iterator[BoundsTransform]:
         """Yield each way in which the expression's bounds follow from those of a stored field."""
@@ -129,7 +134,7 @@ class FieldResolver:
             sql, expr_settings = self.sql(expr), self._evaluator.expr_settings
             same = (each for each in self._computed if each.sql == sql)
             for column in {
-                each.column for each in same if not each.unsuited_setting(expr_settings)
+                each.column for each in same if not each.conflicting_setting(expr_settings)
             }:
                 yield BoundsTransform(column.id, column.type, (), column.type)
         if expr.name == FIELD:
@@ -152,9 +157,9 @@ class FieldResolver:
         self, transform: BoundsTransform, expr: FunctionExpr, position: int
     ) -> BoundsTransform | None:
         """Extend an argument's transform through the call, if the call is monotonic."""
-        if key_space(transform.result) is None or (result := self.type_of(expr)) is None:
+        if sort_key_codec(transform.result_type) is None or (result := self.type_of(expr)) is None:
             return None
-        if expr.name == CAST and result == transform.result:
+        if expr.name == CAST and result == transform.result_type:
             return transform
 
         def call_of(end: str) -> str:
@@ -163,15 +168,17 @@ class FieldResolver:
                 ConstantExpr((end,)),
                 *expr.arguments[position + 1 :],
             )
-            return self.sql(FunctionExpr(expr.name, expr.form, arguments))
+            return self.sql(FunctionExpr(expr.name, expr.syntax, arguments))
 
         constants = self._bindings.constants(
             [a for a in expr.arguments if isinstance(a, ConstantExpr)]
         )
-        call = MonotonicCall(expr.name, position, constants, transform.result, result)
+        call = MonotonicCall(expr.name, position, constants, transform.result_type, result)
         steps = bounds_steps(call, call_of("low"), call_of("high"))
         return (
-            transform._replace(steps=(*transform.steps, *steps), result=result) if steps else None
+            transform._replace(steps=(*transform.steps, *steps), result_type=result)
+            if steps
+            else None
         )
 
     def _struct_field(self, expr: FunctionExpr) -> Iterator[BoundsTransform]:

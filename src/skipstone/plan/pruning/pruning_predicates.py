@@ -31,7 +31,7 @@ from skipstone.model.values.zone_maps import (
     FieldId,
     Mask,
     MonotonicExpr,
-    Subject,
+    StatsSubject,
     ZoneMap,
 )
 
@@ -59,7 +59,7 @@ class InRanges:
         any_value: Whether every value but NULL matches.
     """
 
-    def __init__(self, subject: Subject, ranges: Sequence[Range], nulls: bool = False) -> None:
+    def __init__(self, subject: StatsSubject, ranges: Sequence[Range], nulls: bool = False) -> None:
         self.subject, self.nulls = subject, nulls
         self.column_ids = _stored_fields_of(subject)
         self.any_value = Range(None, None) in ranges
@@ -74,13 +74,13 @@ class InRanges:
             self._ends_so_far = np.maximum.accumulate(self._ends_so_far)
 
     @staticmethod
-    def points(subject: Subject, keys: pa.Array) -> InRanges:
+    def from_sort_keys(subject: StatsSubject, keys: pa.Array) -> InRanges:
         """Return the condition that the subject is one of these sort keys.
 
         `keys` must be int64 or large_binary, with no NULL. The result's `ranges` is left empty.
         """
         condition = InRanges(subject, ())
-        condition.listed = keys
+        condition.listed_keys = keys
         if pa.types.is_integer(keys.type):
             condition._starts = condition._ends_so_far = np.sort(keys.to_numpy())
         else:
@@ -92,7 +92,7 @@ class InRanges:
         return condition
 
     @cached_property
-    def listed(self) -> pa.Array | None:
+    def listed_keys(self) -> pa.Array | None:
         """Every sort key in the ranges, or None if some range has too many to list."""
         keys: list[Key] = []
         for start, stop in self.ranges:
@@ -116,7 +116,7 @@ class InRanges:
         return pa.array(keys, pa.large_binary() if self._byte_keys else pa.int64())
 
     @staticmethod
-    def stats(column_id: int, stats: ColumnStats) -> InRanges | None:
+    def from_stats(column_id: int, stats: ColumnStats) -> InRanges | None:
         """Return the condition that a column lies in these bounds, or None if they are unknown."""
         if stats.high is None:
             return None
@@ -139,7 +139,7 @@ class InRanges:
 
     def may_match(self, zones: ZoneMap) -> Mask:
         """Return, for each zone, whether it may have a row on which the condition holds."""
-        bounds = zones.bounds(self.subject)
+        bounds = zones.stats(self.subject)
         if bounds is None:
             return np.ones(zones.count, dtype=bool)
         low, high, has_nulls, has_values = bounds
@@ -164,7 +164,7 @@ class ContainsText:
 
     column_ids: frozenset[FieldId] = frozenset()
 
-    def __init__(self, subject: Subject, texts: Sequence[str]) -> None:
+    def __init__(self, subject: StatsSubject, texts: Sequence[str]) -> None:
         self.subject, self.texts = subject, texts
 
     def may_match(self, zones: ZoneMap) -> Mask:
@@ -226,5 +226,5 @@ def conjuncts_of(condition: PruningCondition) -> Iterator[PruningCondition]:
         yield condition
 
 
-def _stored_fields_of(subject: Subject) -> frozenset[FieldId]:
+def _stored_fields_of(subject: StatsSubject) -> frozenset[FieldId]:
     return frozenset({subject.source if isinstance(subject, MonotonicExpr) else subject})

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skipstone.model.values.zone_maps import Positions, Subject
+from skipstone.model.values.zone_maps import Positions, StatsSubject
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 
 
@@ -27,13 +27,13 @@ class TopKOrder:
     """
 
     def __init__(
-        self, selections: Sequence[RowGroupSelection], subject: Subject, descends: bool
+        self, selections: Sequence[RowGroupSelection], subject: StatsSubject, descends: bool
     ) -> None:
         self._selections: list[RowGroupSelection] = []
         self.unbounded: list[RowGroupSelection] = []
         ends = []
         for selection in selections:
-            bounds = selection.manifest.blocks.bounds(subject)
+            bounds = selection.manifest.blocks.stats(subject)
             if bounds is not None and bounds.low is not None and bounds.high is not None:
                 blocks = selection.blocks[bounds.has_values[selection.blocks]]
                 self._selections.append(selection._replace(blocks=blocks))
@@ -46,7 +46,7 @@ class TopKOrder:
             self._best, self._worst = -ranks[::-1] if descends else ranks
             self._rows = np.concatenate([s.manifest.block_rows[s.blocks] for s in self._selections])
 
-    def sure_of(self, rows: int) -> tuple[Positions, Positions]:
+    def blocks_to_probe(self, rows: int) -> tuple[Positions, Positions]:
         """Return a few blocks that hold `rows` early rows, and all that may hold as early a row.
 
         The few are usually those that end first. Take blocks of 100 rows with the bounds 0..9,

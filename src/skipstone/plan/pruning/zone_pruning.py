@@ -31,11 +31,13 @@ class FileSelection(NamedTuple):
     """
 
     file: DataFile
-    groups: dict[int, range]
+    row_groups: dict[int, range]
 
     @property
     def rows(self) -> range:
-        return range(self.groups[min(self.groups)].start, self.groups[max(self.groups)].stop)
+        return range(
+            self.row_groups[min(self.row_groups)].start, self.row_groups[max(self.row_groups)].stop
+        )
 
 
 class RowGroupSelection(NamedTuple):
@@ -54,7 +56,7 @@ class RowGroupSelection(NamedTuple):
     blocks: Positions
     first_row: int = 0
     scale: float = 1.0
-    stretches: Mapping[int, Sequence[range]] = MappingProxyType({})
+    row_ranges: Mapping[int, Sequence[range]] = MappingProxyType({})
 
     def file_numbers(self) -> list[int]:
         """Return the numbers in the manifest of the files that have a selected block."""
@@ -64,7 +66,7 @@ class RowGroupSelection(NamedTuple):
         files = self.manifest.files
         return [files[number] for number in self.file_numbers()]
 
-    def spans(self) -> list[FileSelection]:
+    def file_selections(self) -> list[FileSelection]:
         """Return a `FileSelection` for each file that has a selected block."""
         manifest, blocks = self.manifest, self.blocks.tolist()
         numbers = manifest.block_file[self.blocks].tolist()
@@ -83,7 +85,7 @@ class RowGroupSelection(NamedTuple):
         numbers, firsts = np.unique(self.manifest.block_file[self.blocks], return_index=True)
         return dict(zip(numbers.tolist(), np.split(self.blocks, firsts[1:]), strict=False))
 
-    def apart(self) -> list[RowGroupSelection]:
+    def split_by_file(self) -> list[RowGroupSelection]:
         """Return a selection for each file, cut down to what a scan needs, to send to a worker."""
         cube = replace(
             self.cube,
@@ -97,7 +99,7 @@ class RowGroupSelection(NamedTuple):
             file_manifest = Manifest(
                 [manifest.files[number]], zones, np.zeros_like(rows), rows, _unknown
             )
-            row_ranges = {0: self.stretches[number]} if number in self.stretches else {}
+            row_ranges = {0: self.row_ranges[number]} if number in self.row_ranges else {}
             found.append(
                 RowGroupSelection(
                     cube, file_manifest, blocks - first, self.first_row, 1.0, row_ranges
@@ -110,7 +112,7 @@ class RowGroupSelection(NamedTuple):
         ends = self.manifest.block_ends[blocks] - self.manifest.files[number].offset
         return list(map(range, (ends - self.manifest.block_rows[blocks]).tolist(), ends.tolist()))
 
-    def narrowed(self) -> RowGroupSelection:
+    def with_row_ranges(self) -> RowGroupSelection:
         """Return the selection with `row_ranges` for each file that is only partly selected.
 
         A scan needs them where DuckDB would not skip the other blocks by itself.
@@ -123,7 +125,7 @@ class RowGroupSelection(NamedTuple):
             for number, blocks in self.by_file().items()
             if len(blocks) < counts[number]
         }
-        return self._replace(stretches={**row_ranges, **self.stretches})
+        return self._replace(row_ranges={**row_ranges, **self.row_ranges})
 
     def rows(self) -> int:
         return _total(self.manifest.block_rows[self.blocks])
@@ -142,7 +144,7 @@ def _total(values: np.ndarray) -> int:
     return int(sum(values.tolist()) if len(values) <= _FEW_BLOCKS else values.sum())
 
 
-def select(
+def select_blocks(
     cubes: CubeSet,
     condition: PruningCondition | None,
     load_manifest: LoadManifest,
@@ -159,7 +161,7 @@ def select(
     """
     survivors = cubes.cubes
     if condition is not None and survivors:
-        matches = condition.may_match(cubes.zones).tolist()
+        matches = condition.may_match(cubes.zone_map).tolist()
         survivors = tuple(
             cube for cube, may_match in zip(survivors, matches, strict=True) if may_match
         )

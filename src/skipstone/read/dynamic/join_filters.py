@@ -12,25 +12,25 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import Subject
+from skipstone.model.values.zone_maps import StatsSubject
 from skipstone.plan.access_path import FILE_COST
 from skipstone.plan.analysis.join_equivalences import compare_alike
 from skipstone.plan.analysis.table_refs import (
-    FOREIGN,
+    OPAQUE_ALIAS,
     ColumnLineage,
     JoinFilter,
     OpaqueSource,
     TableRef,
 )
-from skipstone.plan.expr.expressions import Expr, by_name, leaves
-from skipstone.plan.expr.predicates import expr_of, group
+from skipstone.plan.expr.expressions import Expr, columns_in, sql_by_name
+from skipstone.plan.expr.predicates import combine_predicates, expr_of
 from skipstone.plan.pruning.comparisons import PrunableField
 from skipstone.plan.pruning.pruning_predicates import InRanges, PruningCondition, Range, all_of
-from skipstone.plan.selectivity import can_set_apart, rows_in_ranges
+from skipstone.plan.selectivity import estimate_matching_rows, is_selective
 from skipstone.read.scan_plan import QueryContext, ScanPlan
-from skipstone.table.format.sort_key_arrays import for_keys, keys_of
+from skipstone.table.format.sort_key_arrays import sort_key_input, to_sort_keys
 
 _WORTH_A_PROBE = 1.125 * FILE_COST  # the least cost of a target
 _SOURCE_SHARE = 1 / 4  # of the target's cost, the most that a source may cost
@@ -76,13 +76,13 @@ class JoinFilterPlanner:
             each.access_path.cost for each in scan_plans.values()
         )
 
-    def follow(self) -> None:
+    def apply_all(self) -> None:
         """Apply every filter that is likely to pay, to the costliest target first."""
         targets = dict.fromkeys(join.target.source for join in self._joins)
         for target in sorted(targets, key=self._cost, reverse=True):
             for join in self._joins_into(target):
                 # Files that were counted from their metadata must stay left out.
-                is_final = target in self._materialized or self._scan_plans[target].count
+                is_final = target in self._materialized or self._scan_plans[target].count_sql
                 if not is_final and (max_rows := self._keys_worth_reading(join)):
                     self._apply(join, max_rows, {target})
 
@@ -90,7 +90,7 @@ class JoinFilterPlanner:
         """Return the most rows to read of the join's source, or 0 if the filter would not pay."""
         source, target = join.keys.source, join.target.source
         cost = self._cost(target)
-        if self._context.spares_no_cost:
+        if self._context.ignores_cost:
             return _MAX_KEYS
         is_small = self._cost(source) <= cost * _SOURCE_SHARE + FILE_COST
         if not (is_small and cost >= _WORTH_A_PROBE and self._may_gain(join)):
@@ -117,7 +117,7 @@ class JoinFilterPlanner:
     def _cost(self, source: object) -> float:
         if isinstance(source, OpaqueSource):
             return sum(
-                self._cost(each) for each in source.pieces or () if isinstance(each, TableRef)
+                self._cost(each) for each in source.parts or () if isinstance(each, TableRef)
             )
         return self._scan_plans[source].access_path.cost
 
@@ -127,8 +127,8 @@ class JoinFilterPlanner:
         is_binary = self._context.evaluator.expr_settings.binary_text
         return [
             field
-            for field in scan_plan.binder.fields.of(join.target.expr)
-            if (codec := key_space(field.type))
+            for field in scan_plan.binder.fields.fields_for(join.target.expr)
+            if (codec := sort_key_codec(field.type))
             and (is_binary or codec.family not in (TypeFamily.TEXT, TypeFamily.ENUM))
             and (join.operator == "=" or codec.family is not TypeFamily.ENUM)
         ]
@@ -136,13 +136,13 @@ class JoinFilterPlanner:
     def _may_gain(self, join: JoinFilter) -> bool:
         """Whether a summary or the zone maps of the target can tell join keys apart."""
         scan_plan = self._scan_plans[join.target.source]
-        snapshot = scan_plan.use.past or self._context.snapshot
+        snapshot = scan_plan.request.past_snapshot or self._context.snapshot
         ids = [field.id for field in self._fields(join)]
-        summaries = snapshot.definitions.summaries(scan_plan.use.table)
+        summaries = snapshot.definitions.summaries(scan_plan.request.table)
         if any(key.column_id in ids for index in summaries for key in index.keys):
             return True
         return any(
-            can_set_apart(scan_plan.access_path, id_, self._context.lake.manifest) for id_ in ids
+            is_selective(scan_plan.access_path, id_, self._context.lake.manifest) for id_ in ids
         )
 
     def _apply(self, join: JoinFilter, max_rows: float, waiting: set[object]) -> _Keys | None:
@@ -154,17 +154,17 @@ class JoinFilterPlanner:
         keys = self._keys(join.keys, max_rows, waiting) if fields else None
         if keys is None or not compare_alike(keys.type, type_ := fields[0].type):
             return None
-        if join.operator != "=" and key_space(keys.type) != key_space(type_):
+        if join.operator != "=" and sort_key_codec(keys.type) != sort_key_codec(type_):
             return None
         known = f"FROM ({keys.query}) WHERE key IS NOT NULL"
         typed = f"SELECT DISTINCT TRY_CAST(key AS {type_.text}) AS key {known}"
-        query = f"SELECT {for_keys('key', type_)} FROM ({typed})"
+        query = f"SELECT {sort_key_input('key', type_)} FROM ({typed})"
         column = self._context.cursor.arrow(query, self._context.values.params_of(query))[0]
         if column.null_count and join.operator != "=":
             return None  # a key outside the type equals no value, but may exceed them all
-        found = keys_of(column.drop_null() if column.null_count else column, type_)
+        found = to_sort_keys(column.drop_null() if column.null_count else column, type_)
         source = join.keys.source
-        names = ", ".join(dict.fromkeys(column.name for column in leaves(join.target.expr)))
+        names = ", ".join(dict.fromkeys(column.name for column in columns_in(join.target.expr)))
         origin = source.table.name if isinstance(source, TableRef) else "a subquery or frame"
         note = "join", f"{names}, by {len(found):,} keys of {origin}"
         condition = all_of(_within(field.id, join.operator, found) for field in fields)
@@ -178,7 +178,7 @@ class JoinFilterPlanner:
         if isinstance(source, OpaqueSource):
             return self._opaque_keys(source, origin.expr, max_rows)
         type_ = self._scan_plans[source].binder.fields.type_of(origin.expr)
-        if type_ is None or key_space(type_) is None:
+        if type_ is None or sort_key_codec(type_) is None:
             return None
         if source not in self._materialized:
             self._materialized[source] = self._read(source, max_rows, waiting | {source})
@@ -192,7 +192,7 @@ class JoinFilterPlanner:
     def _read(self, source: TableRef, max_rows: float, waiting: set[object]) -> str | None:
         """Materialize the source's rows that may matter. Return their name if they are few."""
         scan_plan, context, filters = self._scan_plans[source], self._context, []
-        predicate = scan_plan.use.predicate
+        predicate = scan_plan.request.predicate
         for join in self._joins_into(source):
             # Each row of the other table joins about `fan_out` of ours, and our filter drops some.
             fan_out = max(1, self._live_rows(source) / self._live_rows(join.keys.source))
@@ -200,22 +200,26 @@ class JoinFilterPlanner:
                 _MAX_KEYS, max_rows * (_GUESSED_FILTER_RATIO if predicate else 1) / fan_out
             )
             is_smaller = self._cost(join.keys.source) <= self._cost(source) + FILE_COST
-            may_pay = (is_smaller and their_max_rows >= 1) or context.spares_no_cost
+            may_pay = (is_smaller and their_max_rows >= 1) or context.ignores_cost
             if may_pay and (keys := self._apply(join, their_max_rows, waiting)):
                 filters.append(
                     f" AND {context.sql(join.target.expr)} {join.operator} ANY ({keys.query})"
                 )
         if not (predicate or filters or self._live_rows(source) <= max_rows):
             return None
-        guess = None if filters or context.spares_no_cost else rows_in_ranges(scan_plan.access_path)
+        guess = (
+            None
+            if filters or context.ignores_cost
+            else estimate_matching_rows(scan_plan.access_path)
+        )
         if guess and guess > max_rows * _ESTIMATE_MARGIN:
             return None
-        name = self._materialize(scan_plan.passing(scan_plan.sql()) + "".join(filters), max_rows)
+        name = self._materialize(scan_plan.filtered(scan_plan.sql()) + "".join(filters), max_rows)
         # Under a collation, a group may have rows that pass the filter and rows that do not.
-        has_collation = any(column.type.collation for column in scan_plan.use.columns)
+        has_collation = any(column.type.collation for column in scan_plan.request.columns)
         has_collation |= not context.evaluator.expr_settings.binary_text
-        if name and not has_collation and (context.spares_no_cost or not self._is_cheap(source)):
-            scan_plan.rows = f"FROM {name}"
+        if name and not has_collation and (context.ignores_cost or not self._is_cheap(source)):
+            scan_plan.replacement_sql = f"FROM {name}"
             scan_plan.access_path.notes.append(
                 ("read first", "its few matching rows prune another table")
             )
@@ -231,32 +235,38 @@ class JoinFilterPlanner:
         Failure is expected: the source's text may not bind by itself, and a name that was taken for
         its column may be none.
         """
-        context, predicate = self._context, group(False, source.predicates)
+        context, predicate = self._context, combine_predicates(False, source.predicates)
 
         def sql(expr: Expr) -> str:
-            return context.sql(expr, lambda column: f"{FOREIGN}.{by_name(column)}")
+            return context.sql(expr, lambda column: f"{OPAQUE_ALIAS}.{sql_by_name(column)}")
 
         where = sql(expr_of(predicate)) if predicate else "true"
-        query = f"SELECT {sql(expr)} AS key FROM {self._render(source.pieces or [])} WHERE {where}"
-        columns = context.attempt(context.cursor.columns, query)
-        name = self._materialize(query, max_rows) if columns and key_space(columns[0][1]) else None
+        query = f"SELECT {sql(expr)} AS key FROM {self._render(source.parts or [])} WHERE {where}"
+        columns = context.try_probe(context.cursor.columns, query)
+        name = (
+            self._materialize(query, max_rows)
+            if columns and sort_key_codec(columns[0][1])
+            else None
+        )
         return _Keys(f"FROM {name}", columns[0][1]) if name and columns else None
 
     def _materialize(self, query: str, max_rows: float) -> str | None:
         """Materialize a query and return its name, or None if it fails or has too many rows."""
         context = self._context
         if (
-            registered := context.attempt(context.cursor.keep, f"{query} LIMIT {int(max_rows) + 1}")
+            registered := context.try_probe(
+                context.cursor.register_query, f"{query} LIMIT {int(max_rows) + 1}"
+            )
         ) is None:
             return None
         [(count,)] = context.cursor.run(f"SELECT count(*) FROM {registered.name}")
-        return context.scanner.hold(registered) if count <= max_rows else None
+        return context.scanner.keep_alive(registered) if count <= max_rows else None
 
 
-def _within(subject: Subject, operator: str, keys: pa.Array) -> PruningCondition:
+def _within(subject: StatsSubject, operator: str, keys: pa.Array) -> PruningCondition:
     """Return the condition that holds wherever `subject <operator> key` does for some key."""
     if operator == "=" or not len(keys):
-        return InRanges.points(subject, keys)
+        return InRanges.from_sort_keys(subject, keys)
     least, greatest = keys.sort().take([0, len(keys) - 1]).to_pylist()
     past = greatest + (b"\0" if isinstance(greatest, bytes) else 1)
     return InRanges(subject, [Range(least, None) if ">" in operator else Range(None, past)])

@@ -12,37 +12,37 @@ from skipstone.model.schema.definitions import Column
 from skipstone.model.state.snapshot import TableData
 from skipstone.model.values.sort_keys import Key
 from skipstone.plan.analysis.table_refs import MetadataAggregate, Order
-from skipstone.read.dynamic.topk import is_ordered, take_extremes
+from skipstone.read.dynamic.topk import is_ordered, prune_for_top_k
 from skipstone.read.scan_plan import ScanPlan
-from skipstone.sql.codegen.storage_encoding import filling
-from skipstone.table.format.sort_key_arrays import stored_from_keys, values_of
+from skipstone.sql.codegen.storage_encoding import fill_value
+from skipstone.table.format.sort_key_arrays import from_sort_keys, stored_from_keys
 
 _LABEL = "metadata"
 
 
-def take_totals(scan_plan: ScanPlan, aggregate: MetadataAggregate) -> None:
+def use_metadata_aggregates(scan_plan: ScanPlan, aggregate: MetadataAggregate) -> None:
     """Drop from the scan whatever the aggregates can take from metadata instead."""
-    if scan_plan.use.predicate is not None:
+    if scan_plan.request.predicate is not None:
         if not aggregate.extremes:
             _count_whole_files(scan_plan)
         elif not aggregate.counts:
-            take_extremes(scan_plan, aggregate.extremes, 1, "extremes")
+            prune_for_top_k(scan_plan, aggregate.extremes, 1, "extremes")
         return
     # It stays an aggregate, so that the query still gives one row.
-    scan_plan.count = f"(count(*) * 0 + {scan_plan.access_path.table_data.live_rows})"
+    scan_plan.count_sql = f"(count(*) * 0 + {scan_plan.access_path.table_data.live_rows})"
     if not aggregate.extremes:
         scan_plan.keep_only([], (_LABEL, "the catalog has the number of rows"))
-        scan_plan.rows = scan_plan.some_rows([])
+        scan_plan.replacement_sql = scan_plan.scan_of([])
     elif rows := _rows_of_bounds(scan_plan, aggregate.extremes):
         scan_plan.keep_only([], (_LABEL, "the cubes' bounds are the least and greatest values"))
-        scan_plan.more_rows = rows
+        scan_plan.extra_rows_sql = rows
     else:
-        take_extremes(scan_plan, aggregate.extremes, 1, "extremes")
+        prune_for_top_k(scan_plan, aggregate.extremes, 1, "extremes")
 
 
 def _count_whole_files(scan_plan: ScanPlan) -> None:
     """Count, and do not read, the files with no deleted row and no row that can fail the filter."""
-    failure = scan_plan.binder.bind_failure(scan_plan.use.predicate)
+    failure = scan_plan.binder.bind_failure(scan_plan.request.predicate)
     if failure is None:
         return
     to_scan, files, rows = [], 0, 0
@@ -64,7 +64,7 @@ def _count_whole_files(scan_plan: ScanPlan) -> None:
             )
         to_scan += [selection] if len(selection.blocks) else []
     if rows:
-        scan_plan.count = f"(count(*) + {rows})"
+        scan_plan.count_sql = f"(count(*) + {rows})"
         scan_plan.keep_only(
             to_scan, (_LABEL, f"all {rows:,} rows of {files:,} files match, so are counted")
         )
@@ -76,7 +76,7 @@ def _rows_of_bounds(scan_plan: ScanPlan, extremes: Sequence[Order]) -> str | Non
     min and max over those rows and the log give the answer. Return None unless the statistics are
     exact for every extreme.
     """
-    if scan_plan.use.table.external:  # other writers' bounds need not be values that occur
+    if scan_plan.request.table.external:  # other writers' bounds need not be values that occur
         return None
     arrays, values = {}, {}
     keys: dict[Column, list[Key]] = {}
@@ -95,15 +95,15 @@ def _rows_of_bounds(scan_plan: ScanPlan, extremes: Sequence[Order]) -> str | Non
         is_known = np.arange(len(extremes)) < len(found)
         dtype = object if any(isinstance(key, bytes) for key in found) else np.int64
         if found:
-            arrays[f"c{column.id}"] = values_of(
+            arrays[f"c{column.id}"] = from_sort_keys(
                 np.resize(np.array(found, dtype), len(extremes)), is_known, column.type
             )
             values[column.id] = stored_from_keys(f"c{column.id}", column.type)
     if not arrays:
-        return scan_plan.some_rows([])
-    nulls = {each.id: filling(replace(each, fill=None)) for each in scan_plan.use.columns}
-    name = scan_plan.run.scanner.hold(scan_plan.run.cursor.register(pa.table(arrays)))
-    return f"SELECT {scan_plan.use.projection.items(nulls | values, '0')} FROM {name}"
+        return scan_plan.scan_of([])
+    nulls = {each.id: fill_value(replace(each, fill=None)) for each in scan_plan.request.columns}
+    name = scan_plan.context.scanner.keep_alive(scan_plan.context.cursor.register(pa.table(arrays)))
+    return f"SELECT {scan_plan.request.projection.items(nulls | values, '0')} FROM {name}"
 
 
 def _extreme(table_data: TableData, column: Column, is_max: bool) -> list[Key] | None:
@@ -112,7 +112,7 @@ def _extreme(table_data: TableData, column: Column, is_max: bool) -> list[Key] |
     The list is empty if the cubes have no value. Return None if the key may not be that of a live
     row.
     """
-    cubes, bounds = table_data.own.cubes, table_data.own.zones.bounds(column.id)
+    cubes, bounds = table_data.own_cubes.cubes, table_data.own_cubes.zone_map.stats(column.id)
     assert bounds is not None
     has_values = bounds.has_values & np.array([cube.rows > 0 for cube in cubes], bool)
     if not has_values.any():

@@ -15,15 +15,21 @@ from typing import NamedTuple
 import numpy as np
 
 from skipstone.model.schema.definitions import Column
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import Positions
-from skipstone.plan.access_path import FILE_COST, cost_of
+from skipstone.plan.access_path import FILE_COST, scan_cost
 from skipstone.plan.analysis.table_refs import Order, TopK
 from skipstone.plan.expr.constants import ConstantExpr
-from skipstone.plan.expr.predicates import Comparison, Predicate, expr_of, group, tests_in
+from skipstone.plan.expr.predicates import (
+    Comparison,
+    Predicate,
+    combine_predicates,
+    comparisons_in,
+    expr_of,
+)
 from skipstone.plan.pruning.topk_pruning import TopKOrder
-from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.read.scan_plan import ScanPlan
 from skipstone.sql.quoting import literal
 
@@ -41,49 +47,53 @@ class _Probe(NamedTuple):
     type: SqlType
 
 
-def take_top(scan_plan: ScanPlan, top_k: TopK) -> None:
+def prune_for_limit(scan_plan: ScanPlan, top_k: TopK) -> None:
     """Prune the scan for a LIMIT and OFFSET, with or without ORDER BY."""
-    counts = [text or "" for _, text in scan_plan.run.values.constants(top_k.counts)]
+    counts = [text or "" for _, text in scan_plan.context.values.constants(top_k.counts)]
     if not all(text.isascii() and text.isdecimal() for text in counts):
         return
     rows = sum(map(int, counts))
     if top_k.order is None or not rows:
         _keep_first_files(scan_plan, rows)
     else:
-        take_extremes(scan_plan, [top_k.order], rows, "top")
+        prune_for_top_k(scan_plan, [top_k.order], rows, "top")
 
 
-def take_extremes(scan_plan: ScanPlan, orders: Sequence[Order], rows: int, label: str) -> None:
+def prune_for_top_k(scan_plan: ScanPlan, orders: Sequence[Order], rows: int, label: str) -> None:
     """Prune the scan to what may be among the first `rows` rows in any of the orders.
 
     `label` heads the note in EXPLAIN.
     """
-    if scan_plan.access_path.cost < _WORTH_A_PROBE and not scan_plan.run.spares_no_cost:
+    if scan_plan.access_path.cost < _WORTH_A_PROBE and not scan_plan.context.ignores_cost:
         return
     found = []
     for order in orders:
         found.append(_threshold(scan_plan, order, rows))
         if found[-1] is None:
             return
-    predicate = group(True, found)
+    predicate = combine_predicates(True, found)
     assert predicate is not None
     note = f"a probe query found {rows:,} that no row of the other blocks can pass"
     scan_plan.restrict(scan_plan.binder.bind(predicate), (label, note))
-    if all(isinstance(test.subject, Column) for test in tests_in(predicate)):  # it cannot fail
-        scan_plan.filter = scan_plan.run.sql(expr_of(predicate))
+    if all(
+        isinstance(test.subject, Column) for test in comparisons_in(predicate)
+    ):  # it cannot fail
+        scan_plan.filter_sql = scan_plan.context.sql(expr_of(predicate))
 
 
 def is_ordered(scan_plan: ScanPlan, type_: SqlType) -> bool:
     """Whether ORDER BY sorts values of this type as their sort keys do."""
-    codec = key_space(type_)
+    codec = sort_key_codec(type_)
     if codec is None or codec.family is TypeFamily.ENUM:
         return False
-    return codec.family is not TypeFamily.TEXT or scan_plan.run.evaluator.expr_settings.binary_text
+    return (
+        codec.family is not TypeFamily.TEXT or scan_plan.context.evaluator.expr_settings.binary_text
+    )
 
 
 def _threshold(scan_plan: ScanPlan, order: Order, rows: int) -> Predicate | None:
     """Probe for a predicate that the first `rows` rows in this order all pass, or return None."""
-    context, expr_settings = scan_plan.run, scan_plan.run.evaluator.expr_settings
+    context, expr_settings = scan_plan.context, scan_plan.context.evaluator.expr_settings
     descends = expr_settings.descends(order.direction)
     probe = min(_probes(scan_plan, order, descends, rows), key=lambda each: each.cost, default=None)
     if probe is None:
@@ -92,47 +102,49 @@ def _threshold(scan_plan: ScanPlan, order: Order, rows: int) -> Predicate | None
     more = max(_FEW_BLOCKS, int(probe.ranking.count * _SHARE_AT_RISK))
     if len(probe.blocks) < more:
         tries.append(probe.ranking.first(more))
-    is_risky = scan_plan.use.predicate is not None and len(probe.blocks) > more
-    if (is_risky or probe.cost > scan_plan.access_path.cost / 2) and not context.spares_no_cost:
+    is_risky = scan_plan.request.predicate is not None and len(probe.blocks) > more
+    if (is_risky or probe.cost > scan_plan.access_path.cost / 2) and not context.ignores_cost:
         return None
     for blocks in tries:
-        passing = scan_plan.passing(
-            scan_plan.some_rows([s.narrowed() for s in probe.ranking.selections(blocks)])
+        passing = scan_plan.filtered(
+            scan_plan.scan_of([s.with_row_ranges() for s in probe.ranking.selections(blocks)])
         )
         values = f"FROM (SELECT {context.sql(order.expr)} AS v {passing}) WHERE v IS NOT NULL"
         last = f"{values} ORDER BY v {'DESC' if descends else 'ASC'} LIMIT 1 OFFSET {rows - 1}"
         texts = f"SELECT v, CAST(v AS VARCHAR) AS text FROM ({last})"
         is_exact = f"TRY_CAST(text AS {probe.type.text}) = v AND NOT contains(text, chr(0))"
         for (text,) in (
-            context.attempt(context.cursor.run, f"SELECT text FROM ({texts}) WHERE {is_exact}")
+            context.try_probe(context.cursor.run, f"SELECT text FROM ({texts}) WHERE {is_exact}")
             or ()
         ):
             limit = ConstantExpr((f"CAST({literal(text)} AS {probe.type.text})",))
             tests = [Comparison(order.expr, ">=" if descends else "<=", (limit,))]
             if expr_settings.has_nulls_first(order.nulls, descends):
                 tests.append(Comparison(order.expr, "IS NULL"))
-            return group(True, tests)
+            return combine_predicates(True, tests)
     return None
 
 
 def _probes(scan_plan: ScanPlan, order: Order, descends: bool, rows: int) -> Iterator[_Probe]:
     """Yield a possible probe for each layout that has the columns, and each field that ranks."""
-    access_path, load = scan_plan.access_path, scan_plan.run.lake.manifest
+    access_path, load = scan_plan.access_path, scan_plan.context.lake.manifest
     fields = [
-        each for each in scan_plan.binder.fields.of(order.expr) if is_ordered(scan_plan, each.type)
+        each
+        for each in scan_plan.binder.fields.fields_for(order.expr)
+        if is_ordered(scan_plan, each.type)
     ]
-    for candidate in (access_path.chosen, *access_path.losers) if fields else ():
-        if not candidate.layout.column_ids.issuperset(scan_plan.use.column_ids):
+    for candidate in (access_path.chosen, *access_path.rejected) if fields else ():
+        if not candidate.layout.column_ids.issuperset(scan_plan.request.column_ids):
             continue
         selections = candidate.selections
         if candidate is not access_path.chosen:
-            selections = select(candidate.cubes, access_path.condition, load)
+            selections = select_blocks(candidate.cubes, access_path.condition, load)
         for field in fields:
             ranking = TopKOrder(selections, field.id, descends)
             if ranking.count:
-                blocks, left = ranking.sure_of(rows)
+                blocks, left = ranking.blocks_to_probe(rows)
                 read = [*ranking.selections(blocks), *ranking.selections(left), *ranking.unbounded]
-                yield _Probe(cost_of(read, scan_plan.use), ranking, blocks, field.type)
+                yield _Probe(scan_cost(read, scan_plan.request), ranking, blocks, field.type)
 
 
 def _keep_first_files(scan_plan: ScanPlan, rows: int) -> None:
@@ -147,11 +159,11 @@ def _keep_first_files(scan_plan: ScanPlan, rows: int) -> None:
     if count >= len(sizes):
         return
     first = _first_files(selections, count)
-    is_sure = scan_plan.use.predicate is None
+    is_sure = scan_plan.request.predicate is None
     if rows and not (is_sure and not any(s.first_row or deleted.count_in(s.cube) for s in first)):
         at_risk = (
             len(sizes) - 1
-            if scan_plan.run.spares_no_cost
+            if scan_plan.context.ignores_cost
             else max(len(sizes) >= 8, int(len(sizes) * _SHARE_AT_RISK))
         )
         tries = (
@@ -167,9 +179,9 @@ def _keep_first_files(scan_plan: ScanPlan, rows: int) -> None:
 
 def _has_rows(scan_plan: ScanPlan, selections: Sequence[RowGroupSelection], rows: int) -> bool:
     """Whether at least `rows` live rows of these blocks pass the reference's filter."""
-    passing = scan_plan.passing(scan_plan.some_rows(selections))
+    passing = scan_plan.filtered(scan_plan.scan_of(selections))
     query = f"SELECT count(*) FROM (SELECT 1 {passing} LIMIT {rows})"
-    return scan_plan.run.attempt(scan_plan.run.cursor.run, query) == [(rows,)]
+    return scan_plan.context.try_probe(scan_plan.context.cursor.run, query) == [(rows,)]
 
 
 def _first_files(selections: Sequence[RowGroupSelection], count: int) -> list[RowGroupSelection]:

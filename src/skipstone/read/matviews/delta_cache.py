@@ -20,7 +20,7 @@ from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.analysis.query_blocks import column_sql
 from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.view_sql import DOUBT, STORED_ID
-from skipstone.read.expression_evaluator import OF_THE_SQL
+from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.read.matviews.delta_queries import DeltaQueries
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import identifier
@@ -45,26 +45,28 @@ class Delta(NamedTuple):
     snapshot: Snapshot
     rows: str = ""
     registered: RegisteredData | None = None
-    has_one_row_a_group: bool = True
+    has_one_row_per_group: bool = True
     is_in_doubt: bool = False
 
 
-class Deltas:
+class DeltaCache:
     """Caches each view's latest delta, or why it has none, and the stored rows of small views."""
 
     def __init__(self) -> None:
         self._latest: dict[str, tuple[list[TableData], Delta | str]] = {}
         self._stored_rows: WeakKeyDictionary[TableData, RegisteredData] = WeakKeyDictionary()
 
-    def held(self, context: QueryContext, backing_table: Table) -> RegisteredData | None:
+    def stored_rows_in_memory(
+        self, context: QueryContext, backing_table: Table
+    ) -> RegisteredData | None:
         """Return the rows of a backing table from memory, or None if it is too large to cache.
 
         Opening a small view's file would take a third of a query's time.
         """
         table_data = context.snapshot.table_data(backing_table)
         if (
-            table_data.own.rows * len(backing_table.columns) > _MAX_CACHED_VALUES
-            or table_data.own.bytes > _MAX_CACHED_BYTES
+            table_data.own_cubes.rows * len(backing_table.columns) > _MAX_CACHED_VALUES
+            or table_data.own_cubes.bytes > _MAX_CACHED_BYTES
         ):
             return None
         if (registered := self._stored_rows.get(table_data)) is None:
@@ -74,24 +76,26 @@ class Deltas:
                 is_planned=False,
             )
             try:
-                registered = self._stored_rows[table_data] = context.cursor.keep(scan_plan.sql())
+                registered = self._stored_rows[table_data] = context.cursor.register_query(
+                    scan_plan.sql()
+                )
             except DatabaseError as error:
-                context.lake.blame(error, scan_plan.access_path.chosen.selections)
+                context.lake.diagnose(error, scan_plan.access_path.chosen.selections)
         return registered
 
-    def known(self, snapshot: Snapshot, storage_plan: ViewStoragePlan) -> Delta | str | None:
+    def cached(self, snapshot: Snapshot, storage_plan: ViewStoragePlan) -> Delta | str | None:
         """Return what `get` would, if that is cached for this snapshot, and else None."""
         state, delta = self._latest.get(storage_plan.view.id, ([], ""))
         return delta if state == _state(snapshot, storage_plan) else None
 
     def get(self, context: QueryContext, storage_plan: ViewStoragePlan) -> Delta | str:
         """Return the view's delta, or a clause that says why there can be none."""
-        if (delta := self.known(context.snapshot, storage_plan)) is None:
+        if (delta := self.cached(context.snapshot, storage_plan)) is None:
             try:
                 delta = _compute_delta(context, storage_plan)
             except (ConflictError, OperationalError):  # a lost file will show in the tables' scan
                 return "VACUUM has taken the rows that were deleted since its refresh"
-            except OF_THE_SQL:
+            except SQL_ERRORS:
                 if context.cursor.in_transaction:  # the error has aborted the transaction
                     raise
                 delta = "its query fails on the rows that came since its refresh"
@@ -99,22 +103,26 @@ class Deltas:
         return delta
 
 
-def ids_of(cursor: EngineCursor, rows: str) -> BitMap64:
+def stored_row_ids(cursor: EngineCursor, rows: str) -> BitMap64:
     """Return the ids of the stored rows that the FROM item `rows` refers to."""
     return id_set(cursor.arrow(f"SELECT {_ID} FROM {rows} WHERE {_ID} IS NOT NULL")[0].to_numpy())
 
 
 def live_groups(storage_plan: ViewStoragePlan, merged: str) -> str:
     """Return a query of the groups in `merged` that still have at least one row."""
-    assert storage_plan.store is not None
-    columns = ", ".join(map(column_sql, storage_plan.store.columns))
+    assert storage_plan.backing_table is not None
+    columns = ", ".join(map(column_sql, storage_plan.backing_table.columns))
     return f"SELECT {columns} FROM {merged} WHERE {column_sql(storage_plan.partials[0].column)} > 0"
 
 
-def without(snapshot: Snapshot, storage_plan: ViewStoragePlan, deleted: BitMap64) -> Snapshot:
+def without_stored_rows(
+    snapshot: Snapshot, storage_plan: ViewStoragePlan, deleted: BitMap64
+) -> Snapshot:
     """Return the snapshot with these rows of the view's backing table marked as deleted."""
     vectors = (
-        [DeletionVector.of(storage_plan.view.id, deleted, snapshot.version + 1)] if deleted else []
+        [DeletionVector.from_ids(storage_plan.view.id, deleted, snapshot.version + 1)]
+        if deleted
+        else []
     )
     return snapshot.after(Change("", vectors), snapshot.version)
 
@@ -125,22 +133,24 @@ def _state(snapshot: Snapshot, storage_plan: ViewStoragePlan) -> list[TableData]
 
 def _compute_delta(context: QueryContext, storage_plan: ViewStoragePlan) -> Delta | str:
     cursor, queries, deleted = context.cursor, DeltaQueries(context, storage_plan), BitMap64()
-    merges = queries.has_removed and bool(storage_plan.totals)
+    merges = queries.has_removed and bool(storage_plan.partials_by_expr)
     if queries.has_removed and not merges:
-        deleted = ids_of(cursor, f"({queries.outdated()})")
+        deleted = stored_row_ids(cursor, f"({queries.outdated()})")
     if not (query := queries.merged() if merges else " UNION ALL ".join(queries.added())):
-        return Delta(without(context.snapshot, storage_plan, deleted))
-    registered = cursor.keep(f"FROM ({query}) LIMIT {_MAX_ROWS + 1}")
+        return Delta(without_stored_rows(context.snapshot, storage_plan, deleted))
+    registered = cursor.register_query(f"FROM ({query}) LIMIT {_MAX_ROWS + 1}")
     if cursor.run(f"SELECT count(*) FROM {registered.name}")[0][0] > _MAX_ROWS:
         return "too many rows have changed since its refresh"
     if not merges:
         return Delta(
-            without(context.snapshot, storage_plan, deleted),
+            without_stored_rows(context.snapshot, storage_plan, deleted),
             f"FROM {registered.name}",
             registered,
             False,
         )
     rows = live_groups(storage_plan, registered.name)
     is_in_doubt = bool(cursor.run(f"{rows} AND {DOUBT} LIMIT 1"))
-    snapshot = without(context.snapshot, storage_plan, ids_of(cursor, registered.name))
+    snapshot = without_stored_rows(
+        context.snapshot, storage_plan, stored_row_ids(cursor, registered.name)
+    )
     return Delta(snapshot, rows, registered, is_in_doubt=is_in_doubt)

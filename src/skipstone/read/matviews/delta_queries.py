@@ -27,11 +27,11 @@ from skipstone.plan.analysis.query_blocks import column_sql
 from skipstone.plan.matviews import view_sql
 from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.view_sql import STORED_ID, id_name
-from skipstone.plan.pruning.zone_pruning import select
+from skipstone.plan.pruning.zone_pruning import select_blocks
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import identifier
 from skipstone.table.lake import Lake
-from skipstone.table.scan.fetch_by_id import pick
+from skipstone.table.scan.fetch_by_id import rows_by_id
 
 # The cost of fetching one removed row, in rows scanned: from a file, and from the row cache.
 _COST_FROM_FILE = 16_384
@@ -56,11 +56,13 @@ def rows_to_read(lags: Sequence[Lag], subtracts: bool, are_cached: bool = False)
     return rows
 
 
-def can_hold(lake: Lake, snapshot: Snapshot, storage_plan: ViewStoragePlan) -> bool:
+def fits_row_cache(lake: Lake, snapshot: Snapshot, storage_plan: ViewStoragePlan) -> bool:
     """Whether the row cache is likely to have room for what the view reads of its tables."""
-    block = storage_plan.block
+    block = storage_plan.query_block
     return block is not None and all(
-        lake.row_index.may_have_room(block.columns_of(table), snapshot.table_data(table).own.rows)
+        lake.row_cache.may_have_room(
+            block.columns_of(table), snapshot.table_data(table).own_cubes.rows
+        )
         for table in storage_plan.tables
     )
 
@@ -72,13 +74,13 @@ class DeltaQueries:
     """
 
     def __init__(self, context: QueryContext, storage_plan: ViewStoragePlan) -> None:
-        assert storage_plan.block is not None and storage_plan.store is not None
+        assert storage_plan.query_block is not None and storage_plan.backing_table is not None
         self._context = context
         self._storage_plan = storage_plan
-        self._backing_table = storage_plan.store
+        self._backing_table = storage_plan.backing_table
         self._refresh_state = context.snapshot.table_data(storage_plan.view).refresh_state
-        requests = {request.table.id: request for request in storage_plan.shape.uses}
-        block = storage_plan.block
+        requests = {request.table.id: request for request in storage_plan.query.requests}
+        block = storage_plan.query_block
         self._tables = [
             _TableChanges(
                 context,
@@ -96,7 +98,7 @@ class DeltaQueries:
     def has_removed(self) -> bool:
         return any(each.has_removed for each in self._tables)
 
-    def whole(self, only: str = "") -> str:
+    def recomputed(self, only: str = "") -> str:
         """Return a query of all that the view should store, or of the groups in table `only`."""
         sources = (each.item(each.now(self._needs_ids)) for each in self._tables)
         return view_sql.stored_rows(self._storage_plan, sources, only)
@@ -110,7 +112,7 @@ class DeltaQueries:
         """Return a query of the changed groups of an aggregating view, with their new totals."""
         changed = [each for each in self._tables if each.has_removed]
         removed = self._joins(changed, _TableChanges.removed, _TableChanges.before)
-        return view_sql.merged(self._storage_plan, self.stored(), self.added(), removed)
+        return view_sql.merged_groups(self._storage_plan, self.stored(), self.added(), removed)
 
     def outdated(self) -> str:
         """Return a query of the ids of the stored rows that were made from a removed row.
@@ -133,7 +135,7 @@ class DeltaQueries:
 
     @property
     def _needs_ids(self) -> bool:
-        return not self._storage_plan.totals
+        return not self._storage_plan.partials_by_expr
 
     def _joins(
         self,
@@ -160,7 +162,7 @@ class _TableChanges:
     ) -> None:
         self._context = context
         self._table: Table = request.table
-        self._request = replace(request, goal=None, id_names=(id_name(request.table),))
+        self._request = replace(request, pushdown=None, id_names=(id_name(request.table),))
         self._version = refresh_state.version if refresh_state else 0
         states = refresh_state.states if refresh_state else ()
         now = context.snapshot.state_of(request.table)
@@ -170,7 +172,7 @@ class _TableChanges:
         self._table_data = context.snapshot.table_data(request.table)
 
     def item(self, rows: str) -> str:
-        return view_sql.source(self._table, self._request.columns, rows)
+        return view_sql.from_item(self._table, self._request.columns, rows)
 
     def now(self, with_ids: bool) -> str:
         request = self._request if with_ids else replace(self._request, id_names=())
@@ -189,7 +191,9 @@ class _TableChanges:
 
     def added(self) -> str:
         context, table_data, watermark = self._context, self._table_data, self._watermark
-        selections = select(table_data.own.tail(watermark), None, context.lake.manifest, watermark)
+        selections = select_blocks(
+            table_data.own_cubes.tail(watermark), None, context.lake.manifest, watermark
+        )
         whole = context.lake.memtables.slices(self._table, table_data.log)
         log = [replace(each, ids=each.ids[each.ids >= watermark]) for each in whole]
         log = [each for each in log if len(each.ids)]
@@ -201,7 +205,9 @@ class _TableChanges:
     def deleted_ids(self) -> str:
         """Return the name of a table of the ids deleted since the refresh, and perhaps before."""
         ids = id_array(self._table_data.deleted.ids(self._version))
-        return self._context.scanner.hold(self._context.cursor.register(pa.table({"id": ids})))
+        return self._context.scanner.keep_alive(
+            self._context.cursor.register(pa.table({"id": ids}))
+        )
 
     @cached_property
     def _removed(self) -> str:
@@ -212,6 +218,6 @@ class _TableChanges:
         then = past.table_data(self._table)
         ids = then.deleted.live(self._table_data.deleted.ids(self._version))
         context, older = self._context, ids & BitMap64(range(self._watermark))
-        return pick(
+        return rows_by_id(
             context.lake, context.cursor, context.scanner, self._request.projection, then, older
         )

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.matview_state import Lag
-from skipstone.plan.access_path import AccessPath, work_of
+from skipstone.plan.access_path import AccessPath, access_path_work
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
-from skipstone.plan.analysis.query_block_finder import Blocks
+from skipstone.plan.analysis.query_block_finder import QueryBlocks
 from skipstone.plan.analysis.query_blocks import QueryBlock, column_sql
-from skipstone.plan.analysis.sql_template import without_rows
+from skipstone.plan.analysis.sql_template import render_without_rows
 from skipstone.plan.analysis.table_refs import MetadataAggregate
 from skipstone.plan.expr.constants import ConstantExpr, Parameter
-from skipstone.plan.expr.expressions import Expr, parts_of
+from skipstone.plan.expr.expressions import Expr, subexpressions
 from skipstone.plan.matviews import view_sql
-from skipstone.plan.matviews.matching import Matcher, ViewMatch
+from skipstone.plan.matviews.matching import ViewMatch, ViewMatcher
 from skipstone.read.matviews.delta_cache import Delta
 from skipstone.read.matviews.delta_queries import rows_to_read
 from skipstone.read.matviews.registry import MatviewRegistry
@@ -64,7 +64,7 @@ class ViewRewriter:
     def __init__(
         self, context: QueryContext, views: MatviewRegistry, scan_plans: Mapping[object, ScanPlan]
     ) -> None:
-        self.verdicts: dict[str, str] = {}
+        self.rejections: dict[str, str] = {}
         self._context = context
         self._views = views
         self._scan_plans = scan_plans
@@ -72,7 +72,7 @@ class ViewRewriter:
     def rewrite(self, analyzed: AnalyzedQuery) -> dict[QueryBlock, Rewrite]:
         """Return the rewrites of the query's blocks. An outer block wins over those inside it."""
         rewrites: dict[QueryBlock, Rewrite] = {}
-        for block in reversed(analyzed.blocks.found if analyzed.blocks else ()):
+        for block in reversed(analyzed.query_blocks.found if analyzed.query_blocks else ()):
             is_free = all(block.references[0] not in each.references for each in rewrites)
             if is_free and block.can_be_replaced and (found := self._best(block)):
                 rewrites[block] = found
@@ -82,80 +82,84 @@ class ViewRewriter:
         self, analyzed: AnalyzedQuery, rewrites: Mapping[QueryBlock, Rewrite]
     ) -> Iterator[str]:
         """Yield a line for each unused view of the query's tables, which says why."""
-        if (blocks := analyzed.blocks) is None:
+        if (blocks := analyzed.query_blocks) is None:
             return
         views_of = blocks.definitions.views_of
-        views = {view.id: view for request in analyzed.uses for view in views_of(request.table)}
-        read = {each.access_path.use.table.id for each in rewrites.values()}
-        read |= {request.table.id for request in analyzed.uses}
+        views = {view.id: view for request in analyzed.requests for view in views_of(request.table)}
+        read = {each.access_path.request.table.id for each in rewrites.values()}
+        read |= {request.table.id for request in analyzed.requests}
         for view in (view for view in views.values() if view.id not in read):
-            why = self.verdicts.get(view.id) or self._why_not(view, analyzed, blocks)
+            why = self.rejections.get(view.id) or self._why_not(view, analyzed, blocks)
             yield f"{view.name}: not used, since {why}"
 
-    def _why_not(self, view: View, analyzed: AnalyzedQuery, blocks: Blocks) -> str:
+    def _why_not(self, view: View, analyzed: AnalyzedQuery, blocks: QueryBlocks) -> str:
         context, storage_plan = self._context, self._views.storage_plan(view)
         if isinstance(lags := self._views.lags(view, context.snapshot), str):
             return lags
-        if storage_plan.block is None and any(view.id == each.id for each, _ in analyzed.views):
+        if storage_plan.query_block is None and any(
+            view.id == each.id for each, _ in analyzed.views
+        ):
             return "its tables have changed since its refresh"
         near = [
             b for b in blocks.found if any(table.id in b.tables for table in storage_plan.tables)
         ]
-        if not near or (near[-1].passes_rows and storage_plan.totals and blocks.obstacles):
+        if not near or (
+            near[-1].passes_rows and storage_plan.partials_by_expr and blocks.obstacles
+        ):
             return (
                 storage_plan.remark
                 or f"the query {[*blocks.obstacles.values(), 'is no SELECT'][0]}"
             )
-        match = Matcher(near[-1], context.values, context.evaluator).match(storage_plan)
+        match = ViewMatcher(near[-1], context.values, context.evaluator).match(storage_plan)
         return match if isinstance(match, str) else "this part of the query must stay as it is"
 
     def _best(self, block: QueryBlock) -> Rewrite | None:
         context = self._context
-        matcher, matches = Matcher(block, context.values, context.evaluator), []
+        matcher, matches = ViewMatcher(block, context.values, context.evaluator), []
         for view in block.views:
             match = matcher.match(self._views.storage_plan(view))
             if isinstance(match, str):
-                self.verdicts[view.id] = match
+                self.rejections[view.id] = match
             elif isinstance(lags := self._views.lags(view, context.snapshot), str):
-                self.verdicts[view.id] = lags
+                self.rejections[view.id] = lags
             else:
-                self.verdicts[view.id] = "another view has less to read"
+                self.rejections[view.id] = "another view has less to read"
                 matches.append((match, lags))
         matches.sort(
-            key=lambda each: context.snapshot.table_data(each[0].storage_plan.view).own.bytes
+            key=lambda each: context.snapshot.table_data(each[0].storage_plan.view).own_cubes.bytes
         )
         offers = [self._offer(block, *each) for each in matches[:_MAX_COSTED_VIEWS]]
         for offer in sorted(offers, key=lambda each: each.work):
             if not isinstance(found := self._try_offer(block, matcher, offer), str):
                 return found
-            self.verdicts[offer.match.storage_plan.view.id] = found
+            self.rejections[offer.match.storage_plan.view.id] = found
         return None
 
     def _offer(self, block: QueryBlock, match: ViewMatch, lags: Sequence[Lag]) -> _Offer:
         context, storage_plan = self._context, match.storage_plan
         scan_plan = _backing_scan(context, match)
         others = (each for each in block.references if each.table not in storage_plan.tables)
-        work = work_of(scan_plan.access_path) + sum(
-            work_of(self._scan_plans[each].access_path) for each in others
+        work = access_path_work(scan_plan.access_path) + sum(
+            access_path_work(self._scan_plans[each].access_path) for each in others
         )
-        if self._views.deltas.known(context.snapshot, storage_plan) is None:
-            assert storage_plan.block is not None
-            rows = rows_to_read(lags, subtracts=bool(storage_plan.totals))
-            work += rows * _WORK_PER_VALUE * max(1, len(storage_plan.block.columns))
+        if self._views.deltas.cached(context.snapshot, storage_plan) is None:
+            assert storage_plan.query_block is not None
+            rows = rows_to_read(lags, subtracts=bool(storage_plan.partials_by_expr))
+            work += rows * _WORK_PER_VALUE * max(1, len(storage_plan.query_block.columns))
         return _Offer(work, match, scan_plan, lags)
 
-    def _try_offer(self, block: QueryBlock, matcher: Matcher, offer: _Offer) -> Rewrite | str:
+    def _try_offer(self, block: QueryBlock, matcher: ViewMatcher, offer: _Offer) -> Rewrite | str:
         """Return the rewrite that uses this offer, or a clause that says why it cannot be used."""
         context, (work, match, scan_plan, lags) = self._context, offer
         storage_plan = match.storage_plan
         base = [self._scan_plans[each] for each in block.references]
-        if not context.spares_no_cost:
+        if not context.ignores_cost:
             if (
-                any(_needs_few_rows(each.use) for each in base)
+                any(_needs_few_rows(each.request) for each in base)
                 and block.view_id != storage_plan.view.id
             ):
                 return "the table's bounds leave next to nothing to read"
-            if work > (base_work := sum(work_of(each.access_path) for each in base)):
+            if work > (base_work := sum(access_path_work(each.access_path) for each in base)):
                 return f"it has more to read ({size_text(work)}, against {size_text(base_work)})"
         if (names := self._names(block, matcher)) is None:
             return "this part of the query must stay as it is"
@@ -164,7 +168,7 @@ class ViewRewriter:
             delta = self._views.deltas.get(context, storage_plan)
         if isinstance(delta, str):
             return delta
-        if delta.is_in_doubt and match.outline.needs_extremes:
+        if delta.is_in_doubt and match.structure.needs_extremes:
             return "deleted rows cannot be taken out of its min, max, or sum of floats"
         access_path, rows = self._stored_rows(match, scan_plan, delta)
         if changes:
@@ -172,14 +176,16 @@ class ViewRewriter:
             access_path.notes.append(("changes", note))
         access_path.reason = "it has the answer, and the least to read"
         ids = frozenset(table.id for table in storage_plan.tables)
-        has_one_row_per_group = delta.has_one_row_a_group
+        has_one_row_per_group = delta.has_one_row_per_group
 
         def sql(placeholder: ScanPlaceholder | None) -> str:
-            sources = [f"{rows(placeholder)} AS {view_sql.STORE}"]
-            for each in (each for each in base if each.use.table.id not in ids):
+            sources = [f"{rows(placeholder)} AS {view_sql.BACKING_TABLE_ALIAS}"]
+            for each in (each for each in base if each.request.table.id not in ids):
                 columns = each.projection.columns
-                sources.append(view_sql.source(each.use.table, columns, each.sql(placeholder)))
-            return view_sql.answer(
+                sources.append(
+                    view_sql.from_item(each.request.table, columns, each.sql(placeholder))
+                )
+            return view_sql.rewritten_query(
                 match, block, names, sources, has_one_row_per_group, context.values
             )
 
@@ -189,50 +195,54 @@ class ViewRewriter:
         self, match: ViewMatch, scan_plan: ScanPlan, delta: Delta
     ) -> tuple[AccessPath, Callable[[ScanPlaceholder | None], str]]:
         """Return the view's access path, and a maker of the FROM item for its up-to-date rows."""
-        context, backing_table = self._context, scan_plan.use.table
+        context, backing_table = self._context, scan_plan.request.table
         if delta.snapshot.table_data(backing_table) is not scan_plan.access_path.table_data:
             scan_plan = _backing_scan(context := replace(context, snapshot=delta.snapshot), match)
         columns = ", ".join(map(column_sql, scan_plan.projection.columns))
-        if in_memory := self._views.deltas.held(context, backing_table):
-            scan_plan.rows = f"SELECT {columns} FROM {context.scanner.hold(in_memory)}"
+        if in_memory := self._views.deltas.stored_rows_in_memory(context, backing_table):
+            scan_plan.replacement_sql = (
+                f"SELECT {columns} FROM {context.scanner.keep_alive(in_memory)}"
+            )
         if delta.registered:
-            context.scanner.hold(delta.registered)
-            scan_plan.more_rows = f"SELECT {columns} FROM ({delta.rows})"
+            context.scanner.keep_alive(delta.registered)
+            scan_plan.extra_rows_sql = f"SELECT {columns} FROM ({delta.rows})"
         name = in_memory.name if in_memory and not delta.registered else None
         return scan_plan.access_path, lambda placeholder: name or f"({scan_plan.sql(placeholder)})"
 
-    def _names(self, block: QueryBlock, matcher: Matcher) -> list[str] | None:
+    def _names(self, block: QueryBlock, matcher: ViewMatcher) -> list[str] | None:
         """Return the block's column names, or None if they cannot be kept through a rewrite.
 
         DuckDB derives them from the block's original text, and so also checks that text.
         """
         context = self._context
-        if (names := matcher.known.names) is None:
+        if (names := matcher.cache.names) is None:
             unnamed = (
                 item for item, name in zip(block.items, block.names, strict=True) if not name
             )
             if any(map(_has_parameter, unnamed)):
                 return None
-            query = without_rows(block.text or (), context.values)
+            query = render_without_rows(block.text or (), context.values)
             columns = context.evaluator.columns_of(query, context.values.params_of(query))
             if columns is None or len(columns) != len(block.items):
                 return None
-            names = matcher.known.names = [name for name, _ in columns]
+            names = matcher.cache.names = [name for name, _ in columns]
         return list(names)
 
 
 def _backing_scan(context: QueryContext, match: ViewMatch) -> ScanPlan:
-    assert match.storage_plan.view.store is not None
-    return ScanPlan(context, match.use(match.storage_plan.view.store), is_planned=True)
+    assert match.storage_plan.view.backing_table is not None
+    return ScanPlan(
+        context, match.scan_request(match.storage_plan.view.backing_table), is_planned=True
+    )
 
 
 def _needs_few_rows(request: ScanRequest) -> bool:
     """Whether limit pushdown or metadata aggregates are likely to leave little to scan."""
-    return request.goal is not None and not (
-        isinstance(request.goal, MetadataAggregate) and request.predicate
+    return request.pushdown is not None and not (
+        isinstance(request.pushdown, MetadataAggregate) and request.predicate
     )
 
 
 def _has_parameter(expr: Expr) -> bool:
-    operands = (part for part in parts_of(expr) if isinstance(part, ConstantExpr))
-    return any(isinstance(piece, Parameter) for each in operands for piece in each.pieces)
+    operands = (part for part in subexpressions(expr) if isinstance(part, ConstantExpr))
+    return any(isinstance(piece, Parameter) for each in operands for piece in each.parts)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from skipstone.common.formatting import counted
 from skipstone.model.state.layout import Layout
 from skipstone.plan.access_path import AccessPath, LayoutOption
-from skipstone.plan.expr.expressions import leaves
-from skipstone.plan.expr.predicates import tests_in
+from skipstone.plan.expr.expressions import columns_in
+from skipstone.plan.expr.predicates import comparisons_in
 from skipstone.plan.pruning.index_pruning import IndexPruningStats
 from skipstone.read.reporting.scan_stats import Scan
 
@@ -55,7 +55,7 @@ def describe_traffic(used: Counter[str]) -> str:
     )
 
 
-def without_files(plan: str, location: str) -> str:
+def redact_paths(plan: str, location: str) -> str:
     """Return DuckDB's plan with the cells blanked that show part of a file's path."""
     marks = (".parquet", *(word for word in location.split() if "/" in word))
     cells = (" " * len(c) if any(m in c for m in marks) else c for c in plan.split("│"))
@@ -68,7 +68,7 @@ def reads_deleted_rows(access_path: AccessPath) -> bool:
     )
 
 
-def without_constants(plan: str) -> str:
+def redact_constants(plan: str) -> str:
     """Return DuckDB's plan with every digit masked, except in its counts and times.
 
     DuckDB derives filters from the bounds of a file, which may be the values of deleted rows.
@@ -80,15 +80,15 @@ def without_constants(plan: str) -> str:
 
 
 def _describe_path(access_path: AccessPath) -> str:
-    scan, request = Scan.of(access_path), access_path.use
+    scan, request = Scan.of(access_path), access_path.request
     tested = dict.fromkeys(
-        c.name for test in tests_in(request.predicate) for c in leaves(test.subject)
+        c.name for test in comparisons_in(request.predicate) for c in columns_in(test.subject)
     )
     facts = [
         ("why", access_path.reason + _cost(access_path.chosen)),
         ("filters on", ", ".join(tested) or "no column"),
         *access_path.notes,
-        *_summary_facts(access_path.removed or IndexPruningStats()),
+        *_summary_facts(access_path.index_stats or IndexPruningStats()),
         ("cubes", _share(scan.cubes_read, scan.cubes_total)),
         ("files", _share(scan.files_read, scan.files_total)),
         ("blocks", _share(scan.blocks_read, scan.blocks_total)),
@@ -106,7 +106,7 @@ def _describe_path(access_path: AccessPath) -> str:
         access_path.table_data.deleted.count_in(each.cube) for each in access_path.chosen.selections
     ):
         facts.append(("deleted", f"{deleted:,} rows of these cubes are deleted, and filtered out"))
-    for i, rejected in enumerate(access_path.losers):
+    for i, rejected in enumerate(access_path.rejected):
         facts.append(
             ("" if i else "passed over", f"{_title(rejected.layout)}: {_why_rejected(rejected)}")
         )
@@ -115,7 +115,9 @@ def _describe_path(access_path: AccessPath) -> str:
         return "\n".join(
             [f"{access_path.stands_for.name}: reads view {request.table.name}", *lines]
         )
-    name = request.table.name + (f" at version {request.past.version}" if request.past else "")
+    name = request.table.name + (
+        f" at version {request.past_snapshot.version}" if request.past_snapshot else ""
+    )
     return "\n".join([f"{name}: reads {_title(access_path.chosen.layout)}", *lines])
 
 
@@ -141,8 +143,8 @@ def _cost(candidate: LayoutOption) -> str:
 
 def _why_rejected(rejected: LayoutOption) -> str:
     if not rejected.is_costed:
-        return rejected.verdict or "not considered"
+        return rejected.rejection or "not considered"
     files = round(sum(len(each.file_numbers()) * each.scale for each in rejected.selections))
     total = rejected.cubes.files + rejected.tail.files
-    verdict = f"{rejected.verdict}; " if rejected.verdict else ""
+    verdict = f"{rejected.rejection}; " if rejected.rejection else ""
     return f"{verdict}{files:,} of {total:,} files{_cost(rejected)}"

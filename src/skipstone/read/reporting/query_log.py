@@ -18,15 +18,15 @@ from skipstone.catalog.db import commit_times
 from skipstone.engine.private_api import Params
 from skipstone.errors import Error
 from skipstone.model.schema.query_history import (
-    MAX_EXAMPLES,
-    MAX_SHAPES,
+    MAX_FINGERPRINTS,
+    MAX_SAMPLES,
     ObjectUse,
     QuerySample,
     QueryStats,
 )
-from skipstone.plan.access_path import AccessPath, work_of
+from skipstone.plan.access_path import AccessPath, access_path_work
 from skipstone.plan.expr.parameterize import ParameterizedQuery
-from skipstone.sql.lexer.parameters import written_in
+from skipstone.sql.lexer.parameters import inline_parameters
 from skipstone.table.lake import Lake
 
 _DELAY_SECONDS = 5
@@ -61,7 +61,7 @@ class QueryLog:
         self._timer: threading.Timer | None = None
         self._random = random.Random()
         # Not `lake.read_only`: a server records the usage of a read-only login too.
-        self._may_flush = not lake.storage.settings.read_only
+        self._may_flush = not lake.storage.options.read_only
 
     def record(
         self,
@@ -79,15 +79,15 @@ class QueryLog:
             statement: The statement that the query is a part of, if any.
             can_repeat: Whether the advisor could plan this run again, so that it may be an example.
         """
-        self.spend(Usage(bytes=(size := bytes_of(access_paths))))
+        self.add_usage(Usage(bytes=(size := bytes_scanned(access_paths))))
         if not self.is_on:
             return
-        key, now = (query.skeleton, search_path), commit_times.now()
+        key, now = (query.fingerprint, search_path), commit_times.now()
         with self._lock:
             if (pending := self._pending.get(key)) is None:
-                if len(self._pending) >= MAX_SHAPES:
-                    kept = sorted(self._pending.items(), key=lambda each: each[1][0].worth)
-                    self._pending = dict(kept[MAX_SHAPES // 10 :])
+                if len(self._pending) >= MAX_FINGERPRINTS:
+                    kept = sorted(self._pending.items(), key=lambda each: each[1][0].eviction_rank)
+                    self._pending = dict(kept[MAX_FINGERPRINTS // 10 :])
                 text = _fingerprint_text(ParameterizedQuery(statement) if statement else query)
                 pending = self._pending[key] = QueryStats(text, search_path, now), []
             stats, runs = pending
@@ -98,21 +98,21 @@ class QueryLog:
                     (id_, ObjectUse(name, now)) for id_, name in access_path.sources.items()
                 )
             # Reservoir sampling: each run is as likely as any other to be an example.
-            at = len(runs) if len(runs) < MAX_EXAMPLES else self._random.randrange(stats.count)
-            if can_repeat and at < MAX_EXAMPLES and len(query.text) <= _LONGEST_EXAMPLE:
+            at = len(runs) if len(runs) < MAX_SAMPLES else self._random.randrange(stats.count)
+            if can_repeat and at < MAX_SAMPLES and len(query.text) <= _LONGEST_EXAMPLE:
                 runs[at : at + 1] = [
-                    _Run(query.text, params, seconds, sum(map(work_of, access_paths)))
+                    _Run(query.text, params, seconds, sum(map(access_path_work, access_paths)))
                 ]
             self._flush_soon()
 
-    def spend(self, spent: Usage) -> None:
+    def add_usage(self, spent: Usage) -> None:
         """Add to the account's usage, which is counted even while the history is off."""
         day = int(time.time() // DAY_SECONDS)
         with self._lock:
             self._usage_by_day[day] = spent.plus(self._usage_by_day.get(day, _NOTHING))
             self._flush_soon()
 
-    def store(self) -> None:
+    def flush(self) -> None:
         """Write the pending counts to the catalog. If that fails, keep them for the next flush."""
         if not self._may_flush:
             return
@@ -134,19 +134,19 @@ class QueryLog:
                     self._flush_soon()
 
     def close(self) -> None:
-        self.store()
+        self.flush()
         self._may_flush = False
 
     def _flush_soon(self) -> None:
         if self._timer is None and self._may_flush:
-            self._timer = threading.Timer(_DELAY_SECONDS, self.store)
+            self._timer = threading.Timer(_DELAY_SECONDS, self.flush)
             self._timer.daemon = True
             with suppress(RuntimeError):  # the program is ending
                 self._timer.start()
 
-    def shapes(self) -> list[QueryStats]:
+    def query_stats(self) -> list[QueryStats]:
         """Return the history of all connections, the queries that took the most time first."""
-        self.store()
+        self.flush()
         found = {each.key: each for each in query_history.read(self._lake.catalog.database)}
         with self._lock:
             own = [_with_examples(*each) for each in self._pending.values()]
@@ -156,14 +156,14 @@ class QueryLog:
         return sorted(found.values(), key=lambda stats: -stats.seconds)
 
     def forget(self, seconds: float, only: Callable[[QueryStats], bool] | None) -> None:
-        self.store()
+        self.flush()
         query_history.forget(self._lake.catalog.database, seconds, only)
 
 
-def bytes_of(access_paths: Sequence[AccessPath]) -> int:
+def bytes_scanned(access_paths: Sequence[AccessPath]) -> int:
     """Return the stored size of the needed columns in the blocks that are read."""
     return sum(
-        s.bytes(access_path.use.column_ids)
+        s.bytes(access_path.request.column_ids)
         for access_path in access_paths
         for s in access_path.chosen.selections
     )
@@ -180,7 +180,7 @@ def _with_examples(stats: QueryStats, runs: Sequence[_Run]) -> QueryStats:
     examples = []
     for text, params, seconds, work in runs:
         with suppress(Error, ValueError):
-            sql = written_in(text, params) if params else text
+            sql = inline_parameters(text, params) if params else text
             if sql and len(sql) <= _LONGEST_EXAMPLE:
                 examples.append(QuerySample(sql, seconds, work))
-    return replace(stats, sources=dict(stats.sources), examples=examples)
+    return replace(stats, sources=dict(stats.sources), samples=examples)

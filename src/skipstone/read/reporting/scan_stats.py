@@ -41,7 +41,7 @@ class Scan:
         selections = chosen.selections
         tail = [each for each in selections if each.cube.layout_id != chosen.layout.id]
         return Scan(
-            table=(access_path.stands_for or access_path.use.table).name,
+            table=(access_path.stands_for or access_path.request.table).name,
             source=chosen.layout.name,
             cubes_read=len(selections),
             cubes_total=len(chosen.cubes.cubes) + len(chosen.tail.cubes),
@@ -51,7 +51,7 @@ class Scan:
             blocks_total=chosen.cubes.blocks + chosen.tail.blocks,
             rows_read=sum(each.rows() for each in selections),
             rows_total=chosen.rows_total + access_path.table_data.log.rows,
-            bytes_read=sum(each.bytes(access_path.use.column_ids) for each in selections),
+            bytes_read=sum(each.bytes(access_path.request.column_ids) for each in selections),
             tail_files_read=sum(len(each.file_numbers()) for each in tail),
             log_rows=access_path.table_data.log.rows,
         )

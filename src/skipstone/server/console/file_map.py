@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import Column
 from skipstone.model.state.cube import Manifest
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, ColumnStatsArray
 from skipstone.sql.codegen.storage_encoding import decode
-from skipstone.table.format.sort_key_arrays import stored_from_keys, values_of
+from skipstone.table.format.sort_key_arrays import from_sort_keys, stored_from_keys
 
 WIDTH, HEIGHT = 640, 380
 MAX_BOXES = 1500
@@ -83,7 +83,7 @@ def draw_file_map(
 
 def _stats(manifest: Manifest, file: int, column: Column) -> ColumnStats:
     """Return a column's statistics for one file, combined from those of its row groups."""
-    bounds = manifest.blocks.bounds(column.id)
+    bounds = manifest.blocks.stats(column.id)
     if bounds is None or bounds.low is None or bounds.high is None:
         return UNKNOWN_STATS
     own = slice(*np.searchsorted(manifest.block_file, [file, file + 1]))
@@ -96,13 +96,14 @@ def _stats(manifest: Manifest, file: int, column: Column) -> ColumnStats:
 
 
 def _axis(cursor: EngineCursor, column_stats: list[ColumnStats], column: Column) -> Axis:
-    bounds, count = ColumnStatsArray.of(column_stats), len(column_stats)
+    bounds, count = ColumnStatsArray.from_stats(column_stats), len(column_stats)
     if bounds.low is None or bounds.high is None:
         return Axis(np.zeros(count), np.ones(count), [(None, None)] * count, None, None)
     known, type_ = bounds.are_known, column.type
     registered = cursor.register(
         pa.table(
-            [values_of(each, known, type_) for each in (bounds.low, bounds.high)], ["low", "high"]
+            [from_sort_keys(each, known, type_) for each in (bounds.low, bounds.high)],
+            ["low", "high"],
         )
     )
     low, high = (
@@ -122,7 +123,7 @@ def _positions(keys: NDArray[Any], column: Column) -> NDArray[np.float64]:
 
     Text is positioned by the first bytes after the prefix that all the keys share.
     """
-    space = key_space(column.type)
+    space = sort_key_codec(column.type)
     if keys.dtype.hasobject:
         pairs = enumerate(zip(min(keys), max(keys), strict=False))
         start = next((at for at, (least, most) in pairs if least != most), len(min(keys)))

@@ -19,7 +19,7 @@ import pyarrow.parquet
 
 from skipstone.common.identifiers import distinct
 from skipstone.engine.results import Row, Rows
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.server.session import ServerSession
 from skipstone.sql.codegen.exports import for_other_clients
@@ -87,7 +87,7 @@ def for_spreadsheets(rows: Rows) -> pa.RecordBatchReader:
         else f"regexp_replace(CAST(#{at} AS VARCHAR), {literal(_FORMULA)}, {literal(_AS_TEXT)})"
         for at, (_, type_) in enumerate(rows.columns, 1)
     )
-    return rows.through(", ".join(items))
+    return rows.project(", ".join(items))
 
 
 def as_csv(names: list[str], batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
@@ -107,7 +107,7 @@ def for_parquet(rows: Rows) -> pa.RecordBatchReader:
         f"CAST(#{at} AS {_parquet_type(type_)}) AS {identifier(name)}"
         for at, (name, (_, type_)) in pairs
     )
-    return rows.through(", ".join(items))
+    return rows.project(", ".join(items))
 
 
 def _parquet_type(type_: SqlType) -> str:
@@ -139,5 +139,5 @@ class _DrainableBuffer(io.BytesIO):
 
 
 def _is_number(type_: SqlType) -> bool:
-    space = key_space(type_)
+    space = sort_key_codec(type_)
     return space is not None and space.family in (TypeFamily.NUMBER, TypeFamily.FLOAT)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skipstone.plan.access_path import AccessPath, LayoutOption
-from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection, select
+from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection, select_blocks
 from skipstone.read.reporting.scan_stats import Scan
 
 WIDTH = 1000
@@ -53,14 +53,14 @@ class ScanChart(NamedTuple):
 
 def chart_of(access_path: AccessPath, load_manifest: LoadManifest) -> ScanChart:
     rejected = []
-    for each in access_path.losers:
+    for each in access_path.rejected:
         selections: Sequence[RowGroupSelection] | None = each.selections if each.is_costed else None
         if any(selection.scale > 1 for selection in each.selections):  # the planner took a sample
-            selections = select(each.cubes, access_path.condition, load_manifest)
-            selections += select(
+            selections = select_blocks(each.cubes, access_path.condition, load_manifest)
+            selections += select_blocks(
                 each.tail, access_path.condition, load_manifest, each.cubes.end_row
             )
-        remark = each.verdict or ("it has more to read" if each.is_costed else "not considered")
+        remark = each.rejection or ("it has more to read" if each.is_costed else "not considered")
         rejected.append(_layout_row(access_path, each, selections, remark))
     chosen = _layout_row(
         access_path, access_path.chosen, access_path.chosen.selections, access_path.reason
@@ -108,7 +108,7 @@ def _layout_row(
         remark,
         None if selections is None else len(numbers),
         total,
-        sum(each.bytes(access_path.use.column_ids) for each in selections or ()),
+        sum(each.bytes(access_path.request.column_ids) for each in selections or ()),
         files,
         [files[number] for number in numbers] if is_drawn else [],
         [(start, end - start) for start, end in zip(changes[::2], changes[1::2], strict=True)],

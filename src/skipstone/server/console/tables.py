@@ -13,7 +13,7 @@ from skipstone.errors import AccessError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.privileges import Privilege
-from skipstone.model.values.sort_keys import key_space
+from skipstone.model.values.sort_keys import sort_key_codec
 from skipstone.read.visibility import may_see_deleted_values, readable, require
 from skipstone.server.console.auth import current_session
 from skipstone.server.console.file_map import draw_file_map
@@ -131,7 +131,7 @@ def _page_variables(context: TransactionContext, table_id: str) -> dict[str, Any
         "table_data": table_data,
         "runs": runs,
         "views": [
-            (view, context.snapshot.table_data(view).own.bytes)
+            (view, context.snapshot.table_data(view).own_cubes.bytes)
             for view in definitions.views_of(table)
             if view.id in definitions.by_id and not view.index
         ],
@@ -148,7 +148,7 @@ def _map_variables(context: TransactionContext, table_id: str) -> dict[str, Any]
     layouts = context.namespace.definitions.layouts(table)
     layout = next((each for each in layouts if each.id == arguments.get("layout")), layouts[0])
     columns = [
-        each for each in table.columns if each.id in layout.column_ids and key_space(each.type)
+        each for each in table.columns if each.id in layout.column_ids and sort_key_codec(each.type)
     ]
     table_data = context.snapshot.table_data(table)
     stored = cubes = [each for each in table_data.cubes(layout.id).cubes if each.files]

@@ -9,7 +9,7 @@ from flask import Blueprint, Response, abort, render_template, request
 
 from skipstone.common.identifiers import DEFAULT_SCHEMA
 from skipstone.model.schema.definitions import Relation, Table
-from skipstone.model.state.name_resolution import is_of_an_index
+from skipstone.model.state.name_resolution import is_index_table
 from skipstone.server.console import result_grid
 from skipstone.server.console.auth import current_session
 from skipstone.server.console.scan_chart import chart_of
@@ -107,7 +107,7 @@ def download(ticket: str, form: str) -> Response:
 def listed_relations(context: TransactionContext) -> list[Relation]:
     """Return the tables and views that the user sees, by name, without those of indexes."""
     relations = context.namespace.definitions.relations
-    return [relations[key] for key in sorted(relations) if not is_of_an_index(relations[key])]
+    return [relations[key] for key in sorted(relations) if not is_index_table(relations[key])]
 
 
 def _schemas(context: TransactionContext) -> dict[str, list[dict[str, object]]]:

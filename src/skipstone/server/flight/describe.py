@@ -12,10 +12,10 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.results import Rows
 from skipstone.errors import Error
 from skipstone.model.values.types import VARCHAR, SqlType
-from skipstone.read.query_runner import OURS
+from skipstone.read.query_runner import INTERNAL_QUERY
 from skipstone.sql import ast_statements as st
 from skipstone.sql.codegen.exports import for_other_clients
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.parameters import parameter_names
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.quoting import identifier
@@ -46,7 +46,7 @@ def portable_reader(rows: Rows) -> pa.RecordBatchReader:
     columns = rows.columns
     if all(for_other_clients(type_) == type_.text for _, type_ in columns):
         return rows.arrow_reader()
-    return rows.through(
+    return rows.project(
         ", ".join(
             f"CAST(#{at} AS {for_other_clients(type_)}) AS {identifier(name)}"
             for at, (name, type_) in enumerate(columns, 1)
@@ -78,7 +78,7 @@ def describe(context: TransactionContext, text: str) -> Description:
 
 def _has_rows(statement: st.Statement) -> bool:
     if isinstance(statement, st.Insert | st.Modify):
-        return "returning" in words_in(statement.text).names
+        return "returning" in scan_names(statement.text).names
     return isinstance(statement, st.Query | st.Explain | st.ExplainIndex | st.Advise) or _is_show(
         statement
     )
@@ -100,15 +100,15 @@ def _bind(
         if isinstance(statement, st.Explain | st.ExplainIndex):
             return _EXPLAIN_COLUMNS, {}
         if _is_show(statement):
-            rows = dispatch.runner_of(statement)(context, statement, None).rows
+            rows = dispatch.handler_for(statement)(context, statement, None).rows
             return rows.columns if rows else None, {}
-        if isinstance(statement, st.Query) and {"at", "changes"} & words_in(text).calls:
-            options = OURS._replace(may_spread=False, is_shown=True)
-            with context.reader.prepare(text, nulls, options) as found:
+        if isinstance(statement, st.Query) and {"at", "changes"} & scan_names(text).calls:
+            options = INTERNAL_QUERY._replace(may_distribute=False, is_explained=True)
+            with context.query_runner.prepare(text, nulls, options) as found:
                 return found.cursor.columns(found.sql, nulls), {}
         if not isinstance(statement, st.Query | st.Insert | st.Modify):
             return None, {}
-        with context.mirrored.at_home(text) as home:
+        with context.shadow_catalog.session_cursor(text) as home:
             columns, types = home.signature(text)
         is_known = columns and all(type_.id != "unknown" for _, type_ in columns)
         return columns if is_known else None, types

@@ -19,7 +19,7 @@ from skipstone.server.session import ServerSession
 from skipstone.sql.quoting import identifier
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.dml.add_columns import guessed_types
+from skipstone.statements.dml.add_columns import new_column_types
 from skipstone.statements.dml.write_data import write_data
 from skipstone.statements.results import StatementResult
 from skipstone.write.lossless_cast import cast_unchanged
@@ -71,7 +71,7 @@ def ingest(
     sql, columns = f"CREATE OR REPLACE TABLE {identifier(*name)} AS", list[Column]()
     if is_temporary and if_exists == _APPEND:
         sql = f"INSERT INTO {identifier(*name)} BY NAME"
-        with connection_state.engine.home() as home:
+        with connection_state.engine.session_cursor() as home:
             found = home.columns(f"FROM {identifier(TEMP, command.table)}") or []
         columns = [Column(0, each, each, type_) for each, type_ in found]
     elif is_temporary or command.temporary:
@@ -89,9 +89,9 @@ def _select_list(connection_state: ConnectionState, source: str, columns: Sequen
         columns: The columns of the target table, or none if it is to be created.
     """
     by_name = {fold_case(column.name): column for column in columns}
-    with connection_state.engine.home() as home:
+    with connection_state.engine.session_cursor() as home:
         given = home.columns(f"FROM {source}") or []
-        guessed = dict(() if columns else guessed_types(home, given))
+        guessed = dict(() if columns else new_column_types(home, given))
     items = []
     for name, type_ in given:
         value = identifier(name)
@@ -111,8 +111,8 @@ def _registered(connection_state: ConnectionState, rows: pa.Table | SpooledUploa
         name, rows if isinstance(rows, SpooledUpload) else readable(rows, (), True)
     )
     try:
-        connection_state.planner_state.reread_private()
+        connection_state.planner_state.reread_temp_objects()
         yield name
     finally:
         connection_state.engine.unregister(name)
-        connection_state.planner_state.reread_private()
+        connection_state.planner_state.reread_temp_objects()

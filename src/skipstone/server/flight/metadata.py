@@ -93,7 +93,7 @@ def _primary_keys(context: TransactionContext, command: Any) -> pa.Table:
         if isinstance(table, Table) and fold_case(table.name) == fold_case(command.table)
         if not command.HasField("db_schema")
         or fold_case(command.db_schema) == fold_case(table.schema)
-        for number, column in enumerate(table.key_columns, 1)
+        for number, column in enumerate(table.primary_key_columns, 1)
     ]
     return _table(_schema(*_TABLE, "column_name", "key_name?", ("key_sequence", pa.int32())), rows)
 
@@ -117,7 +117,7 @@ def _relation_schema(context: TransactionContext, relation: Relation) -> pa.Sche
         required = {each.name for each in relation.columns if each.not_null}
     else:
         query = f"FROM {full_name(relation)}"
-        with suppress(Error), context.mirrored.at_home(query) as home:
+        with suppress(Error), context.shadow_catalog.session_cursor(query) as home:
             columns = home.columns(query) or []
     schema, fields = portable_schema(context.engine, columns), []
     for field, (name, type_) in zip(schema, columns, strict=True):

@@ -17,9 +17,9 @@ from skipstone.errors import Error, NotSupportedError
 from skipstone.interop.frames.wire_format import (
     MESSAGE_BYTES,
     ReceivedFrame,
-    needs_packing,
-    packing,
-    unpacking,
+    decoding_query,
+    encoding_select,
+    needs_encoding,
 )
 from skipstone.server.flight.uploads import SpooledUpload, receive
 from skipstone.server.requests import IsCancelled, Request
@@ -110,7 +110,7 @@ def _run_upload(session: ServerSession, call: Call, rows: pa.Table | SpooledUplo
     if isinstance(data, ReceivedFrame):
         with backend.connection_state.engine.cursor() as cursor:
             registered = cursor.register(rows)
-            data = cursor.arrow(unpacking(cursor, data.names, data.types, registered.name))
+            data = cursor.arrow(decoding_query(cursor, data.names, data.types, registered.name))
     backend.register(call["table"], data)
     return None
 
@@ -129,7 +129,11 @@ def _columns(context: TransactionContext, name: Name) -> dict[str, object]:
     found: list[tuple[object, ...]] = []
     if context.namespace.find(name):
         table = context.namespace.table(name)
-        merges = bool(table.key and table.key.engine and table.key.engine.merges_columns)
+        merges = bool(
+            table.primary_key
+            and table.primary_key.engine
+            and table.primary_key.engine.merges_columns
+        )
         found = [(c.name, c.type.text, c.not_null and not merges, c.default) for c in table.columns]
     return {"columns": found, "timezone": context.engine.expr_settings.timezone}
 
@@ -146,7 +150,7 @@ def _encode_result(
         "is_text": result.is_text,
         "is_receipt": result.is_receipt,
         "scans": [vars(each) for each in result.scans()],
-        "forms": list(result.forms().items()),
+        "forms": list(result.dtype_metadata().items()),
     }
     if (rows := result.rows) is None:
         return header, b""
@@ -157,8 +161,8 @@ def _encode_result(
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
             writer.write_table(table)
         return header, sink.getvalue()
-    header["is_packed"] = is_packed = any(needs_packing(type_) for _, type_ in rows.columns)
-    reader = rows.through(packing(rows.columns)) if is_packed else rows.arrow_reader()
+    header["is_packed"] = is_packed = any(needs_encoding(type_) for _, type_ in rows.columns)
+    reader = rows.project(encoding_select(rows.columns)) if is_packed else rows.arrow_reader()
     header["ticket"] = session.results.add(
         PendingResult(rows, reader, is_lazy, request.elapsed)
     ).ticket

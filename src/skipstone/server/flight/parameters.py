@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from skipstone.engine.engine import Engine
 from skipstone.errors import DataError
-from skipstone.interop.frames.dataframes import reading
+from skipstone.interop.frames.dataframes import frame_query
 
 _EXACT_IN_PYTHON = (
     pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating,
@@ -37,7 +37,7 @@ def as_text(engine: Engine, column: pa.ChunkedArray) -> tuple[str, list[str | No
 
     Casting the texts to that type gives the values back.
     """
-    with engine.cursor() as cursor, reading(cursor, pa.table({"value": column}), ()) as query:
+    with engine.cursor() as cursor, frame_query(cursor, pa.table({"value": column}), ()) as query:
         type_ = dict(cursor.columns(query) or ())["value"]
         if any(part.id in ("union", "variant") for part in type_.walk()):
             raise DataError(f"A parameter cannot be of the type {type_.text}. Ingest the rows.")

@@ -19,7 +19,7 @@ from skipstone.errors import DataError, OperationalError
 from skipstone.interop.frames.dataframes import readable
 from skipstone.server.requests import CancelledError, IsCancelled
 from skipstone.server.session import ServerSession
-from skipstone.store.backend.file_handles import Handle
+from skipstone.store.backend.file_handles import FileHandle
 from skipstone.store.spill.scratch_files import ScratchFile
 
 _IN_MEMORY_BYTES = 32 << 20
@@ -37,7 +37,7 @@ class SpooledUpload:
         return self._rows
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
-        reader = pa.ipc.open_stream(io.BufferedReader(Handle(self._file), _BUFFER_BYTES))
+        reader = pa.ipc.open_stream(io.BufferedReader(FileHandle(self._file), _BUFFER_BYTES))
         return readable(reader).__arrow_c_stream__()
 
 
@@ -58,7 +58,7 @@ def receive(
     for batch in batches:
         in_memory.append(batch)
         if (size := size + batch.nbytes + 1024) > _IN_MEMORY_BYTES:
-            return _spooled(stream.schema, chain(in_memory, batches), scratch.nameless())
+            return _spooled(stream.schema, chain(in_memory, batches), scratch.create_unnamed())
     return pa.Table.from_batches(in_memory, stream.schema)
 
 
@@ -94,7 +94,7 @@ def _spooled(
 ) -> SpooledUpload:
     rows = 0
     with (
-        io.BufferedWriter(Handle(file), _BUFFER_BYTES) as sink,
+        io.BufferedWriter(FileHandle(file), _BUFFER_BYTES) as sink,
         pa.ipc.new_stream(sink, schema) as writer,
     ):
         for batch in batches:

@@ -29,16 +29,18 @@ def _column_definition(column: Column) -> str:
     )
 
 
-def mirrors_key(table: Table) -> bool:
+def can_declare_primary_key(table: Table) -> bool:
     """Whether the table has a primary key that DuckDB can declare: one with no INTERVAL."""
-    return bool(table.key) and all(column.type.id != "interval" for column in table.key_columns)
+    return bool(table.primary_key) and all(
+        column.type.id != "interval" for column in table.primary_key_columns
+    )
 
 
 def create_relation(relation: Relation, checked: bool = False) -> str:
     """Return the CREATE TABLE or CREATE VIEW for a relation. `checked` is as for `view_query`."""
     if not isinstance(relation, View):
-        definitions, key = column_definitions(relation.columns), relation.key_columns
-        if mirrors_key(relation):
+        definitions, key = column_definitions(relation.columns), relation.primary_key_columns
+        if can_declare_primary_key(relation):
             definitions += f", PRIMARY KEY ({identifiers(column.name for column in key)})"
         return f"CREATE TABLE {full_name(relation)} ({definitions})"
     return f"CREATE VIEW {full_name(relation)} {view_query(relation, checked)}"

@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from skipstone.model.values.types import SqlType
-from skipstone.sql.quoting import identifier, literal, subquery, with_parts
+from skipstone.sql.quoting import identifier, literal, subquery, with_child_types
 
 Columns = Sequence[tuple[str, SqlType]]
 
@@ -75,7 +75,7 @@ def for_parquet(query: str, columns: Columns) -> str:
             failure = literal(f'Parquet keeps whole milliseconds. Cast "{name}" to VARCHAR.')
             values[at] = f"if(microsecond(#{at}) % 1000 <> 0, error({failure}), #{at})"
         elif any(part.id in _FOR_PARQUET for part in type_.walk()):
-            values[at] = f"CAST(#{at} AS {replaced(type_, _FOR_PARQUET)})"
+            values[at] = f"CAST(#{at} AS {with_types_replaced(type_, _FOR_PARQUET)})"
     return with_values(query, columns, values) if values else query
 
 
@@ -84,14 +84,14 @@ def for_arrow(query: str, columns: Columns) -> str:
     values = {
         at: f"CAST(#{at} AS {wanted})"
         for at, (_, type_) in enumerate(columns, 1)
-        if (wanted := replaced(type_, FOR_ARROW)) != type_.text
+        if (wanted := with_types_replaced(type_, FOR_ARROW)) != type_.text
     }
     return with_values(query, columns, values) if values else query
 
 
 def for_other_clients(type_: SqlType) -> str:
     """Return the type to cast to, so that any reader of Arrow gets the values right."""
-    return replaced(type_, _FOR_OTHER_CLIENTS)
+    return with_types_replaced(type_, _FOR_OTHER_CLIENTS)
 
 
 def for_upload(type_: SqlType) -> str:
@@ -99,14 +99,14 @@ def for_upload(type_: SqlType) -> str:
 
     A server refuses a HUGEINT of 39 digits in Arrow's decimal of 38, so HUGEINT travels as text.
     """
-    return replaced(type_, {"enum": "VARCHAR", "hugeint": "VARCHAR"})
+    return with_types_replaced(type_, {"enum": "VARCHAR", "hugeint": "VARCHAR"})
 
 
 def without_enums(type_: SqlType) -> str:
-    return replaced(type_, {"enum": "VARCHAR"})
+    return with_types_replaced(type_, {"enum": "VARCHAR"})
 
 
-def replaced(type_: SqlType, others: Mapping[str, str]) -> str:
+def with_types_replaced(type_: SqlType, others: Mapping[str, str]) -> str:
     """Return the SQL of a type in which, at any depth, the types in `others` are replaced.
 
     `others` maps a type's id to SQL. With {"bit": "VARCHAR"}, BIT[] becomes VARCHAR[].
@@ -114,9 +114,13 @@ def replaced(type_: SqlType, others: Mapping[str, str]) -> str:
     if not any(part.id in others for part in type_.walk()):
         return type_.text
     if type_.id == "tuple":
-        return f"TUPLE({', '.join(replaced(child, others) for _, child in type_.children)})"
+        return (
+            f"TUPLE({', '.join(with_types_replaced(child, others) for _, child in type_.children)})"
+        )
     if type_.children:
-        return with_parts(type_, [replaced(child, others) for _, child in type_.children])
+        return with_child_types(
+            type_, [with_types_replaced(child, others) for _, child in type_.children]
+        )
     return others[type_.id]
 
 

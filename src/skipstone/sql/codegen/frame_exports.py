@@ -10,7 +10,13 @@ from collections.abc import Callable
 
 from skipstone.model.values.sort_keys import decimal_size
 from skipstone.model.values.types import DECIMAL_DIGITS, DOUBLE_DIGITS, EXACT_POWERS, SqlType
-from skipstone.sql.codegen.exports import FOR_ARROW, Columns, replaced, with_values, without_enums
+from skipstone.sql.codegen.exports import (
+    FOR_ARROW,
+    Columns,
+    with_types_replaced,
+    with_values,
+    without_enums,
+)
 from skipstone.sql.codegen.storage_encoding import map_children
 from skipstone.sql.quoting import literal
 
@@ -71,7 +77,7 @@ def float_limit(type_: SqlType) -> float | None:
 
 def as_python(at: int, type_: SqlType) -> str:
     """Return SQL for a column, counted from 0, with text for what Python's types may change."""
-    return f"CAST(#{at + 1} AS {replaced(type_, _NOT_IN_PYTHON)})"
+    return f"CAST(#{at + 1} AS {with_types_replaced(type_, _NOT_IN_PYTHON)})"
 
 
 def changed_by_polars(at: int, type_: SqlType) -> str | None:
@@ -81,7 +87,7 @@ def changed_by_polars(at: int, type_: SqlType) -> str | None:
 
 def as_polars_text(at: int, type_: SqlType) -> str:
     """Return SQL for a column, counted from 0, with text for what Polars may change."""
-    return f"CAST(#{at + 1} AS {replaced(type_, _NOT_IN_POLARS | FOR_ARROW)})"
+    return f"CAST(#{at + 1} AS {with_types_replaced(type_, _NOT_IN_POLARS | FOR_ARROW)})"
 
 
 def _changed_in_numpy(value: str, type_: SqlType) -> str | None:

@@ -56,6 +56,6 @@ def key_text(table: Table) -> str:
     parts = (
         f"{literal(f'{column.name}: ')} || "
         f"CAST({decode(identifier(column.stored_name), column.type)} AS VARCHAR)"
-        for column in table.key_columns
+        for column in table.primary_key_columns
     )
     return " || ', ' || ".join(parts)

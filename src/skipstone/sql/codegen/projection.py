@@ -14,7 +14,7 @@ from functools import cached_property
 from skipstone.model.schema.definitions import ROW_ID, Column
 from skipstone.model.state.layout import Layout
 from skipstone.model.values.types import SqlType
-from skipstone.sql.codegen.storage_encoding import decode, encode, filling, with_declared_names
+from skipstone.sql.codegen.storage_encoding import decode, encode, fill_value, with_declared_names
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.quoting import identifier
 
@@ -33,7 +33,7 @@ class Projection:
     columns: tuple[Column, ...]
     id_names: tuple[str, ...] = ()
     decoded: bool = True
-    place_names: tuple[str, ...] = ()
+    position_names: tuple[str, ...] = ()
 
     @staticmethod
     def stored(columns: Iterable[Column]) -> Projection:
@@ -53,16 +53,16 @@ class Projection:
         """
         items = self._columns(values) if values else self._default_items
         extras = [(row_id, name) for name in self.id_names]
-        extras += zip(("filename", "file_row_number"), self.place_names, strict=False)
+        extras += zip(("filename", "file_row_number"), self.position_names, strict=False)
         return items + "".join(f", {value} AS {identifier(name)}" for value, name in extras)
 
-    def fillings(self, stored_ids: Iterable[object]) -> dict[int, str]:
+    def fill_values(self, stored_ids: Iterable[object]) -> dict[int, str]:
         """Return SQL, by column id, for the columns that are not among `stored_ids`.
 
         Those were added to the table after the rows were stored.
         """
         missing = self.column_ids.difference(stored_ids)
-        return {each.id: filling(each) for each in self.columns if each.id in missing}
+        return {each.id: fill_value(each) for each in self.columns if each.id in missing}
 
     @cached_property
     def _default_items(self) -> str:
@@ -87,7 +87,7 @@ def input_name(column_id: int) -> str:
     return identifier(f"skipstone column {column_id}")
 
 
-def computed_column(name: str, type_: SqlType, sql: str, zone: str | None) -> Column:
+def expression_key_column(name: str, type_: SqlType, sql: str, zone: str | None) -> Column:
     """Return the column in which a copy stores an expression key.
 
     Its id is a hash of the expression and its time zone, so equal expressions get the same id.
@@ -104,17 +104,17 @@ def with_other_inputs(sql: str, new_ids: Mapping[int, int]) -> str:
     return sql
 
 
-def with_computed(layout: Layout, rows: str) -> str:
+def with_expression_keys(layout: Layout, rows: str) -> str:
     """Return `rows`, a query of stored columns, with the layout's expression keys added.
 
     Where an expression fails, its value is NULL, so that no row can stop compaction.
     """
-    if not layout.computed:
+    if not layout.expression_keys:
         return rows
     inputs = {input_name(column.id): column for column in layout.columns}
     decoded = (f"{decode(identifier(c.stored_name), c.type)} AS {n}" for n, c in inputs.items())
-    names = [identifier(each.column.stored_name) for each in layout.computed]
-    pairs = list(zip(layout.computed, names, strict=True))
+    names = [identifier(each.column.stored_name) for each in layout.expression_keys]
+    pairs = list(zip(layout.expression_keys, names, strict=True))
     values = ", ".join(f"TRY({each.sql}) AS {name}" for each, name in pairs)
     stored = ", ".join(f"{encode(name, each.column.type)} AS {name}" for each, name in pairs)
     rows = f"SELECT *, {values} FROM (SELECT *, {', '.join(decoded)} FROM ({rows}))"

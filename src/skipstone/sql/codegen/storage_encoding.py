@@ -13,7 +13,7 @@ from typing import NamedTuple
 from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import SqlType
-from skipstone.sql.quoting import BUILTIN, identifier, literal, with_parts
+from skipstone.sql.quoting import BUILTIN, identifier, literal, with_child_types
 
 _NATIVE = frozenset({
     "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
@@ -187,7 +187,7 @@ def _unnamed(type_: SqlType) -> str:
     if not type_.children:
         return type_.text
     parts = [_unnamed(child) for _, child in type_.children]
-    return f"TUPLE({', '.join(parts)})" if type_.id == "struct" else with_parts(type_, parts)
+    return f"TUPLE({', '.join(parts)})" if type_.id == "struct" else with_child_types(type_, parts)
 
 
 def from_arrow(value: str, type_: SqlType) -> str:
@@ -200,7 +200,7 @@ def from_arrow(value: str, type_: SqlType) -> str:
     return with_declared_names(f"CAST({value} AS {stored_type(type_)})", type_)
 
 
-def with_bounds(column: Column) -> str:
+def for_arrow_stats(column: Column) -> str:
     """Return SQL for a stored column in a form whose minimum and maximum Arrow can find.
 
     Arrow would get a UUID as text, so that is cast to a BLOB.
@@ -209,7 +209,7 @@ def with_bounds(column: Column) -> str:
     return f"CAST({name} AS BLOB)" if stored_type(column.type) == "UUID" else name
 
 
-def filling(column: Column) -> str:
+def fill_value(column: Column) -> str:
     """Return SQL for a column's stored value in the rows that are older than the column."""
     type_ = column.type
     value = encode(f"CAST({column.fill} AS {type_.text})", type_) if column.fill else "NULL"

@@ -21,7 +21,7 @@ _ROWS, _VALUES = re.compile(_ROW, _FLAGS), re.compile(_VALUE, _FLAGS)
 _WORDS = {"?": PARAMETER, "null": None, "true": True, "false": False}
 
 
-def plain_values(query: str) -> list[list[object]] | None:
+def literal_rows(query: str) -> list[list[object]] | None:
     """Return the rows of a VALUES list as Python values.
 
     Return None unless the query is short, and holds nothing but strings, simple numbers, booleans,

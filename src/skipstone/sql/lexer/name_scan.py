@@ -67,5 +67,5 @@ class MentionedNames:
         return self
 
 
-def words_in(text: str) -> MentionedNames:
+def scan_names(text: str) -> MentionedNames:
     return MentionedNames().add(text)

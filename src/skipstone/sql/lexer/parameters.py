@@ -16,12 +16,14 @@ from skipstone.errors import ProgrammingError
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.quoting import literal
 
-Named = dict[str, Any]
+NamedParameters = dict[str, Any]
 
 _CAST_FROM_TEXT = {dt.date: "DATE", dt.time: "TIME", float: "DOUBLE", UUID: "UUID"}
 
 
-def by_name(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> tuple[str, Named]:
+def with_named_parameters(
+    text: str, params: Sequence[Any] | Mapping[str, Any] | None
+) -> tuple[str, NamedParameters]:
     """Return the statement with every parameter named `$p_...`, and the values by those names.
 
     For example, the first `?` becomes `$p_1`, and `$City` becomes `$p_city`. Raise ProgrammingError
@@ -41,9 +43,9 @@ def by_name(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> tupl
     return "".join([*parts, text[at:]]), values
 
 
-def written_in(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> str | None:
+def inline_parameters(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> str | None:
     """Return the statement with literals for its parameters, or None if a value has no literal."""
-    text, values = by_name(text, params)
+    text, values = with_named_parameters(text, params)
     for start, end, name in reversed(list(_parameters(text))):
         if (value := _literal_of(values[name])) is None:
             return None
@@ -77,7 +79,7 @@ def _literal_of(value: object) -> str | None:
     return type_ and f"CAST('{value}' AS {type_})"
 
 
-def used_in(text: str, values: Named) -> Named | None:
+def values_used_in(text: str, values: NamedParameters) -> NamedParameters | None:
     """Return the values of the parameters that occur in `text`, or None if there are none."""
     return {name: values[name] for _, _, name in _parameters(text)} or None if values else None
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Set
 from functools import lru_cache
 
 from skipstone.model.schema.definitions import Column
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 
 CURRENT_QUERY = "current_query"
 CLOCK_FUNCTIONS = {
@@ -35,7 +35,7 @@ def clock_functions(names: Set[str]) -> frozenset[str]:
 
 @lru_cache(maxsize=256)
 def clock_functions_in(text: str) -> frozenset[str]:
-    return clock_functions(words_in(text).names)
+    return clock_functions(scan_names(text).names)
 
 
 def clock_functions_of(columns: Iterable[Column]) -> frozenset[str]:

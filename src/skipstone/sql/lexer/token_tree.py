@@ -32,10 +32,10 @@ class TokenTree:
     """
 
     def __init__(self, whole: str, parts: Sequence[TokenNode]) -> None:
-        self._whole, self.parts = whole, parts
+        self._whole, self.nodes = whole, parts
 
     @staticmethod
-    def of(text: str) -> TokenTree:
+    def from_text(text: str) -> TokenTree:
         """Return the tree of a text, whose brackets must match."""
         levels: list[list[TokenNode]] = [[]]
         for token in tokenize(text):
@@ -50,7 +50,7 @@ class TokenTree:
 
     @property
     def text(self) -> str:
-        return self._whole[self.parts[0].token.start : self.parts[-1].end] if self else ""
+        return self._whole[self.nodes[0].token.start : self.nodes[-1].end] if self else ""
 
     @property
     def bare(self) -> TokenTree:
@@ -59,18 +59,18 @@ class TokenTree:
         return self if inner is None else inner.bare
 
     def __len__(self) -> int:
-        return len(self.parts)
+        return len(self.nodes)
 
     def __getitem__(self, span: slice) -> TokenTree:
-        return TokenTree(self._whole, self.parts[span])
+        return TokenTree(self._whole, self.nodes[span])
 
     def keyword(self, at: int) -> str:
         """Return the keyword of the node at this index, or "" if there is none."""
-        return self.parts[at].token.keyword if -len(self) <= at < len(self) else ""
+        return self.nodes[at].token.keyword if -len(self) <= at < len(self) else ""
 
     def inside(self, at: int) -> TokenTree | None:
         """Return what the parentheses at this index hold, or None if there are none."""
-        return self.parts[at].inner if self.keyword(at) == "(" else None
+        return self.nodes[at].inner if self.keyword(at) == "(" else None
 
     def has(self, keywords: str, at: int = 0) -> bool:
         """Whether the nodes from this index on are these keywords."""
@@ -82,13 +82,13 @@ class TokenTree:
 
     def split(self, keyword: str = ",") -> list[TokenTree]:
         """Split the tree at each occurrence of the keyword outside any brackets."""
-        cuts = [at for at, node in enumerate(self.parts) if node.token.keyword == keyword]
+        cuts = [at for at, node in enumerate(self.nodes) if node.token.keyword == keyword]
         spans = zip([-1, *cuts], [*cuts, len(self)], strict=True)
         return [self[before + 1 : after] for before, after in spans] if self else []
 
     def walk(self) -> Iterator[tuple[TokenTree, int]]:
         """Yield the tree and the index of each node at every depth, in the order of the text."""
-        for at, node in enumerate(self.parts):
+        for at, node in enumerate(self.nodes):
             yield self, at
             if node.inner:
                 yield from node.inner.walk()
@@ -98,8 +98,8 @@ class TokenTree:
 
         The slices must be in order, and must not overlap.
         """
-        texts, at = [], self.parts[0].token.start
+        texts, at = [], self.nodes[0].token.start
         for old, new in changes:
-            texts += [self._whole[at : old.parts[0].token.start], new]
-            at = old.parts[-1].end
-        return "".join([*texts, self._whole[at : self.parts[-1].end]])
+            texts += [self._whole[at : old.nodes[0].token.start], new]
+            at = old.nodes[-1].end
+        return "".join([*texts, self._whole[at : self.nodes[-1].end]])

@@ -184,7 +184,7 @@ class TokenReader:
             parts.append(self.identifier())
         return tuple(parts)
 
-    def each(self, item: Callable[[], T]) -> tuple[T, ...]:
+    def bracketed_list(self, item: Callable[[], T]) -> tuple[T, ...]:
         """Read `(item, ...)`, calling `item` for each. A trailing comma is allowed."""
         self.expect("(")
         items = [item()]
@@ -193,7 +193,7 @@ class TokenReader:
         self.expect(")")
         return tuple(items)
 
-    def listed(self, item: Callable[[], T]) -> tuple[T, ...]:
+    def comma_list(self, item: Callable[[], T]) -> tuple[T, ...]:
         """Read `item, ...`, with at least one item and no parentheses."""
         items = [item()]
         while self.accept(","):

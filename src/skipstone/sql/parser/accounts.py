@@ -183,18 +183,18 @@ def parse_grant(reader: TokenReader) -> ChangeGrants:
     if reader.accept("ALL"):
         reader.accept("PRIVILEGES")
     elif reader.peek().keyword in _PRIVILEGES or reader.peek(1).keyword == "ON":
-        privileges = reader.listed(lambda: _privilege(reader))
+        privileges = reader.comma_list(lambda: _privilege(reader))
     else:
         privileges = (Privilege.ROLE,)
     objects: tuple[Name, ...]
     if Privilege.ROLE in privileges:
         reader.accept("ROLE")
-        kind, objects = "role", reader.listed(lambda: (reader.identifier(),))
+        kind, objects = "role", reader.comma_list(lambda: (reader.identifier(),))
     else:
         reader.expect("ON")
         kind, objects = _objects(reader)
     reader.expect("TO" if grants else "FROM")
-    grantees = reader.listed(lambda: _grantee(reader))
+    grantees = reader.comma_list(lambda: _grantee(reader))
     if reader.sees("WITH"):
         raise NotSupportedError("Only the role admin can grant. Leave out WITH.")
     reader.finish()
@@ -214,7 +214,7 @@ def _objects(reader: TokenReader) -> tuple[str, tuple[Name, ...]]:
     if reader.accept("ACCOUNT"):
         return "account", ()
     kind = next((kind for words, kind in _OBJECTS.items() if reader.accept(words)), "relation")
-    return kind, reader.listed(reader.name)
+    return kind, reader.comma_list(reader.name)
 
 
 def _grantee(reader: TokenReader) -> Grantee:

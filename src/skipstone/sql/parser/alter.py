@@ -90,7 +90,7 @@ class DropPartitions:
 
 
 @dataclass(frozen=True)
-class Rearrange:
+class ChangeLayout:
     """`ADD` or `DROP PRIMARY KEY`, `SET` or `RESET PARTITIONED BY`, or `CLUSTER BY`.
 
     Attributes:
@@ -105,7 +105,7 @@ class Rearrange:
 
 Alteration = (
     DropPartitions
-    | Rearrange
+    | ChangeLayout
     | Rename
     | SetProperties
     | AddColumn
@@ -130,7 +130,7 @@ def parse_alteration(text: str, at: int) -> Alteration:
 def _alteration(reader: TokenReader) -> Alteration:
     """Read one change, choosing its parser by its first words."""
     if clause := _layout_clause(reader):
-        return Rearrange(clause)
+        return ChangeLayout(clause)
     if reader.accept("RENAME TO"):
         return Rename(reader.identifier())
     if reader.accept("RENAME"):
@@ -158,7 +158,7 @@ def _alteration(reader: TokenReader) -> Alteration:
         return SetProperties(clauses.options(reader))
     if not reader.accept("RESET"):
         reader.fail("ADD, DROP, RENAME, ALTER, SET or RESET")
-    return SetProperties({}, tuple(map(fold_case, reader.each(reader.identifier))))
+    return SetProperties({}, tuple(map(fold_case, reader.bracketed_list(reader.identifier))))
 
 
 def _layout_clause(reader: TokenReader) -> str | None:
@@ -185,7 +185,7 @@ def _drop_partitions(reader: TokenReader) -> DropPartitions:
     return DropPartitions(tuple(partitions))
 
 
-def _add(reader: TokenReader) -> AddColumn | Rearrange:
+def _add(reader: TokenReader) -> AddColumn | ChangeLayout:
     if reader.sees("PARTITION (") or reader.sees("IF NOT EXISTS PARTITION ("):
         raise NotSupportedError("A partition need not be added: it exists while it has rows.")
     if reader.sees("CONSTRAINT"):
@@ -196,7 +196,7 @@ def _add(reader: TokenReader) -> AddColumn | Rearrange:
     definition = column_definition(reader)
     if reader.accept("PRIMARY KEY"):
         reader.until(",")
-        return Rearrange(f"(PRIMARY KEY ({identifier(column)}))", column)
+        return ChangeLayout(f"(PRIMARY KEY ({identifier(column)}))", column)
     return AddColumn(column, definition, if_not_exists)
 
 

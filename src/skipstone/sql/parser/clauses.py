@@ -7,7 +7,7 @@ from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Option
 from skipstone.model.schema.partitions import NULL_NAME, PERIODS
 from skipstone.sql.ast import QUERY_STARTS
-from skipstone.sql.ast_statements import PartitionFieldSpec, PartitionValues, SortKeySpec
+from skipstone.sql.ast_statements import PartitionFieldSpec, PartitionValues, SortColumnSpec
 from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
 
 
@@ -18,7 +18,7 @@ def column_names(reader: TokenReader) -> tuple[str, ...] | None:
         names_a_column = reader.sees("( VALUES") and reader.peek(2).keyword in (",", ")")
         if not names_a_column:
             return None
-    return reader.each(reader.identifier)
+    return reader.bracketed_list(reader.identifier)
 
 
 def by_name(reader: TokenReader) -> bool:
@@ -44,27 +44,27 @@ def without_query(text: str, clause: str) -> str:
     return text
 
 
-def sort_key(reader: TokenReader) -> SortKeySpec:
+def sort_column(reader: TokenReader) -> SortColumnSpec:
     """Read one item of CLUSTER BY, which must be a column."""
     if reader.sees("(") or reader.peek(1).keyword in ("(", ".", "+", "-", "*", "/", "|", ":"):
         raise NotSupportedError("CLUSTER BY takes columns. An index can be on an expression.")
-    return SortKeySpec(reader.identifier(), _descends(reader))
+    return SortColumnSpec(reader.identifier(), _descends(reader))
 
 
-def index_key(reader: TokenReader) -> SortKeySpec:
+def index_key(reader: TokenReader) -> SortColumnSpec:
     """Read one key of an index, which is a column or an expression."""
     if reader.peek(1).keyword in (",", ")", "ASC", "DESC") or reader.sees(")"):
-        return SortKeySpec(reader.identifier(), _descends(reader))
+        return SortColumnSpec(reader.identifier(), _descends(reader))
     expression = without_query(reader.expression(",", ")", "ASC", "DESC"), "A key")
-    return SortKeySpec(expression, _descends(reader), is_expression=True)
+    return SortColumnSpec(expression, _descends(reader), is_expression=True)
 
 
 def _descends(reader: TokenReader) -> bool:
     return not reader.accept("ASC") and reader.accept("DESC")
 
 
-def sort_keys(reader: TokenReader) -> tuple[SortKeySpec, ...]:
-    return reader.each(lambda: sort_key(reader))
+def sort_columns(reader: TokenReader) -> tuple[SortColumnSpec, ...]:
+    return reader.bracketed_list(lambda: sort_column(reader))
 
 
 def partition_field(reader: TokenReader) -> PartitionFieldSpec:
@@ -88,7 +88,7 @@ def partition(reader: TokenReader) -> PartitionValues:
 
 def partition_values(reader: TokenReader) -> PartitionValues:
     """Read `(field = literal, ...)`."""
-    return reader.each(lambda: (partition_field(reader), partition_value(reader)))
+    return reader.bracketed_list(lambda: (partition_field(reader), partition_value(reader)))
 
 
 def partition_value(reader: TokenReader) -> str | None:
@@ -124,7 +124,7 @@ def options(reader: TokenReader) -> dict[str, Option]:
         return name, _value(reader)
 
     found: dict[str, Option] = {}
-    for name, value in reader.each(option):
+    for name, value in reader.bracketed_list(option):
         if name in found:
             raise ProgrammingError(f'The option "{name}" is given twice.')
         found[name] = value

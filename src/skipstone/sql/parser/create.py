@@ -13,7 +13,7 @@ from skipstone.sql.ast_statements import (
     CreateTemporary,
     CreateView,
     RefreshView,
-    SortKeySpec,
+    SortColumnSpec,
     Statement,
 )
 from skipstone.sql.lexer.tokenizer import TokenReader
@@ -29,9 +29,9 @@ def parse_materialized_view(
 ) -> CreateMaterializedView:
     """Parse what follows the name in CREATE MATERIALIZED VIEW."""
     aliases = clauses.column_names(reader) or ()
-    keys: tuple[SortKeySpec, ...] = ()
+    keys: tuple[SortColumnSpec, ...] = ()
     if reader.accept("CLUSTER BY"):
-        keys = clauses.sort_keys(reader) if reader.sees("(") else (clauses.sort_key(reader),)
+        keys = clauses.sort_columns(reader) if reader.sees("(") else (clauses.sort_column(reader),)
     reader.expect("AS")
     reader.rest()  # fails if no query follows
     query = reader.until("WITH NO DATA", "WITH DATA", "CLUSTER BY")

@@ -31,7 +31,7 @@ def parse_table(
     """Parse the rest of a CREATE TABLE, which must have either column definitions or a query."""
     parser = _TableParser(reader, or_replace)
     if reader.sees("("):
-        reader.each(parser.read_element)
+        reader.bracketed_list(parser.read_element)
     while parser.read_clause():
         pass
     check_columns(len(parser.definitions))
@@ -100,7 +100,9 @@ class _TableParser:
             reader.fail("a column")
         name, definition = reader.peek().value, column_definition(reader).strip()
         if reader.accept("PRIMARY KEY"):
-            self._read_primary_key((name,) if definition else reader.each(reader.identifier))
+            self._read_primary_key(
+                (name,) if definition else reader.bracketed_list(reader.identifier)
+            )
             definition += " " + column_definition(reader) if definition else ""
         if definition:
             self._define(name, definition)
@@ -121,7 +123,9 @@ class _TableParser:
         if any(map(self._read_empty_clause, ("PRIMARY KEY", "PARTITIONED BY", "CLUSTER BY"))):
             pass
         elif reader.accept("CLUSTER BY"):
-            keys = clauses.sort_keys(reader) if reader.sees("(") else (clauses.sort_key(reader),)
+            keys = (
+                clauses.sort_columns(reader) if reader.sees("(") else (clauses.sort_column(reader),)
+            )
             self.options = replace(so_far, cluster_by=keys)
         elif reader.accept("WITH") or reader.accept("TBLPROPERTIES"):
             properties = {**so_far.properties, **clauses.options(reader)}
@@ -132,10 +136,10 @@ class _TableParser:
             }
             self.options = replace(so_far, properties=properties, text_format=text_format)
         elif not so_far.partition_by and reader.accept("PARTITIONED BY"):
-            fields = reader.each(self._partition_field)
+            fields = reader.bracketed_list(self._partition_field)
             self.options = replace(self.options, partition_by=fields)
         elif reader.accept("PRIMARY KEY"):
-            self._read_primary_key(reader.each(reader.identifier))
+            self._read_primary_key(reader.bracketed_list(reader.identifier))
         elif so_far.comment is None and reader.accept("COMMENT"):
             self.options = replace(so_far, comment=hive.string(reader))
         elif (storage := hive.storage_clause(reader)) is not None:
@@ -157,12 +161,12 @@ class _TableParser:
         return is_there
 
     def _read_primary_key(self, names: tuple[str, ...]) -> None:
-        if self.options.key:
+        if self.options.primary_key:
             raise ProgrammingError(
                 "A table has only one PRIMARY KEY. For several columns, write PRIMARY KEY (a, b)."
             )
         enforced = not self._reader.accept("NOT ENFORCED")
-        self.options = replace(self.options, key=names, enforced=enforced)
+        self.options = replace(self.options, primary_key=names, enforced=enforced)
 
     def _partition_field(self) -> PartitionFieldSpec:
         """Read one item of PARTITIONED BY. As in Hive, one with a type defines a new column."""

@@ -71,10 +71,10 @@ def destination(reader: TokenReader, overwrites: bool) -> st.PartitionSpec:
             value = st.PartitionFieldSpec(name), clauses.partition_value(reader)
             found = replace(found, fixed=(*found.fixed, value))
         else:
-            found = replace(found, given=(*found.given, name))
+            found = replace(found, dynamic=(*found.dynamic, name))
 
     if reader.accept("PARTITION"):
-        reader.each(field)
+        reader.bracketed_list(field)
     return replace(found, if_not_exists=overwrites and reader.accept("IF NOT EXISTS"))
 
 

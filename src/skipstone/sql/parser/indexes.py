@@ -27,7 +27,7 @@ def parse_create_index(reader: TokenReader, or_replace: bool) -> st.CreateIndex:
     is_hive_form = reader.accept("TABLE")
     table = reader.name()
     kind = fold_case(reader.identifier()) if not is_hive_form and reader.accept("USING") else ""
-    keys = reader.each(lambda: clauses.index_key(reader))
+    keys = reader.bracketed_list(lambda: clauses.index_key(reader))
     statement = st.CreateIndex(
         reader.text, name, or_replace, if_not_exists, table, kind or "sorted", keys, None, {}
     )
@@ -37,7 +37,7 @@ def parse_create_index(reader: TokenReader, or_replace: bool) -> st.CreateIndex:
         kind = _HIVE_CLASSES.get(handler, handler)
         statement = replace(statement, kind=kind, hive=_hive_clauses(reader))
     else:
-        include = reader.each(reader.identifier) if reader.accept("INCLUDE") else None
+        include = reader.bracketed_list(reader.identifier) if reader.accept("INCLUDE") else None
         options = clauses.options(reader) if reader.accept("WITH") else {}
         statement = replace(statement, include=include, options=options)
     reader.finish()
@@ -69,7 +69,7 @@ def _hive_clauses(reader: TokenReader) -> st.HiveIndex:
         elif found.table is None and reader.accept("IN TABLE"):
             found = replace(found, table=reader.name())
         elif found.partition_by is None and reader.accept("PARTITIONED BY"):
-            found = replace(found, partition_by=reader.each(reader.identifier))
+            found = replace(found, partition_by=reader.bracketed_list(reader.identifier))
         elif found.location is None and reader.accept("LOCATION"):
             found = replace(found, location=hive.local_path(hive.string(reader)))
         elif found.comment is None and reader.accept("COMMENT"):

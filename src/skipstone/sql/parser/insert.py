@@ -65,7 +65,7 @@ def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
 def _on_conflict(reader: TokenReader) -> st.OnConflict | None:
     if not reader.accept("ON CONFLICT"):
         return None
-    key = reader.each(reader.identifier) if reader.sees("(") else None
+    key = reader.bracketed_list(reader.identifier) if reader.sees("(") else None
     if reader.accept("DO NOTHING"):
         return st.OnConflict("IGNORE", key)
     if not reader.accept("DO UPDATE"):

@@ -148,7 +148,7 @@ def _merge_join(reader: TokenReader) -> tuple[str, str, tuple[str, ...]]:
     reader.expression("ON", "USING", "WHEN")
     while True:
         source = reader.text[start : reader.peek().start]
-        using = reader.each(reader.identifier) if reader.accept("USING") else ()
+        using = reader.bracketed_list(reader.identifier) if reader.accept("USING") else ()
         if not using:
             reader.expect("ON")
         condition = (reader.until if using else reader.expression)("ON", "USING", "WHEN")
@@ -180,7 +180,7 @@ def _action(reader: TokenReader) -> Action:
     reader.expect("INSERT")
     if reader.accept("DEFAULT VALUES"):
         return Action(match, "INSERT", condition)
-    columns = reader.each(reader.identifier) if reader.sees("(") else None
+    columns = reader.bracketed_list(reader.identifier) if reader.sees("(") else None
     if columns or reader.sees("VALUES"):
         reader.expect("VALUES")
         return Action(match, "INSERT", condition, columns, _row(reader))
@@ -202,7 +202,7 @@ def _assignments(
         reader.accept(",") and not (reader.at_end or any(map(reader.sees, stops)))
     ):
         is_list = reader.sees("(")
-        names = reader.each(reader.identifier) if is_list else (reader.identifier(),)
+        names = reader.bracketed_list(reader.identifier) if is_list else (reader.identifier(),)
         reader.expect("=")
         columns += names
         if len(names) == 1 and not (is_list and reader.sees("ROW (")):
@@ -219,7 +219,7 @@ def _assignments(
 
 
 def _row(reader: TokenReader) -> tuple[str | None, ...]:
-    return reader.each(lambda: _value(reader, ",", ")"))
+    return reader.bracketed_list(lambda: _value(reader, ",", ")"))
 
 
 def _value(reader: TokenReader, *stops: str) -> str | None:

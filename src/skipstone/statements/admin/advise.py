@@ -9,14 +9,14 @@ from dataclasses import replace
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.maintain.advisor.advisor import Advice, Advisor
-from skipstone.maintain.advisor.selection import StorageBudget, extras_of
+from skipstone.maintain.advisor.selection import StorageBudget, indexes_and_views_of
 from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql import ast_statements as st
 from skipstone.sql.parser.script import parse_script
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.context.transaction_scope import run_alone
+from skipstone.statements.context.transaction_scope import run_autocommit
 from skipstone.statements.ddl import drop, matviews
 from skipstone.statements.ddl.indexes import commands
 from skipstone.statements.results import StatementResult, report
@@ -51,7 +51,7 @@ def show_queries(
             round(each.seconds * 1000 / each.count, 3), each.bytes // each.count,
             ", ".join(sorted({source.name for source in each.sources.values()})), each.last_seen,
         )
-        for each in context.query_log.shapes()
+        for each in context.query_log.query_stats()
     ]  # fmt: skip
     return report(context.engine, _QUERIES_COLUMNS, rows)
 
@@ -60,9 +60,13 @@ def advise(context: TransactionContext, statement: st.Advise, params: Params) ->
     """Return the advisor's statements. With APPLY, run them, and leave out those that fail."""
     if statement.applies:
         context.check_autocommit("ADVISE ... APPLY")
-    snapshot, namespace, history = context.seen, context.namespace, context.query_log.shapes()
+    snapshot, namespace, history = (
+        context.query_snapshot,
+        context.namespace,
+        context.query_log.query_stats(),
+    )
     tables = [namespace.table(statement.table)] if statement.table else snapshot.definitions.tables
-    ids = {each.id for table in tables for each, _ in extras_of(snapshot, table)}
+    ids = {each.id for table in tables for each, _ in indexes_and_views_of(snapshot, table)}
     if all(ids.union(table.id for table in tables).isdisjoint(each.sources) for each in history):
         of = f' of "{tables[0].name}"' if statement.table else ""
         raise ProgrammingError(
@@ -72,7 +76,7 @@ def advise(context: TransactionContext, statement: st.Advise, params: Params) ->
     advice = advisor.advise(history, tables, statement.budget)
     if statement.applies:
         for each in sorted(advice, key=lambda each: each.bytes > 0):  # drops first, to make room
-            if each.is_ours and not _apply(
+            if each.may_apply and not _apply(
                 context.connection_state, each, tables, statement.budget
             ):
                 advice.remove(each)
@@ -97,12 +101,12 @@ def _apply(
             commands.create_index(context, replace(statement, is_advised=True), None)
         elif isinstance(statement, st.CreateMaterializedView):
             matviews.create(context, replace(statement, is_advised=True), None)
-        if not StorageBudget(budget, context.snapshot, tables).has([(advice.table, 0)]):
+        if not StorageBudget(budget, context.snapshot, tables).has_room_for([(advice.table, 0)]):
             raise _OverBudgetError("it turned out larger than the budget allows")
         return StatementResult()
 
     try:
-        run_alone(connection_state, work)
+        run_autocommit(connection_state, work)
     except (_OverBudgetError, DataError, ProgrammingError) as why:
         _log.warning("Left out, since %s: %s", why, advice.statement)
         return False

@@ -51,7 +51,7 @@ def show_files(
     The partition of a cube with no live row is a deleted value, which not every user may see.
     """
     lake = context.lake
-    snapshot = context.seen
+    snapshot = context.query_snapshot
     table = _stored_table(context.namespace, statement.table)
     table_data = snapshot.table_data(table)
 
@@ -60,7 +60,7 @@ def show_files(
         return (is_shown and partition_name(table, cube.partition)) or None
 
     rows = [
-        (layout.name, cube.id, partition, lake.shown(file.path), file.rows, file.bytes)
+        (layout.name, cube.id, partition, lake.display_path(file.path), file.rows, file.bytes)
         for layout in snapshot.definitions.layouts(table)
         for cube in table_data.cubes(layout.id).cubes
         for partition in [partition_of(cube)]
@@ -71,12 +71,12 @@ def show_files(
             index.name,
             cube.id,
             partition_of(cube),
-            lake.shown(summary_path(summary.id)),
+            lake.display_path(summary_path(summary.id)),
             cube.rows,
             summary.size,
         )
         for index in snapshot.definitions.summaries(table)
-        for cube in table_data.own.cubes
+        for cube in table_data.own_cubes.cubes
         if (summary := table_data.summaries.get(index.id, {}).get(cube.id))
     )
     return report(context.engine, _FILES_COLUMNS, rows)
@@ -85,7 +85,7 @@ def show_files(
 def show_layouts(
     context: TransactionContext, statement: ShowLayouts, params: Params
 ) -> StatementResult:
-    snapshot = context.seen
+    snapshot = context.query_snapshot
     rows = [
         _layout_row(layout, snapshot.table_data(table))
         for table in _tables(context, statement.table)
@@ -173,9 +173,9 @@ def compact(
 def _stored_table(namespace: Namespace, name: Name) -> Table:
     """Return the table of that name, or the backing table of the materialized view."""
     view = None if namespace.is_temporary(name) else namespace.find(name)
-    if isinstance(view, View) and view.materialization and not view.store:
+    if isinstance(view, View) and view.materialization and not view.backing_table:
         raise ProgrammingError(f'Materialized view "{view.name}" has no stored rows.')
-    return (isinstance(view, View) and view.store) or namespace.table(name)
+    return (isinstance(view, View) and view.backing_table) or namespace.table(name)
 
 
 def _views_to_refresh(snapshot: Snapshot, tables: Sequence[Table], are_all: bool) -> list[View]:

@@ -52,11 +52,9 @@ def rotate_root(
     root = root_key(statement.key, context.lake.store.external_files.settings)
     context.lake.catalog.database.write(lambda c: rotation.change_root(c, keyring, root))
     keyring.root = root
-    context.connection_state.settings = replace(
-        context.connection_state.settings, key=statement.key
-    )
+    context.connection_state.options = replace(context.connection_state.options, key=statement.key)
     with context.lake.catalog.database.connect() as connection:
-        connection.give_back_space()
+        connection.reclaim_space()
     return StatementResult()
 
 

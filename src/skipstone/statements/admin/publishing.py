@@ -13,7 +13,7 @@ from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import Error, NotSupportedError, OperationalError, ProgrammingError, require
-from skipstone.maintain.iceberg_metadata import expose, metadata_path
+from skipstone.maintain.iceberg_metadata import metadata_path, write_metadata_files
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.iceberg_publication import Publication
 from skipstone.model.state.snapshot import Snapshot
@@ -66,9 +66,11 @@ def publish(context: TransactionContext, statement: Publish, params: Params) -> 
             lake.store.discard(data_folder(folder_id))
         raise
     lake.store.release(data_folder(folder_id))
-    expose(lake)
+    write_metadata_files(lake)
     return report(
-        context.engine, {"metadata_location": VARCHAR}, [[lake.store.show(metadata_path(new))]]
+        context.engine,
+        {"metadata_location": VARCHAR},
+        [[lake.store.display_path(metadata_path(new))]],
     )
 
 
@@ -95,7 +97,7 @@ def unpublish(context: TransactionContext, statement: Unpublish, params: Params)
     with context.lake.catalog.database.writing() as connection:
         for id_ in ids:
             publications.remove(connection, id_)
-    expose(context.lake)
+    write_metadata_files(context.lake)
     return StatementResult()
 
 
@@ -106,7 +108,7 @@ def show(
     for id_, retained in _published(context.lake).items():
         last, table = retained[-1], context.snapshot.definitions.table(id_)
         names = (table.name, table.schema) if table else (last.table_name, last.table_schema)
-        location = context.lake.store.show(metadata_path(last))
+        location = context.lake.store.display_path(metadata_path(last))
         count = int(last.snapshot["summary"]["total-records"])
         rows.append((*names, location, len(retained), count, last.time))
     return report(context.engine, _SHOW_COLUMNS, sorted(rows))

@@ -22,7 +22,7 @@ from skipstone.engine.settings import (
 from skipstone.errors import Error, NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.plan.access_path import UseIndexes
 from skipstone.sql.ast_statements import Set
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.parser import hive
 from skipstone.sql.quoting import identifier, literal
 from skipstone.statements.admin import warehouses
@@ -43,7 +43,7 @@ _CANONICAL_VALUES = {
 
 def set_option(context: TransactionContext, statement: Set, params: Params) -> StatementResult:
     """Run SET, RESET or USE. Hive's settings are accepted, and have no effect."""
-    name, context.connection_state.has_settings = statement.name, True
+    name, context.connection_state.has_changed_settings = statement.name, True
     if statement.scope == "LOCAL":
         raise NotSupportedError("SET LOCAL is not supported: a setting outlasts its transaction.")
     if name == "use_indexes":
@@ -53,11 +53,11 @@ def set_option(context: TransactionContext, statement: Set, params: Params) -> S
     elif name == "warehouse":
         warehouses.use(context, statement.value)
     elif name == "distribute":
-        context.connection_state.compute.distribute = _choice(statement, Distribute.AUTO)
+        context.connection_state.warehouse_executor.distribute = _choice(statement, Distribute.AUTO)
     elif name == "steal_files":
-        context.connection_state.compute.steals_files = _is_on(statement)
+        context.connection_state.warehouse_executor.steals_files = _is_on(statement)
     elif not name.startswith(hive.SETTINGS):
-        with context.mirrored.at_home(
+        with context.shadow_catalog.session_cursor(
             ""
         ) as session_cursor:  # USE needs to see the transaction's schemas
             if name in CHANGEABLE or _is_harmless_sink(statement):
@@ -82,7 +82,7 @@ def _apply_duckdb_setting(
     """
     name, text, value = ALIASES.get(statement.name, statement.name), statement.text, statement.value
     is_folder = name == "temp_directory"
-    if statement.expression and (is_folder or words_in(statement.expression).calls):
+    if statement.expression and (is_folder or scan_names(statement.expression).calls):
         [(type_, value)] = session_cursor.evaluate([f"({statement.expression})"], None)
         constant = "NULL" if value is None else f"CAST({literal(value)} AS {type_})"
         text = f"SET {statement.scope} {identifier(name)} = {constant}"

@@ -24,8 +24,8 @@ from skipstone.plan.analysis.time_travel import TableVersion
 from skipstone.plan.expr.constants import Bindings, ConstantExpr
 from skipstone.read.visibility import readable
 from skipstone.sql.ast_statements import AtClause, CloneTable, Restore, ShowHistory, Undrop, Vacuum
-from skipstone.sql.lexer.name_scan import words_in
-from skipstone.sql.lexer.parameters import by_name
+from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.parameters import with_named_parameters
 from skipstone.sql.parser.clauses import without_query
 from skipstone.sql.quoting import subquery
 from skipstone.statements.context.transaction_context import TransactionContext
@@ -48,7 +48,7 @@ def show_history(
     context: TransactionContext, statement: ShowHistory, params: Params
 ) -> StatementResult:
     owner_id = _known_table(context, statement.table).id if statement.table else None
-    lines = context.lake.catalog.history.lines(context.snapshot.version, owner_id)
+    lines = context.lake.catalog.history.rows(context.snapshot.version, owner_id)
     if context.privileges and not (owner_id or context.privileges.is_admin):
         known = {
             each.id
@@ -74,11 +74,11 @@ def clone(context: TransactionContext, statement: CloneTable, params: Params) ->
     old = check_name_available(context.snapshot, schema, name, "table", *flags)
     if old and statement.if_not_exists:
         return StatementResult()
-    source, snapshot = _table_at(context, statement.source, statement.moment, params)
-    context.has_read(source)
+    source, snapshot = _table_at(context, statement.source, statement.at, params)
+    context.note_read(source)
     table = replace(source, id=new_id(), schema=schema, name=name, generation=new_id())
-    entries = _still_retained(context.lake, snapshot.parts_of(source)[1:])
-    create_from_entries(context, "CLONE", context.owning(table), entries, old)
+    entries = _still_retained(context.lake, snapshot.entries_of(source)[1:])
+    create_from_entries(context, "CLONE", context.with_creator(table), entries, old)
     return StatementResult()
 
 
@@ -90,10 +90,10 @@ def restore(context: TransactionContext, statement: Restore, params: Params) -> 
     context.transaction.check_writable()
     table = context.namespace.table(statement.table)
     table = context.snapshot.definitions.table(table.id) or table  # not an external source's schema
-    then, snapshot = _table_at(context, statement.table, statement.moment, params)
+    then, snapshot = _table_at(context, statement.table, statement.at, params)
     kept = ("schema", "name", "properties", "last_column_id", "creator_id")
     new = replace(then, generation=new_id(), **{name: getattr(table, name) for name in kept})
-    entries = _still_retained(context.lake, snapshot.table_data(then).parts())
+    entries = _still_retained(context.lake, snapshot.table_data(then).entries())
     start_generation(context, "RESTORE", table, new, entries=entries)
     return StatementResult()
 
@@ -106,7 +106,7 @@ def undrop(context: TransactionContext, statement: Undrop, params: Params) -> St
         raise ProgrammingError(f'The name "{other.name}" is in use. Rename what has it first.')
     table, entries = _last_dropped(context, statement.table)
     history, began = context.lake.catalog.history, context.transaction.base.version
-    if was_dropped_here := any(table is each for each, _ in context.dropped):
+    if was_dropped_here := any(table is each for each, _ in context.dropped_tables):
         # Its entries may be older than those that a concurrent compaction is working from.
         table = replace(table, generation=new_id())
 
@@ -135,7 +135,7 @@ def run_vacuum(context: TransactionContext, statement: Vacuum, params: Params) -
                 partial(_may_have_read, context.snapshot, table) if table else None,
             )
     sizes = vacuum(context.lake, table_id, statement.retention, statement.dry_run)
-    rows = [(context.lake.shown(path), size) for path, size in sizes.items()]
+    rows = [(context.lake.display_path(path), size) for path, size in sizes.items()]
     return report(context.engine, {"path": VARCHAR, "bytes": BIGINT}, rows)
 
 
@@ -152,7 +152,7 @@ def _may_have_read(snapshot: Snapshot, table: Relation, query: QueryStats) -> bo
     if not ids.isdisjoint(query.sources):
         return True
     are_sources_known = query.sources and query.sources.keys() <= definitions.by_id.keys()
-    return not are_sources_known and fold_case(table.name) in words_in(query.text).names
+    return not are_sources_known and fold_case(table.name) in scan_names(query.text).names
 
 
 def _table_at(
@@ -160,13 +160,15 @@ def _table_at(
 ) -> TableVersion:
     """Return the table and its snapshot at the moment of an AT clause, or now if there is none."""
     table = context.namespace.table(name)
-    text, values = by_name(without_query(moment.value, "A version") if moment else "", params)
+    text, values = with_named_parameters(
+        without_query(moment.value, "A version") if moment else "", params
+    )
     if moment is None:
         return TableVersion(table, context.snapshot)
-    with context.engine.home() as cursor:
+    with context.engine.session_cursor() as cursor:
         constants = Bindings((), None, lambda sql, _: cursor.evaluate(sql, values or None))
         operand = ConstantExpr((subquery(text),))
-        return context.reader.versions(constants).at(table, moment.unit, operand)
+        return context.query_runner.time_travel(constants).at(table, moment.unit, operand)
 
 
 def _still_retained(lake: Lake, entries: Iterable[MetadataEntry]) -> list[MetadataEntry]:
@@ -181,8 +183,8 @@ def _still_retained(lake: Lake, entries: Iterable[MetadataEntry]) -> list[Metada
 def _known_table(context: TransactionContext, name: Name) -> Table:
     """Return the table or backing table of that name or, if there is none, the last one dropped."""
     found = context.namespace.find(name)
-    if isinstance(found, View) and found.store:
-        return found.store
+    if isinstance(found, View) and found.backing_table:
+        return found.backing_table
     if found is None:
         with suppress(ProgrammingError):
             return _last_dropped(context, name)[0]
@@ -200,7 +202,7 @@ def _last_dropped(context: TransactionContext, name: Name) -> tuple[Table, Seque
         is_gone = table.id not in context.snapshot.definitions.by_id
         return is_gone and (fold_case(table.schema), fold_case(table.name)) == wanted
 
-    for table, entries in reversed(context.dropped):
+    for table, entries in reversed(context.dropped_tables):
         if is_wanted(table):
             return table, entries
     history = context.lake.catalog.history
@@ -211,7 +213,7 @@ def _last_dropped(context: TransactionContext, name: Name) -> tuple[Table, Seque
     for table, version in dropped:
         snapshot = history.table_at(table.id, version) if is_wanted(table) else None
         if snapshot and snapshot.definitions.table(table.id):
-            return table, _still_retained(context.lake, snapshot.parts_of(table)[1:])
+            return table, _still_retained(context.lake, snapshot.entries_of(table)[1:])
     hint = did_you_mean(name[-1], (table.name for table, _ in dropped))
     raise ProgrammingError(
         f'No table "{".".join(name)}" has been dropped, or VACUUM has removed it since.{hint}'

@@ -28,13 +28,13 @@ def show_usage(
     context: TransactionContext, statement: ShowUsage, params: Params
 ) -> StatementResult:
     """Report on this account. In the default account, the lake's owner sees all accounts."""
-    context.connection_state.compute.record()
-    context.query_log.store()
+    context.connection_state.warehouse_executor.record_uptime()
+    context.query_log.flush()
     if context.privileges or context.lake.account.id:
         return report(context.engine, _COLUMNS, list(_rows(context.lake.shared)))
     tenancy, rows = Tenancy(context.lake.shared), list[tuple[object, ...]]()
     for account in tenancy.all().values():
-        with tenancy.visiting(account) as lake:
+        with tenancy.opened(account) as lake:
             rows += _rows(lake)
     return report(context.engine, _COLUMNS, rows)
 
@@ -42,13 +42,15 @@ def show_usage(
 def _rows(lake: SharedLake) -> Iterator[tuple[object, ...]]:
     """Yield, for each day, a row for each warehouse that ran, and then one for the statements."""
     with lake.catalog.database.connect() as connection:
-        uptimes, days = warehouses.shifts_after(connection, 0), usage.read(connection)
+        uptimes, days = warehouses.uptimes_after(connection, 0), usage.read(connection)
     today = int(time.time() // DAY_SECONDS)
     worker_seconds = defaultdict[tuple[int, str], float](float)
     for uptime in uptimes:
         for day, length in _by_day(uptime.started, min(uptime.ends, time.time())):
             worker_seconds[day, uptime.warehouse] += length
-    stored = sum(sum(each.sizes.values()) for each in lake.store.place.folders(None).values())
+    stored = sum(
+        sum(each.sizes.values()) for each in lake.store.backend.list_folders(None).values()
+    )
     for day in sorted({today, *days, *(day for day, _ in worker_seconds)}):
         start = lake.account.name, dt.date(1970, 1, 1) + dt.timedelta(day)
         for name in sorted(name for other, name in worker_seconds if other == day):

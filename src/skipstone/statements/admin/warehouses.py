@@ -48,7 +48,7 @@ def create(
     if statement.or_replace and (old := _all_warehouses(context.lake).get(fold_case(new.name))):
         _find_workers(context, old)
     if replaced := context.lake.catalog.database.write(work):
-        context.connection_state.compute.dismiss(replaced, 0, is_dropped=True)
+        context.connection_state.warehouse_executor.stop_workers(replaced, 0, is_dropped=True)
     return StatementResult()
 
 
@@ -62,14 +62,17 @@ def alter(
         warehouses.put(connection, changed)
         return changed
 
-    compute, warehouse = context.connection_state.compute, _named(context.lake, statement.name)
+    compute, warehouse = (
+        context.connection_state.warehouse_executor,
+        _named(context.lake, statement.name),
+    )
     if statement.action == "RESUME":
         compute.resume(warehouse)
         return StatementResult()
     context.check_autocommit("ALTER WAREHOUSE")
     if statement.action == "SUSPEND":
-        compute.find_workers(must=True)
-        compute.dismiss(warehouse, 0)
+        compute.connect_to_cluster(must=True)
+        compute.stop_workers(warehouse, 0)
         return StatementResult()
     wanted = _with_options(warehouse, statement.options)
     is_running = _find_workers(context, warehouse) and compute.has_cluster
@@ -77,9 +80,9 @@ def alter(
         is_running and wanted.workers > warehouse.workers and wanted.threads == warehouse.threads
     )
     if grows:
-        compute.check_room(wanted)
+        compute.check_capacity(wanted)
     warehouse = context.lake.catalog.database.write(work)
-    compute.dismiss(warehouse, warehouse.workers)
+    compute.stop_workers(warehouse, warehouse.workers)
     if grows:
         compute.resume(warehouse)
     return StatementResult()
@@ -89,12 +92,12 @@ def drop(
     context: TransactionContext, statement: st.DropWarehouse, params: Params
 ) -> StatementResult:
     context.check_autocommit("DROP WAREHOUSE")
-    compute = context.connection_state.compute
+    compute = context.connection_state.warehouse_executor
     if statement.if_exists and fold_case(statement.name) not in _all_warehouses(context.lake):
         return StatementResult()
     warehouse = _named(context.lake, statement.name)
     _find_workers(context, warehouse)
-    compute.dismiss(warehouse, 0, is_dropped=True)
+    compute.stop_workers(warehouse, 0, is_dropped=True)
     context.lake.catalog.database.write(lambda each: warehouses.remove(each, warehouse.name))
     if fold_case(compute.name or "") == fold_case(warehouse.name):
         compute.name = None
@@ -106,7 +109,7 @@ def use(context: TransactionContext, name: str | None) -> None:
     if name is not None:
         name = usable(context.lake, context.privileges, name).name
         require("ray")
-    context.connection_state.compute.name = name
+    context.connection_state.warehouse_executor.name = name
 
 
 def usable(lake: Lake, privileges: UserPrivileges | None, name: str) -> Warehouse:
@@ -131,7 +134,7 @@ def show(
         "threads": BIGINT, "auto_suspend": DOUBLE, "is_current": BOOLEAN,
     }  # fmt: skip
     running = _running_workers(context)
-    current = fold_case(context.connection_state.compute.name or "")
+    current = fold_case(context.connection_state.warehouse_executor.name or "")
     rows = [
         (
             each.name, "running" if running[each.id] else "suspended", each.size, each.workers,
@@ -149,15 +152,15 @@ def _find_workers(context: TransactionContext, warehouse: Warehouse) -> bool:
     If it is running, a cluster that is out of reach fails the statement before anything changes.
     """
     is_running = _running_workers(context)[warehouse.id] > 0
-    context.connection_state.compute.find_workers(must=is_running)
+    context.connection_state.warehouse_executor.connect_to_cluster(must=is_running)
     return is_running
 
 
 def _running_workers(context: TransactionContext) -> Counter[str]:
     """Return the number of running workers, by their warehouse's id."""
-    context.connection_state.compute.record()
+    context.connection_state.warehouse_executor.record_uptime()
     with context.lake.catalog.database.connect() as connection:
-        uptimes = warehouses.shifts_after(connection, time.time())
+        uptimes = warehouses.uptimes_after(connection, time.time())
     return Counter(each.warehouse_id for each in uptimes)
 
 

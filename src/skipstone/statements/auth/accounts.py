@@ -19,7 +19,7 @@ from skipstone.model.values.types import BOOLEAN, VARCHAR
 from skipstone.sql.parser import accounts as ac
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report
-from skipstone.table.tenancy import Tenancy, tenancy_of
+from skipstone.table.tenancy import Tenancy, open_tenancy
 
 _LONGEST_NAME = 128
 
@@ -44,7 +44,7 @@ def drop_account(
     with _tenancy(context) as tenancy:
         if statement.if_exists and fold_case(statement.name) not in tenancy.all():
             return StatementResult()
-        with tenancy.visiting(tenancy.named(statement.name)) as lake:
+        with tenancy.opened(tenancy.named(statement.name)) as lake:
             if lake.catalog.snapshot().version and not statement.cascade:
                 raise ProgrammingError(
                     f'Account "{statement.name}" has been written to. CASCADE deletes all its '
@@ -76,7 +76,9 @@ def create_principal(
             raise ProgrammingError(f'{statement.kind.title()} "{statement.name}" already exists.')
 
     _check_name(statement.name)
-    password_hash = None if statement.password is None else passwords.hash_of(statement.password)
+    password_hash = (
+        None if statement.password is None else passwords.hash_password(statement.password)
+    )
     return _edit_principals(context, "CREATE", statement, change)
 
 
@@ -87,7 +89,7 @@ def set_password(
         user = principal_named(editor.acl, "user", statement.name)
         editor.put(user._replace(password_hash=password_hash))
 
-    password_hash = passwords.hash_of(statement.password)
+    password_hash = passwords.hash_password(statement.password)
     return _edit_principals(context, "ALTER", statement, change)
 
 
@@ -133,13 +135,13 @@ def _edit_principals(
     """Change the users and roles of the account that the statement names, or else this one."""
     context.check_autocommit(f"{verb} {statement.kind.upper()}")
     if fold_case(statement.account or "") in ("", fold_case(context.lake.account.name)):
-        context.lake.catalog.principal_store.amend(change)
+        context.lake.catalog.principal_store.edit(change)
         return StatementResult()
     with (
         _tenancy(context) as tenancy,
-        tenancy.visiting(tenancy.named(statement.account or "")) as lake,
+        tenancy.opened(tenancy.named(statement.account or "")) as lake,
     ):
-        lake.catalog.principal_store.amend(change)
+        lake.catalog.principal_store.edit(change)
     return StatementResult()
 
 
@@ -150,7 +152,7 @@ def _tenancy(context: TransactionContext) -> Iterator[Tenancy]:
     if not context.lake.account.id:
         yield Tenancy(context.lake.shared)
         return
-    with tenancy_of(context.connection_state.settings) as tenancy:
+    with open_tenancy(context.connection_state.options) as tenancy:
         yield tenancy
 
 

@@ -13,8 +13,8 @@ from itertools import pairwise
 
 from skipstone.common.identifiers import REGISTERED_PREFIX, fold_case
 from skipstone.engine.engine import Engine
-from skipstone.engine.introspection import Functions
-from skipstone.engine.sandbox import NO_FILES, OWN_SETTINGS
+from skipstone.engine.introspection import BuiltinFunctions
+from skipstone.engine.sandbox import NO_FILES, REMOTE_USER_SETTINGS
 from skipstone.errors import AccessError
 from skipstone.sql.lexer.tokenizer import Token, tokenize
 
@@ -74,14 +74,14 @@ def _check_call(name: str, before: Token, argument: Token, after: Token) -> None
     if not (
         name == "current_setting"
         and takes_one_literal
-        and fold_case(argument.value) in OWN_SETTINGS
+        and fold_case(argument.value) in REMOTE_USER_SETTINGS
     ):
         reads_files = name.startswith(("read_", "parquet_", "sniff_", "glob"))
         raise AccessError(NO_FILES if reads_files else f"A remote user cannot call {name}().")
 
 
 @cache
-def _refused(functions: Functions) -> tuple[frozenset[str], re.Pattern[str]]:
+def _refused(functions: BuiltinFunctions) -> tuple[frozenset[str], re.Pattern[str]]:
     """Return the functions that are refused, and a pattern that finds any suspect word.
 
     A name has no escapes, so a text that the pattern does not match need not be tokenized.

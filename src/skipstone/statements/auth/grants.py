@@ -13,9 +13,9 @@ from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Relation, Schema, Table, View
-from skipstone.model.state.name_resolution import Namespace, is_of_an_index
+from skipstone.model.state.name_resolution import Namespace, is_index_table
 from skipstone.model.state.privileges import (
-    ON_ROWS,
+    ROW_PRIVILEGES,
     WHOLE_ACCOUNT,
     AccessControlList,
     Grant,
@@ -33,12 +33,12 @@ from skipstone.statements.results import StatementResult, report
 from skipstone.table.lake import Lake
 
 _PRIVILEGES_BY_KIND = {
-    "table": ON_ROWS,
+    "table": ROW_PRIVILEGES,
     "view": (Privilege.SELECT,),
     "materialized view": (Privilege.SELECT,),
-    "schema": (*ON_ROWS, Privilege.CREATE),
+    "schema": (*ROW_PRIVILEGES, Privilege.CREATE),
     "warehouse": (Privilege.USAGE,),
-    "account": (*ON_ROWS, Privilege.CREATE, Privilege.USAGE),
+    "account": (*ROW_PRIVILEGES, Privilege.CREATE, Privilege.USAGE),
     "role": (Privilege.ROLE,),
 }
 _COLUMNS = dict.fromkeys(("grantee", "grantee_kind", "privilege", "object_kind", "object"), VARCHAR)
@@ -62,7 +62,7 @@ def change_grants(
         for kind, id_ in _objects(context, statement)
         for privilege in _privileges_for(kind, statement)
     ]
-    context.lake.catalog.principal_store.amend(change)
+    context.lake.catalog.principal_store.edit(change)
     return StatementResult()
 
 
@@ -128,7 +128,7 @@ def _objects(context: TransactionContext, statement: ChangeGrants) -> Iterator[t
         elif statement.kind == "tables":
             schema = fold_case(_schema(context.namespace, name).name)
             for (its_schema, _), each in context.snapshot.definitions.relations.items():
-                if its_schema == schema and not is_of_an_index(each):
+                if its_schema == schema and not is_index_table(each):
                     yield kind_of(each), each.id
         elif statement.kind == "relation":
             yield kind_of(relation := _relation(context.namespace, name)), relation.id
@@ -140,7 +140,7 @@ def _schema(namespace: Namespace, name: Name) -> Schema:
 
 def _relation(namespace: Namespace, name: Name) -> Relation:
     found = None if namespace.is_temporary(name) else namespace.find(name)
-    if found and is_of_an_index(found):
+    if found and is_index_table(found):
         raise ProgrammingError(
             f'"{found.name}" is the table of an index, and has its table\'s grants.'
         )

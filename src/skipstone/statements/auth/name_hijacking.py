@@ -19,7 +19,7 @@ from skipstone.model.state.privileges import Privilege, UserPrivileges
 from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.plan.expr import duckdb_ast
 from skipstone.read.visibility import refusal, require
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.table.lake import Lake
 from skipstone.write.transaction import Transaction
@@ -59,7 +59,7 @@ def check_new_name(
     for view in definitions.by_id.values():
         if not isinstance(view, View) or privileges.owns(view):
             continue
-        if fold_case(name) not in words_in(view.sql).names:
+        if fold_case(name) not in scan_names(view.sql).names:
             continue
         path = (fold_case(view.schema),)
         for each in _names_in(context.engine, context.snapshot, view.sql):
@@ -89,7 +89,7 @@ def _names_in(engine: Engine, snapshot: Snapshot, query: str) -> Collection[Name
 
     Where the syntax tree cannot tell, any word may be such a name, in any schema that is mentioned.
     """
-    words = words_in(query)
+    words = scan_names(query)
     with engine.cursor() as cursor:
         root = None if "changes" in words.calls else cursor.parse(query)
     if root:

@@ -12,13 +12,13 @@ from dataclasses import replace
 
 from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.error_translation import missing_name
-from skipstone.engine.sandbox import NO_FILES, OWN_SETTINGS
+from skipstone.engine.sandbox import NO_FILES, REMOTE_USER_SETTINGS
 from skipstone.errors import AccessError, ProgrammingError
 from skipstone.model.schema.definitions import Relation
 from skipstone.model.state.privileges import WHOLE_ACCOUNT, Privilege, UserPrivileges
-from skipstone.read.visibility import governing, refusal, require, require_admin
+from skipstone.read.visibility import granted_object, refusal, require, require_admin
 from skipstone.sql import ast_statements as st
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.parser import accounts as ac
 from skipstone.sql.parser import hive
 from skipstone.sql.parser.alter import Rename, parse_alteration
@@ -63,7 +63,7 @@ class Permissions:
     def __init__(self, context: TransactionContext, privileges: UserPrivileges) -> None:
         self._context, self._latest_privileges = context, privileges
         self._privileges = privileges.at(context.snapshot.version)
-        context.planner_state.follow(self._privileges)
+        context.planner_state.set_privileges(self._privileges)
         self._all_definitions = context.snapshot.definitions
 
     @contextmanager
@@ -84,7 +84,7 @@ class Permissions:
         """Check a write of rows from outside SQL, which creates the table if it is missing."""
         self._check_warehouse()
         if self._find(name):
-            self.on(name, *_WRITE_MODES[mode])
+            self.require_on(name, *_WRITE_MODES[mode])
         else:
             self._check_create(name, or_replace=False)
 
@@ -92,7 +92,7 @@ class Permissions:
         """Check a write that adds columns, which takes the same right as ALTER TABLE."""
         self._require_owner(relation)
 
-    def on(self, name: Name | None, *privileges: Privilege) -> None:
+    def require_on(self, name: Name | None, *privileges: Privilege) -> None:
         """Require the privileges on a relation. A missing one is left for the handler to report."""
         if relation := name and self._find(name):
             for privilege in privileges:
@@ -104,7 +104,7 @@ class Permissions:
             case _ if isinstance(statement, _FOR_ANYONE) or self._is_temporary(statement):
                 pass
             case _ if isinstance(statement, _FOR_READERS):
-                self.on(statement.table, _SELECT)
+                self.require_on(statement.table, _SELECT)
             case st.Alter():
                 self._check_alter_statement(statement)
             case _ if isinstance(statement, _FOR_CREATORS) and statement.table:
@@ -112,12 +112,14 @@ class Permissions:
             case _ if isinstance(statement, (*_FOR_CREATORS, *_FOR_ADMINS)):
                 require_admin(self._privileges)
             case st.Insert():
-                self.on(statement.table, *_privileges_for_insert(statement))
+                self.require_on(statement.table, *_privileges_for_insert(statement))
             case st.Modify():
                 verbs = {each.verb for each in parse_modification(statement.text).actions}
-                self.on(statement.table, *(each for each in Privilege if each in verbs), _SELECT)
+                self.require_on(
+                    statement.table, *(each for each in Privilege if each in verbs), _SELECT
+                )
             case st.Truncate():
-                self.on(statement.table, _DELETE)
+                self.require_on(statement.table, _DELETE)
             case st.CreateTable() | st.CreateMaterializedView():
                 self._check_create(statement.name, statement.or_replace)
             case st.CreateView():
@@ -125,7 +127,7 @@ class Permissions:
                 schema = self._context.namespace.schema_for_new(statement.name)
                 check_new_view(self._context, self._privileges, schema, statement.query)
             case st.CloneTable():
-                self.on(statement.source, _SELECT)
+                self.require_on(statement.source, _SELECT)
                 self._check_create(statement.name, statement.or_replace)
             case st.Undrop():
                 self._check_create(statement.table, or_replace=False)
@@ -140,7 +142,7 @@ class Permissions:
             case st.RebuildIndex() | st.SetIndexProperties() | st.Drop(kind="INDEX"):
                 self._require_index_owner(statement.name, statement.table)
             case st.ShowIndexProperties():
-                self.on(statement.table, _SELECT)
+                self.require_on(statement.table, _SELECT)
             case st.Drop(kind="SCHEMA"):
                 self._require_schema_owner(fold_case(statement.name[-1]))
             case st.Drop(kind="TABLE" | "VIEW" | "MATERIALIZED VIEW") | st.RefreshView():
@@ -183,7 +185,7 @@ class Permissions:
 
     def _require_owner(self, relation: Relation | None) -> None:
         if relation and not self._privileges.owns(
-            relation := governing(self._all_definitions, relation)
+            relation := granted_object(self._all_definitions, relation)
         ):
             raise refusal(self._privileges, f'to be an admin, or to have created "{relation.name}"')
 
@@ -222,12 +224,14 @@ class Permissions:
             raise refusal(self._privileges, f'to be an admin, or to have created "{schema.name}"')
         inside = (each for (its, _), each in self._all_definitions.relations.items() if its == name)
         if not all(
-            self._privileges.owns(governing(self._all_definitions, each)) for each in inside
+            self._privileges.owns(granted_object(self._all_definitions, each)) for each in inside
         ):
             raise refusal(self._privileges, f'to be an admin, or to have created all in "{name}"')
 
     def _check_warehouse(self) -> None:
-        if (name := self._context.connection_state.compute.name) and not self._privileges.is_admin:
+        if (
+            name := self._context.connection_state.warehouse_executor.name
+        ) and not self._privileges.is_admin:
             warehouses.usable(self._context.lake, self._context.privileges, name)
 
     def _is_user(self, name: str) -> bool:
@@ -245,12 +249,13 @@ class Permissions:
         try:
             yield
         except AccessError as error:
-            names, version = words_in(text).names, self._context.snapshot.version
+            names, version = scan_names(text).names, self._context.snapshot.version
             named = (
                 each for (_, name), each in self._all_definitions.relations.items() if name in names
             )
             if any(
-                (self._latest_privileges.reads_since(t, self._all_definitions) or 0) > version
+                (self._latest_privileges.first_readable_version(t, self._all_definitions) or 0)
+                > version
                 for t in named
             ):
                 hint = "SELECT was granted after this transaction began. Begin another."
@@ -266,7 +271,7 @@ class Permissions:
                 for _, name in self._all_definitions.relations.keys() - visible.relations.keys()
             }
             hidden |= self._all_definitions.schemas.keys() - visible.schemas.keys()
-            for name in sorted(hidden & words_in(text).names & {missing, *missing.split(".")}):
+            for name in sorted(hidden & scan_names(text).names & {missing, *missing.split(".")}):
                 raise refusal(self._privileges, f'a privilege on "{name}"') from None
 
 
@@ -284,8 +289,8 @@ def _privileges_for_insert(insert: st.Insert) -> Iterator[Privilege]:
 def _check_setting(name: str) -> None:
     if not (
         name in settings.SKIPSTONE_SETTINGS
-        or name in OWN_SETTINGS
+        or name in REMOTE_USER_SETTINGS
         or name.startswith(hive.SETTINGS)
     ):
-        allowed = ", ".join(sorted([*settings.SKIPSTONE_SETTINGS, *OWN_SETTINGS]))
+        allowed = ", ".join(sorted([*settings.SKIPSTONE_SETTINGS, *REMOTE_USER_SETTINGS]))
         raise AccessError(f'A remote user cannot set "{name}", but only {allowed}.')

@@ -19,13 +19,13 @@ from skipstone.interop import paths
 from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.reporting.query_log import QueryLog
-from skipstone.read.shadow_catalog_sync import FileItem, ReadFile, no_file
+from skipstone.read.shadow_catalog_sync import FileItem, ReadFile, refuse_file
 from skipstone.sql.quoting import literal
 from skipstone.statements.context.temp_undo import TempUndoLog
 from skipstone.store.backend.base import SPILL
 from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.store.forks import never_destroy_in_forks
-from skipstone.table.duckdb_mounts import confine, mount_lake, reach_s3
+from skipstone.table.duckdb_mounts import mount_lake, mount_s3, sandbox_engine
 from skipstone.table.executor import Executor
 from skipstone.table.lake import Lake, Restrictions, SharedLake
 from skipstone.table.tenancy import open_account
@@ -65,21 +65,21 @@ class ConnectionState:
         owns_lake: bool,
     ) -> None:
         self.storage = storage = shared.storage if shared else StorageContext(options)
-        self.settings = options if shared else replace(options, location=storage.place.name)
-        self.has_settings, self._owns_lake = False, owns_lake
+        self.options = options if shared else replace(options, location=storage.backend.name)
+        self.has_changed_settings, self._owns_lake = False, owns_lake
         self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
         self.engine = Engine(str(self._spill_folder), options.memory_limit, options.threads)
         shared = shared or SharedLake(storage)  # after the engine, so bad options create no lake
         mount_lake(self.engine, storage, shared.store)
         is_remote_user = restrictions.user_id is not None
         if is_remote_user:
-            confine(self.engine, storage, shared.catalog.snapshot().definitions)
-        self.read_file: ReadFile = no_file if is_remote_user else partial(_read_file, storage)
+            sandbox_engine(self.engine, storage, shared.catalog.snapshot().definitions)
+        self.read_file: ReadFile = refuse_file if is_remote_user else partial(_read_file, storage)
         self.planner_state = PlannerState(self.engine, paths.is_file)
         # The executor's own Lake does not refer back to it: a cycle would keep the engine alive.
         in_process = Lake(shared, restrictions, Executor())
-        self.compute = WarehouseExecutor(in_process, self.engine, self.planner_state)
-        self.lake = Lake(shared, restrictions, self.compute)
+        self.warehouse_executor = WarehouseExecutor(in_process, self.engine, self.planner_state)
+        self.lake = Lake(shared, restrictions, self.warehouse_executor)
         self.query_log = QueryLog(self.lake)
         self.temporaries_in_use: dict[str, TempUndoLog] = {}
         never_destroy_in_forks(self)
@@ -90,7 +90,7 @@ class ConnectionState:
         restrictions = Restrictions.for_owner(read_only=options.read_only)
         if fold_case(account) == DEFAULT_ACCOUNT:
             return ConnectionState(options, None, restrictions, owns_lake=True)
-        options = replace(options, location=StorageContext(options).place.name)
+        options = replace(options, location=StorageContext(options).backend.name)
         shared = open_account(options, account)
         return ConnectionState(options, shared, restrictions, owns_lake=True)
 
@@ -108,7 +108,7 @@ class ConnectionState:
     def auto_refresher(self) -> AutoRefresher:
         from skipstone.maintain.matviews.auto_refresh import AutoRefresher
 
-        with_settings = partial(_refresher_with_settings, self.settings, self.lake)
+        with_settings = partial(_refresher_with_settings, self.options, self.lake)
         return AutoRefresher(
             self.lake, self.engine, self.planner_state, self.compactor, with_settings
         )
@@ -121,29 +121,29 @@ class ConnectionState:
 
     @property
     def has_spilled(self) -> bool:
-        return self._spill_folder.exists() or self.storage.segments.is_used
+        return self._spill_folder.exists() or self.storage.scratch_allocator.has_spilled
 
     def refresh_privileges(self) -> None:
         """Load the user's latest grants. Call this before each statement."""
         if self.user_id is not None:
-            self.planner_state.follow(
+            self.planner_state.set_privileges(
                 self.lake.catalog.principal_store.latest().privileges_of(self.user_id)
             )
 
-    def reach_s3(self) -> None:
+    def mount_s3(self) -> None:
         """Let this connection's DuckDB read s3:// URLs."""
-        reach_s3(self.engine, self.storage)
+        mount_s3(self.engine, self.storage)
 
     def release(self) -> None:
         """Do the part of `close` that is safe in the garbage collector and at exit."""
         self.query_log.close()
-        self.compute.release()
+        self.warehouse_executor.release()
         if self._owns_lake:
             self.lake.shared.close()
 
     def close(self) -> None:
         self.query_log.close()
-        self.compute.close()
+        self.warehouse_executor.close()
         if self._owns_lake:
             self.lake.shared.close()
 
@@ -167,8 +167,8 @@ def _refresher_with_settings(
     """
     as_owner = replace(lake.restrictions, user_id=None)
     with closing(ConnectionState(options, lake.shared, as_owner, owns_lake=False)) as other:
-        if other.lake.catalog.snapshot().definitions.names_s3:
-            other.reach_s3()
+        if other.lake.catalog.snapshot().definitions.mentions_s3:
+            other.mount_s3()
         for name, value in expr_settings._asdict().items():
             if value and value != getattr(other.engine.expr_settings, name):
                 other.engine.apply_setting(name, f"SET {name} = {literal(value)}")

@@ -47,8 +47,8 @@ class Session:
         connection_state = self.connection_state
         return bool(
             self.active_scopes
-            or connection_state.has_settings
-            or connection_state.planner_state.private
+            or connection_state.has_changed_settings
+            or connection_state.planner_state.temp_objects
         )
 
     def use_account(self, name: str) -> None:
@@ -57,7 +57,7 @@ class Session:
             raise AccessError("A login is to one account. Only a local connection can USE ACCOUNT.")
         if self.active_scopes:
             raise ProgrammingError("USE ACCOUNT cannot run while a transaction is open.")
-        new = ConnectionState.for_owner(self.connection_state.settings, name)
+        new = ConnectionState.for_owner(self.connection_state.options, name)
         old, self._connection_state = self.connection_state, new
         old.close()
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from skipstone.common.identifiers import TEMP, fold_case
 from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.engine.engine import Engine
-from skipstone.engine.introspection import Temporary, temporaries
+from skipstone.engine.introspection import TempRelation, temp_relations
 from skipstone.errors import ConflictError, NotSupportedError
 from skipstone.model.schema.definitions import View
 from skipstone.read.planner_state import PlannerState
@@ -51,7 +51,7 @@ class TempUndoLog:
         self._engine = engine
         self._planner_state = planner_state
         self._in_use = in_use
-        self._tables: list[tuple[Temporary, RegisteredData]] = []
+        self._tables: list[tuple[TempRelation, RegisteredData]] = []
         self._views: list[View] = []
         self._is_finished = False
 
@@ -62,17 +62,17 @@ class TempUndoLog:
         Args:
             may_be_undone: False for an autocommit statement, for which no copy is made.
         """
-        with self._engine.home() as cursor:
+        with self._engine.session_cursor() as cursor:
             self.check_free([name])
             if not may_be_undone:
                 yield
                 return
-            before = temporaries(cursor)
+            before = temp_relations(cursor)
             if fold_case(name) not in self._in_use and fold_case(name) in before:
                 self._save(cursor, before[fold_case(name)])
             yield
             with uninterrupted():
-                self._in_use |= dict.fromkeys(temporaries(cursor).keys() - before.keys(), self)
+                self._in_use |= dict.fromkeys(temp_relations(cursor).keys() - before.keys(), self)
 
     @property
     def holds_tables(self) -> bool:
@@ -93,7 +93,7 @@ class TempUndoLog:
         """
         touched = [name for name, undo in list(self._in_use.items()) if undo is self]
         if touched and undoes and not self._is_finished:
-            with self._engine.home() as cursor:
+            with self._engine.session_cursor() as cursor:
                 self._restore(cursor, touched)
         self._is_finished = True
         for name in touched:
@@ -102,7 +102,7 @@ class TempUndoLog:
     def _restore(self, cursor: EngineCursor, touched: list[str]) -> None:
         """Drop what now has the `touched` names, and recreate what was saved."""
         with cursor.transaction():
-            for name, relation in temporaries(cursor).items():
+            for name, relation in temp_relations(cursor).items():
                 if name in touched:
                     cursor.run(f"DROP {relation.kind} {identifier(TEMP, name)}")
             for relation, rows in self._tables:
@@ -111,16 +111,16 @@ class TempUndoLog:
             for view in self._views:
                 cursor.run(f"CREATE TEMP VIEW {identifier(view.name)} {view_query(view)}")
         for each in (None, *self._views):
-            self._planner_state.reread_private(view=each)
+            self._planner_state.reread_temp_objects(view=each)
 
-    def _save(self, cursor: EngineCursor, relation: Temporary) -> None:
+    def _save(self, cursor: EngineCursor, relation: TempRelation) -> None:
         """Save a table's definition and rows, or a view's definition."""
         if relation.kind == "TABLE":
             if cursor.run(_FOREIGN_KEYS, [relation.name]):
                 raise NotSupportedError(FOREIGN_KEY_REFUSAL)
             columns = identifiers(name for (name,) in cursor.run(_STORED_COLUMNS, [relation.name]))
-            rows = cursor.keep(f"SELECT {columns} FROM {identifier(TEMP, relation.name)}")
+            rows = cursor.register_query(f"SELECT {columns} FROM {identifier(TEMP, relation.name)}")
             self._tables.append((relation, rows))
-        elif view := self._planner_state.private.views.get(fold_case(relation.name)):
+        elif view := self._planner_state.temp_objects.views.get(fold_case(relation.name)):
             self._views.append(view)
         self._in_use[fold_case(relation.name)] = self

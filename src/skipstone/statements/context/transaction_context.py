@@ -18,7 +18,7 @@ from skipstone.model.state.privileges import UserPrivileges
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.read.matviews.registry import MatviewRegistry
-from skipstone.read.query_runner import TO_ANSWER, Prepared, PrepareOptions, QueryRunner
+from skipstone.read.query_runner import USER_QUERY, PreparedQuery, PrepareOptions, QueryRunner
 from skipstone.read.shadow_catalog_sync import SnapshotMirror
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.temp_undo import TempUndoLog
@@ -66,14 +66,14 @@ class TransactionContext:
         self.now: int | None = None
         if not is_autocommit:
             self.stop_clock()
-        self.undo = TempUndoLog(
+        self.temp_undo = TempUndoLog(
             self.engine, self.planner_state, connection_state.temporaries_in_use
         )
-        self.refreshed: list[View] = []
+        self.refreshed_views: list[View] = []
         self.source_snapshots = SourceSnapshots(lambda: connection_state.sources)
-        if transaction.base.definitions.names_s3:
-            connection_state.reach_s3()
-        self.dropped: list[tuple[Table, list[MetadataEntry]]] = []
+        if transaction.base.definitions.mentions_s3:
+            connection_state.mount_s3()
+        self.dropped_tables: list[tuple[Table, list[MetadataEntry]]] = []
 
     @property
     def snapshot(self) -> Snapshot:
@@ -85,50 +85,52 @@ class TransactionContext:
         """The remote user's privileges, or None for the lake's owner, who may do anything."""
         return self.planner_state.privileges
 
-    def owning(self, created: R) -> R:
+    def with_creator(self, created: R) -> R:
         """Return a new table or view with the connection's user as its creator."""
         return replace(created, creator_id=self.connection_state.user_id)
 
     @property
-    def seen(self) -> Snapshot:
+    def query_snapshot(self) -> Snapshot:
         """The snapshot that queries read: external tables are as their sources were polled."""
-        return self.source_snapshots.of(self.snapshot)
+        return self.source_snapshots.apply_to(self.snapshot)
 
     @property
-    def shapes(self) -> PlanCache:
+    def plan_cache(self) -> PlanCache:
         """The cache of analyzed queries for the transaction's definitions."""
-        return self.planner_state.shapes(self.seen.definitions)
+        return self.planner_state.plan_cache(self.query_snapshot.definitions)
 
     @property
     def namespace(self) -> Namespace:
         """Resolves names among the temporary objects and the definitions that the user sees."""
-        return self.shapes.namespace
+        return self.plan_cache.namespace
 
     @property
-    def mirrored(self) -> SnapshotMirror:
+    def shadow_catalog(self) -> SnapshotMirror:
         """The transaction's definitions as empty tables in DuckDB, for binding statements."""
         base, read_file = self.transaction.base, self.connection_state.read_file
         if self.privileges:
-            visible = self.planner_state.shapes(base.definitions).namespace.definitions
+            visible = self.planner_state.plan_cache(base.definitions).namespace.definitions
             base = Snapshot(base.version, visible, lineage=base.lineage)
-        return SnapshotMirror(self.engine, self.planner_state.mirror, read_file, base, self.shapes)
+        return SnapshotMirror(
+            self.engine, self.planner_state.shadow_catalog, read_file, base, self.plan_cache
+        )
 
     @property
-    def reader(self) -> QueryRunner:
+    def query_runner(self) -> QueryRunner:
         """Plans and runs queries on `query_snapshot`, and records which tables they read."""
         return QueryRunner(
             self.lake,
             self.engine,
             self.planner_state,
-            self.mirrored,
-            self.seen,
+            self.shadow_catalog,
+            self.query_snapshot,
             self.now,
             self._note_query_read,
             self.query_log,
         )
 
     @property
-    def rewriter(self) -> CubeBuilder:
+    def cube_builder(self) -> CubeBuilder:
         """Builds indexes as part of this transaction."""
         from skipstone.maintain.compaction.cube_builder import CubeBuilder
 
@@ -142,25 +144,25 @@ class TransactionContext:
         return Refresher(self.lake, self.engine, self.planner_state, self.transaction)
 
     @property
-    def views(self) -> MatviewRegistry:
+    def matviews(self) -> MatviewRegistry:
         """The materialized views, with their storage plans and dependencies."""
-        return self.planner_state.views(self.snapshot.definitions)
+        return self.planner_state.matviews(self.snapshot.definitions)
 
     @contextmanager
-    def prepare(
-        self, text: str, params: Params, options: PrepareOptions = TO_ANSWER
-    ) -> Iterator[Prepared]:
+    def prepare_for_write(
+        self, text: str, params: Params, options: PrepareOptions = USER_QUERY
+    ) -> Iterator[PreparedQuery]:
         """Plan a query whose rows are to be written to the lake.
 
         So that damage is not copied into new files, the checksums of the files that it reads are
         verified first, wherever that adds little to the cost of the read.
         """
-        with self.reader.prepare(text, params, options) as prepared:
+        with self.query_runner.prepare(text, params, options) as prepared:
             if prepared.reads_pipe:
                 self.note_side_effect()
             for access_path in prepared.access_paths:
                 files = (
-                    mostly_read(each, access_path.use.column_ids)
+                    mostly_read(each, access_path.request.column_ids)
                     for each in access_path.chosen.selections
                 )
                 verify(self.lake, self.engine, files)
@@ -191,7 +193,7 @@ class TransactionContext:
         for value in values:
             if isinstance(value, str):
                 if "s3://" in value:
-                    self.connection_state.reach_s3()
+                    self.connection_state.mount_s3()
             elif isinstance(value, list | tuple) and value and isinstance(value[0], str):
                 self.expect_paths(value)
 
@@ -199,7 +201,9 @@ class TransactionContext:
         """Fix the transaction's time, for work that takes DuckDB several statements."""
         self.now = self.now or commit_times.now()
 
-    def new_rows(self, table: Table, policy: MergePolicy | None, may_log: bool = True) -> RowWriter:
+    def row_writer(
+        self, table: Table, policy: MergePolicy | None, may_log: bool = True
+    ) -> RowWriter:
         """Return a writer of new rows for the table.
 
         Args:
@@ -216,8 +220,8 @@ class TransactionContext:
         definitions = self.snapshot.definitions
         if not definitions.external:
             return []
-        plan_cache = self.shapes
-        named = {table.id for table in plan_cache.tables(plan_cache.words(text))}
+        plan_cache = self.plan_cache
+        named = {table.id for table in plan_cache.tables(plan_cache.mentioned_names(text))}
         indexes = {each.index_id for each in definitions.index_tables if each.id in named}
         return [
             table
@@ -230,11 +234,11 @@ class TransactionContext:
         self.source_snapshots.check(table_id)
         self.transaction.tables_read.add(table_id)
 
-    def has_read(self, table: Table) -> None:
+    def note_read(self, table: Table) -> None:
         """Record that the statement's outcome depends on the table's rows."""
         self.transaction.tables_read.add(table.id)
 
-    def discards_rows_of(self, table: Table) -> None:
+    def note_discards_rows(self, table: Table) -> None:
         """Record that the statement discards all of the table's rows, as TRUNCATE does.
 
         Rows that others commit meanwhile would be lost unseen, so the commit conflicts with them.

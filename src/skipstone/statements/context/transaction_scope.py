@@ -65,7 +65,7 @@ class TransactionScope:
     def begin(self, read_only: bool = False) -> None:
         connection_state = self.session.connection_state
         if self._context is not None:
-            self.fail()
+            self.mark_failed()
             raise ProgrammingError("A transaction was already open, and has now failed.")
         transaction = Transaction(connection_state.lake, read_only=read_only)
         self._context, self._has_failed = (
@@ -95,10 +95,10 @@ class TransactionScope:
                 )
             if commits:
                 context.transaction.commit()
-                context.undo.finish(undoes=False)
+                context.temp_undo.finish(undoes=False)
         finally:
             context.transaction.close()
-            context.undo.finish(undoes=True)
+            context.temp_undo.finish(undoes=True)
             self._detach_context()
         if commits:
             _maintain_after_commit(context)
@@ -112,12 +112,12 @@ class TransactionScope:
         if context := self._detach_context():
             context.transaction.close()
 
-    def fail(self) -> None:
+    def mark_failed(self) -> None:
         """Mark the open transaction as failed, for a statement that failed before it could run."""
         if self._context is not None:
             self._has_failed = True
         elif self._outer is not None:
-            self._outer().fail()
+            self._outer().mark_failed()
 
     def run(self, work: StatementFn) -> StatementResult:
         """Run a statement in the open transaction, or else with autocommit, and meter its time."""
@@ -128,7 +128,7 @@ class TransactionScope:
             connection_state.refresh_privileges()
             return self._run(connection_state, work)
         finally:
-            connection_state.query_log.spend(Usage(time.perf_counter() - started))
+            connection_state.query_log.add_usage(Usage(time.perf_counter() - started))
 
     def inspect(self, read: Callable[[TransactionContext], T]) -> T:
         """Return what `read` finds in the context that a statement would get.
@@ -146,7 +146,7 @@ class TransactionScope:
 
     def _run(self, connection_state: ConnectionState, work: StatementFn) -> StatementResult:
         if self._context is None:
-            return run_alone(connection_state, work)
+            return run_autocommit(connection_state, work)
         if self._has_failed:
             raise ProgrammingError("A statement of this transaction has failed. ROLLBACK ends it.")
         self._has_failed = True  # until it succeeds, so that even Ctrl-C fails the transaction
@@ -161,7 +161,7 @@ class TransactionScope:
         return context
 
 
-def run_alone(connection_state: ConnectionState, work: StatementFn) -> StatementResult:
+def run_autocommit(connection_state: ConnectionState, work: StatementFn) -> StatementResult:
     """Run a statement in a transaction of its own, and commit it.
 
     After a conflict the statement is run again, unless it has had a side effect. The first attempts
@@ -184,7 +184,7 @@ def run_alone(connection_state: ConnectionState, work: StatementFn) -> Statement
                     raise
         is_short = time.monotonic() - started < LONGEST_LOCK_SECONDS
         stays_optimistic = _ATTEMPTS - attempts_left < _OPTIMISTIC_ATTEMPTS
-        locks = is_short and not stays_optimistic and transaction.has_steps
+        locks = is_short and not stays_optimistic and transaction.has_operations
     _maintain_after_commit(context)
     return result
 
@@ -205,5 +205,5 @@ def _maintain_after_commit(context: TransactionContext) -> None:
         if any(rows) and (table := context.snapshot.definitions.table(table_id)):
             context.connection_state.compactor.after_write(table, *rows)
             context.connection_state.auto_refresher.after_write(table, *rows)
-    for view in context.refreshed:  # with the rows that the transaction itself wrote
+    for view in context.refreshed_views:  # with the rows that the transaction itself wrote
         context.connection_state.auto_refresher.after_refresh(view)

@@ -14,14 +14,14 @@ from skipstone.engine.private_api import Params
 from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Relation, Table, View
 from skipstone.model.state.change import Change
-from skipstone.model.state.dependencies import cascaded
+from skipstone.model.state.dependencies import with_cascading_drops
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.name_resolution import Namespace, check_own
+from skipstone.model.state.name_resolution import Namespace, check_not_index_table
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.read.query_runner import OURS
+from skipstone.read.query_runner import INTERNAL_QUERY
 from skipstone.sql.ast_statements import Alter
 from skipstone.sql.codegen.ddl import column_definitions, full_name
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.parser import alter as al
 from skipstone.sql.quoting import identifier, literal, subquery
@@ -52,7 +52,7 @@ from skipstone.statements.ddl.table_properties import (
 )
 from skipstone.statements.ddl.temp_objects import check_not_temp_view, run_temp_ddl
 from skipstone.statements.results import StatementResult
-from skipstone.table.schema_change import fits, new_columns
+from skipstone.table.schema_change import index_fits, new_columns
 from skipstone.table.upsert.key_resolution import with_hidden_column
 from skipstone.write.coercion import conform, null_failure
 from skipstone.write.transaction import Transaction
@@ -65,12 +65,14 @@ def alter(context: TransactionContext, statement: Alter, params: Params) -> Stat
     """Run ALTER TABLE or ALTER VIEW. DuckDB itself alters a temporary table."""
     if context.namespace.is_temporary(statement.table):
         check_not_temp_view(context.namespace, statement.table)
-        context.undo.check_free(words_in(statement.text).names)  # a new name must be free too
+        context.temp_undo.check_free(
+            scan_names(statement.text).names
+        )  # a new name must be free too
         run_temp_ddl(context, statement.table, statement.text)
         return StatementResult()
     context.transaction.check_writable()
     alteration = al.parse_alteration(statement.text, statement.rest_at)
-    check_own(relation := context.namespace.find(statement.table))
+    check_not_index_table(relation := context.namespace.find(statement.table))
     if relation is None and statement.if_exists:
         return StatementResult()
     if statement.kind == "VIEW" and isinstance(relation, Table):
@@ -108,14 +110,14 @@ def _alter_table(context: TransactionContext, table: Table, alteration: al.Alter
     if not isinstance(alteration, al.SetProperties):
         table.check_changeable()
     match alteration:
-        case al.Rearrange():
+        case al.ChangeLayout():
             raise _needs_replacement(context.namespace, table, alteration)
         case al.SetProperties(properties, reset):
             if fixed := merge_properties({**dict.fromkeys(reset, NONE), **properties}):
                 wanted = {property_name(name): value for name, value in properties.items()} | fixed
                 pairs = (f"{literal(name)} = {literal(value)}" for name, value in wanted.items())
                 raise _needs_replacement(
-                    context.namespace, table, al.Rearrange(f"WITH ({', '.join(pairs)})")
+                    context.namespace, table, al.ChangeLayout(f"WITH ({', '.join(pairs)})")
                 )
             gone = set(map(property_name, (*reset, *properties)))
             kept = {name: value for name, value in table.properties.items() if name not in gone}
@@ -148,7 +150,7 @@ def _alter_table(context: TransactionContext, table: Table, alteration: al.Alter
                 context.transaction, table, _with_column(table, replace(column, default=default))
             )
         case al.SetNotNull(name, not_null):
-            if not not_null and table.column(name) in table.key_columns:
+            if not not_null and table.column(name) in table.primary_key_columns:
                 _check_may_change(table, table.column(name))
             if not_null:
                 _check_no_nulls(context, table, table.column(name))
@@ -162,7 +164,7 @@ def _alter_table(context: TransactionContext, table: Table, alteration: al.Alter
 
 
 def _needs_replacement(
-    namespace: Namespace, table: Table, change: al.Rearrange
+    namespace: Namespace, table: Table, change: al.ChangeLayout
 ) -> NotSupportedError:
     """Return the error for a change that ALTER cannot make. It ends with a statement that can."""
     name = (table.name,)
@@ -198,7 +200,7 @@ def _redefine(transaction: Transaction, old: Table, new: Table, cascades: bool =
                     if layout.index
                     else f'Column "{column.name}" is in the table\'s CLUSTER BY, and must stay.'
                 )
-        return cascaded(snapshot, Change(_OPERATION, [new], [old]), cascades)
+        return with_cascading_drops(snapshot, Change(_OPERATION, [new], [old]), cascades)
 
     transaction.apply(pending_op)
 
@@ -226,11 +228,11 @@ def _constant_default(context: TransactionContext, column: Column) -> tuple[bool
     """
     if column.default is None:
         return True, None
-    type_, calls = column.type.text, words_in(column.default).calls
+    type_, calls = column.type.text, scan_names(column.default).calls
     if context.engine.are_volatile(calls):
         return False, None
     clock = clock_functions_of([column])
-    with context.engine.cursor() as cursor, context.reader.clock_stopped(cursor, clock):
+    with context.engine.cursor() as cursor, context.query_runner.freeze_time(cursor, clock):
         [(text, is_exact)] = cursor.run(
             f"SELECT CAST(v AS VARCHAR), TRY_CAST(CAST(v AS VARCHAR) AS {type_}) IS NOT DISTINCT"
             f" FROM v FROM (SELECT CAST({column.default} AS {type_}) AS v)"
@@ -244,10 +246,12 @@ def _drop_column(context: TransactionContext, table: Table, column: Column, casc
     if len(table.columns) == 1:
         raise ProgrammingError(f'"{column.name}" is the only column of table "{table.name}".')
     _check_may_change(table, column)
-    columns, key = tuple(each for each in table.columns if each is not column), table.key
+    columns, key = tuple(each for each in table.columns if each is not column), table.primary_key
     if key:
         key = replace(key, functions={i: f for i, f in key.functions.items() if i != column.id})
-    _redefine(context.transaction, table, replace(table, columns=columns, key=key), cascades)
+    _redefine(
+        context.transaction, table, replace(table, columns=columns, primary_key=key), cascades
+    )
     if last_publication(context.lake, table):
         _log.warning(
             '"%s" is published, so other engines may still read "%s". PUBLISH it again.',
@@ -270,21 +274,21 @@ def set_type(
         new_type = declared_columns(context.engine, f"{identifier(column.name)} {type_}")[0].type
     else:
         query = f"SELECT {subquery(using)} AS v FROM {full_name(table)}"
-        with context.prepare(query, None, OURS) as prepared:
+        with context.prepare_for_write(query, None, INTERNAL_QUERY) as prepared:
             found = (prepared.cursor.columns(prepared.sql) or [])[0][1]
         new_type = new_columns([(column.name, found)])[0].type
-    column = replace(column, type=new_type, form=None)
+    column = replace(column, type=new_type, dtype_metadata=None)
     declared_columns(context.engine, column_definitions([column]))  # the default must still fit
     layouts = context.snapshot.definitions.layouts(table)
     if any(key.column_id == column.id for layout in layouts for key in layout.keys):
         check_key_column(column)
     for index in context.snapshot.definitions.indexes(table):
-        if not fits(index, _with_column(table, column)):
+        if not index_fits(index, _with_column(table, column)):
             raise ProgrammingError(
                 f'Index "{index.name}" needs column "{column.name}" as it is. Drop that first.'
             )
-    if table.key and column.id in table.key.functions:
-        check_aggregate_function(table.key.functions[column.id], column)
+    if table.primary_key and column.id in table.primary_key.functions:
+        check_aggregate_function(table.primary_key.functions[column.id], column)
     _rewrite(context, table, _with_column(table, column), column, using)
 
 
@@ -297,9 +301,12 @@ def _rewrite(
         f'{subquery(value) if each.id == column.id else identifier(each.name)} AS "value {each.id}"'
         for each in new.columns
     )
-    rows, table_data = context.new_rows(new, None, may_log=False), context.snapshot.table_data(old)
-    with context.prepare(
-        f"SELECT {', '.join(items)} FROM {full_name(old)}", None, OURS
+    rows, table_data = (
+        context.row_writer(new, None, may_log=False),
+        context.snapshot.table_data(old),
+    )
+    with context.prepare_for_write(
+        f"SELECT {', '.join(items)} FROM {full_name(old)}", None, INTERNAL_QUERY
     ) as prepared:
         given = prepared.cursor.columns(prepared.sql) or []
         source = conform(new, prepared.sql, given, new.columns)
@@ -313,7 +320,7 @@ def _rewrite(
 def _check_no_nulls(context: TransactionContext, table: Table, column: Column) -> None:
     context.transaction.guard(table)
     query = f"SELECT 1 FROM {full_name(table)} WHERE {identifier(column.name)} IS NULL LIMIT 1"
-    with context.prepare(query, None, OURS) as prepared:
+    with context.prepare_for_write(query, None, INTERNAL_QUERY) as prepared:
         if prepared.cursor.run(prepared.sql):
             raise IntegrityError(null_failure(table, column))
 
@@ -330,7 +337,7 @@ def _check_name_free(table: Table, name: str) -> None:
 
 def _layout_keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None:
     """Return a layout or a summary whose sort key or index key needs the column, if any."""
-    for layout in (Layout.of_table(table), *snapshot.definitions.index_layouts(table)):
+    for layout in (Layout.from_table(table), *snapshot.definitions.index_layouts(table)):
         keys = layout.index.input_ids if layout.index else {key.column_id for key in layout.keys}
         if column.id in keys:
             return layout

@@ -11,7 +11,7 @@ from skipstone.errors import ConflictError, ProgrammingError
 from skipstone.model.schema.definitions import DefinerView, Relation, Table
 from skipstone.model.schema.iceberg_publication import Publication
 from skipstone.model.state.change import Change, MetadataEntry
-from skipstone.model.state.name_resolution import check_own
+from skipstone.model.state.name_resolution import check_not_index_table
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.table.lake import Lake
@@ -44,7 +44,7 @@ def check_name_available(
         raise ProgrammingError(f'Schema "{schema}" does not exist.')
     existing = snapshot.definitions.relations.get((fold_case(schema), fold_case(name)))
     if not if_not_exists:
-        check_own(existing)
+        check_not_index_table(existing)
     if existing and not if_not_exists and not (or_replace and kind_of(existing) == kind):
         raise ProgrammingError(f'A {kind_of(existing)} named "{existing.name}" already exists.')
     return existing
@@ -66,13 +66,13 @@ def creation_change(
 
 def note_removal(context: TransactionContext, relation: Relation) -> None:
     """Prepare to drop a relation: for a table, guard against others' writes, and allow UNDROP."""
-    check_own(relation)
+    check_not_index_table(relation)
     if isinstance(relation, Table):
-        context.discards_rows_of(relation)
+        context.note_discards_rows(relation)
         if published := last_publication(context.lake, relation):
             name = published.table_name
             _log.warning('"%s" is published, so its files stay until UNPUBLISH TABLE.', name)
-        context.dropped.append((relation, context.snapshot.parts_of(relation)[1:]))
+        context.dropped_tables.append((relation, context.snapshot.entries_of(relation)[1:]))
 
 
 def last_publication(lake: Lake, table: Table) -> Publication | None:
@@ -92,4 +92,4 @@ def entries_to_remove(snapshot: Snapshot, relation: Relation) -> list[MetadataEn
     )
     if current is None or current.id != relation.id:
         raise ConflictError(f'Another transaction has dropped or renamed "{relation.name}".')
-    return snapshot.parts_of(current)
+    return snapshot.entries_of(current)

@@ -11,7 +11,7 @@ from skipstone.engine.cursor import Columns
 from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Column, Table
-from skipstone.read.query_runner import Prepared
+from skipstone.read.query_runner import PreparedQuery
 from skipstone.sql.ast_statements import CreateTable
 from skipstone.sql.parser.create_table import copied_name
 from skipstone.sql.quoting import subquery
@@ -31,7 +31,7 @@ from skipstone.statements.ddl.table_properties import check_properties
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.key_resolution import with_hidden_column
-from skipstone.table.upsert.merge_policy import UNIQUE, rule_for
+from skipstone.table.upsert.merge_policy import UNIQUE, merge_policy_for
 from skipstone.write.coercion import conform
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
@@ -43,7 +43,7 @@ def create_table(
     """Create or replace a table. With AS, write the query's rows in the same transaction."""
     context.transaction.check_writable()
     schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
-    check_properties(statement.arrangement.properties)
+    check_properties(statement.options.properties)
     flags = statement.or_replace, statement.if_not_exists
     found = check_name_available(context.snapshot, schema, name, "table", *flags)
     if found and statement.if_not_exists:
@@ -51,32 +51,34 @@ def create_table(
     old = found if isinstance(found, Table) else None
 
     def define(columns: Sequence[Column]) -> Table:
-        return context.owning(define_table(schema, name, columns, statement.arrangement, old))
+        return context.with_creator(define_table(schema, name, columns, statement.options, old))
 
     if statement.query is None:
         _create(context, old, define(declared_columns(context.engine, statement.columns or "")))
         return StatementResult()
 
-    with context.prepare(statement.query, params) as prepared, ExitStack() as stack:
+    with context.prepare_for_write(statement.query, params) as prepared, ExitStack() as stack:
         source, given, params, _ = typed = with_known_columns(stack, prepared, params)
         if len(statement.aliases) > len(given):
             raise ProgrammingError("The table has more column names than the query has columns.")
         names = [*statement.aliases, *(name for name, _ in given[len(statement.aliases) :])]
         columns = new_columns([(n, t) for n, (_, t) in zip(names, given, strict=True)])
         read_table = (
-            old if old and any(use.table.id == old.id for use in prepared.shape.uses) else None
+            old
+            if old and any(use.table.id == old.id for use in prepared.analyzed.requests)
+            else None
         )
-        if read_table and rearranges(statement.arrangement):
+        if read_table and rearranges(statement.options):
             rows, source = _rearrange(context, read_table, statement, columns, prepared, typed)
         else:
             table = define(columns)
-            rows = context.new_rows(table, rule_for(table), may_log=False)
-            source = conform(rows.intake, source, given, table.columns)
+            rows = context.row_writer(table, merge_policy_for(table), may_log=False)
+            source = conform(rows.input_table, source, given, table.columns)
         if statement.with_data:
             rows.write(prepared.cursor, source, params)
     count = _create(context, old, rows.table, rows)
     if read_table:
-        warn_of_losses(read_table, rows.table, statement.arrangement)
+        warn_of_losses(read_table, rows.table, statement.options)
     return row_count(context.engine, count, prepared.access_paths)
 
 
@@ -85,7 +87,7 @@ def _rearrange(
     old: Table,
     statement: CreateTable,
     columns: Sequence[Column],
-    prepared: Prepared,
+    prepared: PreparedQuery,
     typed: TypedQuery,
 ) -> tuple[RowWriter, str]:
     """Return the row writer, and the query that feeds it, for a table that is rearranged.
@@ -93,7 +95,7 @@ def _rearrange(
     See `replace_options`. If the query is just `FROM t`, the table also keeps its creator and its
     columns' definitions.
     """
-    stated, copied = statement.arrangement, copied_name(statement.query or "")
+    stated, copied = statement.options, copied_name(statement.query or "")
     is_same_rows = False
     if copied and not (statement.aliases or old.external or context.namespace.is_temporary(copied)):
         is_same_rows = context.namespace.find(copied) == old
@@ -104,12 +106,16 @@ def _rearrange(
         stated,
     )
     # Only with the same rows is it certain that the old creator may read all that the table has.
-    table = replace(table, creator_id=old.creator_id) if is_same_rows else context.owning(table)
+    table = (
+        replace(table, creator_id=old.creator_id) if is_same_rows else context.with_creator(table)
+    )
     if not is_same_rows:
         table = without_unfit_defaults(context.engine, old, table)
-    policy = rule_for(table) if asks_for_merging(stated) or not table.key else UNIQUE
-    rows = context.new_rows(table, policy, may_log=False)
-    source = conform(rows.intake, typed.query, typed.columns, table.columns)
+    policy = (
+        merge_policy_for(table) if asks_for_merging(stated) or not table.primary_key else UNIQUE
+    )
+    rows = context.row_writer(table, policy, may_log=False)
+    source = conform(rows.input_table, typed.query, typed.columns, table.columns)
     if is_same_rows and merges_alike(old, table):
         table_data = context.snapshot.table_data(old)
         source = with_hidden_column(context.lake, prepared.scanner, old, table_data, source)
@@ -123,7 +129,7 @@ def _create(
     if old is not None:
         return start_generation(context, "REPLACE TABLE", old, table, rows, inherits=True)
     context.transaction.apply(lambda snapshot: creation_change(snapshot, "CREATE TABLE", table))
-    return add_rows("CREATE TABLE", rows).given if rows else 0
+    return add_rows("CREATE TABLE", rows).input_rows if rows else 0
 
 
 class TypedQuery(NamedTuple):
@@ -136,7 +142,7 @@ class TypedQuery(NamedTuple):
 
 
 def with_known_columns(
-    stack: ExitStack, prepared: Prepared, params: Params, staged: bool = False
+    stack: ExitStack, prepared: PreparedQuery, params: Params, staged: bool = False
 ) -> TypedQuery:
     """Return the query with its columns, running it into a scratch table if it must.
 

@@ -3,7 +3,7 @@
 from skipstone.engine.private_api import Params
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.state.change import Change
-from skipstone.model.state.dependencies import cascaded
+from skipstone.model.state.dependencies import with_cascading_drops
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import Drop, Truncate
 from skipstone.statements.context.transaction_context import TransactionContext
@@ -22,7 +22,7 @@ def drop(context: TransactionContext, statement: Drop, params: Params) -> Statem
     elif statement.kind == "INDEX":
         drop_index(context, statement)
     elif statement.kind in ("MACRO", "FUNCTION"):
-        if context.undo.holds_tables:  # ROLLBACK may recreate a table whose default calls it
+        if context.temp_undo.holds_tables:  # ROLLBACK may recreate a table whose default calls it
             raise NotSupportedError("Drop the macro after this transaction has ended.")
         run_temp_ddl(context, None, statement.text)
     elif context.namespace.is_temporary(statement.name) and statement.kind != "MATERIALIZED VIEW":
@@ -64,6 +64,6 @@ def _drop_relation(context: TransactionContext, statement: Drop) -> None:
 
     def pending_op(snapshot: Snapshot) -> Change:
         change = Change(operation, remove=entries_to_remove(snapshot, relation))
-        return cascaded(snapshot, change, statement.cascade)
+        return with_cascading_drops(snapshot, change, statement.cascade)
 
     context.transaction.apply(pending_op)

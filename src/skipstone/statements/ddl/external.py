@@ -49,7 +49,7 @@ def create(
     assert diff is not None
     added = diff.change(Snapshot(context.snapshot.version), is_stored=True).add
     entries = [each for each in added if each is not diff.table]
-    context.transaction.drafts.claim(diff.cubes)
+    context.transaction.pending_files.claim(diff.cubes)
     return _receipt(
         context.engine,
         context.snapshot,
@@ -86,7 +86,7 @@ def record_source_changes(context: TransactionContext, table: Table) -> SourceDi
     # Take the stored definition: the statement may have seen one with the source's new columns.
     table = context.snapshot.definitions.table(table.id) or table
     diff = context.source_snapshots.take(context.snapshot, table) if table.external else None
-    if diff and context.is_autocommit and not (own.holds_lock or own.has_steps):
+    if diff and context.is_autocommit and not (own.holds_lock or own.has_operations):
         with Transaction(context.lake) as transaction:
             _apply_diff(transaction, diff)
             transaction.commit()
@@ -108,7 +108,7 @@ def maintainable(context: TransactionContext, tables: Iterable[Table]) -> Iterat
     """
     for table in tables:
         if table.external and table.external.format == "iceberg":
-            context.source_snapshots.look_at(context.snapshot, [table])
+            context.source_snapshots.poll(context.snapshot, [table])
         if isinstance(failure := context.source_snapshots.failure(table.id), UnknownStateError):
             logging.getLogger("skipstone").warning('Skipped table "%s". %s', table.name, failure)
         else:
@@ -120,7 +120,7 @@ def _apply_diff(transaction: Transaction, diff: SourceDiff) -> None:
         check_same_definition(snapshot, diff.known)
         return diff.change(snapshot, is_stored=True)
 
-    transaction.drafts.claim(diff.cubes)
+    transaction.pending_files.claim(diff.cubes)
     transaction.apply(pending_op)
 
 

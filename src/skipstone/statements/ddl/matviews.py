@@ -9,7 +9,7 @@ from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import AccessError, ProgrammingError, did_you_mean
-from skipstone.model.schema.definitions import DefinerView, Materialization, SortKey, Table, View
+from skipstone.model.schema.definitions import DefinerView, Materialization, SortColumn, Table, View
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Definitions
 from skipstone.model.values.types import BIGINT, VARCHAR
@@ -45,9 +45,9 @@ def create(
         return StatementResult()
     record_all_source_changes(context, context.external_tables_in(statement.query))
     view_id = old.id if old else new_id()  # grants refer to the id, so a replacement keeps them
-    view = context.owning(View(view_id, schema, name, statement.query, statement.aliases))
+    view = context.with_creator(View(view_id, schema, name, statement.query, statement.aliases))
     columns = check_view(context, view)
-    order: tuple[SortKey, ...] = ()
+    order: tuple[SortColumn, ...] = ()
     if statement.cluster_by:
         order = sort_keys(
             Table("", schema, name, tuple(new_columns(columns)), "", 0), statement.cluster_by
@@ -59,11 +59,11 @@ def create(
     )
     if (
         order
-        and context.views.storage_plan(view).block is None
+        and context.matviews.storage_plan(view).query_block is None
         and _is_ordered(context.engine, view)
     ):
         raise ProgrammingError("This view's rows are stored in one order: ORDER BY, or CLUSTER BY.")
-    if remark := context.views.storage_plan(view).remark:
+    if remark := context.matviews.storage_plan(view).remark:
         _log.warning('No query will be rewritten to use "%s", since %s.', name, remark)
     return (
         refresh_now(context, view, operation="CREATE MATERIALIZED VIEW")
@@ -84,11 +84,13 @@ def define_matview(
     replaces still resolves, and a view that would read itself is found.
     """
     trial = replace(view, id=new_id(), name=f"trial_{view.id}")
-    views = context.planner_state.views(
+    views = context.planner_state.matviews(
         Definitions([*context.snapshot.definitions.by_id.values(), trial])
     )
-    query, dependencies = views.storage_plan(trial).shape, views.needs(trial)
-    if (query.unclear or query.asks_catalog) and (lacking := _only_on_the_path(context, view)):
+    query, dependencies = views.storage_plan(trial).query, views.dependencies(trial)
+    if (query.unplannable_reason or query.reads_catalog) and (
+        lacking := _only_on_the_path(context, view)
+    ):
         raise ProgrammingError(f'A {_KIND} does not follow USE. Name the schema of "{lacking}".')
     if privileges := context.privileges:  # check now, since a refresh checks no privileges
         for read in query.relations:
@@ -97,9 +99,9 @@ def define_matview(
     if any(each.id == (old and old.id) for each, _ in query.views):
         raise ProgrammingError(f'"{view.name}" cannot read itself.')
     assert view.materialization is not None
-    view = replace(view, materialization=replace(view.materialization, needs=dependencies))
+    view = replace(view, materialization=replace(view.materialization, dependencies=dependencies))
     context.transaction.apply(lambda snapshot: creation_change(snapshot, operation, view, old=old))
-    context.refreshed += check_dependent_views(context, view)
+    context.refreshed_views += check_dependent_views(context, view)
     return view
 
 
@@ -116,9 +118,9 @@ def refresh_now(
 ) -> StatementResult:
     """Refresh the view in this transaction, and return a receipt with its size."""
     context.refresher.refresh(view, in_full, operation)
-    context.refreshed.append(view)
+    context.refreshed_views.append(view)
     table_data = context.snapshot.table_data(view)
-    row = (view.name, table_data.live_rows, table_data.own.files, table_data.own.bytes)
+    row = (view.name, table_data.live_rows, table_data.own_cubes.files, table_data.own_cubes.bytes)
     return receipt(context.engine, _RECEIPT_COLUMNS, row)
 
 
@@ -126,20 +128,27 @@ def show(
     context: TransactionContext, statement: st.ShowMaterializedViews, params: Params
 ) -> StatementResult:
     """List the materialized views whose definitions the user may see."""
-    snapshot, rows = context.seen, []
+    snapshot, rows = context.query_snapshot, []
     visible = context.namespace.definitions.by_id
     for view in (
         each for each in snapshot.definitions.materialized if visible.get(each.id) is each
     ):
-        storage_plan, lags = context.views.storage_plan(view), context.views.lags(view, snapshot)
+        storage_plan, lags = (
+            context.matviews.storage_plan(view),
+            context.matviews.lags(view, snapshot),
+        )
         table_data = snapshot.table_data(view)
         tables = ", ".join(table.name for table in storage_plan.tables)
         pending = None if isinstance(lags, str) else sum(lag.changes for lag in lags)
         refresh_kind = (
-            "incremental" if storage_plan.block else "full" if storage_plan.store else "none"
+            "incremental"
+            if storage_plan.query_block
+            else "full"
+            if storage_plan.backing_table
+            else "none"
         )
         remark = lags if isinstance(lags, str) else storage_plan.remark
-        sizes = table_data.live_rows, table_data.own.bytes, pending
+        sizes = table_data.live_rows, table_data.own_cubes.bytes, pending
         rows.append(
             (view.name, view.schema, tables, *sizes, refresh_kind, remark or None, view.sql)
         )
@@ -178,5 +187,5 @@ def _only_on_the_path(context: TransactionContext, view: View) -> str | None:
     """Return a name in the view that resolves only through the connection's search path, if any."""
     namespace = context.namespace
     own = replace(namespace, search_path=(fold_case(view.schema),))
-    names = sorted(context.shapes.words(view.sql).names)
+    names = sorted(context.plan_cache.mentioned_names(view.sql).names)
     return next((name for name in names if namespace.find((name,)) and not own.find((name,))), None)

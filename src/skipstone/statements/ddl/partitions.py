@@ -17,15 +17,15 @@ from skipstone.errors import ConflictError, DataError, ProgrammingError, did_you
 from skipstone.model.schema.definitions import PartitionField, Table
 from skipstone.model.schema.partitions import (
     PERIODS,
-    Choice,
     Partition,
+    PartitionFilter,
     field_name,
-    is_chosen,
+    matches_filter,
     partition_name,
 )
 from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.ast_statements import PartitionFieldSpec, PartitionValues, ShowPartitions
 from skipstone.sql.codegen.partition_expressions import by_partition, field_text
@@ -35,7 +35,7 @@ from skipstone.statements.results import StatementResult, report, row_count
 from skipstone.table.scan.partition_ids import live_ids
 from skipstone.table.scan.scanner import Scanner
 from skipstone.write.lossless_cast import cast_unchanged
-from skipstone.write.row_changes import PendingRows, change_of, moved
+from skipstone.write.row_changes import PendingRows, rebase_ids, row_change
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.transaction import check_unchanged
 
@@ -45,12 +45,12 @@ def show_partitions(
 ) -> StatementResult:
     table = context.namespace.table(statement.table)
     _check_partitioned(table)
-    context.has_read(table)
+    context.note_read(table)
     with context.engine.cursor() as cursor:
         partitions = live_ids(context.lake, cursor, table, context.snapshot.table_data(table))
     choice = partition_choice(context.engine, table, statement.partition)
     ordered = sorted(
-        (p for p in partitions if is_chosen(p, choice)),
+        (p for p in partitions if matches_filter(p, choice)),
         key=lambda each: _listing_order(table, each),
     )
     return report(
@@ -58,7 +58,7 @@ def show_partitions(
     )
 
 
-def partition_choice(engine: Engine, table: Table, values: PartitionValues) -> Choice:
+def partition_choice(engine: Engine, table: Table, values: PartitionValues) -> PartitionFilter:
     """Return the partitions that a PARTITION (...) clause selects.
 
     The result maps the position of each named partition field to its value, as canonical text. It
@@ -86,7 +86,7 @@ def drop_partitions(
     choices = [partition_choice(context.engine, table, each) for each in named]
     before = context.snapshot
     _delete_partitions(
-        context, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices)
+        context, "DROP PARTITION", table, lambda p: any(matches_filter(p, c) for c in choices)
     )
     return row_count(
         context.engine,
@@ -94,16 +94,16 @@ def drop_partitions(
     )
 
 
-def has_rows(context: TransactionContext, table: Table, choice: Choice) -> bool:
+def has_rows(context: TransactionContext, table: Table, choice: PartitionFilter) -> bool:
     """Whether any of the chosen partitions has a live row."""
-    context.has_read(table)
+    context.note_read(table)
     with context.engine.cursor() as cursor:
         partitions = live_ids(context.lake, cursor, table, context.snapshot.table_data(table))
-    return any(is_chosen(partition, choice) for partition in partitions)
+    return any(matches_filter(partition, choice) for partition in partitions)
 
 
 def overwrite_partitions(
-    context: TransactionContext, operation: str, rows: RowWriter, fixed: Choice
+    context: TransactionContext, operation: str, rows: RowWriter, fixed: PartitionFilter
 ) -> None:
     """Delete the existing rows of the partitions that the new `rows` fall in.
 
@@ -112,7 +112,9 @@ def overwrite_partitions(
     """
     table = rows.table
     if len(fixed) == len(table.partition_by):
-        _delete_partitions(context, operation, table, lambda partition: is_chosen(partition, fixed))
+        _delete_partitions(
+            context, operation, table, lambda partition: matches_filter(partition, fixed)
+        )
         return
     with context.engine.cursor() as cursor:
         scanner = Scanner(context.lake, cursor)
@@ -137,7 +139,10 @@ def _delete_partitions(
             ids = live_ids(context.lake, cursor, table, snapshot.table_data(table))
         return BitMap64().union(*(ids[each] for each in ids if is_selected(each)))
 
-    seen_ids, committed_rows = selected_ids(context.snapshot), transaction.settled_rows(table)
+    seen_ids, committed_rows = (
+        selected_ids(context.snapshot),
+        transaction.first_provisional_id(table),
+    )
     next_row = context.snapshot.table_data(table).next_row
 
     def pending_op(snapshot: Snapshot) -> Change | None:
@@ -149,11 +154,11 @@ def _delete_partitions(
         ids = seen_ids if snapshot is transaction.snapshot else selected_ids(snapshot)
         shift = snapshot.table_data(table).next_row - next_row
         must_see_all = not context.is_autocommit or table.id in transaction.tables_read
-        if must_see_all and ids != moved(seen_ids, committed_rows, shift):
+        if must_see_all and ids != rebase_ids(seen_ids, committed_rows, shift):
             raise ConflictError(
                 f'Another transaction has written to the same partitions of "{table.name}".'
             )
-        return change_of(operation, table, snapshot, PendingRows(), ids)
+        return row_change(operation, table, snapshot, PendingRows(), ids)
 
     context.transaction.apply(pending_op, always=True)
 
@@ -167,7 +172,7 @@ def _listing_order(table: Table, partition: Partition) -> list[tuple[bool, float
     """Return a sort key for listing partitions: numbers by their value, and NULL last."""
     order = []
     for field, text in zip(table.partition_by, partition, strict=True):
-        space = key_space(table.columns_by_id[field.column_id].type)
+        space = sort_key_codec(table.columns_by_id[field.column_id].type)
         is_number = space is not None and space.family in (TypeFamily.NUMBER, TypeFamily.FLOAT)
         order.append((text is None, float(text) if text and is_number else 0, text or ""))
     return order

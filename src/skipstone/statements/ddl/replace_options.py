@@ -19,7 +19,7 @@ from skipstone.common.identifiers import fold_case
 from skipstone.engine.engine import Engine
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.model.schema.definitions import Column, MergeEngine, Option, Table
-from skipstone.sql.ast_statements import PartitionFieldSpec, SortKeySpec, TableOptions
+from skipstone.sql.ast_statements import PartitionFieldSpec, SortColumnSpec, TableOptions
 from skipstone.statements.ddl.table_definition import define_table
 from skipstone.statements.ddl.table_properties import (
     ENGINE,
@@ -35,7 +35,7 @@ _KEY, _PARTITIONS, _ORDER = "PRIMARY KEY", "PARTITIONED BY", "CLUSTER BY"
 
 def rearranges(stated: TableOptions) -> bool:
     """Whether the statement has any of the clauses that rearrange a table."""
-    clauses = stated.key, stated.partition_by, stated.cluster_by, stated.empty_clauses
+    clauses = stated.primary_key, stated.partition_by, stated.cluster_by, stated.empty_clauses
     return any(clauses) or bool(merge_properties(stated.properties))
 
 
@@ -50,11 +50,11 @@ def asks_for_merging(stated: TableOptions) -> bool:
 
 def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOptions) -> Table:
     """Return a table's definition with these columns, and all of `old` that is not `stated`."""
-    columns = [_with_constraints(each, old.namesake(each)) for each in columns]
-    key, partition_by, cluster_by = stated.key, stated.partition_by, stated.cluster_by
+    columns = [_with_constraints(each, old.column_named_like(each)) for each in columns]
+    key, partition_by, cluster_by = stated.primary_key, stated.partition_by, stated.cluster_by
     names = {fold_case(column.name) for column in columns}
     if not (key or _KEY in stated.empty_clauses):
-        key = tuple(_needed_column(each, names, f"({_KEY} ())") for each in old.key_columns)
+        key = tuple(_needed_column(each, names, f"({_KEY} ())") for each in old.primary_key_columns)
         if key and cluster_by:
             raise ProgrammingError(
                 f'"{old.name}" is sorted on its {_KEY}, so it takes no {_ORDER}. CREATE INDEX '
@@ -70,7 +70,7 @@ def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOp
         )
     if not (cluster_by or key or _ORDER in stated.empty_clauses):
         cluster_by = tuple(
-            SortKeySpec(
+            SortColumnSpec(
                 _needed_column(old.columns_by_id[each.column_id], names, f"{_ORDER} ()"),
                 each.descending,
             )
@@ -79,7 +79,7 @@ def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOp
     comments = {each.name: each.comment for each in old.columns if each.comment is not None}
     options = replace(
         stated,
-        key=key,
+        primary_key=key,
         partition_by=partition_by,
         cluster_by=cluster_by,
         properties={**stated.properties, **_inherited_merge_properties(old, key, names, stated)},
@@ -95,7 +95,7 @@ def without_unfit_defaults(engine: Engine, old: Table, new: Table) -> Table:
     """Return `new` without the inherited defaults that do not fit their columns' new types."""
 
     def fitted(column: Column) -> Column:
-        before = old.namesake(column)
+        before = old.column_named_like(column)
         if column.default is None or (before and before.type == column.type):
             return column
         try:
@@ -111,7 +111,7 @@ def without_unfit_defaults(engine: Engine, old: Table, new: Table) -> Table:
 def warn_of_losses(old: Table, new: Table, stated: TableOptions) -> None:
     """Warn if a table that was made from its own rows has lost a clause or a default unasked."""
     clauses = (
-        (_KEY, old.key, new.key),
+        (_KEY, old.primary_key, new.primary_key),
         (_PARTITIONS, old.partition_by, new.partition_by),
         (_ORDER, old.cluster_by, new.cluster_by),
     )
@@ -119,7 +119,7 @@ def warn_of_losses(old: Table, new: Table, stated: TableOptions) -> None:
     if lost:
         _log.warning('Table "%s" no longer has its %s.', new.name, " and ".join(lost))
     for column in new.columns if rearranges(stated) else ():
-        if column.default is None and (before := old.namesake(column)) and before.default:
+        if column.default is None and (before := old.column_named_like(column)) and before.default:
             _log.warning(
                 'Column "%s" no longer has its DEFAULT %s, which does not fit %s.',
                 column.name, before.default, column.type.text,
@@ -128,17 +128,26 @@ def warn_of_losses(old: Table, new: Table, stated: TableOptions) -> None:
 
 def merges_alike(old: Table, new: Table) -> bool:
     """Whether the old rows' hidden column, which has the age of each value, suits the new table."""
-    if not (old.key and new.key and old.hidden_column):
+    if not (old.primary_key and new.primary_key and old.hidden_column):
         return False
-    functions = {id_: f for id_, f in old.key.functions.items() if id_ not in new.key.column_ids}
-    return replace(old.key, column_ids=new.key.column_ids, functions=functions) == new.key
+    functions = {
+        id_: f
+        for id_, f in old.primary_key.functions.items()
+        if id_ not in new.primary_key.column_ids
+    }
+    return (
+        replace(old.primary_key, column_ids=new.primary_key.column_ids, functions=functions)
+        == new.primary_key
+    )
 
 
 def _with_constraints(column: Column, old: Column | None) -> Column:
     if old is None:
         return column
-    dtype_metadata = old.form if old.type == column.type else None
-    return replace(column, not_null=old.not_null, default=old.default, form=dtype_metadata)
+    dtype_metadata = old.dtype_metadata if old.type == column.type else None
+    return replace(
+        column, not_null=old.not_null, default=old.default, dtype_metadata=dtype_metadata
+    )
 
 
 def _inherited_merge_properties(
@@ -146,10 +155,10 @@ def _inherited_merge_properties(
 ) -> dict[str, Option]:
     """Return the old table's merge properties that the statement omits, and that still apply."""
     given, kept = merge_properties(stated.properties), dict[str, Option]()
-    if not (key and old.key and old.key.engine) or given.get(ENGINE) == NONE:
+    if not (key and old.primary_key and old.primary_key.engine) or given.get(ENGINE) == NONE:
         return kept
     if ENGINE not in given:
-        kept[ENGINE] = old.key.engine.value
+        kept[ENGINE] = old.primary_key.engine.value
     if old.sequence_column and SEQUENCE not in given:
         kept[SEQUENCE] = _needed_column(old.sequence_column, names, f"WITH ({SEQUENCE} = '')")
     if fold_case(str((given | kept)[ENGINE])) == MergeEngine.AGGREGATION:
@@ -157,7 +166,7 @@ def _inherited_merge_properties(
             *map(fold_case, key),
             fold_case(str((given | kept).get(SEQUENCE, NONE))),
         }
-        for id_, function in old.key.functions.items():
+        for id_, function in old.primary_key.functions.items():
             name = fold_case(old.columns_by_id[id_].name)
             if name in aggregated and function_property(name) not in given:
                 kept[function_property(name)] = function

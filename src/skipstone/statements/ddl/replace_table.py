@@ -13,7 +13,7 @@ from skipstone.common.identifiers import fold_case, new_id
 from skipstone.maintain.compaction.summary_builder import can_build
 from skipstone.model.schema.definitions import Index, Relation, Table
 from skipstone.model.schema.hive_index_tables import default_name
-from skipstone.model.state.change import Change, Content, MetadataEntry
+from skipstone.model.state.change import Change, DataEntry, MetadataEntry
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.state.summary import Summary
@@ -72,16 +72,16 @@ def start_generation(
         ]
         layouts = {new.id, *brought.values(), *(index.id for index in indexes)}
         kept = (entry for entry in entries if _layout_of(entry) in (None, *layouts))
-        return Change(operation, [new, *indexes, *kept], snapshot.parts_of(old))
+        return Change(operation, [new, *indexes, *kept], snapshot.entries_of(old))
 
-    context.discards_rows_of(old)
+    context.note_discards_rows(old)
     context.transaction.apply(pending_op)
     if new.columns != old.columns:
         check_dependent_views(context, new)
-    count = add_rows(operation, rows).given if rows else 0
+    count = add_rows(operation, rows).input_rows if rows else 0
     for index in context.snapshot.definitions.index_layouts(new):
         if can_build(context.engine, index):
-            context.rewriter.build(index, operation)
+            context.cube_builder.build(index, operation)
     return count
 
 
@@ -137,7 +137,7 @@ def _entries_for(
             )
         elif isinstance(entry, Summary):
             entry = replace(entry, index_id=index_ids[entry.index_id])
-        assert isinstance(entry, Index | Content)
+        assert isinstance(entry, Index | DataEntry)
         yield replace(entry, table_id=table.id)
 
 

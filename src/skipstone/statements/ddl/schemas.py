@@ -13,8 +13,8 @@ from skipstone.engine.private_api import Params
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import Relation, Schema
 from skipstone.model.state.change import Change
-from skipstone.model.state.dependencies import cascaded
-from skipstone.model.state.name_resolution import is_of_an_index
+from skipstone.model.state.dependencies import with_cascading_drops
+from skipstone.model.state.name_resolution import is_index_table
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.ast_statements import CreateSchema, Drop, ShowDatabases
@@ -65,7 +65,7 @@ def drop_schema(context: TransactionContext, statement: Drop) -> None:
         if schema is None or len(_relations_in(snapshot, name)) != len(inside):
             raise ConflictError(f'Another transaction has changed the schema "{name}".')
         entries = (entry for relation in inside for entry in entries_to_remove(snapshot, relation))
-        return cascaded(
+        return with_cascading_drops(
             snapshot, Change("DROP SCHEMA", remove=[*entries, schema]), statement.cascade
         )
 
@@ -87,7 +87,7 @@ def _relations_in(snapshot: Snapshot, schema: str) -> list[Relation]:
     """Return the schema's tables and views, without the tables of indexes."""
     relations = snapshot.definitions.relations
     inside = (relation for (owner, _), relation in relations.items() if owner == fold_case(schema))
-    return [relation for relation in inside if not is_of_an_index(relation)]
+    return [relation for relation in inside if not is_index_table(relation)]
 
 
 def _schema_name(name: Name) -> str:

@@ -18,17 +18,17 @@ from skipstone.model.schema.definitions import (
     MergeEngine,
     PartitionField,
     PrimaryKey,
-    SortKey,
+    SortColumn,
     Table,
 )
 from skipstone.model.schema.partitions import field_name
 from skipstone.model.state.layout import Layout
-from skipstone.model.values.sort_keys import TypeFamily, key_space
-from skipstone.sql.ast_statements import PartitionFieldSpec, SortKeySpec, TableOptions
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
+from skipstone.sql.ast_statements import PartitionFieldSpec, SortColumnSpec, TableOptions
 from skipstone.sql.parser.hive import STORED_AS
 from skipstone.statements.ddl.table_properties import MergeProperties, check_properties
 from skipstone.table.schema_change import new_columns
-from skipstone.table.upsert.merge_sql import needs
+from skipstone.table.upsert.merge_sql import required_type
 from skipstone.write.coercion import columns_named
 
 _log = logging.getLogger("skipstone")
@@ -54,11 +54,11 @@ def declared_columns(engine: Engine, definitions: str, table: Table | None = Non
     ]
 
 
-def sort_keys(table: Table, keys: Sequence[SortKeySpec]) -> tuple[SortKey, ...]:
+def sort_keys(table: Table, keys: Sequence[SortColumnSpec]) -> tuple[SortColumn, ...]:
     columns = columns_named(table, [key.column for key in keys])
     for column in columns:
         check_key_column(column)
-    return tuple(SortKey(c.id, key.descending) for c, key in zip(columns, keys, strict=True))
+    return tuple(SortColumn(c.id, key.descending) for c, key in zip(columns, keys, strict=True))
 
 
 def check_key_column(column: Column) -> None:
@@ -96,7 +96,7 @@ def define_table(
     properties, merging = check_properties(options.properties)
     if replaces and "retention" in replaces.properties:  # it protects the history, which is kept
         properties = {"retention": replaces.properties["retention"], **properties}
-    in_key = set(map(fold_case, options.key))
+    in_key = set(map(fold_case, options.primary_key))
     columns = [replace(c, not_null=True) if fold_case(c.name) in in_key else c for c in columns]
     comments = {fold_case(name): text for name, text in options.column_comments.items()}
     columns = [replace(c, comment=comments.get(fold_case(c.name))) for c in columns]
@@ -106,7 +106,7 @@ def define_table(
     table = replace(
         table,
         cluster_by=sort_keys(table, options.cluster_by),
-        key=_primary_key(table, options, merging),
+        primary_key=_primary_key(table, options, merging),
         partition_by=_partition_fields(table, options.partition_by),
         text_format=options.text_format,
         comment=options.comment,
@@ -117,7 +117,7 @@ def define_table(
             name,
             stored_as,
         )
-    layout = Layout.of_table(table)
+    layout = Layout.from_table(table)
     if layout.kind:
         check_index(layout)
     return table
@@ -125,7 +125,7 @@ def define_table(
 
 def fixed_role(table: Table, column: Column) -> str | None:
     """Return the role for which a column cannot be dropped or retyped, worded for an error."""
-    if column in table.key_columns:
+    if column in table.primary_key_columns:
         return "in the table's PRIMARY KEY"
     if column == table.sequence_column:
         return "the table's sequence field"
@@ -136,7 +136,7 @@ def fixed_role(table: Table, column: Column) -> str | None:
 
 def check_aggregate_function(function: str, column: Column) -> None:
     """Refuse an aggregate function of the merge engine that does not suit the column's type."""
-    if need := needs(function, column):
+    if need := required_type(function, column):
         raise ProgrammingError(
             f'{function} needs {need}, but column "{column.name}" is {column.type.text}.'
         )
@@ -146,7 +146,7 @@ def _primary_key(
     table: Table, options: TableOptions, merging: MergeProperties
 ) -> PrimaryKey | None:
     """Return the checked primary key, with its merge engine, or None if the table has none."""
-    if not options.key:
+    if not options.primary_key:
         if merging.engine or merging.sequence is not None or merging.functions:
             raise ProgrammingError(
                 "merge_engine, sequence_field and aggregate functions need a PRIMARY KEY."
@@ -157,7 +157,7 @@ def _primary_key(
             "A table is sorted on its PRIMARY KEY, so it takes no CLUSTER BY. CREATE INDEX gives "
             "it another order."
         )
-    key = columns_named(table, options.key)
+    key = columns_named(table, options.primary_key)
     sequence = None if merging.sequence is None else table.column(merging.sequence)
     for column in key:
         _check_ordered(column, "in a PRIMARY KEY")
@@ -209,7 +209,7 @@ def _partition_fields(
     fields: list[PartitionField] = []
     for name in names:
         column = table.column(name.column)
-        space, type_ = key_space(column.type), column.type.text
+        space, type_ = sort_key_codec(column.type), column.type.text
         if space is None:
             why = "text with a collation" if column.type.collation else type_
             raise ProgrammingError(

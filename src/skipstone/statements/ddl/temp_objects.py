@@ -15,7 +15,7 @@ from skipstone.model.schema.definitions import View
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.read.query_runner import PrepareOptions
 from skipstone.sql.ast_statements import CreateTemporary, Insert, SetVariable
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.statements.context.temp_undo import FOREIGN_KEY_REFUSAL
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, row_count
@@ -36,12 +36,16 @@ def run_temp_statement(
             planned like any other. Without one, the statement takes the full-scan fallback.
     """
     head = text.removesuffix(query) if query else ""
-    clock = context.namespace.private.clock
-    plan = context.reader.prepare(
-        query or text, params, PrepareOptions(text, private=True, as_written=not query, clock=clock)
+    clock = context.namespace.temp_objects.clock_functions
+    plan = context.query_runner.prepare(
+        query or text,
+        params,
+        PrepareOptions(
+            text, needs_session_cursor=True, as_written=not query, clock_functions=clock
+        ),
     )
     with _changing(context, table), plan as prepared:
-        rows = prepared.cursor.hold(head + prepared.sql, params)
+        rows = prepared.cursor.materialize(head + prepared.sql, params)
         context.note_side_effect()
     if rows.names != ["Count"]:
         return (
@@ -70,15 +74,15 @@ def run_temp_ddl(
         name: The table or view, or None for a macro.
         view: The definition, if the statement creates a view.
     """
-    shadow_catalog = context.mirrored
+    shadow_catalog = context.shadow_catalog
     query = view.sql if view else ""
     with (
         _changing(context, name),
-        shadow_catalog.at_home(text) as cursor,
-        shadow_catalog.files_of(cursor, query),
+        shadow_catalog.session_cursor(text) as cursor,
+        shadow_catalog.files_as_views(cursor, query),
     ):
         cursor.run_as_written(text, params)
-    context.planner_state.reread_private(view=view)
+    context.planner_state.reread_temp_objects(view=view)
 
 
 def modify_temp_table(
@@ -90,7 +94,7 @@ def modify_temp_table(
 
 
 def check_not_temp_view(namespace: Namespace, table: Name) -> None:
-    if fold_case(table[-1]) in namespace.private.views:
+    if fold_case(table[-1]) in namespace.temp_objects.views:
         raise NotSupportedError("A temporary view can be replaced or dropped, but not changed.")
 
 
@@ -108,11 +112,11 @@ def insert_into_temp_table(
 @contextmanager
 def temp_table_cursor(context: TransactionContext, table: Name) -> Iterator[EngineCursor]:
     """Yield the cursor on which to write to a temporary table, with rows from outside the lake."""
-    clock = context.namespace.private.clock
+    clock = context.namespace.temp_objects.clock_functions
     with (
         _changing(context, table),
-        context.engine.home() as cursor,
-        context.reader.clock_stopped(cursor, clock),
+        context.engine.session_cursor() as cursor,
+        context.query_runner.freeze_time(cursor, clock),
     ):
         yield cursor
 
@@ -125,13 +129,13 @@ def create_temporary(
         result = run_temp_statement(
             context, statement.name, statement.text, params, statement.query
         )
-        context.planner_state.reread_private()
+        context.planner_state.reread_temp_objects()
         return result
-    if not context.is_autocommit and "references" in words_in(statement.text).names:
+    if not context.is_autocommit and "references" in scan_names(statement.text).names:
         raise NotSupportedError(FOREIGN_KEY_REFUSAL)
     run_temp_ddl(context, None if statement.is_macro else statement.name, statement.text, params)
     if statement.is_macro:
-        context.planner_state.reread_private(macro=statement.name[-1])
+        context.planner_state.reread_temp_objects(macro=statement.name[-1])
     return StatementResult()
 
 
@@ -139,13 +143,13 @@ def set_variable(
     context: TransactionContext, statement: SetVariable, params: Params
 ) -> StatementResult:
     run_temp_statement(context, None, statement.text, params)
-    context.planner_state.reread_private(variable=True)
+    context.planner_state.reread_temp_objects(variable=True)
     return StatementResult()
 
 
 def _changing(context: TransactionContext, name: Name | None) -> AbstractContextManager[None]:
     return (
-        context.undo.changing(name[-1], may_be_undone=not context.is_autocommit)
+        context.temp_undo.changing(name[-1], may_be_undone=not context.is_autocommit)
         if name
         else nullcontext()
     )

@@ -12,7 +12,7 @@ from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import CreateView
 from skipstone.sql.codegen.ddl import create_relation, full_name
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import check_name_available, creation_change, entries_to_remove
 from skipstone.statements.ddl.temp_objects import run_temp_ddl
@@ -25,7 +25,7 @@ def create_view(
     """Create or replace a view, of the lake or temporary."""
     namespace, name = context.namespace, statement.name[-1]
     if statement.temporary:
-        if not (statement.if_not_exists and fold_case(name) in namespace.private.relations):
+        if not (statement.if_not_exists and fold_case(name) in namespace.temp_objects.relations):
             view = View(new_id(), TEMP, name, statement.query, statement.aliases)
             run_temp_ddl(context, statement.name, statement.text, view=view)
         return StatementResult()
@@ -36,13 +36,13 @@ def create_view(
     if old and statement.if_not_exists:
         return StatementResult()
     view = View(old.id if old else new_id(), schema, name, statement.query, statement.aliases)
-    view = context.owning(view)
+    view = context.with_creator(view)
     check_view(context, view)
     context.transaction.apply(
         lambda snapshot: creation_change(snapshot, "CREATE VIEW", view, old=old)
     )
     if old:
-        context.refreshed += check_dependent_views(context, view)
+        context.refreshed_views += check_dependent_views(context, view)
     return StatementResult()
 
 
@@ -63,7 +63,7 @@ def check_dependent_views(context: TransactionContext, relation: Relation) -> li
             raise ProgrammingError(
                 f'Materialized view "{view.name}" needs "{relation.name}" as it is: {error}'
             ) from None
-        if (dependencies := context.views.needs(view)) != view.needs:
+        if (dependencies := context.matviews.dependencies(view)) != view.dependencies:
             context.transaction.apply(
                 partial(_with_dependencies, view_id=view.id, dependencies=dependencies)
             )
@@ -80,7 +80,7 @@ def _with_dependencies(
     view = snapshot.definitions.by_id.get(view_id)
     if not (isinstance(view, View) and view.materialization):
         return None
-    new = replace(view, materialization=replace(view.materialization, needs=dependencies))
+    new = replace(view, materialization=replace(view.materialization, dependencies=dependencies))
     return Change("ALTER VIEW", [new], [view])
 
 
@@ -89,12 +89,12 @@ def check_view(context: TransactionContext, view: View) -> Columns:
 
     The view is tried on a cursor with no temporary objects, since every connection must read it.
     """
-    trial, shadow_catalog = replace(view, name=f"trial_{new_id()}"), context.mirrored
+    trial, shadow_catalog = replace(view, name=f"trial_{new_id()}"), context.shadow_catalog
     with context.engine.cursor() as cursor:
         try:
             with (
                 shadow_catalog.showing(cursor, view.sql),
-                shadow_catalog.files_of(cursor, view.sql),
+                shadow_catalog.files_as_views(cursor, view.sql),
                 cursor.transaction(),
             ):
                 cursor.run(create_relation(trial, checked=True))
@@ -102,7 +102,7 @@ def check_view(context: TransactionContext, view: View) -> Columns:
                 cursor.run(f"DROP VIEW {full_name(trial)}")
             return columns or []
         except ProgrammingError as error:
-            if words_in(view.sql).names & context.namespace.private.names:
+            if scan_names(view.sql).names & context.namespace.temp_objects.names:
                 hint = "A view of the lake cannot use temporary objects; CREATE TEMP VIEW can."
                 raise ProgrammingError(f"{error}\n{hint}") from None
             raise

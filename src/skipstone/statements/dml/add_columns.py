@@ -14,7 +14,7 @@ from skipstone.sql.quoting import identifier
 from skipstone.statements.auth.permissions import Permissions
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.alter import add_column, set_type
-from skipstone.table.schema_change import new_columns, widened, with_room
+from skipstone.table.schema_change import new_columns, widened, without_null_types
 
 _log = logging.getLogger("skipstone")
 
@@ -44,18 +44,18 @@ def widen(context: TransactionContext, table: Table, incoming: Columns) -> Table
         set_type(context, table, column, type_.text, identifier(column.name))
         table = context.snapshot.definitions.table(table.id) or table
     with context.engine.cursor() as cursor:
-        new = guessed_types(cursor, new)
+        new = new_column_types(cursor, new)
     for column in new_columns(new, table):
         add_column(context, table, column)
         table = context.snapshot.definitions.table(table.id) or table
     return table
 
 
-def guessed_types(cursor: EngineCursor, incoming: Columns) -> Columns:
+def new_column_types(cursor: EngineCursor, incoming: Columns) -> Columns:
     """Return the types for new columns. One with no value to tell its type by becomes text."""
     columns = []
     for name, type_ in incoming:
-        if (storable := with_room(type_)) != type_:
+        if (storable := without_null_types(type_)) != type_:
             storable = cursor.type_named(storable.text)  # as DuckDB spells it
             _log.warning(
                 'Column "%s" lacks a value to tell its type by, so it is %s.', name, storable.text

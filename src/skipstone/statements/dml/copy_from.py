@@ -10,7 +10,7 @@ from dataclasses import replace
 from skipstone.common.identifiers import Name
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.private_api import Params, values_of
-from skipstone.engine.search_paths import searched
+from skipstone.engine.search_paths import resolve_in_search_path
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.load import input_files
 from skipstone.interop.load.loader import FileLoader
@@ -34,9 +34,9 @@ def copy_from(context: TransactionContext, statement: CopyFrom, params: Params) 
     paths = values_of(params) + ([] if statement.path is None else [statement.path])
     if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
         raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
-    options = FileOptions.of(statement.options)
+    options = FileOptions.from_options(statement.options)
     with context.engine.cursor() as cursor:
-        patterns = searched(cursor, os.fspath(paths[0]))
+        patterns = resolve_in_search_path(cursor, os.fspath(paths[0]))
     if context.namespace.is_temporary(statement.table):
         return _copy_into_temp_table(context, statement, patterns, options)
     table = context.namespace.table(statement.table)
@@ -93,7 +93,11 @@ class _LoadedFiles:
         """Return the table to load into: with `add_columns`, altered to have the files' columns."""
         context = self._context
         table.check_changeable()
-        self._takes_nulls = bool(table.key and table.key.engine and table.key.engine.merges_columns)
+        self._takes_nulls = bool(
+            table.primary_key
+            and table.primary_key.engine
+            and table.primary_key.engine.merges_columns
+        )
         if not self._options.add_columns:
             return table
         with context.engine.cursor() as cursor:
@@ -133,7 +137,7 @@ def _copy_into_temp_table(
         _LoadedFiles(context, patterns, options, names_may_differ=True) as files,
         context.engine.cursor() as cursor,
     ):
-        with context.engine.home() as session_cursor:
+        with context.engine.session_cursor() as session_cursor:
             described = session_cursor.columns(f"SELECT {listed} FROM {table}") or []
         columns = {name: Column(0, name, name, type_) for name, type_ in described}
         with files.source(cursor, list(columns.values())) as (query, _):

@@ -24,8 +24,13 @@ from skipstone.sql.codegen.copy_options import (
 )
 from skipstone.sql.codegen.exports import for_csv, for_parquet, may_look_like_rows
 from skipstone.sql.codegen.json_exports import has_json, json_copy
-from skipstone.sql.lexer.name_scan import words_in
-from skipstone.sql.lexer.parameters import by_name, parameters_in, used_in, written_in
+from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.parameters import (
+    inline_parameters,
+    parameters_in,
+    values_used_in,
+    with_named_parameters,
+)
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser.copy import parse_copy
 from skipstone.sql.quoting import literal, subquery
@@ -40,10 +45,10 @@ _JSON = ("json", "jsonl", "ndjson")
 def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> StatementResult:
     """Export the query's rows. Return their count, or whatever else DuckDB's COPY returns."""
     target, options = statement.target, statement.options
-    calls = words_in(f"{target} {options}").calls
-    is_temporary = bool(calls & {"getvariable", *context.namespace.private.macros})
-    prepare_options = PrepareOptions(statement.text, private=is_temporary)
-    with context.reader.prepare(statement.query, params, prepare_options) as prepared:
+    calls = scan_names(f"{target} {options}").calls
+    is_temporary = bool(calls & {"getvariable", *context.namespace.temp_objects.macros})
+    prepare_options = PrepareOptions(statement.text, needs_session_cursor=is_temporary)
+    with context.query_runner.prepare(statement.query, params, prepare_options) as prepared:
         path = _destination(prepared.cursor, statement, params)
         context.note_side_effect()  # files may have been written by the time of a failure
         cursor, sql = prepared.cursor, prepared.sql
@@ -78,7 +83,7 @@ def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> S
             unused += parameters_in(statement.options)
         # DuckDB gets the path that was checked, since the target might evaluate differently.
         checked = f"CASE WHEN true THEN {literal(path)} ELSE {_as_text(unused)} END"
-        rows = cursor.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
+        rows = cursor.materialize(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
     if rows.names == ["Count"]:
         return row_count(context.engine, rows.tuples()[0][0], prepared.access_paths)
     return StatementResult(rows, prepared.access_paths)
@@ -109,7 +114,9 @@ def _as_text(expressions: Sequence[str]) -> str:
 def _with_literals(statement: CopyTo, params: Params) -> str:
     """Return the options with their parameters replaced by literals, where the values have any."""
     named, values = _with_named_parameters(statement, params)
-    return written_in(named.options, used_in(named.options, values)) or statement.options
+    return (
+        inline_parameters(named.options, values_used_in(named.options, values)) or statement.options
+    )
 
 
 def _to_workbook(
@@ -119,7 +126,9 @@ def _to_workbook(
     named, values = _with_named_parameters(statement, params)
     given = {"sheet": "'Sheet1'", "header": "true"} | export_options(named.options)
     expressions = [given["sheet"], f"CAST({given['header']} AS BOOLEAN)"]
-    (_, sheet), (_, header) = cursor.evaluate(expressions, used_in(" ".join(expressions), values))
+    (_, sheet), (_, header) = cursor.evaluate(
+        expressions, values_used_in(" ".join(expressions), values)
+    )
     is_compressed = path.lower().endswith((".gz", ".zst"))
     if given.keys() - {"format", "sheet", "header"} or header != "true" or is_compressed:
         raise NotSupportedError(
@@ -130,7 +139,7 @@ def _to_workbook(
 
 def _with_named_parameters(statement: CopyTo, params: Params) -> tuple[CopyTo, dict[str, Any]]:
     """Return the statement with names for its parameters, and their values by those names."""
-    text, values = by_name(statement.text, params)
+    text, values = with_named_parameters(statement.text, params)
     named = parse_copy(TokenReader(text))
     assert isinstance(named, CopyTo)
     return named, values
@@ -140,7 +149,7 @@ def _destination(cursor: EngineCursor, statement: CopyTo, params: Params) -> str
     """Return the path that the statement names, if Skipstone may write there."""
     named, values = _with_named_parameters(statement, params)
     expressions = [f"({each})" for each in (named.target, *file_name_options(named.options))]
-    found = cursor.evaluate(expressions, used_in(" ".join(expressions), values))
+    found = cursor.evaluate(expressions, values_used_in(" ".join(expressions), values))
     (type_, path), *name_parts = found
     if type_ != "VARCHAR" or not path:
         raise ProgrammingError("The destination of COPY must be a path, as text.")

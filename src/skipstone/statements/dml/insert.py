@@ -21,12 +21,12 @@ from skipstone.errors import IntegrityError, NotSupportedError
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.plan_cache import PlanCache
-from skipstone.read.query_runner import Prepared, PrepareOptions
+from skipstone.read.query_runner import PreparedQuery, PrepareOptions
 from skipstone.sql.ast_statements import Insert, PartitionSpec
 from skipstone.sql.codegen.ddl import column_definitions, full_name
 from skipstone.sql.codegen.projection import Projection
-from skipstone.sql.lexer.literal_values import PARAMETER, is_one_row, plain_values, with_more_values
-from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.literal_values import PARAMETER, is_one_row, literal_rows, with_more_values
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.quoting import identifier, identifiers
@@ -39,9 +39,9 @@ from skipstone.statements.dml.write_modes import PartitionedTarget, WriteTarget
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_insert
 from skipstone.table.scan.scanner import Scanner
-from skipstone.table.upsert.merge_policy import UNIQUE, rule_for
+from skipstone.table.upsert.merge_policy import UNIQUE, merge_policy_for
 from skipstone.write.coercion import NOT_NULL_FAILED, columns_named, conform, stored_form
-from skipstone.write.fast_path import MAX_VALUES, plain_rows
+from skipstone.write.fast_path import MAX_VALUES, stored_rows_from_values
 from skipstone.write.row_changes import PendingRows
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
@@ -63,7 +63,9 @@ def _insert_hive_style(
 ) -> StatementResult:
     """Run Hive's INSERT OVERWRITE or INSERT ... PARTITION, as an INSERT with a list of columns."""
     table = context.namespace.table(statement.table)
-    partitioned = PartitionedTarget.of(context, "INSERT", table, destination, statement.columns)
+    partitioned = PartitionedTarget.from_spec(
+        context, "INSERT", table, destination, statement.columns
+    )
     if partitioned is None:
         return row_count(context.engine, 0)
     names = tuple(column.name for column in (*partitioned.given, *partitioned.fixed))
@@ -72,7 +74,7 @@ def _insert_hive_style(
     )
     if partitioned.constants:  # extend the VALUES, so that each is still cast by itself
         listed = with_more_values(statement.query or "", partitioned.constants)
-        query = listed or partitioned.completed(statement.query or "")
+        query = listed or partitioned.with_fixed_columns(statement.query or "")
         rewritten = replace(rewritten, query=query, has_values=listed is not None)
     # Error messages quote the text, so it must be in DuckDB's syntax.
     head = f"INSERT INTO {full_name(table)} AS {identifier(rewritten.alias)} {rewritten.modifiers}"
@@ -82,15 +84,15 @@ def _insert_hive_style(
     if not destination.overwrites:
         return insert_many(context, rewritten, [params])
     rows, access_paths, _ = _collect_rows(
-        context, table, rewritten, [params], None, partitioned.intake
+        context, table, rewritten, [params], None, partitioned.target
     )
-    return row_count(context.engine, partitioned.intake.finish(rows), access_paths)
+    return row_count(context.engine, partitioned.target.finish(rows), access_paths)
 
 
 def can_batch(plan_cache: PlanCache, statement: Insert) -> bool:
     """Whether the runs of `executemany` can be one write: none depends on an earlier one's rows."""
     clause = statement.on_conflict
-    reads_tables = plan_cache.tables(plan_cache.words(statement.query or ""))
+    reads_tables = plan_cache.tables(plan_cache.mentioned_names(statement.query or ""))
     updates = clause is not None and clause.verb == "UPDATE"
     return not (
         reads_tables
@@ -108,7 +110,7 @@ def insert_many(
     verb = conflict_verb(table, statement.on_conflict)
     if (
         statement.returning
-        and words_in(statement.returning).calls & context.namespace.private.macros
+        and scan_names(statement.returning).calls & context.namespace.temp_objects.macros
     ):
         raise NotSupportedError("RETURNING cannot call a macro.")
     with in_users_words(context, statement.text, runs[0]):
@@ -118,17 +120,17 @@ def insert_many(
     if verb == "UPDATE":
         return insert_or_update(context, statement, runs[0], partial(_collect_rows, context, table))
     # If rows may be discarded or merged, RETURNING shows the stored rows, not the incoming ones.
-    resolves_keys = rule_for(table, verb) not in (None, UNIQUE)
+    resolves_keys = merge_policy_for(table, verb) not in (None, UNIQUE)
     raw = replace(statement, returning=None) if resolves_keys and statement.returning else statement
     rows, access_paths, returned = _collect_rows(context, table, raw, runs, verb)
     added = add_rows("INSERT", rows)
     if resolves_keys and (verb == "IGNORE" or statement.returning):
-        context.has_read(table)  # the result depends on its rows, and must hold at the commit
+        context.note_read(table)  # the result depends on its rows, and must hold at the commit
         with in_users_words(context, statement.text, runs[0]):
-            returned = _returned(context, statement, table, added.batch)
+            returned = _returned(context, statement, table, added.pending_rows)
     if returned:
-        context.mirrored.name_columns(returned, statement.text, runs[0])
-    count = added.batch.rows if verb else added.given
+        context.shadow_catalog.name_columns(returned, statement.text, runs[0])
+    count = added.pending_rows.rows if verb else added.input_rows
     return (
         StatementResult(returned, access_paths, count)
         if returned
@@ -158,16 +160,18 @@ def _collect_rows(
         targets = table.columns if names is None else columns_named(table, names)
         if target:
             return target.start(targets), targets
-        return context.new_rows(table, rule_for(table, verb, targets)), targets
+        return context.row_writer(table, merge_policy_for(table, verb, targets)), targets
 
     context.transaction.check_writable()
     if (converted := _fast_path_rows(table, statement, runs)) is not None:
         rows, _ = start_writer(statement.columns)
-        rows.hold(converted)
+        rows.set_rows(converted)
         return rows, (), None
     clock = clock_functions_of(table.columns) | clock_functions_in(statement.returning or "")
-    plan = context.prepare(
-        statement.query or "SELECT 1", runs[0], PrepareOptions(statement.text, clock=clock)
+    plan = context.prepare_for_write(
+        statement.query or "SELECT 1",
+        runs[0],
+        PrepareOptions(statement.text, clock_functions=clock),
     )
     with plan as prepared, ExitStack() as stack:
         cursor, params, returned = prepared.cursor, runs[0], None
@@ -175,23 +179,23 @@ def _collect_rows(
         is_staged = statement.has_values and not known_rows
         if is_staged or statement.returning is not None or len(runs) > 1:
             names = statement.columns
-            if statement.by_name and table.key:
+            if statement.by_name and table.primary_key:
                 names = (
                     tuple(name for name, _ in cursor.columns(prepared.sql, params) or ()) or None
                 )
             scratch = stack.enter_context(cursor.scratch_table())
             rows, _ = start_writer(names)
-            count, returned = _stage(prepared, statement, rows.intake, scratch, runs)
-            rows.write(cursor, stored_form(rows.intake, scratch), rows=count)
+            count, returned = _stage(prepared, statement, rows.input_table, scratch, runs)
+            rows.write(cursor, stored_form(rows.input_table, scratch), rows=count)
         else:
             # Most upserts of a data frame fit in the log, and counting them first spares a file.
-            counts = bool(table.key) and not (
+            counts = bool(table.primary_key) and not (
                 known_rows or prepared.access_paths or prepared.reads_files
             )
             source = with_known_columns(stack, prepared, params, staged=counts)
             names = tuple(name for name, _ in source.columns) if statement.by_name else None
             rows, targets = start_writer(names or statement.columns)
-            query = conform(rows.intake, source.query, source.columns, targets)
+            query = conform(rows.input_table, source.query, source.columns, targets)
             rows.write(cursor, query, source.params, known_rows or source.rows)
     return rows, prepared.access_paths, returned
 
@@ -203,10 +207,10 @@ def _returned(
     if statement.returning is None:
         return None
     clock = clock_functions_in(statement.returning)
-    with context.engine.cursor() as cursor, context.reader.clock_stopped(cursor, clock):
+    with context.engine.cursor() as cursor, context.query_runner.freeze_time(cursor, clock):
         scanner = Scanner(context.lake, cursor)
-        rows = scanner.whole(Projection(table.columns), batch.parts)
-        return cursor.hold(
+        rows = scanner.pending_rows(Projection(table.columns), batch.parts)
+        return cursor.materialize(
             f"SELECT {statement.returning}\nFROM ({rows}) AS {identifier(statement.alias)}"
         )
 
@@ -214,7 +218,7 @@ def _returned(
 def _fast_path_rows(table: Table, statement: Insert, runs: Sequence[Params]) -> pa.Table | None:
     """Return the rows without DuckDB's help, if they are few values of their columns' types."""
     is_simple = statement.has_values and statement.returning is None and not statement.by_name
-    listed = plain_values(statement.query or "") if is_simple else None
+    listed = literal_rows(statement.query or "") if is_simple else None
     if listed is None or len(runs) * len(listed) * len(table.columns) > MAX_VALUES:
         return None
     columns = columns_named(table, statement.columns) if statement.columns else table.columns
@@ -229,11 +233,11 @@ def _fast_path_rows(table: Table, statement: Insert, runs: Sequence[Params]) -> 
         given = iter(params or ())
         filled = ([next(given) if value is PARAMETER else value for value in row] for row in listed)
         rows += [dict(zip(ids, row, strict=True)) for row in filled]
-    return plain_rows(table, rows)
+    return stored_rows_from_values(table, rows)
 
 
 def _stage(
-    prepared: Prepared, statement: Insert, table: Table, scratch: str, runs: Sequence[Params]
+    prepared: PreparedQuery, statement: Insert, table: Table, scratch: str, runs: Sequence[Params]
 ) -> tuple[int | None, Rows | None]:
     """Have DuckDB insert into a scratch table like the real one. Return the count and RETURNING.
 
@@ -252,6 +256,6 @@ def _stage(
     count = sum(each[0][0] for each in counts) if all(counts) else None  # PIVOT gives no count
     if statement.returning is None:
         return count, None
-    return count, cursor.hold(
+    return count, cursor.materialize(
         f"SELECT {statement.returning}\nFROM {scratch} AS {identifier(statement.alias)}"
     )

@@ -17,10 +17,10 @@ from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr import duckdb_ast
 from skipstone.plan.expr.parameterize import Node
-from skipstone.read.query_runner import OURS, Prepared
+from skipstone.read.query_runner import INTERNAL_QUERY, PreparedQuery
 from skipstone.sql.codegen.ddl import full_name
-from skipstone.sql.lexer.name_scan import MentionedNames, words_in
-from skipstone.sql.lexer.parameters import Named, used_in
+from skipstone.sql.lexer.name_scan import MentionedNames, scan_names
+from skipstone.sql.lexer.parameters import NamedParameters, values_used_in
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.parser.update_delete_merge import Modification
 from skipstone.sql.quoting import identifier, subquery
@@ -44,7 +44,9 @@ class MergeInputs:
         access_paths: How the source was read, if all of it was read here.
     """
 
-    def __init__(self, context: TransactionContext, statement: Modification, params: Named) -> None:
+    def __init__(
+        self, context: TransactionContext, statement: Modification, params: NamedParameters
+    ) -> None:
         self.access_paths: list[AccessPath] = []
         self._context = context
         self._statement = statement
@@ -78,7 +80,7 @@ class MergeInputs:
         if item["type"] != "BASE_TABLE":
             return duckdb_ast.function_name(item) if "function" in item else "unnamed_subquery"
         name: str = item["table_name"]
-        is_file = name in self._context.shapes.files(MentionedNames(sources={name}))
+        is_file = name in self._context.plan_cache.files(MentionedNames(sources={name}))
         return FileName(name).alias if is_file else name
 
     def _target(self) -> Target:
@@ -108,14 +110,16 @@ class MergeInputs:
             *_HIDDEN_COLUMNS,
             duckdb_ast.function_name(item) if "function" in item else duckdb_ast.ROWID,
         }
-        hidden &= words_in(statement.expressions).names
+        hidden &= scan_names(statement.expressions).names
         keeps_name = self._names_schemas and item["type"] == "BASE_TABLE" and "alias" not in item
         if keeps_name and (relation := self._context.namespace.find(duckdb_ast.name_of(item))):
             as_written = replace(as_written, qualifier=full_name(relation))
         query = f"{statement.ctes}\nSELECT * FROM {statement.source}\n"
-        params = used_in(query, self._params)
+        params = values_used_in(query, self._params)
         try:
-            with self._context.prepare(query, params, OURS._replace(may_spread=False)) as prepared:
+            with self._context.prepare_for_write(
+                query, params, INTERNAL_QUERY._replace(may_distribute=False)
+            ) as prepared:
                 self._reads_pipe = prepared.reads_pipe
                 if (keeps_name or hidden) and not prepared.reads_pipe:
                     names = [
@@ -130,14 +134,16 @@ class MergeInputs:
                 raise
             return as_written  # the error may be in rows or columns that the statement never reads
 
-    def _read(self, prepared: Prepared, params: Params, as_written: Source) -> Source:
+    def _read(self, prepared: PreparedQuery, params: Params, as_written: Source) -> Source:
         """Read the source's first rows, and use them in its place if they are all of it.
 
         A pipe is read whole. A large source stays a query, which is materialized if it is joined
         twice.
         """
         cursor, limit = prepared.cursor, "ALL" if prepared.reads_pipe else _SMALL_ROWS + 1
-        rows = cursor.keep(f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params)
+        rows = cursor.register_query(
+            f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params
+        )
         source = replace(as_written, columns=tuple(dict(cursor.columns(f"FROM {rows.name}") or ())))
         [(count,)] = cursor.run(f"SELECT count(*) FROM {rows.name}")
         self._rows, self.sample = rows, f"{rows.name} AS {source.qualifier}"
@@ -158,7 +164,7 @@ class MergeInputs:
     def _check_deterministic(self, text: str) -> None:
         """Refuse a sample or a volatile function in text that would be evaluated twice."""
         if self._joins_twice:
-            words = self._context.shapes.words(text)
+            words = self._context.plan_cache.mentioned_names(text)
             if words.names & {"sample", "tablesample"} or self._context.engine.are_volatile(
                 words.calls
             ):

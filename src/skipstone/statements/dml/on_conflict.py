@@ -20,13 +20,13 @@ from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import AccessPath
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
-from skipstone.read.query_runner import OURS
+from skipstone.read.query_runner import INTERNAL_QUERY
 from skipstone.sql.ast_statements import Insert, OnConflict
-from skipstone.sql.codegen.ddl import full_name, mirrors_key
+from skipstone.sql.codegen.ddl import can_declare_primary_key, full_name
 from skipstone.sql.codegen.key_expressions import comparable_value
 from skipstone.sql.codegen.projection import Projection
-from skipstone.sql.lexer.name_scan import words_in
-from skipstone.sql.lexer.parameters import by_name, used_in
+from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.parameters import values_used_in, with_named_parameters
 from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.parser.clauses import without_query
@@ -64,10 +64,10 @@ def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
     """Check the clause against the table's primary key. Return REPLACE, IGNORE, UPDATE or None."""
     if clause is None:
         return None
-    if table.key is None:
+    if table.primary_key is None:
         raise ProgrammingError(f'Table "{table.name}" has no PRIMARY KEY, so no row can conflict.')
-    if clause.key and set(columns_named(table, clause.key)) != set(table.key_columns):
-        key = ", ".join(column.name for column in table.key_columns)
+    if clause.key and set(columns_named(table, clause.key)) != set(table.primary_key_columns):
+        key = ", ".join(column.name for column in table.primary_key_columns)
         raise ProgrammingError(f'ON CONFLICT must name the key of "{table.name}": ({key}).')
     return clause.verb
 
@@ -82,32 +82,40 @@ def insert_or_update(
             this module.
     """
     with in_users_words(context, statement.text, params):
-        text, named = by_name(statement.text, params)
+        text, named = with_named_parameters(statement.text, params)
         [insert] = parse_script(text)
         assert isinstance(insert, Insert) and insert.on_conflict
         update = without_query(insert.on_conflict.update, "DO UPDATE")
-        if words_in(update).calls & context.namespace.private.macros:
+        if scan_names(update).calls & context.namespace.temp_objects.macros:
             raise NotSupportedError("DO UPDATE cannot call a macro. MERGE INTO can.")
         query = replace(insert, returning=None, text="")
-        incoming, access_paths, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
-        table, new = incoming.table, incoming.staged()
+        incoming, access_paths, _ = read(
+            query, [values_used_in(insert.query or "", named)], "IGNORE"
+        )
+        table, new = incoming.table, incoming.unresolved_rows()
         merge = _as_merge(insert, table, parse_do_update(_excluded_as(_ROW, update)))
-        if not mirrors_key(table):  # DuckDB could not check DO UPDATE, so check it as an UPDATE
+        if not can_declare_primary_key(
+            table
+        ):  # DuckDB could not check DO UPDATE, so check it as an UPDATE
             alias = identifier(insert.alias)
             as_update = f"UPDATE {full_name(table)} AS {alias} {_excluded_as(alias, update)}"
             check_modification(context, as_update, parse_modification(as_update), None, named)
-        context.has_read(table)
-        rows, expressions = context.new_rows(table, UNIQUE), f"{update}\n{insert.returning or ''}"
+        context.note_read(table)
+        rows, expressions = context.row_writer(table, UNIQUE), f"{update}\n{insert.returning or ''}"
         clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
-        is_temporary = "getvariable" in words_in(expressions).calls
-        plan = context.prepare("SELECT 1", None, OURS._replace(private=is_temporary, clock=clock))
+        is_temporary = "getvariable" in scan_names(expressions).calls
+        plan = context.prepare_for_write(
+            "SELECT 1",
+            None,
+            INTERNAL_QUERY._replace(needs_session_cursor=is_temporary, clock_functions=clock),
+        )
         with plan as prepared, ExitStack() as stack:
             cursor, old = prepared.cursor, Projection(table.columns, (OWN_ROW_ID,))
-            target = prepared.scanner.whole(old, [])
+            target = prepared.scanner.pending_rows(old, [])
             if new:
                 _check_distinct_keys(context.lake, cursor, table, new)
                 resolver = KeyResolver(context.lake, cursor, table, context.snapshot, new)
-                stack.enter_context(resolver.blaming())
+                stack.enter_context(resolver.diagnosing())
                 target = resolver.candidates(old)
             source, is_small = _source(prepared.scanner, table, new), not isinstance(new, Cube)
             changes = changes_query(merge, _target(insert, table, target), source)
@@ -117,7 +125,7 @@ def insert_or_update(
     add_rows("INSERT", rows, deleted)
     if returned is None:
         return row_count(context.engine, count, access_paths)
-    context.mirrored.name_columns(returned, statement.text, params)
+    context.shadow_catalog.name_columns(returned, statement.text, params)
     return StatementResult(returned, access_paths, count)
 
 
@@ -126,7 +134,7 @@ def _check_distinct_keys(
 ) -> None:
     """Refuse incoming rows that repeat a primary key among themselves."""
     resolver = KeyResolver(lake, cursor, table, Snapshot(), new)
-    if new.end_row > 1 and (repeated := resolver.matches(UNIQUE, range(0)).lost):
+    if new.end_row > 1 and (repeated := resolver.matches(UNIQUE, range(0)).discarded):
         raise IntegrityError(
             f'Constraint Error: The key "{resolver.key_at(repeated.min())}" comes twice in one '
             "INSERT, and ON CONFLICT DO UPDATE changes a row once."
@@ -155,7 +163,7 @@ def _source(scanner: Scanner, table: Table, new: MemtableBatch | Cube | None) ->
     Each row is one struct, so that an unqualified name means the table's column, as it must.
     """
     fields = ", ".join(f"{identifier(c.name)} := {identifier(c.name)}" for c in table.columns)
-    rows = scanner.whole(Projection(table.columns), [new] if new else [])
+    rows = scanner.pending_rows(Projection(table.columns), [new] if new else [])
     item = f"(SELECT struct_pack({fields}) AS {_ROW} FROM ({rows})) AS {_NEW}"
     return Source(item, "", _NEW)
 
@@ -167,7 +175,7 @@ def _as_merge(insert: Insert, table: Table, update: Action) -> Modification:
             comparable_value(f"{side}.{identifier(column.name)}", column.type)
             for side in (identifier(insert.alias), _ROW)
         )
-        for column in table.key_columns
+        for column in table.primary_key_columns
     )
     values = tuple(f"{_ROW}.{identifier(column.name)}" for column in table.columns)
     return Modification(

@@ -22,13 +22,13 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.state.deletion_vectors import id_set
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID, ROWID
-from skipstone.plan.pruning.zone_pruning import select
-from skipstone.read.query_runner import OURS, Prepared
+from skipstone.plan.pruning.zone_pruning import select_blocks
+from skipstone.read.query_runner import INTERNAL_QUERY, PreparedQuery
 from skipstone.sql.ast_statements import Modify
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.projection import Projection
-from skipstone.sql.lexer.name_scan import words_in
-from skipstone.sql.lexer.parameters import Named, by_name, used_in
+from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.parameters import NamedParameters, values_used_in, with_named_parameters
 from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.sql.parser.update_delete_merge import Modification, parse_modification
 from skipstone.sql.quoting import identifier
@@ -40,7 +40,14 @@ from skipstone.statements.validation import check_modification, without_backtick
 from skipstone.table.lake import Lake
 from skipstone.table.upsert.merge_policy import UNIQUE
 from skipstone.write.coercion import stored_form
-from skipstone.write.dml_query import ACTION, MERGE_ERROR, ROW, Target, changes_query, value_name
+from skipstone.write.dml_query import (
+    ACTION,
+    MERGE_ERROR,
+    OLD_ROW_ID,
+    Target,
+    changes_query,
+    value_name,
+)
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
@@ -55,13 +62,13 @@ def modify(context: TransactionContext, statement: Modify, params: Params) -> St
     context.transaction.check_writable()
     context.stop_clock()
     with in_users_words(context, statement.text, params):
-        text, named = by_name(statement.text, params)
+        text, named = with_named_parameters(statement.text, params)
         modification = parse_modification(text)
         inputs = MergeInputs(context, modification, named)
         check_modification(context, text, modification, inputs.sample, named)
         result = _modify(context, modification, inputs, named, statement.text)
     if result.rows and not result.is_receipt:
-        context.mirrored.name_columns(result.rows, statement.text, params)
+        context.shadow_catalog.name_columns(result.rows, statement.text, params)
     return result
 
 
@@ -71,7 +78,7 @@ def in_users_words(context: TransactionContext, text: str, params: Params) -> It
     try:
         yield
     except ProgrammingError as error:
-        context.mirrored.check(without_backticks(text), params)
+        context.shadow_catalog.check(without_backticks(text), params)
         raise ProgrammingError(without_suggestion(error, OWN_ROW_ID)) from None
     except DataError as error:
         _, failed, message = str(error).partition(MERGE_ERROR)
@@ -84,7 +91,7 @@ def _modify(
     context: TransactionContext,
     statement: Modification,
     inputs: MergeInputs,
-    params: Named,
+    params: NamedParameters,
     text: str,
 ) -> StatementResult:
     """Plan and run the query of changes, and add them to the transaction.
@@ -94,17 +101,19 @@ def _modify(
     """
     target, source, returning = inputs.target, inputs.source, statement.returning or ""
     table = target.table
-    rows = context.new_rows(table, UNIQUE if _may_write_new_keys(statement, table) else None)
+    rows = context.row_writer(table, UNIQUE if _may_write_new_keys(statement, table) else None)
     query = changes_query(statement, target, source)
-    used = used_in(query, params)
-    calls_macro = bool(words_in(returning).calls & context.namespace.private.macros)
-    options = OURS._replace(
-        private=calls_macro, clock=clock_functions_in(returning), stands_for=text
+    used = values_used_in(query, params)
+    calls_macro = bool(scan_names(returning).calls & context.namespace.temp_objects.macros)
+    options = INTERNAL_QUERY._replace(
+        needs_session_cursor=calls_macro,
+        clock_functions=clock_functions_in(returning),
+        recorded_as=text,
     )
-    plan = context.prepare(query, used, options)
+    plan = context.prepare_for_write(query, used, options)
     with plan as prepared, ExitStack() as stack:
         cursor, query, returned = prepared.cursor, prepared.sql, None
-        if prepared.shape.unclear:
+        if prepared.analyzed.unplannable_reason:
             target = stack.enter_context(
                 _copied_target(context.lake, context.snapshot, prepared, target)
             )
@@ -131,7 +140,7 @@ def run_changes_query(
     query: str,
     statement: Modification,
     rows: RowWriter,
-    params: Named,
+    params: NamedParameters,
     is_small: bool,
 ) -> tuple[BitMap64, int, Rows | None]:
     """Run a query of changes, and give its new rows to the writer `rows`.
@@ -145,11 +154,11 @@ def run_changes_query(
     """
     with ExitStack() as stack:
         if is_small:
-            registered = cursor.keep(query, used_in(query, params))
+            registered = cursor.register_query(query, values_used_in(query, params))
             changes = registered.name
         else:
             changes = stack.enter_context(cursor.scratch_table())
-            cursor.run(f"CREATE TEMP TABLE {changes} AS {query}", used_in(query, params))
+            cursor.run(f"CREATE TEMP TABLE {changes} AS {query}", values_used_in(query, params))
         deleted, count = _deduplicate(cursor, changes, is_small)
         _write(cursor, changes, rows, count)
         return deleted, count, _returned(cursor, changes, statement, rows.table, params)
@@ -160,7 +169,7 @@ def _may_write_new_keys(statement: Modification, table: Table) -> bool:
 
     Its rows pass through no merge engine, so a key that already exists is an error.
     """
-    keys = {fold_case(column.name) for column in table.key_columns}
+    keys = {fold_case(column.name) for column in table.primary_key_columns}
     return bool(keys) and any(
         each.verb == "INSERT" or each.columns is None or keys & set(map(fold_case, each.columns))
         for each in statement.actions
@@ -172,7 +181,7 @@ def _deleted_ids(
 ) -> tuple[BitMap64, int, int]:
     """Return the row ids that the changes name, how often they do, and the number of inserts."""
     ids, mentions, inserts = BitMap64(), 0, 0
-    query = f"SELECT {ROW} FROM ({changes})"
+    query = f"SELECT {OLD_ROW_ID} FROM ({changes})"
     # A stream takes longer to set up than a few rows take to fetch.
     for batch in (
         cursor.arrow(query, params).to_batches() if is_small else cursor.batches(query, params)
@@ -192,13 +201,13 @@ def _deduplicate(cursor: EngineCursor, changes: str, is_small: bool) -> tuple[Bi
     """
     deleted, mentions, inserts = _deleted_ids(cursor, f"FROM {changes}", is_small)
     if mentions > len(deleted):
-        rank = f"row_number() OVER (PARTITION BY {ROW} ORDER BY {ACTION} ASC, rowid ASC)"
-        later = f"SELECT rowid FROM {changes} WHERE {ROW} IS NOT NULL QUALIFY {rank} > 1"
+        rank = f"row_number() OVER (PARTITION BY {OLD_ROW_ID} ORDER BY {ACTION} ASC, rowid ASC)"
+        later = f"SELECT rowid FROM {changes} WHERE {OLD_ROW_ID} IS NOT NULL QUALIFY {rank} > 1"
         cursor.run(f"DELETE FROM {changes} WHERE rowid IN ({later})")
     return deleted, len(deleted) + inserts
 
 
-def _is_small(prepared: Prepared) -> bool:
+def _is_small(prepared: PreparedQuery) -> bool:
     """Whether the query reads so few rows that its changes fit in memory, which is faster."""
     selections = (
         each for access_path in prepared.access_paths for each in access_path.chosen.selections
@@ -215,24 +224,28 @@ def _write(cursor: EngineCursor, changes: str, rows: RowWriter, at_most: int) ->
 
 
 def _returned(
-    cursor: EngineCursor, changes: str, statement: Modification, table: Table, params: Named
+    cursor: EngineCursor,
+    changes: str,
+    statement: Modification,
+    table: Table,
+    params: NamedParameters,
 ) -> Rows | None:
     if statement.returning is None:
         return None
     values = ", ".join(f"{value_name(each)} AS {identifier(each.name)}" for each in table.columns)
     select, alias = f"SELECT {statement.returning}\n", identifier(statement.alias)
     query = f"{select}FROM (SELECT {values} FROM {changes}) AS {alias}"
-    if statement.verb == "MERGE" and "merge_action" in words_in(select).names:
+    if statement.verb == "MERGE" and "merge_action" in scan_names(select).names:
         # As a lateral column, merge_action can be named, but a star does not include it.
         actions = f"(SELECT *, {ACTION} AS merge_action FROM {changes})"
         query = f'SELECT "the result".* FROM {actions}, ({select}FROM (SELECT {values}) AS {alias})'
         query += ' AS "the result"'
-    return cursor.hold(query, used_in(select, params))
+    return cursor.materialize(query, values_used_in(select, params))
 
 
 @contextmanager
 def _copied_target(
-    lake: Lake, snapshot: Snapshot, prepared: Prepared, target: Target
+    lake: Lake, snapshot: Snapshot, prepared: PreparedQuery, target: Target
 ) -> Iterator[Target]:
     """Replace the target's view by a DuckDB table of its rows, for the full-scan fallback.
 
@@ -242,10 +255,11 @@ def _copied_target(
     table, cursor = target.table, prepared.cursor
     if ROWID in table.columns_by_name:
         raise NotSupportedError(
-            f'A table with a column "rowid" cannot be changed so, since {prepared.shape.unclear}.'
+            'A table with a column "rowid" cannot be changed so, since '
+            f"{prepared.analyzed.unplannable_reason}."
         )
     table_data = snapshot.table_data(table)
-    files = select(table_data.own, None, lake.manifest)
+    files = select_blocks(table_data.own_cubes, None, lake.manifest)
     log = lake.memtables.slices(table, table_data.log)
     rows = prepared.scanner.scan(
         Projection(table.columns, (OWN_ROW_ID,)), table_data.deleted, files, log

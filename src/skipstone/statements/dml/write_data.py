@@ -18,7 +18,7 @@ from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
-from skipstone.interop.frames.dataframes import forms, is_a_frame, readable, reading
+from skipstone.interop.frames.dataframes import dtype_metadata_of, frame_query, is_a_frame, readable
 from skipstone.interop.frames.dicts import check_rows, in_one_case, is_missing
 from skipstone.interop.load.formats.hive_text import hive_rows
 from skipstone.model.schema.definitions import Column, Table
@@ -31,7 +31,7 @@ from skipstone.statements.auth.permissions import Permissions
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import creation_change
 from skipstone.statements.ddl.table_definition import define_table
-from skipstone.statements.dml.add_columns import guessed_types, widen
+from skipstone.statements.dml.add_columns import new_column_types, widen
 from skipstone.statements.dml.write_modes import (
     OVERWRITE,
     OVERWRITE_PARTITIONS,
@@ -43,8 +43,8 @@ from skipstone.statements.results import StatementResult, row_count
 from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.merge_policy import OMITTED, with_omitted_column
 from skipstone.write.coercion import columns_named, conform
-from skipstone.write.fast_path import MAX_VALUES, plain_frame, plain_rows
-from skipstone.write.row_writer import few_rows
+from skipstone.write.fast_path import MAX_VALUES, stored_rows_from_arrow, stored_rows_from_values
+from skipstone.write.row_writer import max_entry_rows
 
 _OPERATION_BY_MODE = {
     "append": "WRITE",
@@ -65,7 +65,7 @@ It is given the columns to fill, or None if the table has yet to be created.
 def load_data(context: TransactionContext, statement: LoadData, params: Params) -> StatementResult:
     """Run Hive's LOAD DATA."""
     table = context.namespace.table(statement.table)
-    partitioned = PartitionedTarget.of(context, "LOAD", table, statement.destination)
+    partitioned = PartitionedTarget.from_spec(context, "LOAD", table, statement.destination)
     if partitioned is None:
         return row_count(context.engine, 0)
 
@@ -75,9 +75,9 @@ def load_data(context: TransactionContext, statement: LoadData, params: Params) 
         fixed = {fold_case(column.name) for column in partitioned.fixed}
         names = [name for name, _ in cursor.columns(query) or ()]
         own = identifiers(name for name in names if not (by_name and fold_case(name) in fixed))
-        yield partitioned.completed(f"SELECT {own} FROM ({query})"), by_name
+        yield partitioned.with_fixed_columns(f"SELECT {own} FROM ({query})"), by_name
 
-    return write_source(partitioned.intake, [*partitioned.given, *partitioned.fixed], source)
+    return write_source(partitioned.target, [*partitioned.given, *partitioned.fixed], source)
 
 
 def check_mode(mode: str) -> None:
@@ -111,15 +111,15 @@ def write_data(
         target = WriteTarget(context, operation, table)
         if isinstance(data, list | tuple):
             return _write_dicts(target, data)
-        is_few = isinstance(data, pa.Table) and 0 < data.num_rows <= few_rows(table)
+        is_few = isinstance(data, pa.Table) and 0 < data.num_rows <= max_entry_rows(table)
         if (
             is_few
             and operation != OVERWRITE
-            and (converted := plain_frame(table, data)) is not None
+            and (converted := stored_rows_from_arrow(table, data)) is not None
         ):
             return _write_converted(target, None, converted)
     return write_or_create(
-        context, operation, name, _source_of(data), rows, None if table else forms(data)
+        context, operation, name, _source_of(data), rows, None if table else dtype_metadata_of(data)
     )
 
 
@@ -130,14 +130,14 @@ def _columns_of(engine: Engine, data: object, table: Table) -> Columns:
         if not any(data := in_one_case(data)):
             return []
     columns = [replace(column, default=None) for column in table.columns]
-    with engine.cursor() as cursor, reading(cursor, data, columns) as query:
+    with engine.cursor() as cursor, frame_query(cursor, data, columns) as query:
         return cursor.columns(query) or []
 
 
 def _check_table_suits_mode(mode: str, name: Name, table: Table | None) -> None:
     """Refuse an upsert without a primary key, or an overwrite of partitions without any."""
     need = "a PRIMARY KEY" if mode == "upsert" else "PARTITIONED BY"
-    if table is None or not (table.key if mode == "upsert" else table.partition_by):
+    if table is None or not (table.primary_key if mode == "upsert" else table.partition_by):
         raise ProgrammingError(
             f'The mode "{mode}" needs a table that was created with {need}, which '
             f'"{".".join(name)}" is not.'
@@ -154,9 +154,9 @@ def _write_dicts(target: WriteTarget, rows: Sequence[Mapping[str, object]]) -> S
     check_rows(rows)
     rows = in_one_case(rows)
     names = {name: table.column(name) for name in dict.fromkeys(chain.from_iterable(rows))}
-    if table.key and any(len(row) < len(names) for row in rows):
+    if table.primary_key and any(len(row) < len(names) for row in rows):
         optional = [c for name, c in names.items() if any(name not in row for row in rows)]
-        rule = (target := replace(target, optional=optional)).rule(None)
+        rule = (target := replace(target, optional=optional)).merge_policy(None)
         if rule and rule.optional_ids:
             rows = [
                 {**row, OMITTED.name: [c.id for name, c in names.items() if name not in row]}
@@ -168,7 +168,7 @@ def _write_dicts(target: WriteTarget, rows: Sequence[Mapping[str, object]]) -> S
         by_id = [
             {names[n].id: None if is_missing(v) else v for n, v in row.items()} for row in rows
         ]
-        if (converted := plain_rows(table, by_id)) is not None:
+        if (converted := stored_rows_from_values(table, by_id)) is not None:
             return _write_converted(target, list(names.values()), converted)
     return write_source(target, table.columns, _source_of(rows), len(rows))
 
@@ -178,7 +178,7 @@ def _write_converted(
 ) -> StatementResult:
     """Write rows that are already in their stored form, without DuckDB."""
     writer = target.start(given)
-    writer.hold(rows)
+    writer.set_rows(rows)
     return target.report(writer)
 
 
@@ -187,7 +187,7 @@ def _source_of(data: object) -> RowSource:
     def source(
         cursor: EngineCursor, columns: Sequence[Column] | None
     ) -> Iterator[tuple[str, bool]]:
-        with reading(cursor, data, columns or ()) as query:
+        with frame_query(cursor, data, columns or ()) as query:
             if columns is None:
                 _check_any_typed(cursor.columns(query) or [])
             yield query, True
@@ -224,12 +224,15 @@ def write_or_create(
     context.transaction.check_writable()
     with context.engine.cursor() as cursor, source(cursor, None) as (query, _):
         given = cursor.columns(f"SELECT * FROM ({query})") or []
-        guessed = guessed_types(cursor, given)
+        guessed = new_column_types(cursor, given)
         columns = [
-            replace(c, form=(dtype_metadata or {}).get(c.name)) for c in new_columns(guessed)
+            replace(c, dtype_metadata=(dtype_metadata or {}).get(c.name))
+            for c in new_columns(guessed)
         ]
-        table = context.owning(define_table(namespace.schema_for_new(name), name[-1], columns))
-        writer = context.new_rows(table, None, may_log=False)
+        table = context.with_creator(
+            define_table(namespace.schema_for_new(name), name[-1], columns)
+        )
+        writer = context.row_writer(table, None, may_log=False)
         writer.write(cursor, conform(table, query, given, table.columns))
     batch = writer.finish()
 
@@ -237,12 +240,12 @@ def write_or_create(
         """Create the table, or append to an equal one that another writer has just created."""
         other = snapshot.definitions.relations.get((fold_case(table.schema), fold_case(table.name)))
         if isinstance(other, Table) and other.columns == table.columns and may_append_to(other):
-            return Change(operation, batch.placed(other, snapshot))
-        return creation_change(snapshot, operation, table, batch.placed(table, snapshot))
+            return Change(operation, batch.appended_to(other, snapshot))
+        return creation_change(snapshot, operation, table, batch.appended_to(table, snapshot))
 
     def may_append_to(other: Table) -> bool:
         has_no_options = not (
-            other.cluster_by or other.properties or other.key or other.partition_by
+            other.cluster_by or other.properties or other.primary_key or other.partition_by
         )
         is_own = context.privileges is None or context.privileges.owns(other)
         return has_no_options and is_own and context.is_autocommit and operation != OVERWRITE
@@ -259,7 +262,7 @@ def write_source(
     context.transaction.check_writable()
     with (
         context.engine.cursor() as cursor,
-        context.reader.clock_stopped(cursor, clock_functions_of(table.columns)),
+        context.query_runner.freeze_time(cursor, clock_functions_of(table.columns)),
         source(cursor, columns) as (query, by_name),
     ):
         given = cursor.columns(query) or []
@@ -270,6 +273,6 @@ def write_source(
             raise ProgrammingError(f'The file has the column "{stray[0]}", which is not listed.')
         writer = target.start(targets)
         writer.write(
-            cursor, conform(writer.intake, query, given, targets, lossless=True), rows=rows
+            cursor, conform(writer.input_table, query, given, targets, lossless=True), rows=rows
         )
     return target.report(writer)

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Column, PartitionField, Table
-from skipstone.model.schema.partitions import Choice
+from skipstone.model.schema.partitions import PartitionFilter
 from skipstone.sql.ast_statements import PartitionSpec
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.partitions import has_rows, overwrite_partitions, partition_choice
 from skipstone.statements.ddl.replace_table import for_new_generation, start_generation
 from skipstone.statements.results import StatementResult, row_count
-from skipstone.table.upsert.merge_policy import MergePolicy, rule_for
+from skipstone.table.upsert.merge_policy import MergePolicy, merge_policy_for
 from skipstone.write.coercion import columns_named
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
@@ -38,15 +38,15 @@ class WriteTarget:
     context: TransactionContext
     operation: str
     table: Table
-    fixed: Choice = field(default_factory=dict)
+    fixed: PartitionFilter = field(default_factory=dict)
     optional: Sequence[Column] = ()
 
-    def rule(self, given: Sequence[Column] | None) -> MergePolicy | None:
+    def merge_policy(self, given: Sequence[Column] | None) -> MergePolicy | None:
         """Return the merge policy for rows that have the `given` columns; None means all."""
         verb = UPSERT if self.operation == UPSERT else None
-        policy = rule_for(self.table, verb, given, self.optional)
+        policy = merge_policy_for(self.table, verb, given, self.optional)
         return (
-            replace(policy, evicts=True)
+            replace(policy, evicts_old=True)
             if policy and self.operation == OVERWRITE_PARTITIONS
             else policy
         )
@@ -54,7 +54,7 @@ class WriteTarget:
     def start(self, given: Sequence[Column] | None) -> RowWriter:
         """Return a writer for rows that have the `given` columns; None means all."""
         table = for_new_generation(self.table) if self.operation == OVERWRITE else self.table
-        return self.context.new_rows(table, self.rule(given), may_log=table is self.table)
+        return self.context.row_writer(table, self.merge_policy(given), may_log=table is self.table)
 
     def finish(self, rows: RowWriter) -> int:
         """Add the writer's rows to the transaction, and return how many it was given."""
@@ -63,7 +63,7 @@ class WriteTarget:
             return start_generation(context, operation, self.table, rows.table, rows)
         if operation == OVERWRITE_PARTITIONS:
             overwrite_partitions(context, operation, rows, self.fixed)
-        return add_rows(operation, rows).given
+        return add_rows(operation, rows).input_rows
 
     def report(self, rows: RowWriter) -> StatementResult:
         """Finish, and return the count as the statement's result."""
@@ -83,19 +83,19 @@ class PartitionedTarget:
         constants: The SQL of those values.
     """
 
-    intake: WriteTarget
+    target: WriteTarget
     given: Sequence[Column]
     fixed: Sequence[Column]
     constants: Sequence[str]
 
-    def completed(self, query: str) -> str:
+    def with_fixed_columns(self, query: str) -> str:
         """Return the query with the fixed columns added at the end."""
         pairs = zip(self.constants, self.fixed, strict=True)
         items = "".join(f", {value} AS {identifier(column.name)}" for value, column in pairs)
         return f"SELECT *{items} FROM {subquery(query)}" if items else query
 
     @staticmethod
-    def of(
+    def from_spec(
         context: TransactionContext,
         operation: str,
         table: Table,
@@ -110,7 +110,7 @@ class PartitionedTarget:
         context.transaction.check_writable()
         choice = partition_choice(context.engine, table, destination.fixed)
         fixed_names = [name.column for name, _ in destination.fixed]
-        named = columns_named(table, [*fixed_names, *destination.given])
+        named = columns_named(table, [*fixed_names, *destination.dynamic])
         for column in named:
             if PartitionField(column.id) not in table.partition_by:
                 raise ProgrammingError(

@@ -42,7 +42,7 @@ class LakeMarker(NamedTuple):
 _MARKER_FORMAT = RecordFormat(LakeMarker, "uuid", "format_version", "is_encrypted")
 
 
-class Folder(NamedTuple):
+class FolderListing(NamedTuple):
     """A folder's listing: its files' sizes by path, and its last write, in seconds since 1970."""
 
     sizes: dict[str, int]
@@ -67,23 +67,23 @@ class StorageBackend(ABC):
     name: str
     is_remote = False
 
-    def show(self, path: str) -> str:
+    def display_path(self, path: str) -> str:
         """Return the absolute path or URL by which users and other programs know the file."""
         return path if os.path.isabs(path) or "://" in path else f"{self.name}/{path}"
 
-    def identity(self) -> LakeMarker | None:
+    def read_marker(self) -> LakeMarker | None:
         """Return the lake's marker, or None if the location is absent or empty.
 
         Raise if it has other files and no marker, since it must not become a lake then.
         """
-        names = self.names("")
+        names = self.list_names("")
         if MARKER in names:
             try:
                 marker = json.loads(self.get(MARKER))
                 version, is_encrypted = marker["format_version"], marker.get("is_encrypted")
                 return LakeMarker(marker.get("uuid"), int(version), bool(is_encrypted))
             except (ValueError, KeyError, TypeError, AttributeError):
-                raise CorruptionError(f'"{self.show(MARKER)}" is damaged.') from None
+                raise CorruptionError(f'"{self.display_path(MARKER)}" is damaged.') from None
         if unrelated := sorted(
             name for name in names if not name.startswith(_ALLOWED_WITHOUT_MARKER)
         ):
@@ -93,34 +93,34 @@ class StorageBackend(ABC):
             )
         return None
 
-    def write_identity(self, marker: LakeMarker) -> None:
+    def write_marker(self, marker: LakeMarker) -> None:
         """Write the marker, unless there is one already."""
-        self.put_new(MARKER, marker.as_json())
+        self.put_if_absent(MARKER, marker.as_json())
 
-    def replace_identity(self, marker: LakeMarker) -> None:
+    def replace_marker(self, marker: LakeMarker) -> None:
         self.put(MARKER, len(data := marker.as_json()), [data])
 
-    def missing(self, path: str) -> CorruptionError:
-        return CorruptionError(f'The file "{self.show(path)}" is missing.')
+    def missing_file_error(self, path: str) -> CorruptionError:
+        return CorruptionError(f'The file "{self.display_path(path)}" is missing.')
 
     def check_size(self, path: str, found: int, written: int) -> None:
         if found != written:
             raise CorruptionError(
-                f'The file "{self.show(path)}" is damaged: it has {found:,} bytes, '
+                f'The file "{self.display_path(path)}" is damaged: it has {found:,} bytes, '
                 f"and was written with {written:,}."
             )
 
     def create(self) -> None:  # noqa: B027
         """Make the location ready for its first file."""
 
-    def forget(self, path: str, size: int) -> None:  # noqa: B027
+    def evict(self, path: str, size: int) -> None:  # noqa: B027
         """Drop any cached bytes of the file, which may be out of date."""
 
     def prefetch(self, path: str, size: int) -> None:  # noqa: B027
         """Hint that the file's end will soon be read."""
 
     @abstractmethod
-    def names(self, folder: str) -> list[str]:
+    def list_names(self, folder: str) -> list[str]:
         """Return the names of the files and folders in a folder; none if it does not exist."""
 
     @abstractmethod
@@ -144,15 +144,15 @@ class StorageBackend(ABC):
         """
 
     @abstractmethod
-    def put_new(self, path: str, data: bytes) -> None:
+    def put_if_absent(self, path: str, data: bytes) -> None:
         """Like `put`, but leave the file as it is if it exists."""
 
     @abstractmethod
-    def folders(self, names: Collection[str] | None) -> dict[str, Folder]:
+    def list_folders(self, names: Collection[str] | None) -> dict[str, FolderListing]:
         """List these folders or, given None, all whose paths match OWN_FOLDER."""
 
     @abstractmethod
-    def delete(self, folders: Mapping[str, Folder]) -> None:
+    def delete_folders(self, folders: Mapping[str, FolderListing]) -> None:
         """Delete folders, given their listings from `list_folders`."""
 
     @abstractmethod

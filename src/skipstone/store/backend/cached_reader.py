@@ -10,7 +10,12 @@ from functools import cached_property, partial
 
 from skipstone.errors import Error
 from skipstone.store.backend.disk_cache import RangeCache
-from skipstone.store.backend.s3_client import S3, FileInfo, NotFoundError, RangeNotSatisfiableError
+from skipstone.store.backend.s3_client import (
+    FileInfo,
+    NotFoundError,
+    RangeNotSatisfiableError,
+    S3Client,
+)
 
 _TAIL_BYTES = 288 << 10  # most often the footer and the page index
 _REQUEST_BYTES = 8 << 20
@@ -36,13 +41,13 @@ class CachedS3Reader:
     cached.
     """
 
-    def __init__(self, s3: S3, cache: RangeCache) -> None:
+    def __init__(self, s3: S3Client, cache: RangeCache) -> None:
         self.s3, self.cache = s3, cache
         self._tail_locks = [threading.Lock() for _ in range(_LOCKS)]
         self._watches: list[_Watch] = []
 
     @contextmanager
-    def watching(self, uncached: Iterable[str]) -> Iterator[set[str]]:
+    def tracking_fetches(self, uncached: Iterable[str]) -> Iterator[set[str]]:
         """Yield a set that collects the URLs which any thread fetches from S3 meanwhile.
 
         Args:
@@ -54,13 +59,13 @@ class CachedS3Reader:
         finally:
             self._watches.remove(watch)
 
-    def name_of(self, file: FileInfo) -> str:
+    def cache_name(self, file: FileInfo) -> str:
         """Return the name that identifies this version of the object in the cache."""
         return f"{self.s3.settings.get('endpoint')} {file.size} {file.modified} {file.path}"
 
     def read(self, file: FileInfo, start: int, end: int, check: Check) -> bytes:
         """Return the bytes from `start` up to `end`, from the cache as far as it has them."""
-        fetch, name = partial(self.fetch, file, check=check), self.name_of(file)
+        fetch, name = partial(self.fetch, file, check=check), self.cache_name(file)
         if end < file.size or self._is_uncached(file):
             return self.cache.read(name, file.size, start, end, fetch, not self._is_uncached(file))
         with self._tail_locks[hash(name) % _LOCKS]:  # a prefetch may be fetching the tail
@@ -75,7 +80,7 @@ class CachedS3Reader:
             with suppress(Error):  # the read that needs it will fail too
                 self.read(file, file.size - 1, file.size, check)
 
-        is_cached = self.cache.has(self.name_of(file), file.size, file.size - 1)
+        is_cached = self.cache.has(self.cache_name(file), file.size, file.size - 1)
         if not (is_cached or self._is_uncached(file)):
             with suppress(RuntimeError):  # the program is ending
                 self._prefetch_pool.submit(read_tail)

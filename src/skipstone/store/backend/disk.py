@@ -12,14 +12,14 @@ from typing import BinaryIO
 
 from skipstone.common.identifiers import new_id
 from skipstone.errors import AccessError, OperationalError
-from skipstone.store.backend.base import DATA, OWN_FOLDER, Folder, StorageBackend
+from skipstone.store.backend.base import DATA, OWN_FOLDER, FolderListing, StorageBackend
 
-UNFINISHED = ".part"
+UNFINISHED_SUFFIX = ".part"
 """The suffix of a file that is being written, or whose writer has crashed."""
 
 
 @contextmanager
-def explained(action: str, path: object) -> Iterator[None]:
+def translating_os_errors(action: str, path: object) -> Iterator[None]:
     """Raise an OSError as Skipstone's error: `Cannot <action> "<path>": <cause>.`"""
     try:
         yield
@@ -38,7 +38,7 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-class Disk(StorageBackend):
+class DiskBackend(StorageBackend):
     """A lake's folder on a local disk. A file is written under a temporary name, then renamed."""
 
     def __init__(self, root: Path) -> None:
@@ -49,7 +49,7 @@ class Disk(StorageBackend):
 
     def create(self) -> None:
         """Create the folder for its owner alone, since whoever can read it needs no grant."""
-        with explained("create the lake", self.root):
+        with translating_os_errors("create the lake", self.root):
             self.make_folders(self.root, 0o700)
 
     @staticmethod
@@ -60,9 +60,9 @@ class Disk(StorageBackend):
         for folder in missing:
             sync(folder.parent)
 
-    def names(self, folder: str) -> list[str]:
+    def list_names(self, folder: str) -> list[str]:
         action = "list" if folder else "open the lake"
-        with explained(action, self.root / folder), suppress(FileNotFoundError):
+        with translating_os_errors(action, self.root / folder), suppress(FileNotFoundError):
             return sorted(os.listdir(self.root / folder))
         return []
 
@@ -84,55 +84,55 @@ class Disk(StorageBackend):
         with self._temporary_file(path, chunks) as temporary:
             temporary.replace(self.root / path)
 
-    def put_new(self, path: str, data: bytes) -> None:
+    def put_if_absent(self, path: str, data: bytes) -> None:
         with self._temporary_file(path, [data]) as temporary:
             if not (self.root / path).exists():
                 temporary.replace(self.root / path)
 
-    def folders(self, names: Collection[str] | None) -> dict[str, Folder]:
+    def list_folders(self, names: Collection[str] | None) -> dict[str, FolderListing]:
         if names is None:
-            found = (*self.names(""), *(f"{DATA}/{name}" for name in self.names(DATA)))
+            found = (*self.list_names(""), *(f"{DATA}/{name}" for name in self.list_names(DATA)))
             names = list(filter(OWN_FOLDER.fullmatch, found))
         return {name: self._list_folder(name) for name in names}
 
-    def delete(self, folders: Mapping[str, Folder]) -> None:
+    def delete_folders(self, folders: Mapping[str, FolderListing]) -> None:
         for path in (self.root / name for name in folders):
             shutil.rmtree(path, ignore_errors=True)  # another process may be deleting it too
             if path.exists():
-                with explained("delete", path):
+                with translating_os_errors("delete", path):
                     shutil.rmtree(path)
 
     def delete_files(self, paths: Collection[str]) -> None:
         for path in paths:
-            with explained("delete", self.root / path):
+            with translating_os_errors("delete", self.root / path):
                 (self.root / path).unlink(missing_ok=True)
 
     def destroy(self) -> None:
-        self.delete({"": Folder({}, 0)})
+        self.delete_folders({"": FolderListing({}, 0)})
 
-    def _list_folder(self, name: str) -> Folder:
+    def _list_folder(self, name: str) -> FolderListing:
         """List a folder, which another process may be deleting meanwhile."""
         stats = {}
-        for path in (name, *(f"{name}/{each}" for each in self.names(name))):
-            with explained("list", self.root / name), suppress(FileNotFoundError):
+        for path in (name, *(f"{name}/{each}" for each in self.list_names(name))):
+            with translating_os_errors("list", self.root / name), suppress(FileNotFoundError):
                 stats[path] = (self.root / path).stat()
         sizes = {path: stat.st_size for path, stat in stats.items() if path != name}
-        return Folder(sizes, max((stat.st_mtime for stat in stats.values()), default=0))
+        return FolderListing(sizes, max((stat.st_mtime for stat in stats.values()), default=0))
 
     @contextmanager
     def _opened(self, path: str) -> Iterator[BinaryIO]:
-        with explained("read", shown := self.show(path)):
+        with translating_os_errors("read", shown := self.display_path(path)):
             try:
                 with open(shown, "rb") as file:
                     yield file
             except FileNotFoundError:
-                raise self.missing(path) from None
+                raise self.missing_file_error(path) from None
 
     @contextmanager
     def _temporary_file(self, path: str, chunks: Iterable[bytes]) -> Iterator[Path]:
         """Write and sync a temporary file beside `path`, and yield it for the caller to rename."""
-        temporary = self.root / f"{path}.{new_id()}{UNFINISHED}"
-        with explained("write", self.root / path):
+        temporary = self.root / f"{path}.{new_id()}{UNFINISHED_SUFFIX}"
+        with translating_os_errors("write", self.root / path):
             self.make_folders(temporary.parent)
             try:
                 with temporary.open("wb") as file:

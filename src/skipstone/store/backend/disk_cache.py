@@ -21,7 +21,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
-BLOCK = 32 << 10
+PAGE_BYTES = 32 << 10
 
 _USAGE_FILE = "used"
 _CACHE_FILE_NAME = re.compile("[0-9a-f]{40}")
@@ -43,7 +43,7 @@ class RangeCache:
     """
 
     def __init__(self, folder: Path, capacity: int, page_bytes: int, traffic: Counter[str]) -> None:
-        self.block = page_bytes
+        self.page_bytes = page_bytes
         self._folder, self._capacity, self._traffic = str(folder), capacity, traffic
         self._last_read = "", 0.0  # a path, and until when its time need not be touched again
         self._path = lru_cache(_MEMOIZED_PATHS)(partial(_path, self._folder))
@@ -63,27 +63,28 @@ class RangeCache:
             fetch: Returns a range of the remote file, given its start and end.
             fill_cache: Whether to store the pages that were fetched.
         """
-        first = start // self.block
-        pages = self._pages(name, size, first, (end - 1) // self.block + 1)
+        first = start // self.page_bytes
+        pages = self._pages(name, size, first, (end - 1) // self.page_bytes + 1)
         missing = [at for at, page in enumerate(pages) if page is None]
         self._traffic["hits"] += len(pages) - len(missing)
         self._traffic["misses"] += len(missing)
         for low, high in _request_ranges(missing):
-            offset = (first + low) * self.block
-            data = fetch(offset, min(size, (first + high) * self.block))
+            offset = (first + low) * self.page_bytes
+            data = fetch(offset, min(size, (first + high) * self.page_bytes))
             if fill_cache:
                 self.fill(name, size, offset, data)
             pages[low:high] = (
-                memoryview(data)[at : at + self.block] for at in range(0, len(data), self.block)
+                memoryview(data)[at : at + self.page_bytes]
+                for at in range(0, len(data), self.page_bytes)
             )
-        pages[-1] = pages[-1] and pages[-1][: (end - 1) % self.block + 1]
-        pages[0] = pages[0] and pages[0][start % self.block :]
+        pages[-1] = pages[-1] and pages[-1][: (end - 1) % self.page_bytes + 1]
+        pages[0] = pages[0] and pages[0][start % self.page_bytes :]
         return b"".join(filter(None, pages))
 
     def has(self, name: str, size: int, position: int) -> bool:
         """Whether the page with the byte at this position is cached."""
         return (
-            self._pages(name, size, position // self.block, position // self.block + 1)[0]
+            self._pages(name, size, position // self.page_bytes, position // self.page_bytes + 1)[0]
             is not None
         )
 
@@ -94,10 +95,10 @@ class RangeCache:
         """
         if len(data) > self._capacity * (1 - _LEFT_AFTER_EVICTION):
             return
-        path, first, view = self._path(name), offset // self.block, memoryview(data)
+        path, first, view = self._path(name), offset // self.page_bytes, memoryview(data)
         checksums = [
-            _checksum(path, first + at // self.block, view[at : at + self.block])
-            for at in range(0, len(data), self.block)
+            _checksum(path, first + at // self.page_bytes, view[at : at + self.page_bytes])
+            for at in range(0, len(data), self.page_bytes)
         ]
         with suppress(OSError):
             self._make_room(len(data) + 2 * _DISK_PAGE_BYTES)
@@ -105,7 +106,7 @@ class RangeCache:
                 os.pwrite(file, data, _data_offset(size) + offset)
                 os.pwrite(file, struct.pack(f"<{len(checksums)}I", *checksums), 4 * first)
 
-    def forget(self, name: str) -> None:
+    def evict(self, name: str) -> None:
         with suppress(OSError):
             os.unlink(self._path(name))
 
@@ -116,8 +117,14 @@ class RangeCache:
             file = os.open(path, os.O_RDONLY)
             try:
                 checksums = struct.unpack(f"<{count}I", os.pread(file, 4 * count, 4 * first))
-                length = min(size, last * self.block) - first * self.block if any(checksums) else 0
-                data = memoryview(os.pread(file, length, _data_offset(size) + first * self.block))
+                length = (
+                    min(size, last * self.page_bytes) - first * self.page_bytes
+                    if any(checksums)
+                    else 0
+                )
+                data = memoryview(
+                    os.pread(file, length, _data_offset(size) + first * self.page_bytes)
+                )
             finally:
                 os.close(file)
         except (OSError, struct.error):
@@ -126,7 +133,7 @@ class RangeCache:
             self._last_read = path, time.monotonic() + 1
             with suppress(OSError):
                 os.utime(path, ns=(now := time.time_ns(), now))
-        pages = (data[at * self.block : (at + 1) * self.block] for at in range(count))
+        pages = (data[at * self.page_bytes : (at + 1) * self.page_bytes] for at in range(count))
         return [
             page if page and checksum == _checksum(path, number, page) else None
             for number, (page, checksum) in enumerate(zip(pages, checksums, strict=True), first)
@@ -169,7 +176,7 @@ def _path(folder: str, name: str) -> str:
 
 def _data_offset(size: int) -> int:
     """Return the offset of the first page in a cache file, after the aligned table of checksums."""
-    return (4 * (size // BLOCK + 1) // _DISK_PAGE_BYTES + 1) * _DISK_PAGE_BYTES
+    return (4 * (size // PAGE_BYTES + 1) // _DISK_PAGE_BYTES + 1) * _DISK_PAGE_BYTES
 
 
 def _checksum(path: str, number: int, page: memoryview) -> int:

@@ -21,8 +21,8 @@ from weakref import WeakMethod
 from skipstone.common.lru import LruCache
 from skipstone.errors import ConflictError, NotSupportedError, require
 from skipstone.store.backend.cached_reader import CachedS3Reader
-from skipstone.store.backend.disk import explained
-from skipstone.store.backend.file_handles import Handle, Ranges
+from skipstone.store.backend.disk import translating_os_errors
+from skipstone.store.backend.file_handles import FileHandle, RangeReader
 from skipstone.store.backend.s3_client import SCHEME
 from skipstone.store.backend.s3_client import FileInfo as FileInfo
 
@@ -30,8 +30,10 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _THREADS = 16
-KNOWN = "s3://~known/"  # starts a URL that has an object's size and time; no bucket has this name
-_VERSIONED_URL = re.compile(rf"{KNOWN}([0-9]+)/([0-9]+)/(.*)")
+VERSIONED_PREFIX = (
+    "s3://~known/"  # starts a URL that has an object's size and time; no bucket has this name
+)
+_VERSIONED_URL = re.compile(rf"{VERSIONED_PREFIX}([0-9]+)/([0-9]+)/(.*)")
 _CACHED_GLOB_RESULTS = 10_000
 _BUFFER_BYTES = 256 << 10
 
@@ -77,7 +79,7 @@ class ExternalFiles:
         """
         self._listeners = [*(each for each in self._listeners if each()), WeakMethod(listener)]
 
-    def file(self, path: str) -> FileInfo | None:
+    def file_info(self, path: str) -> FileInfo | None:
         """Return the size and times of a regular file or an object, or None if there is none."""
         if is_remote(path):
             return self._s3.head(path) if path.count("/") > 2 and path[-1] != "/" else None
@@ -85,15 +87,15 @@ class ExternalFiles:
             return _file_info(path, stat) if S_ISREG((stat := os.stat(path)).st_mode) else None
         return None
 
-    def is_there(self, info: FileInfo) -> bool:
+    def is_unchanged(self, info: FileInfo) -> bool:
         """Whether the file still exists, with the same size and times."""
-        return _is_same(info, self.file(info.path))
+        return _is_same(info, self.file_info(info.path))
 
-    def names(self, folder: str) -> list[str]:
+    def list_names(self, folder: str) -> list[str]:
         """Return the names of the files and folders in a folder; none if it is not a folder."""
         if is_remote(folder):
-            return self._s3.names(folder)
-        with explained("list", folder), suppress(FileNotFoundError, NotADirectoryError):
+            return self._s3.list_names(folder)
+        with translating_os_errors("list", folder), suppress(FileNotFoundError, NotADirectoryError):
             return os.listdir(folder)
         return []
 
@@ -117,15 +119,17 @@ class ExternalFiles:
             if all(map(should_enter, parents, names)):
                 yield info
 
-    def matches(self, pattern: str) -> list[FileInfo]:
+    def matching_files(self, pattern: str) -> list[FileInfo]:
         """Return the files that match a glob pattern, or the one file that a path names."""
         if not is_remote(pattern):
-            return list(filter(None, map(self.file, sorted(glob.glob(pattern, recursive=True)))))
+            return list(
+                filter(None, map(self.file_info, sorted(glob.glob(pattern, recursive=True))))
+            )
         require("s3")
         from fsspec.utils import glob_translate
 
         if not glob.has_magic(pattern):
-            return list(filter(None, [self.file(pattern)]))
+            return list(filter(None, [self.file_info(pattern)]))
         fixed = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
         is_match = re.compile(glob_translate(pattern)).fullmatch
         return [info for info in self._s3.walk(fixed) if is_match(info.path)]
@@ -144,13 +148,15 @@ class ExternalFiles:
         if not is_remote(info.path):
             self._note_read(info)
             return info.path
-        return f"{KNOWN}{info.size}/{info.modified}/{quote(info.path.removeprefix(SCHEME))}"
+        return (
+            f"{VERSIONED_PREFIX}{info.size}/{info.modified}/{quote(info.path.removeprefix(SCHEME))}"
+        )
 
     def prefetch(self, info: FileInfo) -> None:
         if self._may_cache and is_remote(info.path):
             self._s3_reader.prefetch(info, partial(_check_unchanged, info))
 
-    def open(self, url: str, mode: str) -> Handle:
+    def open(self, url: str, mode: str) -> FileHandle:
         if mode != "rb":
             raise NotSupportedError("COPY cannot write to S3. PUBLISH gives a table to others.")
         if (info := self._info_for_url(url)) is None:
@@ -161,9 +167,9 @@ class ExternalFiles:
         return (info := self._info_for_url(url)) and (info.size, info.modified)
 
     def glob(self, pattern: str) -> list[str]:
-        if pattern.startswith(KNOWN):
+        if pattern.startswith(VERSIONED_PREFIX):
             return [pattern]
-        found = {info.path: info for info in self.matches(pattern)}
+        found = {info.path: info for info in self.matching_files(pattern)}
         self._globbed.capacity = _CACHED_GLOB_RESULTS + len(
             found
         )  # DuckDB is about to open all of these
@@ -181,7 +187,7 @@ class ExternalFiles:
         program can set it.
         """
         if not info.changed and info.modified:  # format 1 stored no change time
-            info = self.file(info.path) or info
+            info = self.file_info(info.path) or info
         key = info.path, info.modified // 10**9
         before = self._change_times.setdefault(key, info.changed)
         if info.changed not in (before, info.modified) and _may_be_parquet(info.path):
@@ -193,11 +199,13 @@ class ExternalFiles:
         """Return the object that a URL names, without a request if the URL or a glob has told."""
         if match := _VERSIONED_URL.fullmatch(url):
             return FileInfo(SCHEME + unquote(match[3]), int(match[1]), int(match[2]))
-        return self._globbed.get(url) or self.file(url)
+        return self._globbed.get(url) or self.file_info(url)
 
-    def _handle(self, info: FileInfo) -> Handle:
+    def _handle(self, info: FileInfo) -> FileHandle:
         read = self._s3_reader.read if self._may_cache else self._s3_reader.fetch
-        return Handle(Ranges(info.size, partial(read, info, check=partial(_check_unchanged, info))))
+        return FileHandle(
+            RangeReader(info.size, partial(read, info, check=partial(_check_unchanged, info)))
+        )
 
 
 def _file_info(path: str, stat: os.stat_result) -> FileInfo:
@@ -223,11 +231,11 @@ def _check_unchanged(info: FileInfo, found: FileInfo | None) -> None:
 
 
 def _walk(folder: str, should_enter: Callable[[str, str], bool]) -> Iterator[FileInfo]:
-    with explained("list", folder), os.scandir(folder) as listing:
+    with translating_os_errors("list", folder), os.scandir(folder) as listing:
         found = sorted(listing, key=lambda each: each.name)
     for each in found:
         if each.is_dir():
             yield from _walk(each.path, should_enter) if should_enter(folder, each.name) else ()
         else:
-            with explained("list", folder), suppress(FileNotFoundError):
+            with translating_os_errors("list", folder), suppress(FileNotFoundError):
                 yield _file_info(each.path, each.stat())

@@ -21,7 +21,7 @@ class Readable(Protocol):
         """Return the bytes from `start` up to `end`. Neither may exceed the size."""
 
 
-class Ranges(NamedTuple):
+class RangeReader(NamedTuple):
     """A `Readable` that is made of a size and a function."""
 
     size: int
@@ -31,7 +31,7 @@ class Ranges(NamedTuple):
 class Mount(Protocol):
     """The files that DuckDB finds under one URL prefix. See engine/filesystem.py."""
 
-    def open(self, url: str, mode: str) -> Handle: ...
+    def open(self, url: str, mode: str) -> FileHandle: ...
 
     def stat(self, url: str) -> tuple[int, int] | None:
         """Return a file's size and a number that changes with its bytes; None if it is absent."""
@@ -41,7 +41,7 @@ class Mount(Protocol):
     def remove(self, url: str) -> None: ...
 
 
-class Handle(io.RawIOBase):
+class FileHandle(io.RawIOBase):
     """A Python file object over a `Readable`. It is writable if that has a method `write`.
 
     DuckDB's threads share one handle, and each seeks and then reads. So a seek is remembered for

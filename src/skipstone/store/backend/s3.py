@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from skipstone.store.backend.base import DATA, OWN_FOLDER, Folder, StorageBackend
+from skipstone.store.backend.base import DATA, OWN_FOLDER, FolderListing, StorageBackend
 from skipstone.store.backend.cached_reader import CachedS3Reader
-from skipstone.store.backend.s3_client import SCHEME, FileInfo, NotFoundError, split
+from skipstone.store.backend.s3_client import SCHEME, FileInfo, NotFoundError, split_url
 
 _LISTING_THREADS = 16
 
@@ -19,22 +19,22 @@ class S3Backend(StorageBackend):
     is_remote = True
 
     def __init__(self, url: str, s3_reader: CachedS3Reader) -> None:
-        self.name = SCHEME + "/".join(filter(None, split(url)))
+        self.name = SCHEME + "/".join(filter(None, split_url(url)))
         self._s3_reader, self._s3 = s3_reader, s3_reader.s3
 
-    def names(self, folder: str) -> list[str]:
-        return self._s3.names(self.show(folder))
+    def list_names(self, folder: str) -> list[str]:
+        return self._s3.list_names(self.display_path(folder))
 
     def size(self, path: str) -> int:
-        if (found := self._s3.head(self.show(path))) is None:
-            raise self.missing(path)
+        if (found := self._s3.head(self.display_path(path))) is None:
+            raise self.missing_file_error(path)
         return found.size
 
     def get(self, path: str) -> bytes:
         try:
-            return self._s3.get(self.show(path))[0]
+            return self._s3.get(self.display_path(path))[0]
         except NotFoundError:
-            raise self.missing(path) from None
+            raise self.missing_file_error(path) from None
 
     def read(self, path: str, size: int, start: int, end: int, bypass_cache: bool = False) -> bytes:
         read = self._s3_reader.fetch if bypass_cache else self._s3_reader.read
@@ -43,58 +43,58 @@ class S3Backend(StorageBackend):
     def prefetch(self, path: str, size: int) -> None:
         self._s3_reader.prefetch(self._file_info(path, size), partial(self._check, path, size))
 
-    def forget(self, path: str, size: int) -> None:
-        self._s3_reader.cache.forget(self._s3_reader.name_of(self._file_info(path, size)))
+    def evict(self, path: str, size: int) -> None:
+        self._s3_reader.cache.evict(self._s3_reader.cache_name(self._file_info(path, size)))
 
     def put(self, path: str, size: int, chunks: Iterable[bytes], fill_cache: bool = False) -> None:
-        self._s3.put(self.show(path), size, chunks)
-        self.forget(path, size)
-        name, offset = self._s3_reader.name_of(self._file_info(path, size)), 0
-        for data in _page_aligned(chunks, self._s3_reader.cache.block) if fill_cache else ():
+        self._s3.put(self.display_path(path), size, chunks)
+        self.evict(path, size)
+        name, offset = self._s3_reader.cache_name(self._file_info(path, size)), 0
+        for data in _page_aligned(chunks, self._s3_reader.cache.page_bytes) if fill_cache else ():
             self._s3_reader.cache.fill(name, size, offset, data)
             offset += len(data)
 
-    def put_new(self, path: str, data: bytes) -> None:
-        self._s3.put_new(self.show(path), data)
+    def put_if_absent(self, path: str, data: bytes) -> None:
+        self._s3.put_if_absent(self.display_path(path), data)
 
-    def folders(self, names: Collection[str] | None) -> dict[str, Folder]:
+    def list_folders(self, names: Collection[str] | None) -> dict[str, FolderListing]:
         listed = names
         if listed is None:
-            listed = [DATA, *filter(OWN_FOLDER.fullmatch, self.names(""))]
+            listed = [DATA, *filter(OWN_FOLDER.fullmatch, self.list_names(""))]
         with ThreadPoolExecutor(_LISTING_THREADS) as pool:
-            listings = list(pool.map(self._s3.walk, map(self.show, listed)))
-        found = dict.fromkeys(names or (), Folder({}, 0))
+            listings = list(pool.map(self._s3.walk, map(self.display_path, listed)))
+        found = dict.fromkeys(names or (), FolderListing({}, 0))
         for prefix, listing in zip(listed, listings, strict=True):
             for info in listing:
                 path = info.path.removeprefix(f"{self.name}/")
                 name = "/".join(path.split("/")[:2]) if prefix == DATA else prefix
                 if names is not None or OWN_FOLDER.fullmatch(name):
-                    sizes, modified = found.get(name, Folder({}, 0))
+                    sizes, modified = found.get(name, FolderListing({}, 0))
                     sizes = sizes or {}
                     sizes[path] = info.size
-                    found[name] = Folder(sizes, max(modified, info.modified / 1e9))
+                    found[name] = FolderListing(sizes, max(modified, info.modified / 1e9))
         return found
 
-    def delete(self, folders: Mapping[str, Folder]) -> None:
+    def delete_folders(self, folders: Mapping[str, FolderListing]) -> None:
         sizes = {path: size for each in folders.values() for path, size in each.sizes.items()}
         self.delete_files(sizes)
         for path, size in sizes.items():
-            self.forget(path, size)
+            self.evict(path, size)
 
     def delete_files(self, paths: Collection[str]) -> None:
-        self._s3.delete(list(map(self.show, paths)))
+        self._s3.delete(list(map(self.display_path, paths)))
 
     def destroy(self) -> None:
         sizes = {e.path.removeprefix(f"{self.name}/"): e.size for e in self._s3.walk(self.name)}
-        self.delete({"": Folder(sizes, 0)})
+        self.delete_folders({"": FolderListing(sizes, 0)})
 
     def _file_info(self, path: str, size: int) -> FileInfo:
         """Return a file's description for the cache. It needs no time, since no path is reused."""
-        return FileInfo(self.show(path), size, 0)
+        return FileInfo(self.display_path(path), size, 0)
 
     def _check(self, path: str, size: int, found: FileInfo | None) -> None:
         if found is None:
-            raise self.missing(path) from None
+            raise self.missing_file_error(path) from None
         self.check_size(path, found.size, size)
 
 

@@ -79,7 +79,7 @@ class RangeNotSatisfiableError(OperationalError):
     """The requested range lies beyond the object's end (HTTP 416)."""
 
 
-def settings_of(options: Mapping[str, object]) -> dict[str, str]:
+def client_settings(options: Mapping[str, object]) -> dict[str, str]:
     """Return obstore's settings, from `storage_options` and else from the AWS_* variables."""
     short = {str(name).lower().removeprefix("aws_"): value for name, value in options.items()}
     given = {_ALIASES.get(name, name): str(v) for name, v in short.items() if v is not None}
@@ -110,14 +110,14 @@ def check_credentials(settings: Mapping[str, str]) -> None:
         )
 
 
-def split(url: str) -> tuple[str, str]:
+def split_url(url: str) -> tuple[str, str]:
     """Return the bucket and the object key of an s3:// URL."""
     if not (match := _URL.fullmatch(url)):  # the error omits the URL, which may hold a password
         raise ProgrammingError("A location in S3 is s3://bucket/path, with no credentials in it.")
     return match[1], (match[2] or "").rstrip("/")
 
 
-class S3:
+class S3Client:
     """Makes requests to S3, for objects in any bucket. Its methods take whole s3:// URLs.
 
     Attributes:
@@ -125,7 +125,7 @@ class S3:
     """
 
     def __init__(self, options: Mapping[str, object]) -> None:
-        self.settings = settings_of(options)
+        self.settings = client_settings(options)
         self.traffic = Counter[str]()
         self._client = cache(lambda bucket, settings=self.settings: _client(bucket, settings))
 
@@ -160,7 +160,7 @@ class S3:
 
         self._call("write", url, put)
 
-    def put_new(self, url: str, data: bytes) -> None:
+    def put_if_absent(self, url: str, data: bytes) -> None:
         """Upload an object, unless one of that name exists."""
         from obstore.exceptions import AlreadyExistsError
 
@@ -174,29 +174,31 @@ class S3:
         """Return the objects under a folder, sorted; only those `after` a URL, if one is given."""
 
         def walk(client: Any, key: str) -> list[Any]:
-            found: list[Any] = client.list(key or None, offset=after and split(after)[1]).collect()
+            found: list[Any] = client.list(
+                key or None, offset=after and split_url(after)[1]
+            ).collect()
             return found
 
-        prefix = f"{SCHEME}{split(url)[0]}/"
+        prefix = f"{SCHEME}{split_url(url)[0]}/"
         return sorted(
             _file_info(prefix + each["path"], each) for each in self._call("list", url, walk)
         )
 
-    def names(self, url: str) -> list[str]:
+    def list_names(self, url: str) -> list[str]:
         """Return the sorted names of the objects and folders that are directly in a folder."""
         found = self._call("list", url, lambda client, key: client.list_with_delimiter(key or None))
         paths = [*found["common_prefixes"], *(each["path"] for each in found["objects"])]
-        return sorted(path.rpartition("/")[2] for path in paths if path != split(url)[1])
+        return sorted(path.rpartition("/")[2] for path in paths if path != split_url(url)[1])
 
     def delete(self, urls: Collection[str]) -> None:
         """Delete objects, which must be in one bucket. obstore sends a thousand at a time."""
         if urls:
-            keys = [split(url)[1] for url in urls]
+            keys = [split_url(url)[1] for url in urls]
             self._call("delete", next(iter(urls)), lambda client, _: client.delete(keys))
 
     def _call(self, action: str, url: str, request: Callable[[Any, str], T]) -> T:
         """Make a request, and retry a transient failure. `action` is the verb for its errors."""
-        bucket, key = split(url)
+        bucket, key = split_url(url)
         client = self._client(bucket)
         for attempts_left in reversed(range(_ATTEMPTS)):
             self.traffic["requests"] += 1

@@ -17,13 +17,13 @@ from typing import Any, Protocol
 
 from skipstone.errors import CorruptionError
 from skipstone.store.backend.base import StorageBackend
-from skipstone.store.backend.disk_cache import BLOCK
+from skipstone.store.backend.disk_cache import PAGE_BYTES
 from skipstone.store.backend.file_handles import Readable
 
 KEY_BYTES = 32
 
 _NONCE, _TAG, _ID = 12, 16, 16
-SEALED_BLOCK = BLOCK + _TAG
+ENCRYPTED_PAGE_BYTES = PAGE_BYTES + _TAG
 _MAGIC = b"SKE1"
 _TRAILER = _ID + _NONCE + KEY_BYTES + _TAG + len(_MAGIC)
 _PAGES_PER_CHUNK = 128
@@ -65,15 +65,15 @@ class EncryptionKey:
         self.id, self.secret = id_, secret
         self._cipher, self._digest_key = Cipher(secret), hmac.digest(secret, b"names", "sha256")
 
-    def name_for(self, data: bytes) -> str:
+    def keyed_digest(self, data: bytes) -> str:
         """Return a keyed digest, against which only a holder of the key can check a guess."""
         return hmac.digest(self._digest_key, data, "sha256").hex()
 
-    def seal(self, data: bytes, context: str) -> bytes:
+    def encrypt(self, data: bytes, context: str) -> bytes:
         """Return a random nonce and the ciphertext. Decrypting it takes the same `context`."""
         return (nonce := os.urandom(_NONCE)) + self._cipher.encrypt(nonce, data, context.encode())
 
-    def unseal(self, encrypted: bytes, context: str) -> bytes | None:
+    def decrypt(self, encrypted: bytes, context: str) -> bytes | None:
         """Return the plaintext, or None unless this key encrypted these bytes for this context."""
         return self._cipher.decrypt(encrypted[:_NONCE], encrypted[_NONCE:], context.encode())
 
@@ -90,14 +90,14 @@ class KeyProvider(Protocol):
         """Return the key with this id, active or retired, or None if there is none."""
 
 
-def sealed_size(size: int) -> int:
+def encrypted_size(size: int) -> int:
     """Return a file's size once encrypted: 16 more bytes for each page, and an 80-byte trailer."""
-    return size + -(-size // BLOCK) * _TAG + _TRAILER
+    return size + -(-size // PAGE_BYTES) * _TAG + _TRAILER
 
 
-def plain_size(encrypted: int) -> int:
+def plaintext_size(encrypted: int) -> int:
     """Return the size of an encrypted file's plaintext. It is the inverse of `encrypted_size`."""
-    return max(0, encrypted - _TRAILER - -(-(encrypted - _TRAILER) // SEALED_BLOCK) * _TAG)
+    return max(0, encrypted - _TRAILER - -(-(encrypted - _TRAILER) // ENCRYPTED_PAGE_BYTES) * _TAG)
 
 
 class EncryptingStream:
@@ -116,21 +116,21 @@ class EncryptingStream:
         lake_id: str,
         before_trailer: Callable[[], None] = lambda: None,
     ) -> None:
-        self.size, self._before_trailer = sealed_size(source.size), before_trailer
+        self.size, self._before_trailer = encrypted_size(source.size), before_trailer
         self._source, self._path = source, path.encode()
         self._cipher = Cipher(secret := os.urandom(KEY_BYTES))
-        wrapped = key.seal(secret, _context(lake_id, path, source.size))
+        wrapped = key.encrypt(secret, _context(lake_id, path, source.size))
         self._trailer = bytes.fromhex(key.id) + wrapped + _MAGIC
 
     def __iter__(self) -> Iterator[bytes]:
-        size, step = self._source.size, BLOCK * _PAGES_PER_CHUNK
+        size, step = self._source.size, PAGE_BYTES * _PAGES_PER_CHUNK
         for start in range(0, size, step):
             data = memoryview(self._source.read(start, min(size, start + step)))
             yield b"".join(
                 self._cipher.encrypt(
-                    _nonce((start + at) // BLOCK), data[at : at + BLOCK], self._path
+                    _nonce((start + at) // PAGE_BYTES), data[at : at + PAGE_BYTES], self._path
                 )
-                for at in range(0, len(data), BLOCK)
+                for at in range(0, len(data), PAGE_BYTES)
             )
         self._before_trailer()
         yield self._trailer
@@ -154,7 +154,7 @@ class DecryptingReader:
         self.size = size
         self._backend, self._path, self._keys = backend, path, keys
         self._bypass_cache = bypass_cache
-        self._encrypted_size = sealed_size(size)
+        self._encrypted_size = encrypted_size(size)
         self._cipher: Cipher | None = None
 
     @property
@@ -168,24 +168,25 @@ class DecryptingReader:
             if cipher and (data := self._decrypt(cipher, start, end)) is not None:
                 return data
             self._cipher = None
-            self._backend.forget(self._path, self._encrypted_size)
+            self._backend.evict(self._path, self._encrypted_size)
         raise CorruptionError(
-            f'The encrypted file "{self._backend.show(self._path)}" is damaged: it has been '
-            "changed, or is another file."
+            f'The encrypted file "{self._backend.display_path(self._path)}" is damaged: '
+            "it has been changed, or is another file."
         )
 
     def _decrypt(self, cipher: Cipher, start: int, end: int) -> bytes | None:
         """Return a range of the plaintext, or None if one of its pages fails authentication."""
-        first, last, path = start // BLOCK, -(-end // BLOCK), self._path.encode()
+        first, last, path = start // PAGE_BYTES, -(-end // PAGE_BYTES), self._path.encode()
         data = memoryview(
             self._read_ciphertext(
-                first * SEALED_BLOCK, min(last * SEALED_BLOCK, self._encrypted_size - _TRAILER)
+                first * ENCRYPTED_PAGE_BYTES,
+                min(last * ENCRYPTED_PAGE_BYTES, self._encrypted_size - _TRAILER),
             )
         )
         plaintext = io.BytesIO(bytes(end - start))  # its getvalue() makes no copy
         with plaintext.getbuffer() as output:
-            for number, at in enumerate(range(0, len(data), SEALED_BLOCK), first):
-                encrypted, low = data[at : at + SEALED_BLOCK], number * BLOCK - start
+            for number, at in enumerate(range(0, len(data), ENCRYPTED_PAGE_BYTES), first):
+                encrypted, low = data[at : at + ENCRYPTED_PAGE_BYTES], number * PAGE_BYTES - start
                 high = low + len(encrypted) - _TAG
                 if low >= 0 and high <= len(output):
                     if not cipher.decrypt_into(_nonce(number), encrypted, path, output[low:high]):
@@ -201,7 +202,7 @@ class DecryptingReader:
         trailer = self._trailer()
         key = self._keys.find(trailer[:_ID].hex()) if trailer.endswith(_MAGIC) else None
         context = _context(self._keys.lake_id, self._path, self.size)
-        secret = key and key.unseal(trailer[_ID : -len(_MAGIC)], context)
+        secret = key and key.decrypt(trailer[_ID : -len(_MAGIC)], context)
         return Cipher(secret) if secret else None
 
     def _trailer(self) -> bytes:

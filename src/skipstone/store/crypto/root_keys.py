@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from skipstone.errors import AccessError, OperationalError, ProgrammingError, require
-from skipstone.store.backend.disk import explained, sync
+from skipstone.store.backend.disk import sync, translating_os_errors
 from skipstone.store.backend.s3_client import check_credentials
 from skipstone.store.crypto.encryption import KEY_BYTES, EncryptionKey
 from skipstone.store.protected_paths import checked_destination, protect_file
@@ -24,9 +24,9 @@ _WRONG_KEY_CODES = ("IncorrectKeyException", "InvalidCiphertextException")
 class RootKey(Protocol):
     """The top of a lake's hierarchy of keys. It encrypts nothing but the keys of accounts."""
 
-    def seal(self, data: bytes, context: str) -> bytes: ...
+    def encrypt(self, data: bytes, context: str) -> bytes: ...
 
-    def unseal(self, encrypted: bytes, context: str) -> bytes | None:
+    def decrypt(self, encrypted: bytes, context: str) -> bytes | None:
         """Return the plaintext, or None if another key encrypted it."""
 
 
@@ -51,7 +51,7 @@ def root_key(text: object, settings: Mapping[str, str]) -> RootKey:
 def write_key_file(path: Path) -> None:
     """Create a file with a new random key, for its owner alone. Never overwrite a file."""
     path = Path(checked_destination(str(path), only_adds=True))
-    with explained("create the key file", path):
+    with translating_os_errors("create the key file", path):
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(base64.b64encode(os.urandom(KEY_BYTES)) + b"\n")
         sync(path)
@@ -59,7 +59,7 @@ def write_key_file(path: Path) -> None:
 
 
 def _read_key_file(path: Path) -> EncryptionKey:
-    with explained("read the key file", path), path.open("rb") as file:
+    with translating_os_errors("read the key file", path), path.open("rb") as file:
         text = file.read(_MAX_FILE_BYTES)
     try:
         secret = base64.b64decode(text.removeprefix(b"\xef\xbb\xbf").strip(), validate=True)
@@ -77,10 +77,10 @@ class _Kms:
     def __init__(self, key_id: str, settings: Mapping[str, str]) -> None:
         self._key_id, self._settings = key_id, settings
 
-    def seal(self, data: bytes, context: str) -> bytes:
+    def encrypt(self, data: bytes, context: str) -> bytes:
         return bytes(self._call("encrypt", context, Plaintext=data)["CiphertextBlob"])
 
-    def unseal(self, encrypted: bytes, context: str) -> bytes | None:
+    def decrypt(self, encrypted: bytes, context: str) -> bytes | None:
         plaintext: bytes | None = self._call("decrypt", context, CiphertextBlob=encrypted).get(
             "Plaintext"
         )

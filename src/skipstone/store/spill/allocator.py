@@ -16,9 +16,9 @@ from typing import IO
 from skipstone.common.identifiers import new_id
 from skipstone.errors import Error, OperationalError
 from skipstone.store.backend.base import SPILL, StorageBackend
-from skipstone.store.backend.disk import explained
+from skipstone.store.backend.disk import translating_os_errors
 
-SEGMENT_BYTES = 8 << 20
+CHUNK_BYTES = 8 << 20
 
 _SHARE_OF_THE_DISK = 0.8
 _SWEEP_SECONDS = 2
@@ -44,17 +44,17 @@ class _LocalChunk(ScratchChunk):
     """A chunk that is a range of the allocator's local file."""
 
     def __init__(self, file: IO[bytes], number: int, folder: Path) -> None:
-        self._file, self._file_offset, self._folder = file, number * SEGMENT_BYTES, folder
+        self._file, self._file_offset, self._folder = file, number * CHUNK_BYTES, folder
 
     def write(self, offset: int, data: bytes | memoryview) -> None:
-        with explained("spill to", self._folder):
+        with translating_os_errors("spill to", self._folder):
             view, at = memoryview(data), self._file_offset + offset
             while view:
                 count = os.pwrite(self._file.fileno(), view, at)
                 view, at = view[count:], at + count
 
     def read(self, offset: int, count: int) -> bytes:
-        with explained("read spilled data in", self._folder):
+        with translating_os_errors("read spilled data in", self._folder):
             return os.pread(self._file.fileno(), count, self._file_offset + offset)
 
 
@@ -102,7 +102,7 @@ class ScratchAllocator:
         self._is_closed = threading.Event()
 
     @property
-    def is_used(self) -> bool:
+    def has_spilled(self) -> bool:
         """Whether more than one local chunk is allocated, or any chunk has overflowed."""
         return self._slots > 1 or self._objects > 0
 
@@ -110,7 +110,7 @@ class ScratchAllocator:
         """Store data of at most a chunk's size. Return its chunk, and its offset in that."""
         with self._lock:
             chunk, full = self._current, None
-            if chunk is None or chunk.used + len(data) > SEGMENT_BYTES:
+            if chunk is None or chunk.used + len(data) > CHUNK_BYTES:
                 chunk, full = self._new_chunk(), chunk
                 self._current = chunk
             offset, chunk.used = chunk.used, chunk.used + len(data)
@@ -133,7 +133,7 @@ class ScratchAllocator:
 
     def _new_chunk(self) -> ScratchChunk:
         if self._file is None:
-            with explained("spill to", self._folder):
+            with translating_os_errors("spill to", self._folder):
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(buffering=0, dir=self._folder)  # noqa: SIM115
                 if self._budget is None:
@@ -142,7 +142,7 @@ class ScratchAllocator:
             self._file.truncate(0)
             self._free_slots.clear()
             self._slots = 0
-        if self._free_slots or (self._slots + 1) * SEGMENT_BYTES <= (self._budget or 0):
+        if self._free_slots or (self._slots + 1) * CHUNK_BYTES <= (self._budget or 0):
             number = self._free_slots.pop() if self._free_slots else self._slots
             self._slots = max(self._slots, number + 1)
             slot = _LocalChunk(self._file, number, self._folder)

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from skipstone.errors import CorruptionError
-from skipstone.store.backend.file_handles import Handle
+from skipstone.store.backend.file_handles import FileHandle
 from skipstone.store.crypto.encryption import KEY_BYTES, Cipher
 from skipstone.store.forks import OwningProcess
 from skipstone.store.spill.allocator import ScratchAllocator, ScratchChunk
@@ -44,7 +44,7 @@ class _Extent(NamedTuple):
     nonce: bytes
 
 
-class Scratch:
+class ScratchSpace:
     """A set of scratch files by URL. It is also DuckDB's mount for URLs with the PREFIX."""
 
     def __init__(self, allocator: ScratchAllocator, encrypts: bool) -> None:
@@ -59,7 +59,7 @@ class Scratch:
         file = self._files[url] = ScratchFile(self._store)
         return file
 
-    def nameless(self) -> ScratchFile:
+    def create_unnamed(self) -> ScratchFile:
         """Return a new file that has no URL, and lasts for as long as something refers to it."""
         return ScratchFile(self._store)
 
@@ -72,11 +72,11 @@ class Scratch:
         for each in self.under(url):
             self._files[new_url + each.removeprefix(url)] = self._files.pop(each)
 
-    def open(self, url: str, mode: str) -> Handle:
+    def open(self, url: str, mode: str) -> FileHandle:
         file = None if "w" in mode else self.find(url)
         if file is None and mode == "rb":
             raise FileNotFoundError(url)
-        return Handle(file or self.create(url))
+        return FileHandle(file or self.create(url))
 
     def stat(self, url: str) -> tuple[int, int] | None:
         return (file.size, 0) if (file := self.find(url)) else None

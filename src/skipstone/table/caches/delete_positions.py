@@ -24,8 +24,8 @@ from skipstone.model.values.zone_maps import Mask
 from skipstone.plan.pruning.zone_pruning import FileSelection
 from skipstone.store.store import Store
 from skipstone.table.caches.point_lookup import Lookup, RunLengthKeys
-from skipstone.table.caches.primary_key_cache import KEY, KeyIndex, SortedKeys
-from skipstone.table.format.column_stats import row_bounds
+from skipstone.table.caches.primary_key_cache import KEY, PrimaryKeyCache, SortedKeys
+from skipstone.table.format.column_stats import stats_per_row
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
@@ -94,31 +94,31 @@ class DeletePositions:
     valid.
     """
 
-    def __init__(self, store: Store, primary_keys: KeyIndex) -> None:
+    def __init__(self, store: Store, primary_keys: PrimaryKeyCache) -> None:
         self._store, self._primary_keys = store, primary_keys
         self._cache = ByteLruCache[Any](_CACHE_BYTES)
 
-    def sift(
+    def row_filter(
         self, cube: Cube, selection: FileSelection, deleted: DeletedRows, lookup: Lookup | None
     ) -> FileRowFilter:
         """Return the filter for the selected blocks of one file, narrowed by a lookup if any."""
         file, rows = selection.file, selection.rows
         units = [_ReadUnit(file, None, range(file.rows))]
         if file.rows > SMALL_FILE_ROWS:
-            units = [_ReadUnit(file, *each) for each in selection.groups.items()]
-        has_keys = lookup and lookup.column.id in cube.column_stats and not file.foreign
+            units = [_ReadUnit(file, *each) for each in selection.row_groups.items()]
+        has_keys = lookup and lookup.column.id in cube.column_stats and not file.external
         if lookup and has_keys and len(units) <= _MAX_LOOKUP_UNITS:
             found = [(each, near) for each in units if (near := self._matching(each, lookup))]
             if not found:
                 return _NOTHING
             units = [each for each, _ in found]
             rows = range(found[0][1].start, found[-1][1].stop)
-            if not deleted.since(cube):
+            if not deleted.newer_than(cube):
                 return FileRowFilter(rows, _NOTHING.deleted)
             if len(rows) <= NARROW_ROWS:
                 ids = np.concatenate([self._ids(cube, each, rows, lookup) for each in units])
                 return FileRowFilter(
-                    rows, _positions(deleted.among(ids, cube.first_row, cube.end_row), rows)
+                    rows, _positions(deleted.deleted_mask(ids, cube.first_row, cube.end_row), rows)
                 )
         positions = np.concatenate([
             self._cache.get_or_make(
@@ -126,7 +126,7 @@ class DeletePositions:
                 partial(self._find, cube, unit, vector),
             )
             for unit in units
-            for vector in deleted.since(cube)
+            for vector in deleted.newer_than(cube)
         ] or [_NOTHING.deleted])  # fmt: skip
         if sum(len(each.rows) for each in units) > len(rows):
             positions = positions[(positions >= rows.start) & (positions < rows.stop)]
@@ -142,7 +142,7 @@ class DeletePositions:
         """Return the file's keys if an upsert has cached them, which spares reading the file."""
         if lookup is None or not lookup.is_primary_key:
             return None
-        return self._primary_keys.in_order(unit.file, lookup.column)
+        return self._primary_keys.cached_in_file_order(unit.file, lookup.column)
 
     def _find(self, cube: Cube, unit: _ReadUnit, vector: DeletionVector) -> RowPositions:
         """Return the positions in the unit of the rows that one deletion vector deletes."""
@@ -151,7 +151,7 @@ class DeletePositions:
         end = cube.end_row if cube.stores_ids else first + len(rows)
         if not vector.ids.range_cardinality(first, end):
             return _NOTHING.deleted
-        return _positions(vector.holds(self._ids(cube, unit, rows)), rows)
+        return _positions(vector.contains(self._ids(cube, unit, rows)), rows)
 
     def _ids(self, cube: Cube, unit: _ReadUnit, among: range, lookup: Lookup | None = None) -> Ids:
         """Return the ids of the unit's rows whose positions are `among` these."""
@@ -170,19 +170,19 @@ class DeletePositions:
         column, bounds = lookup.column, None
         if cached := self._cached_keys(unit, lookup):
             values = cached.codes[KEY][unit.rows.start : unit.rows.stop]
-            bounds = row_bounds(pa.chunked_array([values]), column.type)
+            bounds = stats_per_row(pa.chunked_array([values]), column.type)
         else:
             # Arrow refuses some pages of 32-bit numbers that DuckDB writes. Nothing is then known.
             with suppress(pa.ArrowException, OSError, KeyError):
-                bounds = row_bounds(self._read(unit, column.stored_name), column.type)
-        return RunLengthKeys.of(column, bounds, len(unit.rows))
+                bounds = stats_per_row(self._read(unit, column.stored_name), column.type)
+        return RunLengthKeys.from_row_stats(column, bounds, len(unit.rows))
 
     def _read_ids(self, unit: _ReadUnit) -> _StoredIds:
         try:
             ids: Ids = self._read(unit, ROW_ID).to_numpy()
         except (pa.ArrowException, OSError, KeyError) as error:
             self._store.verify(unit.file)
-            path = self._store.show(unit.file.path)
+            path = self._store.display_path(unit.file.path)
             raise CorruptionError(f'The data file "{path}" is damaged: {error}') from None
         least = int(ids.min())
         return _StoredIds(least, (ids - least).astype(np.min_scalar_type(int(ids.max()) - least)))

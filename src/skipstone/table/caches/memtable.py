@@ -19,7 +19,7 @@ from skipstone.model.state.wal import Log, WalEntry
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
-from skipstone.table.format.column_stats import row_bounds, stats_of
+from skipstone.table.format.column_stats import stats_of, stats_per_row
 
 ReadEntry = Callable[[WalEntry], pa.Table]
 
@@ -47,7 +47,7 @@ class MemtableBatch:
     def column_ids(self) -> frozenset[int]:
         return frozenset(map(int, self.rows.column_names))
 
-    def matching(self, table: Table, condition: PruningCondition | None) -> Slice:
+    def matching(self, table: Table, condition: PruningCondition | None) -> BatchSlice:
         """Return the rows that may match the condition.
 
         DuckDB is slow to filter Arrow. So a large batch is pruned row by row where it can be, and
@@ -55,16 +55,16 @@ class MemtableBatch:
         """
         count = self.rows.num_rows
         if condition is not None and count >= _BATCH_ROWS:
-            rows = self._zones(table, count, row_bounds)
-            if all(map(rows.bounds, condition.column_ids)):
-                return Slice(self, condition.may_match(rows).nonzero()[0] + self.first_row)
+            rows = self._zones(table, count, stats_per_row)
+            if all(map(rows.stats, condition.column_ids)):
+                return BatchSlice(self, condition.may_match(rows).nonzero()[0] + self.first_row)
         if condition is None or condition.may_match(self._zones(table, 1, _stats_of_all))[0]:
             return self.whole
-        return Slice(self, np.arange(0))
+        return BatchSlice(self, np.arange(0))
 
     @property
-    def whole(self) -> Slice:
-        return Slice(self, np.arange(self.first_row, self.end_row))
+    def whole(self) -> BatchSlice:
+        return BatchSlice(self, np.arange(self.first_row, self.end_row))
 
     @cached_property
     def _cached_stats(self) -> dict[tuple[int, int], ColumnStatsArray | None]:
@@ -86,27 +86,29 @@ class MemtableBatch:
 
 
 def _stats_of_all(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray:
-    return ColumnStatsArray.of([stats_of(values, type_)])
+    return ColumnStatsArray.from_stats([stats_of(values, type_)])
 
 
 @dataclass(frozen=True)
-class Slice:
+class BatchSlice:
     """Some rows of one batch, given by their ids in ascending order."""
 
-    segment: MemtableBatch
+    batch: MemtableBatch
     ids: Ids
 
 
-def live_rows(slices: Sequence[Slice], deleted: DeletedRows, columns: Iterable[Column]) -> pa.Table:
+def live_rows(
+    slices: Sequence[BatchSlice], deleted: DeletedRows, columns: Iterable[Column]
+) -> pa.Table:
     """Return the slices' live rows, with ROW_ID and these columns, which all slices must have."""
-    first_row, end_row = slices[0].segment.first_row, slices[-1].segment.end_row
+    first_row, end_row = slices[0].batch.first_row, slices[-1].batch.end_row
     ids = np.concatenate([each.ids for each in slices])
     if deleted.live_between(first_row, end_row) < end_row - first_row:
-        ids = ids[~deleted.among(ids, first_row, end_row)]
+        ids = ids[~deleted.deleted_mask(ids, first_row, end_row)]
     if not (names := entry_names(columns)):
         return pa.table({ROW_ID: ids})
     tables, start = [], np.intp(0)
-    for batch in (each.segment for each in slices):
+    for batch in (each.batch for each in slices):
         own, rows = ids[start : (start := ids.searchsorted(batch.end_row))], batch.rows
         rows = rows.select(names)
         tables.append(_taken(rows, own - batch.first_row))
@@ -129,7 +131,7 @@ class Memtables:
         self._read = read
         self._latest: dict[str, tuple[Log, list[MemtableBatch]]] = {}
 
-    def segments(self, log: Log) -> list[MemtableBatch]:
+    def batches(self, log: Log) -> list[MemtableBatch]:
         """Return all the log's rows, deleted ones included, in the order of their ids."""
         if not log:
             return []
@@ -145,9 +147,9 @@ class Memtables:
 
     def slices(
         self, table: Table, log: Log, condition: PruningCondition | None = None
-    ) -> list[Slice]:
+    ) -> list[BatchSlice]:
         """Return the log's rows that may match the condition, deleted ones included."""
-        found = (batch.matching(table, condition) for batch in self.segments(log))
+        found = (batch.matching(table, condition) for batch in self.batches(log))
         return [each for each in found if len(each.ids)]
 
     def _replay(

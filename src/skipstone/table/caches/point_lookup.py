@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skipstone.model.schema.definitions import Column, Table
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
 
@@ -28,19 +28,23 @@ class Lookup(NamedTuple):
     is_primary_key: bool
 
     @staticmethod
-    def of(condition: PruningCondition | None, table: Table, column: Column) -> Lookup | None:
+    def from_condition(
+        condition: PruningCondition | None, table: Table, column: Column
+    ) -> Lookup | None:
         """Return a lookup if the condition tests the column, and that is a number or a time.
 
         A decimal too wide for an integer sort key gives None too.
         """
         if condition is None or column.id not in condition.column_ids:
             return None
-        codec = key_space(column.type)
+        codec = sort_key_codec(column.type)
         has_integer_keys = (
             codec is not None and codec.family in _INTEGER_KEYED and not codec.is_wide
         )
         return (
-            Lookup(condition, column, table.key_columns == (column,)) if has_integer_keys else None
+            Lookup(condition, column, table.primary_key_columns == (column,))
+            if has_integer_keys
+            else None
         )
 
 
@@ -61,7 +65,7 @@ class RunLengthKeys:
     strides: ZoneMap
 
     @staticmethod
-    def of(column: Column, bounds: ColumnStatsArray | None, rows: int) -> RunLengthKeys:
+    def from_row_stats(column: Column, bounds: ColumnStatsArray | None, rows: int) -> RunLengthKeys:
         """Encode a column from its rows' statistics. Without any, it is one unbounded run."""
         starts = np.array([0, rows])
         if bounds and bounds.low is not None:
@@ -72,7 +76,7 @@ class RunLengthKeys:
             else:
                 starts = np.concatenate([[True], differs, [True]]).nonzero()[0]
                 keys, is_null = keys[starts[:-1]], is_null[starts[:-1]]
-                bounds = ColumnStatsArray.with_ends(keys, keys, is_null, ~is_null)
+                bounds = ColumnStatsArray.from_arrays(keys, keys, is_null, ~is_null)
         values = ZoneMap(len(starts) - 1, {column.id: bounds}.get)
         return RunLengthKeys(starts.astype(np.uint32, copy=False), values, values.grouped(_STRIDE))
 

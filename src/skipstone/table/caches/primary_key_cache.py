@@ -49,7 +49,7 @@ class SortedKeys:
     was_sorted: bool
 
     @staticmethod
-    def of(codes: pa.Table, offsets: NDArray[np.int64]) -> SortedKeys:
+    def from_codes(codes: pa.Table, offsets: NDArray[np.int64]) -> SortedKeys:
         import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
         batch = pa.record_batch({name: _as_code(codes[name]) for name in codes.column_names})
@@ -88,7 +88,7 @@ class SortedKeys:
         return np.asarray(at[np.asarray(pc.equal(keys.take(at), needles), bool)])
 
 
-class KeyIndex:
+class PrimaryKeyCache:
     """The sorted primary keys of files and memtable batches, each read on first use.
 
     Files' keys are evicted beyond `capacity` bytes. A batch's keys live as long as the batch.
@@ -106,33 +106,37 @@ class KeyIndex:
     def has(self, file: DataFile) -> bool:
         return self._files.peek(file.path) is not None
 
-    def of_file(self, cursor: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
+    def keys_of_file(
+        self, cursor: EngineCursor, table: Table, cube: Cube, file: DataFile
+    ) -> SortedKeys:
         """Return the file's keys. Their offsets count from the cube's first id."""
         return self._files.get_or_make(file.path, partial(self._read, cursor, table, cube, file))
 
-    def in_order(self, file: DataFile, key: Column) -> SortedKeys | None:
+    def cached_in_file_order(self, file: DataFile, key: Column) -> SortedKeys | None:
         """Return the file's keys if they are cached, in file order, and their own codes."""
         keys = self._files.peek(file.path)
         return keys if keys and keys.was_sorted and _is_own_code([key]) else None
 
-    def of_segment(
+    def keys_of_batch(
         self, cursor: EngineCursor, table: Table, memtable_batch: MemtableBatch
     ) -> SortedKeys:
         if (keys := self._batches.get(memtable_batch)) is None:
             codes = _codes_of(cursor, table, memtable_batch.rows)
-            keys = self._batches[memtable_batch] = SortedKeys.of(codes, np.arange(codes.num_rows))
+            keys = self._batches[memtable_batch] = SortedKeys.from_codes(
+                codes, np.arange(codes.num_rows)
+            )
         return keys
 
     def _read(self, cursor: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
         offset, source = id_offset(cube, file), read_files(self._store, [file])
         rows = cursor.arrow(f"SELECT {_code_items(table)}, {offset} AS {ROW_ID} FROM {source}")
-        return SortedKeys.of(rows.drop_columns(ROW_ID), rows[ROW_ID].to_numpy())
+        return SortedKeys.from_codes(rows.drop_columns(ROW_ID), rows[ROW_ID].to_numpy())
 
 
 def _coded(table: Table) -> dict[str, Sequence[Column]]:
     """Return the columns that make up each code, by the code's name."""
     sequence = table.sequence_column
-    return {KEY: table.key_columns} | ({SEQUENCE: (sequence,)} if sequence else {})
+    return {KEY: table.primary_key_columns} | ({SEQUENCE: (sequence,)} if sequence else {})
 
 
 def _is_own_code(columns: Sequence[Column]) -> bool:

@@ -58,7 +58,7 @@ class _CachedRows(NamedTuple):
         return pa.table(found | {ROW_ID: within[is_here] + first_row})
 
 
-class RowIndex:
+class RowCache:
     """A cache of files' columns, of at most `capacity` bytes, in which rows are found by id."""
 
     def __init__(self, store: Store, capacity: int) -> None:

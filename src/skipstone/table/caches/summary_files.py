@@ -40,7 +40,7 @@ def summary_file(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield listed + np.array([len(directory), zlib.crc32(listed)], "<u4").tobytes()
 
 
-class Summaries:
+class SummaryReader:
     """Reads the pieces of summaries on demand, verifies their checksums, and caches them."""
 
     def __init__(self, store: Store) -> None:
@@ -100,5 +100,5 @@ class Summaries:
         return memoryview(data)
 
     def _damaged(self, summary: Summary) -> CorruptionError:
-        path = self._store.show(summary_path(summary.id))
+        path = self._store.display_path(summary_path(summary.id))
         return CorruptionError(f'The file "{path}" is damaged: its checksum has changed.')

@@ -15,7 +15,7 @@ from skipstone.model.values.sort_keys import (
     SortKeyCodec,
     TypeFamily,
     float_key,
-    key_space,
+    sort_key_codec,
 )
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, ColumnStatsArray
@@ -32,7 +32,7 @@ def stats_between(low: Any, high: Any, has_nulls: bool, codec: SortKeyCodec) -> 
 def stats_of(values: pa.ChunkedArray, type_: SqlType) -> ColumnStats:
     import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
-    codec = key_space(type_)
+    codec = sort_key_codec(type_)
     if codec is None:
         return UNKNOWN_STATS
     has_nulls, has_values = values.null_count > 0, values.null_count < len(values)
@@ -52,7 +52,7 @@ def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] |
     The key of a NULL is arbitrary.
     """
     array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-    codec = key_space(type_)
+    codec = sort_key_codec(type_)
     if codec is None or codec.is_wide or array.type == pa.uint64():
         return None
     if pa.types.is_decimal128(array.type):
@@ -64,12 +64,12 @@ def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] |
     return np.asarray(array.fill_null(0) if array.null_count else array, np.int64)
 
 
-def row_bounds(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray | None:
+def stats_per_row(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray | None:
     """Return statistics with a zone for each row, or None unless `integer_keys` has the keys."""
     if (keys := integer_keys(values, type_)) is None:
         return None
     is_null = np.asarray(values.is_null()) if values.null_count else np.zeros(len(keys), bool)
-    return ColumnStatsArray.with_ends(keys, keys, is_null, ~is_null)
+    return ColumnStatsArray.from_arrays(keys, keys, is_null, ~is_null)
 
 
 def merge_column_stats(column_stats: Iterable[ColumnStats]) -> ColumnStats:

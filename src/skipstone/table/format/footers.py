@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.nested_fields import MAX_FIELDS, field_id, shredded_type
-from skipstone.model.values.sort_keys import SortKeyCodec, key_space
+from skipstone.model.values.sort_keys import SortKeyCodec, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, FieldId
 from skipstone.table.format.column_stats import merge_column_stats, stats_between
@@ -112,7 +112,7 @@ def _leaves(column: Column, stored: pa.DataType, first: int) -> Iterator[_Leaf]:
 
 def _leaf_stats(file: pq.ParquetFile, number: int, group: Any, leaf: _Leaf) -> ColumnStats:
     """Return a leaf's statistics in one block, which cover a VARIANT's unshredded values too."""
-    stats = _stats(group.column(leaf.number).statistics, group.num_rows, key_space(leaf.type))
+    stats = _stats(group.column(leaf.number).statistics, group.num_rows, sort_key_codec(leaf.type))
     if leaf.rest is None:
         return stats
     rest = group.column(leaf.rest).statistics

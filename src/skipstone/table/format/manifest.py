@@ -84,8 +84,8 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[RowGroupStats]) -
             [list(map(statistics, column_ids))], pa.list_(pa.list_(_STATISTICS))
         ),
     }
-    if files[0].foreign:
-        texts = [json.dumps(_EXTERNAL_MAPPING.write(file.foreign)) for file in files]
+    if files[0].external:
+        texts = [json.dumps(_EXTERNAL_MAPPING.write(file.external)) for file in files]
         row["file_foreign"] = pa.array([texts], pa.list_(pa.string()))
     return ipc_bytes(pa.record_batch(row))
 
@@ -116,7 +116,7 @@ def read_manifest(data: bytes) -> Manifest:
 
     numbers = (_numpy(row[f"file_{name}"]) for name in ("rows", "bytes", "checksums"))
     files = _LazyFiles(row["file_paths"], row.get("file_foreign"), *numbers)
-    zones = ZoneMap.lasting(len(block_rows), bounds)
+    zones = ZoneMap.with_derived_stats(len(block_rows), bounds)
     return Manifest(files, zones, _numpy(row["block_files"]), block_rows, column_bytes)
 
 
@@ -144,7 +144,7 @@ def _stats_array(statistics: pa.StructArray) -> ColumnStatsArray:
         low, high = array("low_int", INT64_MIN), array("high_int", INT64_MAX)
     else:
         return ColumnStatsArray(None, None, has_nulls, has_values)
-    return ColumnStatsArray.with_ends(low, high, has_nulls, has_values)
+    return ColumnStatsArray.from_arrays(low, high, has_nulls, has_values)
 
 
 class _LazyFiles(Sequence[DataFile]):

@@ -29,14 +29,14 @@ def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = Fals
     estimate = declared_rows(sum(file.rows for file in files), is_filtered)
     rows = f", explicit_cardinality = {estimate}" if len(files) > 1 or is_filtered else ""
     call = f"{BUILTIN}read_parquet({paths}, hive_partitioning = false{rows}"
-    if files[0].foreign is None:
+    if files[0].external is None:
         return f"{call})"
     for file in files:  # a local file may have been replaced since the transaction listed it
-        if file.foreign and file.foreign.modified and not is_remote(file.path):
+        if file.external and file.external.modified and not is_remote(file.path):
             store.verify(file)
     # Other writers leave NaN out of their bounds.
     call = f"{call}, can_have_nan = true)"
-    return _in_stored_form(call, [file.foreign for file in files if file.foreign])
+    return _in_stored_form(call, [file.external for file in files if file.external])
 
 
 def id_offset(cube: Cube, file: DataFile) -> str:

@@ -23,11 +23,11 @@ from skipstone.model.values.sort_keys import (
     NAN_KEY,
     TypeFamily,
     decimal_size,
-    key_space,
+    sort_key_codec,
 )
 from skipstone.model.values.types import SqlType
 from skipstone.sql.codegen.key_expressions import canonical_text
-from skipstone.sql.codegen.storage_encoding import decode, encode, stored_type, with_bounds
+from skipstone.sql.codegen.storage_encoding import decode, encode, for_arrow_stats, stored_type
 from skipstone.sql.quoting import identifier
 from skipstone.table.format.column_stats import integer_keys
 
@@ -42,37 +42,39 @@ _TEMPORAL = {
 
 def can_be_summarized(type_: SqlType) -> bool:
     """Whether a summary can index the type: it has sort keys, or else a canonical text."""
-    return key_space(type_) is not None or canonical_text("", type_) is not None
+    return sort_key_codec(type_) is not None or canonical_text("", type_) is not None
 
 
-def read_keys(cursor: EngineCursor, columns: Sequence[Column], rows: str) -> list[pa.Array]:
+def read_sort_keys(cursor: EngineCursor, columns: Sequence[Column], rows: str) -> list[pa.Array]:
     """Return the sort keys of each column, for the rows of a query of stored columns, in order."""
     items = (
-        with_bounds(each)
-        if key_space(each.type)
-        else for_keys(decode(identifier(each.stored_name), each.type), each.type)
+        for_arrow_stats(each)
+        if sort_key_codec(each.type)
+        else sort_key_input(decode(identifier(each.stored_name), each.type), each.type)
         for each in columns
     )
     found = cursor.arrow(f"SELECT {', '.join(items)} FROM ({rows})")
-    return [keys_of(each, column.type) for each, column in zip(found.columns, columns, strict=True)]
+    return [
+        to_sort_keys(each, column.type) for each, column in zip(found.columns, columns, strict=True)
+    ]
 
 
-def for_keys(value: str, type_: SqlType) -> str:
+def sort_key_input(value: str, type_: SqlType) -> str:
     """Return SQL that converts a value to the form that `to_sort_keys` takes."""
-    if key_space(type_) is None:
+    if sort_key_codec(type_) is None:
         return f"encode({canonical_text(value, type_)})"
     stored = encode(value, type_)
     return f"CAST({stored} AS BLOB)" if stored_type(type_) == "UUID" else stored
 
 
-def keys_of(values: pa.ChunkedArray, type_: SqlType) -> pa.Array:
+def to_sort_keys(values: pa.ChunkedArray, type_: SqlType) -> pa.Array:
     """Return the values' sort keys, as int64 or large_binary. NULL stays NULL."""
-    codec = key_space(type_)
-    if codec is None or not (codec.has_numbers or codec.is_decimal):
+    codec = sort_key_codec(type_)
+    if codec is None or not (codec.has_integer_keys or codec.is_decimal):
         return values.cast(pa.large_binary()).combine_chunks()
     array = values.combine_chunks()
     if not len(array):
-        return pa.nulls(0, pa.int64() if codec.has_numbers else pa.large_binary())
+        return pa.nulls(0, pa.int64() if codec.has_integer_keys else pa.large_binary())
     is_null = np.asarray(array.is_null()) if array.null_count else None
     if codec.is_wide:
         raw = np.frombuffer(array.buffers()[1], np.uint8).reshape(-1, 16)[array.offset :]
@@ -93,9 +95,9 @@ def keys_of(values: pa.ChunkedArray, type_: SqlType) -> pa.Array:
     return pa.array(keys, pa.int64(), mask=is_null)
 
 
-def values_of(keys: NDArray[Any], is_known: NDArray[np.bool_], type_: SqlType) -> pa.Array:
+def from_sort_keys(keys: NDArray[Any], is_known: NDArray[np.bool_], type_: SqlType) -> pa.Array:
     """Return the values of sort keys, for `stored_from_keys`. They are NULL unless `is_known`."""
-    codec = key_space(type_)
+    codec = sort_key_codec(type_)
     assert codec is not None
     keys = keys[is_known]
     if codec.is_decimal:
@@ -106,7 +108,7 @@ def values_of(keys: NDArray[Any], is_known: NDArray[np.bool_], type_: SqlType) -
             digits = np.stack([keys, keys >> 63], axis=1)
         decimal = pa.decimal128(*decimal_size(type_.text))
         array = pa.Array.from_buffers(decimal, len(keys), [None, pa.py_buffer(digits)])
-    elif not codec.has_numbers:
+    elif not codec.has_integer_keys:
         array = pa.array(keys, pa.binary())
     elif codec.family is TypeFamily.FLOAT:
         array = pa.array(np.copysign(np.abs(keys).view(np.float64), keys))

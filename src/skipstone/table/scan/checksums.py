@@ -18,9 +18,9 @@ _SMALL_BYTES = 256 << 10
 
 def verify(lake: Lake, engine: Engine, selections: Iterable[RowGroupSelection]) -> None:
     """Raise if a selected file fails its checksum. External files have none, and are skipped."""
-    for selection in (s for s in selections if len(s.blocks) and not s.manifest.files[0].foreign):
+    for selection in (s for s in selections if len(s.blocks) and not s.manifest.files[0].external):
         with lake.reading(selection.cube.id):
-            list(lake.executor.each_file(lake, engine, _verify, selection.apart()))
+            list(lake.executor.map_files(lake, engine, _verify, selection.split_by_file()))
 
 
 def mostly_read(selection: RowGroupSelection, column_ids: tuple[int, ...]) -> RowGroupSelection:

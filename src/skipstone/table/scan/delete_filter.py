@@ -30,20 +30,20 @@ def inline_blob(data: bytes) -> str:
     return f"{BUILTIN}from_base64('{b64encode(data).decode()}')"
 
 
-def is_clean(file: DataFile, row_filter: FileRowFilter) -> bool:
+def needs_no_filter(file: DataFile, row_filter: FileRowFilter) -> bool:
     return len(row_filter.rows) == file.rows and not len(row_filter.deleted)
 
 
 def live_in_files(files: Sequence[tuple[DataFile, FileRowFilter]], blob: Blob) -> str:
     """Return the condition for the rows to keep in one scan of these files, in this order."""
-    if all(is_clean(*each) for each in files):
+    if all(needs_no_filter(*each) for each in files):
         return ALL_LIVE
     if 1 < len(files) <= _FEW_FILES and all(len(each.rows) <= NARROW_ROWS for _, each in files):
         return _in_one_bitmap([each for _, each in files], blob)
     return _by_bisection([_live_in_file(*each, blob) for each in files])
 
 
-def in_stretches(row_ranges: Sequence[range]) -> str:
+def in_row_ranges(row_ranges: Sequence[range]) -> str:
     """Return a condition for these ranges of positions in one file. No ranges means all rows.
 
     To keep the condition short, the smallest gaps between many ranges are let through too.

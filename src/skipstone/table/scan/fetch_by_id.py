@@ -13,10 +13,10 @@ from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector, id_array
 from skipstone.model.state.snapshot import TableData
 from skipstone.model.values.sort_keys import INT64_MAX
-from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier
-from skipstone.table.caches.memtable import Memtables, Slice, concatenated
+from skipstone.table.caches.memtable import BatchSlice, Memtables, concatenated
 from skipstone.table.caches.row_cache import FileColumns
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
@@ -24,7 +24,7 @@ from skipstone.table.scan.scanner import Scanner
 _MAX_ROWS_PER_BLOCK = 4  # with more wanted rows for each block, few blocks could be skipped
 
 
-def pick(
+def rows_by_id(
     lake: Lake,
     cursor: EngineCursor,
     scanner: Scanner,
@@ -37,16 +37,16 @@ def pick(
     The projection must include the id. A few rows of a cube are read by position. Many come from
     the row cache if that has room, and else from a scan.
     """
-    cubes = CubeSet(cube for cube in table_data.own.cubes if cube.ids.intersect(ids))
-    selections = [_narrowed(lake, each, ids) for each in select(cubes, None, lake.manifest)]
-    scattered = [each for each in selections if len(each.blocks) and not each.stretches]
+    cubes = CubeSet(cube for cube in table_data.own_cubes.cubes if cube.ids.intersect(ids))
+    selections = [_narrowed(lake, each, ids) for each in select_blocks(cubes, None, lake.manifest)]
+    scattered = [each for each in selections if len(each.blocks) and not each.row_ranges]
     if parts := _from_memory(lake, cursor, scanner, projection, scattered, ids):
-        selections = [each for each in selections if each.stretches]
+        selections = [each for each in selections if each.row_ranges]
     if log := _from_log(lake, table_data, ids):
         parts.append(scanner.scan(projection, DeletedRows(), [], log))
     if selections or not parts:
         rows = scanner.scan(projection, DeletedRows(), selections)
-        wanted = scanner.hold(cursor.register(pa.table({"id": id_array(ids)})))
+        wanted = scanner.keep_alive(cursor.register(pa.table({"id": id_array(ids)})))
         parts.append(f"FROM ({rows}) WHERE {identifier(projection.id_names[0])} IN (FROM {wanted})")
     return " UNION ALL ".join(parts)
 
@@ -60,7 +60,7 @@ def _from_memory(
     ids: BitMap64,
 ) -> list[str]:
     """Return queries of the rows from the row cache, or none unless it has room for them all."""
-    cache, rows, parts = lake.row_index, sum(each.cube.rows for each in selections), []
+    cache, rows, parts = lake.row_cache, sum(each.cube.rows for each in selections), []
     for selection in selections:
         cube = selection.cube
         columns = [each for each in projection.columns if each.id in cube.column_stats]
@@ -74,14 +74,14 @@ def _from_memory(
     return parts
 
 
-def _from_log(lake: Lake, table_data: TableData, ids: BitMap64) -> list[Slice]:
+def _from_log(lake: Lake, table_data: TableData, ids: BitMap64) -> list[BatchSlice]:
     log = table_data.log
     if not (log and ids.range_cardinality(log[0].first_row, log.end_row)):
         return []
     # This log may be an old version's, so its replay must not displace the lake's latest one.
-    batches = Memtables(lake.read_entry).segments(log)
+    batches = Memtables(lake.read_wal_entry).batches(log)
     found = ((each, ids & BitMap64(range(each.first_row, each.end_row))) for each in batches)
-    return [Slice(batch, id_array(own)) for batch, own in found if own]
+    return [BatchSlice(batch, id_array(own)) for batch, own in found if own]
 
 
 def _narrowed(lake: Lake, selection: RowGroupSelection, ids: BitMap64) -> RowGroupSelection:
@@ -92,10 +92,12 @@ def _narrowed(lake: Lake, selection: RowGroupSelection, ids: BitMap64) -> RowGro
     cube, manifest = selection.cube, selection.manifest
     if len(ids := ids & cube.ids) > _MAX_ROWS_PER_BLOCK * cube.blocks:
         return selection
-    wanted, row_ranges = DeletedRows([DeletionVector.of(cube.table_id, ids, INT64_MAX)]), {}
+    wanted, row_ranges = DeletedRows([DeletionVector.from_ids(cube.table_id, ids, INT64_MAX)]), {}
     with lake.reading(cube.id):
-        for number, span in zip(selection.file_numbers(), selection.spans(), strict=True):
-            if positions := sorted(lake.sieve.sift(cube, span, wanted, None).deleted.tolist()):
+        for number, span in zip(selection.file_numbers(), selection.file_selections(), strict=True):
+            if positions := sorted(
+                lake.delete_positions.row_filter(cube, span, wanted, None).deleted.tolist()
+            ):
                 row_ranges[number] = [range(at, at + 1) for at in positions]
     blocks = np.isin(manifest.block_file, list(row_ranges)).nonzero()[0]
-    return selection._replace(blocks=blocks, stretches=row_ranges)
+    return selection._replace(blocks=blocks, row_ranges=row_ranges)

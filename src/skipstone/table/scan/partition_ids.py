@@ -13,13 +13,13 @@ from skipstone.model.state.deletion_vectors import DeletedRows, id_set
 from skipstone.model.state.snapshot import TableData
 from skipstone.sql.codegen.partition_expressions import by_partition
 from skipstone.sql.codegen.projection import Projection
-from skipstone.table.caches.memtable import Slice
+from skipstone.table.caches.memtable import BatchSlice
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
 
 def logged_ids(
-    lake: Lake, cursor: EngineCursor, table: Table, log: Sequence[Slice]
+    lake: Lake, cursor: EngineCursor, table: Table, log: Sequence[BatchSlice]
 ) -> dict[Partition, BitMap64]:
     """Return the ids of these log rows by partition, deleted ones included."""
     columns = {table.columns_by_id[field.column_id]: None for field in table.partition_by}
@@ -37,7 +37,7 @@ def live_ids(
 ) -> dict[Partition, BitMap64]:
     """Return the ids of the table's live rows by partition, without the empty partitions."""
     found = logged_ids(lake, cursor, table, lake.memtables.slices(table, table_data.log))
-    for partition, cubes in table_data.own.partitions.items():
+    for partition, cubes in table_data.own_cubes.partitions.items():
         found[partition] = BitMap64().union(
             found.get(partition, BitMap64()), *(c.ids for c in cubes.cubes)
         )

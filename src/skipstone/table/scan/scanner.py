@@ -15,22 +15,22 @@ from skipstone.model.state.cube import Cube, CubeSet, DataFile
 from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.snapshot import TableData
 from skipstone.model.state.wal import WalEntry
-from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import from_arrow
 from skipstone.sql.quoting import identifier, literal_list
 from skipstone.table.caches.delete_positions import SMALL_FILE_ROWS, FileRowFilter
-from skipstone.table.caches.memtable import MemtableBatch, Slice, live_rows
+from skipstone.table.caches.memtable import BatchSlice, MemtableBatch, live_rows
 from skipstone.table.caches.point_lookup import Lookup
 from skipstone.table.file_context import FileContext
 from skipstone.table.format.read_sql import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.scan.delete_filter import (
     ALL_LIVE,
-    in_stretches,
+    in_row_ranges,
     inline_blob,
-    is_clean,
     live_in_files,
+    needs_no_filter,
 )
 
 # Files that need no filter get a scan of their own, if testing them would cost more than that.
@@ -80,7 +80,7 @@ class FileScanner:
         projection: Projection,
         deleted: DeletedRows,
         selections: Sequence[RowGroupSelection],
-        log: Sequence[Slice] = (),
+        log: Sequence[BatchSlice] = (),
         lookup: Lookup | None = None,
         is_pruned: bool = False,
     ) -> str:
@@ -92,30 +92,32 @@ class FileScanner:
                 DuckDB should not expect it to drop most of these rows.
         """
 
-        def kind(source: RowGroupSelection | Slice) -> object:
+        def kind(source: RowGroupSelection | BatchSlice) -> object:
             """Return a value that is equal for sources which can share a scan, if adjacent."""
-            if isinstance(source, Slice):
-                return projection.column_ids.difference(source.segment.column_ids)
+            if isinstance(source, BatchSlice):
+                return projection.column_ids.difference(source.batch.column_ids)
             cube = source.cube
             lacking = projection.column_ids.difference(cube.column_stats)
-            external = source.manifest.files[0].foreign
+            external = source.manifest.files[0].external
             reads_ids = bool(projection.id_names) and cube.stores_ids
-            return lacking, _wanted_from(source), reads_ids, external and external.form
+            return lacking, _wanted_from(source), reads_ids, external and external.scan_signature
 
         parts: list[str] = []
-        for _, group in groupby(in_order(selections, log), kind):
+        for _, group in groupby(in_id_order(selections, log), kind):
             alike = list(group)
-            if slices := [each for each in alike if isinstance(each, Slice)]:
+            if slices := [each for each in alike if isinstance(each, BatchSlice)]:
                 parts.append(self._slices(projection, deleted, slices))
             else:
                 cubes = [each for each in alike if isinstance(each, RowGroupSelection)]
                 parts += self._selections(projection, deleted, cubes, lookup, is_pruned)
         if parts:
             return " UNION ALL ".join(parts)
-        return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
+        return f"SELECT {projection.items(projection.fill_values(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
 
-    def _slices(self, projection: Projection, deleted: DeletedRows, slices: Sequence[Slice]) -> str:
-        present = [each for each in projection.columns if each.id in slices[0].segment.column_ids]
+    def _slices(
+        self, projection: Projection, deleted: DeletedRows, slices: Sequence[BatchSlice]
+    ) -> str:
+        present = [each for each in projection.columns if each.id in slices[0].batch.column_ids]
         return self.in_memory(projection, live_rows(slices, deleted, present))
 
     def in_memory(self, projection: Projection, rows: pa.Table) -> str:
@@ -123,7 +125,7 @@ class FileScanner:
         names = rows.column_names
         present = (each for each in projection.columns if str(each.id) in names)
         values = {each.id: from_arrow(identifier(str(each.id)), each.type) for each in present}
-        items = projection.items(values | projection.fillings(values), ROW_ID)
+        items = projection.items(values | projection.fill_values(values), ROW_ID)
         return f"SELECT {items} FROM {self._register(rows)}"
 
     def _selections(
@@ -135,7 +137,7 @@ class FileScanner:
         is_pruned: bool,
     ) -> Iterator[str]:
         cube, first_row = selections[0].cube, _wanted_from(selections[0])
-        fillings = projection.fillings(cube.column_stats)
+        fillings = projection.fill_values(cube.column_stats)
         chosen = [file for each in selections for file in self._files(each, deleted, lookup)]
         for files in (part for run in _set_apart(chosen) for part in _divided(run)):
             row_id = ROW_ID
@@ -144,7 +146,7 @@ class FileScanner:
                 row_id = f"{firsts}[CAST(file_index AS BIGINT) + 1] + file_row_number"
             registrations = len(self.registrations)
             tests = [live_in_files([(each.file, each.row_filter) for each in files], self._blob)]
-            tests += [in_stretches(files[0].row_ranges)] if len(files) == 1 else []
+            tests += [in_row_ranges(files[0].row_ranges)] if len(files) == 1 else []
             tests += [f"{ROW_ID} >= {first_row}"] if first_row else []
             where = " AND ".join(test for test in tests if test != ALL_LIVE)
             # A registered bitmap makes the filter a join, which DuckDB does not run in the scan.
@@ -161,34 +163,34 @@ class FileScanner:
         """Return the selection's files that have a row to read, each with its row filter."""
         cube = selection.cube
         deleted_rows, all_files = deleted.count_in(cube), selection.manifest.files
-        row_ranges = {all_files[at].path: each for at, each in selection.stretches.items()}
+        row_ranges = {all_files[at].path: each for at, each in selection.row_ranges.items()}
         # A lookup seldom matches in a small cube, and the keys show that for less than a scan.
         if not deleted_rows and not (lookup and cube.rows <= SMALL_FILE_ROWS):
             return [
                 _ScannedFile(cube, file, FileRowFilter.whole(file), row_ranges.get(file.path, ()))
                 for file in selection.files()
             ]
-        spans = selection.spans() if deleted_rows < cube.rows else ()
-        positions = self._file_context.sieve
+        spans = selection.file_selections() if deleted_rows < cube.rows else ()
+        positions = self._file_context.delete_positions
         with self._file_context.reading(cube.id):
             files = [
                 _ScannedFile(
                     cube,
                     span.file,
-                    positions.sift(cube, span, deleted, lookup),
+                    positions.row_filter(cube, span, deleted, lookup),
                     row_ranges.get(span.file.path, ()),
                 )
                 for span in spans
             ]
         return [each for each in files if len(each.row_filter.deleted) < len(each.row_filter.rows)]
 
-    def hold(self, registered: RegisteredData) -> str:
+    def keep_alive(self, registered: RegisteredData) -> str:
         """Keep registered data alive for as long as this scanner is, and return its name."""
         self.registrations.append(registered)
         return registered.name
 
     def _register(self, rows: pa.Table) -> str:
-        return self.hold(self._cursor.register(rows))
+        return self.keep_alive(self._cursor.register(rows))
 
     def _registered_blob(self, data: bytes) -> str:
         return f"(FROM {self._register(pa.table({'deleted_rows': [data]}))})"
@@ -201,7 +203,7 @@ class Scanner(FileScanner):
         super().__init__(lake, cursor, is_explained)
         self._lake = lake
 
-    def all_rows(
+    def cached_full_scan(
         self,
         projection: Projection,
         table_data: TableData,
@@ -222,17 +224,19 @@ class Scanner(FileScanner):
         self.registrations += found[1]
         return found[0]
 
-    def whole(
+    def pending_rows(
         self, projection: Projection, parts: Sequence[Cube | WalEntry | MemtableBatch]
     ) -> str:
         """Return a query of all the rows of new parts, which are in no snapshot yet."""
         lake, cubes = self._lake, CubeSet(each for each in parts if isinstance(each, Cube))
         log = [
-            (MemtableBatch(0, lake.read_entry(each)) if isinstance(each, WalEntry) else each).whole
+            (
+                MemtableBatch(0, lake.read_wal_entry(each)) if isinstance(each, WalEntry) else each
+            ).whole
             for each in parts
             if not isinstance(each, Cube)
         ]
-        return self.scan(projection, DeletedRows(), select(cubes, None, lake.manifest), log)
+        return self.scan(projection, DeletedRows(), select_blocks(cubes, None, lake.manifest), log)
 
 
 def _set_apart(files: list[_ScannedFile]) -> Iterator[list[_ScannedFile]]:
@@ -249,7 +253,9 @@ def _divided(files: list[_ScannedFile]) -> list[list[_ScannedFile]]:
     """Split the files into scans: each long run that needs no filter, and what lies between."""
     scans: list[list[_ScannedFile]] = []
     extends_last = False
-    for are_unfiltered, group in groupby(files, lambda each: is_clean(each.file, each.row_filter)):
+    for are_unfiltered, group in groupby(
+        files, lambda each: needs_no_filter(each.file, each.row_filter)
+    ):
         run = list(group)
         is_long = are_unfiltered and sum(each.file.rows for each in run) > _ROWS_WORTH_A_SCAN
         if extends_last and not is_long:
@@ -260,16 +266,16 @@ def _divided(files: list[_ScannedFile]) -> list[list[_ScannedFile]]:
     return scans
 
 
-def in_order(
-    selections: Sequence[RowGroupSelection], log: Sequence[Slice]
-) -> list[RowGroupSelection | Slice]:
+def in_id_order(
+    selections: Sequence[RowGroupSelection], log: Sequence[BatchSlice]
+) -> list[RowGroupSelection | BatchSlice]:
     """Return the selections and the log slices together, in the order of their first ids."""
     return sorted([*selections, *log], key=_first_row) if log else list(selections)
 
 
-def _first_row(source: RowGroupSelection | Slice) -> int:
+def _first_row(source: RowGroupSelection | BatchSlice) -> int:
     return (
-        source.cube.first_row if isinstance(source, RowGroupSelection) else source.segment.first_row
+        source.cube.first_row if isinstance(source, RowGroupSelection) else source.batch.first_row
     )
 
 

@@ -32,19 +32,19 @@ from skipstone.plan.pruning.pruning_predicates import (
     PruningCondition,
     all_of,
 )
-from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.sql.codegen.key_expressions import key_text, key_values
 from skipstone.sql.codegen.projection import Projection
-from skipstone.sql.codegen.storage_encoding import stored_type, with_bounds
+from skipstone.sql.codegen.storage_encoding import for_arrow_stats, stored_type
 from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.caches.point_lookup import Lookup
 from skipstone.table.caches.primary_key_cache import KEY, SEQUENCE, SortedKeys
 from skipstone.table.format.column_stats import integer_keys, stats_of
-from skipstone.table.format.sort_key_arrays import can_be_summarized, read_keys
+from skipstone.table.format.sort_key_arrays import can_be_summarized, read_sort_keys
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.merge_policy import OMITTED, MergePolicy
-from skipstone.table.upsert.merge_sql import folded
+from skipstone.table.upsert.merge_sql import merge_query
 
 _KEY_BYTES = 8
 _OWN_NAME = new_id()  # a name that no column has
@@ -64,7 +64,7 @@ class KeyMatches(NamedTuple):
 
     matched: BitMap64
     superseded: BitMap64
-    lost: BitMap64
+    discarded: BitMap64
 
 
 class KeyResolver:
@@ -96,10 +96,10 @@ class KeyResolver:
     def matches(self, policy: MergePolicy, among: range) -> KeyMatches:
         """Resolve the new rows against one another, and the old rows with ids `among` these."""
         selections = self._select(among.start)
-        with self.blaming():
+        with self.diagnosing():
             if isinstance(self._new, MemtableBatch):
-                cache = self._lake.key_index
-                new = cache.of_segment(self._cursor, self._table, self._new)
+                cache = self._lake.primary_key_cache
+                new = cache.keys_of_batch(self._cursor, self._table, self._new)
                 if cache.has_room(sum(f.rows for each in selections for f in each.files()), new):
                     return self._look_up(policy, among, new, selections)
             return self._join(policy, among, selections)
@@ -107,19 +107,21 @@ class KeyResolver:
     def survivors(self, discarded: BitMap64) -> str:
         """Return a query of the stored columns of the new rows that are not discarded."""
         deleted = DeletedRows(
-            [DeletionVector.of("", discarded.shift(self._table_data.next_row), 1)]
+            [DeletionVector.from_ids("", discarded.shift(self._table_data.next_row), 1)]
             if discarded
             else []
         )
         return f"SELECT * EXCLUDE ({ROW_ID}) FROM ({self._new_rows(self._all_columns, deleted)})"
 
-    def folded(self, policy: MergePolicy, with_old_rows: bool) -> str:
+    def merged_rows(self, policy: MergePolicy, with_old_rows: bool) -> str:
         """Return a query of a merged row for each new key, with the stored columns and ROW_ID."""
         columns = [*self._all_columns, OMITTED] if policy.optional_ids else self._all_columns
         rows = self._new_rows(columns)
         if with_old_rows:
             rows = f"{self._old_rows(columns, self._select())} UNION ALL {rows}"
-        return folded(self._table, policy, rows, 0 if policy.blends else self._table_data.next_row)
+        return merge_query(
+            self._table, policy, rows, 0 if policy.merges_into_old else self._table_data.next_row
+        )
 
     def candidates(self, projection: Projection) -> str:
         """Return a query of the live rows that have a new key, and of others near them."""
@@ -127,17 +129,20 @@ class KeyResolver:
 
     def key_at(self, position: int) -> str:
         """Return the key of the new row at this position, as text for a message."""
-        rows, row_id = self._new_rows(self._table.key_columns), self._table_data.next_row + position
+        rows, row_id = (
+            self._new_rows(self._table.primary_key_columns),
+            self._table_data.next_row + position,
+        )
         query = f"SELECT {key_text(self._table)} FROM ({rows}) WHERE {ROW_ID} = {row_id}"
         return str(self._cursor.run(query)[0][0])
 
     @contextmanager
-    def blaming(self) -> Iterator[None]:
+    def diagnosing(self) -> Iterator[None]:
         """Trace an error in the `with` block to a damaged file, if one is the cause."""
         try:
             yield
         except DatabaseError as error:
-            self._lake.blame(error, self._selected)
+            self._lake.diagnose(error, self._selected)
 
     @property
     def _all_columns(self) -> Sequence[Column]:
@@ -146,52 +151,56 @@ class KeyResolver:
     @cached_property
     def _condition(self) -> PruningCondition | None:
         """A pruning condition that holds for every row which has one of the new keys."""
-        new, columns = self._new, self._table.key_columns
+        new, columns = self._new, self._table.primary_key_columns
         if isinstance(new, Cube):
             return all_of(
-                InRanges.stats(column.id, new.column_stats[column.id]) for column in columns
+                InRanges.from_stats(column.id, new.column_stats[column.id]) for column in columns
             )
         return all_of(self._within(column, new.rows[str(column.id)]) for column in columns)
 
     def _select(self, first_row: int = 0) -> list[RowGroupSelection]:
         """Return the blocks that may have a new key, in the cubes with ids from `first_row`."""
-        cubes = self._table_data.own.tail(first_row) if first_row else self._table_data.own
-        self._selected = select(cubes, self._condition, self._lake.manifest)
+        cubes = (
+            self._table_data.own_cubes.tail(first_row) if first_row else self._table_data.own_cubes
+        )
+        self._selected = select_blocks(cubes, self._condition, self._lake.manifest)
         if self._summaries:
-            cache = self._lake.key_index
+            cache = self._lake.primary_key_cache
             files = (f for each in self._selected for f in each.files())
             unread = sum(f.rows * _KEY_BYTES + FILE_COST for f in files if not cache.has(f))
             if unread and (pruner := self._pruner):
-                self._selected = pruner.sift(self._selected, budget=unread)
+                self._selected = pruner.prune(self._selected, budget=unread)
         return self._selected
 
     @cached_property
     def _pruner(self) -> IndexPruner | None:
         """A pruner by summaries, to avoid reading the keys of files that have no new key."""
-        columns = [each for each in self._table.key_columns if can_be_summarized(each.type)]
+        columns = [each for each in self._table.primary_key_columns if can_be_summarized(each.type)]
         ids = {column.id for column in columns}
         indexes = [each for each in self._summaries if {k.column_id for k in each.keys} <= ids]
         if not indexes or isinstance(self._new, Cube):
             return None
-        keys = read_keys(self._cursor, columns, self._new_rows(columns))
+        keys = read_sort_keys(self._cursor, columns, self._new_rows(columns))
         rows = {column.id: each for column, each in zip(columns, keys, strict=True)}
-        condition = Junction(False, [InList(rows), *map(InRanges.points, rows, keys)])
-        pruner = IndexPruner(condition, indexes, self._table_data.summaries, self._lake.summaries)
-        return pruner if pruner.has_questions else None
+        condition = Junction(False, [InList(rows), *map(InRanges.from_sort_keys, rows, keys)])
+        pruner = IndexPruner(
+            condition, indexes, self._table_data.summaries, self._lake.summary_reader
+        )
+        return pruner if pruner.has_probes else None
 
     def _scan(self, projection: Projection, selections: Sequence[RowGroupSelection]) -> str:
         table, table_data = self._table, self._table_data
         log = self._lake.memtables.slices(table, table_data.log, self._condition)
-        lookup = Lookup.of(self._condition, table, table.key_columns[0])
+        lookup = Lookup.from_condition(self._condition, table, table.primary_key_columns[0])
         return self._scanner.scan(projection, table_data.deleted, selections, log, lookup)
 
     def _within(self, column: Column, values: pa.ChunkedArray) -> PruningCondition | None:
         if (keys := integer_keys(values, column.type)) is not None:
-            return InRanges.points(column.id, pa.array(keys))
+            return InRanges.from_sort_keys(column.id, pa.array(keys))
         if stored_type(column.type) == "UUID":
-            query = f"SELECT {with_bounds(column)} FROM ({self._new_rows([column])})"
+            query = f"SELECT {for_arrow_stats(column)} FROM ({self._new_rows([column])})"
             values = self._cursor.arrow(query).column(0)
-        return InRanges.stats(column.id, stats_of(values, column.type))
+        return InRanges.from_stats(column.id, stats_of(values, column.type))
 
     def _look_up(
         self,
@@ -226,13 +235,16 @@ class KeyResolver:
         self, among: range, selections: Sequence[RowGroupSelection]
     ) -> Iterator[tuple[SortedKeys, int]]:
         """Yield the keys of each file and memtable batch, with the id that offsets count from."""
-        cache, cursor, table = self._lake.key_index, self._cursor, self._table
+        cache, cursor, table = self._lake.primary_key_cache, self._cursor, self._table
         for selection in selections:
             for file in selection.files():
-                yield cache.of_file(cursor, table, selection.cube, file), selection.cube.first_row
-        for batch in self._lake.memtables.segments(self._table_data.log):
+                yield (
+                    cache.keys_of_file(cursor, table, selection.cube, file),
+                    selection.cube.first_row,
+                )
+        for batch in self._lake.memtables.batches(self._table_data.log):
             if batch.end_row > among.start:
-                yield cache.of_segment(cursor, table, batch), batch.first_row
+                yield cache.keys_of_batch(cursor, table, batch), batch.first_row
 
     def _join(
         self, policy: MergePolicy, among: range, selections: Sequence[RowGroupSelection]
@@ -240,14 +252,14 @@ class KeyResolver:
         """Find the matches in DuckDB, by ranking the old and new rows of each key."""
         table, next_row = self._table, self._table_data.next_row
         sequence = [table.sequence_column] if table.sequence_column and policy.by_sequence else []
-        columns = [*table.key_columns, *sequence]
+        columns = [*table.primary_key_columns, *sequence]
         rows = self._new_rows(columns)
         if selections or self._table_data.log:
             within = f"{ROW_ID} >= {among.start} AND {ROW_ID} < {among.stop}"
             rows = f"{self._old_rows(columns, selections)} WHERE {within} UNION ALL {rows}"
         direction = "DESC NULLS LAST" if policy.keeps_last else "ASC NULLS FIRST"
         order = ", ".join(f"{each} {direction}" for each in (*key_values(sequence), ROW_ID))
-        window = f"PARTITION BY {', '.join(key_values(table.key_columns))} ORDER BY {order}"
+        window = f"PARTITION BY {', '.join(key_values(table.primary_key_columns))} ORDER BY {order}"
         ranked = f"SELECT {ROW_ID}, row_number() OVER ({window}) > 1 AS loses FROM ({rows})"
         matched, losers = BitMap64(), BitMap64()
         for batch in self._cursor.batches(f"FROM ({ranked}) WHERE loses OR {ROW_ID} < {next_row}"):
@@ -265,9 +277,8 @@ class KeyResolver:
     def _old_rows(self, columns: Sequence[Column], selections: Sequence[RowGroupSelection]) -> str:
         """Return a query of the live rows that have a new key."""
         table, rows = self._table, self._scan(Projection.stored(columns), selections)
-        return (
-            f"SELECT * FROM ({rows}) SEMI {_join_on_key(table, self._new_rows(table.key_columns))}"
-        )
+        new_keys = self._new_rows(table.primary_key_columns)
+        return f"SELECT * FROM ({rows}) SEMI {_join_on_key(table, new_keys)}"
 
     def _new_rows(self, columns: Sequence[Column], deleted: DeletedRows | None = None) -> str:
         """Return a query of the new rows, with ids that follow the table's."""
@@ -277,7 +288,7 @@ class KeyResolver:
                 Projection.stored(columns), deleted, [], [MemtableBatch(first, new.rows).whole]
             )
         cube = replace(new, first_row=first, end_row=first + new.rows)
-        selections = select(CubeSet([cube]), None, lambda _: self._lake.manifest(new))
+        selections = select_blocks(CubeSet([cube]), None, lambda _: self._lake.manifest(new))
         return self._scanner.scan(Projection.stored(columns), deleted, selections)
 
 
@@ -286,8 +297,8 @@ def with_hidden_column(
 ) -> str:
     """Return the query `rows`, with each row's hidden column taken from the live row of its key."""
     assert table.hidden_column
-    columns = Projection.stored([*table.key_columns, table.hidden_column])
-    selections = select(table_data.own, None, lake.manifest)
+    columns = Projection.stored([*table.primary_key_columns, table.hidden_column])
+    selections = select_blocks(table_data.own_cubes, None, lake.manifest)
     old = scanner.scan(
         columns, table_data.deleted, selections, lake.memtables.slices(table, table_data.log)
     )
@@ -297,7 +308,9 @@ def with_hidden_column(
 
 def _join_on_key(table: Table, rows: str, *columns: str) -> str:
     """Return a JOIN clause on the primary key, whose right side also offers these columns."""
-    keys = {f'"{_OWN_NAME} {i}"': key for i, key in enumerate(key_values(table.key_columns))}
+    keys = {
+        f'"{_OWN_NAME} {i}"': key for i, key in enumerate(key_values(table.primary_key_columns))
+    }
     items = ", ".join([*(f"{key} AS {name}" for name, key in keys.items()), *columns])
     same = " AND ".join(f'{key} = "the keys".{name}' for name, key in keys.items())
     return f'JOIN (SELECT {items} FROM ({rows})) AS "the keys" ON {same}'

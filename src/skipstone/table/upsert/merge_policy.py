@@ -50,9 +50,9 @@ class MergePolicy:
     keeps_last: bool = False
     by_sequence: bool = False
     functions: Mapping[int, str] | None = None
-    blends: bool = False
-    evicts: bool = False
-    refuses: bool = False
+    merges_into_old: bool = False
+    evicts_old: bool = False
+    refuses_duplicates: bool = False
     optional_ids: frozenset[int] = frozenset()
 
     @property
@@ -61,19 +61,19 @@ class MergePolicy:
         return [id_ for id_, function in (self.functions or {}).items() if function == KEPT]
 
     @property
-    def takes_nulls(self) -> bool:
+    def allows_input_nulls(self) -> bool:
         """Whether a new row may have a NULL that never reaches the table."""
-        return not self.refuses and (self.functions is not None or not self.keeps_last)
+        return not self.refuses_duplicates and (self.functions is not None or not self.keeps_last)
 
 
-UNIQUE = MergePolicy(refuses=True)
+UNIQUE = MergePolicy(refuses_duplicates=True)
 
 
 def with_omitted_column(table: Table) -> Table:
     return replace(table, columns=(*table.columns, OMITTED))
 
 
-def rule_for(
+def merge_policy_for(
     table: Table,
     verb: str | None = None,
     given: Collection[Column] | None = None,
@@ -86,9 +86,9 @@ def rule_for(
         given: The columns that the write names. None means all.
         optional: Those of the given columns that some rows omit.
     """
-    if table.key is None:
+    if table.primary_key is None:
         return None
-    engine, sequence = table.key.engine, table.sequence_column
+    engine, sequence = table.primary_key.engine, table.sequence_column
     if verb == "UPSERT" and engine in (None, MergeEngine.DEDUPLICATE):
         verb = "REPLACE"
     if verb == "IGNORE":
@@ -104,10 +104,12 @@ def rule_for(
     named, functions = {column.id for column in given or table.columns}, {}
     optional_ids = set()
     for column in table.columns:
-        if column.id in table.key.column_ids:
+        if column.id in table.primary_key.column_ids:
             continue
         function = (
-            table.key.functions.get(column.id, DEFAULT_FUNCTION) if merges_columns else "last_value"
+            table.primary_key.functions.get(column.id, DEFAULT_FUNCTION)
+            if merges_columns
+            else "last_value"
         )
         if column is sequence:
             function = "last_value"
@@ -118,7 +120,10 @@ def rule_for(
     if not (optional_ids or KEPT in functions.values() or (merges_columns and functions)):
         return whole_rows
     return replace(
-        whole_rows, functions=functions, blends=merges_columns, optional_ids=frozenset(optional_ids)
+        whole_rows,
+        functions=functions,
+        merges_into_old=merges_columns,
+        optional_ids=frozenset(optional_ids),
     )
 
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from skipstone.model.schema.definitions import ROW_ID, SEQUENCES, Column, Table
-from skipstone.model.values.sort_keys import TypeFamily, decimal_size, key_space
+from skipstone.model.values.sort_keys import TypeFamily, decimal_size, sort_key_codec
 from skipstone.sql.codegen.key_expressions import comparable, key_text, key_values, sort_code
 from skipstone.sql.codegen.storage_encoding import decode, encode, stored_type
 from skipstone.sql.quoting import identifier, literal
@@ -32,9 +32,9 @@ FUNCTIONS = (
 )  # fmt: skip
 
 
-def needs(function: str, column: Column) -> str | None:
+def required_type(function: str, column: Column) -> str | None:
     """Return the kind of column that the function requires, or None if this column will do."""
-    space = key_space(column.type)
+    space = sort_key_codec(column.type)
     if function in ("sum", "product"):
         if space is None or space.family not in (TypeFamily.NUMBER, TypeFamily.FLOAT):
             return "a number"
@@ -50,7 +50,7 @@ def needs(function: str, column: Column) -> str | None:
     return None if function in _PICKS or column.can_be_key else "a type with an order"
 
 
-def folded(table: Table, policy: MergePolicy, rows: str, winners_from: int) -> str:
+def merge_query(table: Table, policy: MergePolicy, rows: str, winners_from: int) -> str:
     """Return a query of one merged row for each key, with the highest id of the key's rows.
 
     Args:
@@ -80,7 +80,7 @@ def folded(table: Table, policy: MergePolicy, rows: str, winners_from: int) -> s
         differs = f"lambda {ROW_ID}: {ROW_ID}['value'] IS DISTINCT FROM {_sequence(table)}"
         entries = f"map_from_entries(list_filter({SEQUENCES}, {differs}))"
         items.append(f"CAST({entries} AS {stored_type(hidden.type)}) AS {SEQUENCES}")
-    keys = ", ".join(key_values(table.key_columns))
+    keys = ", ".join(key_values(table.primary_key_columns))
     groups = f"SELECT {', '.join(totals)} FROM ({rows}) GROUP BY {keys}"
     if winners_from and (sequence := table.sequence_column):
         last = _pick(table, "last_value", sequence, ROW_ID)
@@ -88,7 +88,7 @@ def folded(table: Table, policy: MergePolicy, rows: str, winners_from: int) -> s
     return f"SELECT {', '.join(items)}, {ROW_ID} FROM ({groups})"
 
 
-def with_oldest(table: Table, column_ids: Iterable[int], rows: str) -> str:
+def with_defaults_as_oldest(table: Table, column_ids: Iterable[int], rows: str) -> str:
     """Return the query `rows` with these columns marked as older than any write.
 
     They hold only their defaults, which must give way to any value that was written.

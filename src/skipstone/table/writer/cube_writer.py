@@ -40,7 +40,7 @@ _MINOR_BLOCK_ROWS = 16_384
 _MINOR_BLOCKS = 8
 _INLINE_MANIFEST_BYTES = 64 << 10
 _CHECKSUM_THREADS = 4
-PARQUET = (
+PARQUET_OPTIONS = (
     "FORMAT parquet, parquet_version V2, write_page_index true, data_page_size_limit 16384, "
     "return_stats"
 )
@@ -112,7 +112,7 @@ class CubeWriter:
         }
         ids |= {ROW_ID: str(ROW_ID_FIELD)} if stores_ids else {}
         fields = ", ".join(f"{identifier(name)}: {id_}" for name, id_ in ids.items())
-        self._options = f"{PARQUET}, field_ids {{{fields}}}"
+        self._options = f"{PARQUET_OPTIONS}, field_ids {{{fields}}}"
         self._names = identifiers(ids)
         self.files: list[DataFile] = []
         self._adopted: list[RowGroupStats] = []
@@ -143,7 +143,7 @@ class CubeWriter:
         options += ", preserve_order true"
         self._take(cursor, self._copy(cursor, source, params, self._folder, options))
 
-    def divide(
+    def write_partitions(
         self,
         cursor: EngineCursor,
         source: str,
@@ -182,7 +182,7 @@ class CubeWriter:
         """Move the files into the folder of a cube that another process writes, to `adopt` them."""
         store, folder = self._store, data_folder(cube_id)
         store.create_folder(folder)
-        store.reserve(folder, key)
+        store.set_folder_key(folder, key)
         for at, file in enumerate(self.files):
             self.files[at] = replace(file, path=f"{folder}/{self.id[:12]}-{at}.parquet")
             store.rename(file.path, self.files[at].path)

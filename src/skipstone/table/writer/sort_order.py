@@ -23,7 +23,7 @@ _NUMBERS = frozenset({
 _TIMES = frozenset({"date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"})
 
 
-def by_keys(layout: Layout) -> list[str]:
+def key_order(layout: Layout) -> list[str]:
     """Return the ORDER BY terms for the layout's keys, over the stored columns."""
     return [
         f"{_in_byte_order(column)} {'DESC' if key.descending else 'ASC'} NULLS LAST"
@@ -31,7 +31,7 @@ def by_keys(layout: Layout) -> list[str]:
     ]
 
 
-def curve_of(cursor: EngineCursor, layout: Layout, source: str) -> Curve | None:
+def fit_curve(cursor: EngineCursor, layout: Layout, source: str) -> Curve | None:
     """Return the layout's curve, fitted to a sample of `source`, or None if it has no curve.
 
     `source` is a query that has at least the stored columns of the layout's keys.
@@ -47,7 +47,7 @@ def curve_of(cursor: EngineCursor, layout: Layout, source: str) -> Curve | None:
 
 
 @contextmanager
-def order_of(
+def layout_order(
     cursor: EngineCursor, layout: Layout, curve: Curve | None, stores_ids: bool
 ) -> Iterator[list[str]]:
     """Yield the layout's ORDER BY terms, over the stored columns.
@@ -55,7 +55,7 @@ def order_of(
     A curve is registered with DuckDB as a function, so the terms are valid only inside the block.
     """
     if curve is None:
-        yield by_keys(layout) + ties(stores_ids) if layout.kind else []
+        yield key_order(layout) + tie_breakers(stores_ids) if layout.kind else []
         return
     inputs = [_comparable(column) for column in layout.key_columns]
     arguments = ", ".join(sql for sql, _ in inputs)
@@ -68,10 +68,10 @@ def order_of(
     parameters = [inspect.Parameter(f"key_{i}", kind) for i in range(len(inputs))]
     curve_positions.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with cursor.function(curve_positions, [type_ for _, type_ in inputs]) as name:
-        yield [f"{name}({arguments}) ASC NULLS LAST", *ties(stores_ids)]
+        yield [f"{name}({arguments}) ASC NULLS LAST", *tie_breakers(stores_ids)]
 
 
-def ties(stores_ids: bool) -> list[str]:
+def tie_breakers(stores_ids: bool) -> list[str]:
     """Return the last ORDER BY term, if ids are stored: equal keys stay in the order of writing.
 
     That also keeps the stored column of ids small.

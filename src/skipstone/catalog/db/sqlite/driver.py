@@ -14,19 +14,19 @@ from sqlalchemy.dialects import sqlite
 from skipstone.catalog.db.connection import (
     LOCK_TIMEOUT_SECONDS,
     CatalogConnection,
-    Found,
+    RawResult,
     Record,
     UnknownOutcomeError,
 )
 from skipstone.catalog.db.sqlite.handle import SqliteHandle, error_code
 from skipstone.errors import AccessError, CorruptionError, OperationalError
-from skipstone.store.backend.disk import explained as file_errors_explained
+from skipstone.store.backend.disk import translating_os_errors as file_errors_explained
 
 _LITTLE_SPACE = 64 << 10
 _DIALECT = sqlite.dialect(paramstyle="named")
 
 
-class Sqlite:
+class SqliteDriver:
     """The `CatalogDriver` for SQLite. Only its first connection may create the file."""
 
     def __init__(self, path: Path, read_only: bool) -> None:
@@ -48,7 +48,7 @@ class Sqlite:
         for ending in ("", "-wal", "-shm", "-host"):
             Path(f"{self._path}{ending}").unlink(missing_ok=True)
 
-    def explain(self, error: Exception, committing: bool = False) -> Exception:
+    def translate_error(self, error: Exception, committing: bool = False) -> Exception:
         if not isinstance(error, sqlite3.Error):
             return error
         path, code, cause = self._path, error_code(error), str(error)
@@ -91,7 +91,7 @@ class _Connection(CatalogConnection):
     def expect(self, statement: sa.ClauseElement, value: object) -> None:
         self._expected[statement] = value
 
-    def _execute(self, sql: str, values: Record) -> Found:
+    def _execute(self, sql: str, values: Record) -> RawResult:
         if not self._locks.in_transaction:
             self._locks.begin_reading()  # until the pool's rollback, when it gets this back
         rows = self._handle.run(sql, values)
@@ -133,12 +133,12 @@ class _Connection(CatalogConnection):
     def prepare_new(self) -> None:
         """Do nothing: opening the file has prepared it."""
 
-    def give_back_space(self) -> None:
+    def reclaim_space(self) -> None:
         """Shrink the file, and empty the write-ahead log unless a reader is using it just then."""
         self._locks.begin_writing(LOCK_TIMEOUT_SECONDS)
         self._handle.cursor.executescript(
             "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)"
         )
 
-    def damage(self) -> list[str]:
+    def integrity_problems(self) -> list[str]:
         return [text for (text,) in self._execute("PRAGMA integrity_check", {})[1] if text != "ok"]

@@ -24,7 +24,7 @@ from typing import Any
 from skipstone.catalog.db.connection import LOCK_TIMEOUT_SECONDS, Record
 from skipstone.catalog.db.pool import delaying_forks
 from skipstone.catalog.db.sqlite import host_claim
-from skipstone.catalog.db.sqlite.locks import CatalogLocks, attempts
+from skipstone.catalog.db.sqlite.locks import CatalogLocks, lock_attempts
 from skipstone.catalog.db.sqlite.wal_check import check_log, mark_index
 from skipstone.errors import OperationalError
 from skipstone.store.forks import OwningProcess, never_destroy_in_forks
@@ -83,7 +83,7 @@ class SqliteHandle:
 
         It is busy if another program, such as SQLite's shell, holds SQLite's own locks.
         """
-        for _ in attempts(timeout):
+        for _ in lock_attempts(timeout):
             try:
                 return self.cursor.execute(sql, values).fetchall()
             except sqlite3.OperationalError as error:
@@ -106,13 +106,13 @@ class SqliteHandle:
             with suppress(*_FAILURES), self.locks.opening(_CLOSING_SECONDS):
                 _open_handles.discard(self)
                 self._reopen()
-                self.locks.leave()
+                self.locks.unpin_wal()
                 self.suspend()
                 is_last = all(each.locks.inode != self.locks.inode for each in list(_open_handles))
                 if not self.locks.is_open_here():
                     self._release_host()
                 elif is_last:
-                    self.locks.join()
+                    self.locks.pin_wal()
                     end = self._defer_unlock
                 elif self.locks.has_readers():  # closing our descriptors would drop their locks
                     # The lambda keeps this handle alive, and so its finalizer from running early.
@@ -181,7 +181,7 @@ class SqliteHandle:
             self.run("PRAGMA journal_mode = WAL")
         self.run("PRAGMA schema_version")  # the first read opens the log
         if self.run("PRAGMA journal_mode") == [("wal",)]:
-            self.locks.join()
+            self.locks.pin_wal()
 
     def _defer_unlock(self) -> None:
         """Keep the locks until the program has closed a connection of its own, made with sqlite3.
@@ -208,7 +208,7 @@ class SqliteHandle:
         _when_unneeded(is_needed, end)
 
     def _release_host(self) -> None:
-        if not self.locks.has_company():
+        if not self.locks.has_other_connections():
             host_claim.release(self._path)
 
 

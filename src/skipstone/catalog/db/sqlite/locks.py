@@ -46,7 +46,7 @@ _LONGEST_PAUSE = 0.004
 _SETTLING_SECONDS = 1
 
 
-def attempts(timeout: float) -> Iterator[None]:
+def lock_attempts(timeout: float) -> Iterator[None]:
     """Yield once for each try to take a lock, with pauses between, for up to `timeout` seconds.
 
     A blocking lock would have no time limit, and SQLite's own wait ignores Ctrl-C.
@@ -139,7 +139,7 @@ class CatalogLocks:
         """Whether another connection, of any program, has the catalog open."""
         return not _HAS_LOCKS or _is_locked(self._database, _SHARED)
 
-    def has_company(self) -> bool:
+    def has_other_connections(self) -> bool:
         """Whether another Skipstone connection, in any process, has the catalog open."""
         return _is_locked(self._database, _PRESENT)
 
@@ -161,13 +161,13 @@ class CatalogLocks:
 
     def check_others(self) -> None:
         """Raise unless the other open connections use these same files, and not deleted ones."""
-        for _ in attempts(_SETTLING_SECONDS):  # a process that ends drops its locks one by one
+        for _ in lock_attempts(_SETTLING_SECONDS):  # a process that ends drops its locks one by one
             has_log = self._is_index_locked(_PRESENT_IN_INDEX) and os.path.exists(self._log_path)
             if _is_locked(self._database, _PRESENT) == has_log:
                 return
         raise self._replaced_error()
 
-    def join(self) -> None:
+    def pin_wal(self) -> None:
         """Take the locks that keep the log and its index in place, until `unpin_wal`.
 
         Call this once SQLite has opened the log.
@@ -194,7 +194,7 @@ class CatalogLocks:
             self._inodes[self._index_path] = os.fstat(self._index.fileno()).st_ino
             self._is_pinned = True
 
-    def leave(self) -> None:
+    def unpin_wal(self) -> None:
         """Let SQLite empty and delete the log, if the connection that is closing is the last."""
         _try_lock(self._database, fcntl.F_UNLCK, range(_SHARED.start, _PRESENT.stop))
         if self._index:
@@ -270,7 +270,7 @@ class CatalogLocks:
     def _lock(
         self, file: FileIO, kind: int, span: range, timeout: float = LOCK_TIMEOUT_SECONDS
     ) -> None:
-        for _ in attempts(timeout):
+        for _ in lock_attempts(timeout):
             if _try_lock(file, kind, span):
                 return
         raise OperationalError(f'Another connection has kept the catalog "{self._path}" locked.')

@@ -10,7 +10,7 @@ from skipstone.errors import ConflictError, NotSupportedError, ProgrammingError
 from skipstone.index.registry import check_index
 from skipstone.model.schema.definitions import Index, Table
 from skipstone.model.schema.hive_index_tables import index_table
-from skipstone.model.schema.partitions import is_chosen
+from skipstone.model.schema.partitions import matches_filter
 from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
@@ -78,8 +78,8 @@ def create_index(
         return Change("CREATE INDEX", [index], removed)
 
     context.transaction.apply(pending_op)
-    context.rewriter.build(Layout.of_index(table, index), "CREATE INDEX")
-    return build_receipt(context.engine, context.snapshot, Layout.of_index(table, index))
+    context.cube_builder.build(Layout.from_index(table, index), "CREATE INDEX")
+    return build_receipt(context.engine, context.snapshot, Layout.from_index(table, index))
 
 
 def rebuild_index(
@@ -107,14 +107,14 @@ def rebuild_index(
         # A new id, so that no summary that was built with the old options can come back.
         new = new if options == old.options else replace(new, id=new_id(), options=options)
     _redefine(context.transaction, _REBUILD, table, old, new)
-    layout = Layout.of_index(table, new)
+    layout = Layout.from_index(table, new)
     if layout.is_summary:
-        cubes = context.snapshot.table_data(table).own.cubes
-        context.rewriter.summarize(
-            layout, [c for c in cubes if is_chosen(c.partition, choice)], _REBUILD
+        cubes = context.snapshot.table_data(table).own_cubes.cubes
+        context.cube_builder.summarize(
+            layout, [c for c in cubes if matches_filter(c.partition, choice)], _REBUILD
         )
     else:
-        context.rewriter.rebuild(layout, _REBUILD)
+        context.cube_builder.rebuild(layout, _REBUILD)
     return build_receipt(context.engine, context.snapshot, layout)
 
 
@@ -133,7 +133,7 @@ def set_properties(
         )
     properties = {**index.hive.properties, **statement.properties}
     check_index(
-        Layout.of_index(table, replace(index, options=handler_options(index.kind, properties)))
+        Layout.from_index(table, replace(index, options=handler_options(index.kind, properties)))
     )
     new = replace(index, hive=replace(index.hive, properties=properties))
     _redefine(context.transaction, "ALTER INDEX", table, index, new)
@@ -183,10 +183,15 @@ def _check_no_clash(snapshot: Snapshot, table: Table, index: Index) -> None:
         other := check_name_available(snapshot, shown.schema, shown.name, "", if_not_exists=True)
     ):
         raise ProgrammingError(f'The name "{other.name}" is in use. IN TABLE can give another.')
-    others = (each for other in snapshot.definitions.indexes(table) for each in other.computed)
-    known = {each.column.id: (each.sql, each.zone) for each in others}
-    for each in index.computed:
-        if known.setdefault(each.column.id, (each.sql, each.zone)) != (each.sql, each.zone):
+    others = (
+        each for other in snapshot.definitions.indexes(table) for each in other.expression_keys
+    )
+    known = {each.column.id: (each.sql, each.time_zone) for each in others}
+    for each in index.expression_keys:
+        if known.setdefault(each.column.id, (each.sql, each.time_zone)) != (
+            each.sql,
+            each.time_zone,
+        ):
             raise NotSupportedError(
                 f"{each.column.name} has the checksum of another key. Write it otherwise."
             )
@@ -217,4 +222,4 @@ def _index_named(snapshot: Snapshot, table: Table, name: str) -> Index | None:
 
 
 def _entries_of(snapshot: Snapshot, table: Table, index: Index) -> list[MetadataEntry]:
-    return [index, *snapshot.table_data(table).parts_of_index(index.id)]
+    return [index, *snapshot.table_data(table).entries_of_index(index.id)]

@@ -17,32 +17,32 @@ from skipstone.model.schema.definitions import (
     ExpressionKey,
     HiveClauses,
     Index,
-    SortKey,
+    SortColumn,
     Table,
 )
 from skipstone.model.schema.hive_index_tables import default_name
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.name_resolution import Namespace
-from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
-from skipstone.plan.expr.constants import ConstantExpr, Parameter, read_operand
+from skipstone.plan.expr.constants import ConstantExpr, Parameter, parse_constant
 from skipstone.plan.expr.expressions import (
     Expr,
     ExprBuilder,
     FunctionExpr,
-    by_id,
-    is_whole,
-    leaves,
-    parts_of,
-    pieces_of,
+    columns_in,
+    is_understood,
     reads_clock,
+    sql_by_id,
+    sql_parts,
+    subexpressions,
     substituted,
     with_fields,
 )
 from skipstone.plan.expr.parameterize import SourceText
-from skipstone.sql.ast_statements import CreateIndex, HiveIndex, Options, SortKeySpec
+from skipstone.sql.ast_statements import CreateIndex, HiveIndex, Options, SortColumnSpec
 from skipstone.sql.codegen.ddl import full_name
-from skipstone.sql.codegen.projection import computed_column
+from skipstone.sql.codegen.projection import expression_key_column
 from skipstone.sql.codegen.storage_encoding import check_storable
 from skipstone.sql.parser.hive import STORAGE_PROPERTIES
 from skipstone.sql.quoting import subquery
@@ -67,17 +67,19 @@ def define_index(context: TransactionContext, table: Table, statement: CreateInd
     if is_summary and statement.include:
         raise ProgrammingError(f"A {statement.kind} index holds no rows, so it takes no INCLUDE.")
     include = tuple(table.column(name).id for name in statement.include or ())
-    keys = (SortKey(c.id, key.descending) for c, key in zip(columns, statement.keys, strict=True))
+    keys = (
+        SortColumn(c.id, key.descending) for c, key in zip(columns, statement.keys, strict=True)
+    )
     index = Index(
         new_id(), table.id, statement.name[-1], statement.kind, tuple(keys),
         include if include or is_summary else None, statement.options, is_summary=is_summary,
-        computed=tuple(each for each in found if isinstance(each, ExpressionKey)),
+        expression_keys=tuple(each for each in found if isinstance(each, ExpressionKey)),
         is_advised=statement.is_advised,
     )  # fmt: skip
     if statement.hive:
         index = _with_hive_clauses(context.lake, context.namespace, table, index, statement.hive)
-    check_index(Layout.of_index(table, index))
-    check_expr_settings(context.engine, Layout.of_index(table, index))
+    check_index(Layout.from_index(table, index))
+    check_expr_settings(context.engine, Layout.from_index(table, index))
     return index
 
 
@@ -131,7 +133,7 @@ def _check_key(column: Column, is_summary: bool, all_keys: list[Column]) -> None
 
 
 def _index_key(
-    context: TransactionContext, table: Table, key: SortKeySpec
+    context: TransactionContext, table: Table, key: SortColumnSpec
 ) -> Column | ExpressionKey:
     """Return the column, or the stored expression, that an index key means.
 
@@ -142,7 +144,7 @@ def _index_key(
     expr = _parse_key_expression(context, table, key.column)
     if isinstance(expr, Column):
         return expr
-    inputs = {by_id(column): column for column in leaves(expr)}
+    inputs = {sql_by_id(column): column for column in columns_in(expr)}
     types = {name: column.type for name, column in inputs.items()}
 
     def type_of(part: Expr) -> SqlType:
@@ -150,26 +152,26 @@ def _index_key(
         return found or _raise_duckdbs_error(context, table, key.column)
 
     zone = None
-    for part in parts_of(expr):
+    for part in subexpressions(expr):
         type_ = type_of(part)
         given = map(type_of, part.arguments if isinstance(part, FunctionExpr) else ())
         if type_.collation:
             raise NotSupportedError(f"An index cannot be on {key.column}: it has a collation.")
         # A VARIANT may hold a time with a zone, so all but a number from it may depend on the zone.
-        space = key_space(type_)
+        space = sort_key_codec(type_)
         is_number = space is not None and space.family in _NUMBERS
         opens_variant = any(each.id == "variant" for each in given) and type_.id != "variant"
         if "TIME ZONE" in type_.text or (opens_variant and not is_number):
             zone = context.engine.expr_settings.timezone
     check_storable(key.column, type_of(expr))
-    column = computed_column(key.column, type_of(expr), _sql(expr), zone)
+    column = expression_key_column(key.column, type_of(expr), _sql(expr), zone)
     return ExpressionKey(
         column, _sql(expr), tuple((c.id, c.type.text) for c in inputs.values()), zone
     )
 
 
 def _sql(expr: Expr) -> str:
-    return "".join(map(str, pieces_of(expr, by_id)))
+    return "".join(map(str, sql_parts(expr, sql_by_id)))
 
 
 def _parse_key_expression(context: TransactionContext, table: Table, text: str) -> Expr:
@@ -180,7 +182,7 @@ def _parse_key_expression(context: TransactionContext, table: Table, text: str) 
     if node is None or "alias" in node["select_list"][0] or node["from_table"]["type"] != "EMPTY":
         _raise_duckdbs_error(context, table, text)
     builder = ExprBuilder(
-        lambda each: read_operand(each, SourceText(query)), context.engine.is_pure
+        lambda each: parse_constant(each, SourceText(query)), context.engine.is_pure
     )
 
     def column(name: tuple[str, ...]) -> Expr:
@@ -192,10 +194,13 @@ def _parse_key_expression(context: TransactionContext, table: Table, text: str) 
 
     expr = substituted(builder.read(node["select_list"][0]), column)
     pieces = [
-        piece for part in parts_of(expr) if isinstance(part, ConstantExpr) for piece in part.pieces
+        piece
+        for part in subexpressions(expr)
+        if isinstance(part, ConstantExpr)
+        for piece in part.parts
     ]
     has_parameter = any(isinstance(piece, Parameter) for piece in pieces)
-    if not is_whole(expr) or not leaves(expr) or reads_clock(expr) or has_parameter:
+    if not is_understood(expr) or not columns_in(expr) or reads_clock(expr) or has_parameter:
         _bind(context, table, text)
         raise NotSupportedError(
             f"An index cannot be on {text}. An expression must be of the row's columns, through "
@@ -211,7 +216,7 @@ def _raise_duckdbs_error(context: TransactionContext, table: Table, text: str) -
 
 
 def _bind(context: TransactionContext, table: Table, text: str) -> None:
-    context.mirrored.check(f"SELECT {subquery(text)} FROM {full_name(table)}", None)
+    context.shadow_catalog.check(f"SELECT {subquery(text)} FROM {full_name(table)}", None)
 
 
 def _with_hive_clauses(

@@ -12,7 +12,7 @@ from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import AggregateIndex, Materialization, Table, View
 from skipstone.model.schema.hive_index_tables import default_name
 from skipstone.model.state.change import Change
-from skipstone.model.state.dependencies import cascaded
+from skipstone.model.state.dependencies import with_cascading_drops
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.sql.ast_statements import CreateIndex, Options
@@ -130,7 +130,7 @@ def set_aggregate_properties(context: TransactionContext, view: View, properties
 
 def drop_aggregate(transaction: Transaction, view: View, cascades: bool) -> None:
     transaction.apply(
-        lambda now: cascaded(
+        lambda now: with_cascading_drops(
             now, Change("DROP INDEX", remove=entries_to_remove(now, view)), cascades
         )
     )
@@ -160,7 +160,7 @@ def _view_query(table: Table, index: AggregateIndex) -> str:
         name = identifier(fold_case(f"_{function}_of_{column or 'all'}"))
         aggregates.append(f"{function}({identifier(column) if column else '*'}) AS {name}")
 
-    reader.each(read_aggregate)
+    reader.bracketed_list(read_aggregate)
     reader.finish()
     items = [identifiers(index.keys), *aggregates, *map(identifier, index.partition_by)]
     keys = identifiers([*index.keys, *index.partition_by])

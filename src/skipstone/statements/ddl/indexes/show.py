@@ -37,7 +37,7 @@ def show_indexes(
     context: TransactionContext, statement: st.ShowIndexes, params: Params
 ) -> StatementResult:
     """List indexes with their size, and their coverage: the share of live rows that they have."""
-    definitions, name = context.seen.definitions, statement.table
+    definitions, name = context.query_snapshot.definitions, statement.table
     tables = (
         [context.namespace.table(name)]
         if name
@@ -46,7 +46,7 @@ def show_indexes(
     index_table_names = {each.index_id: each.name for each in definitions.index_tables}
     rows = []
     for table in tables:
-        table_data = context.seen.table_data(table)
+        table_data = context.query_snapshot.table_data(table)
         for layout, index in zip(
             definitions.index_layouts(table), definitions.indexes(table), strict=True
         ):
@@ -60,7 +60,9 @@ def show_indexes(
                 comment,
             )
             coverage = (
-                _covered_rows(layout, table_data) / total if total else float(layout.is_kept_up())
+                _covered_rows(layout, table_data) / total
+                if total
+                else float(layout.is_maintained())
             )
             rows.append((*names, _sizes(layout, table_data)[2], coverage))
         for view, aggregate in aggregates.aggregates_of(definitions, table):
@@ -72,7 +74,7 @@ def show_indexes(
                 aggregates.KIND,
                 aggregate.comment,
             )
-            size = context.snapshot.table_data(view).own.bytes
+            size = context.snapshot.table_data(view).own_cubes.bytes
             rows.append((*names, size, _aggregate_coverage(context, view)))
     return report(context.engine, _SHOW_COLUMNS, rows)
 
@@ -109,7 +111,7 @@ def explain(
             assert isinstance(statement, st.RebuildIndex)
             table, index = find_index(namespace, statement.name, statement.table)
             verb = "Rebuilds"
-        keys = Layout.of_index(table, index).key_text
+        keys = Layout.from_index(table, index).key_text
         rows = context.snapshot.table_data(table).live_rows
         text = f"{verb} index {index.name} ({index.kind} on {keys}), over {rows:,} rows."
         if isinstance(statement, st.CreateIndex) and index.only_for is not None:
@@ -140,7 +142,7 @@ def _aggregate(context: TransactionContext, statement: st.Statement) -> View | N
 
 def _aggregate_coverage(context: TransactionContext, view: View) -> float:
     """Return the share of the table's rows that an aggregate index's last refresh has seen."""
-    if isinstance(lags := context.views.lags(view, context.seen), str):
+    if isinstance(lags := context.matviews.lags(view, context.query_snapshot), str):
         return 0.0
     return max(0.0, 1 - lags[0].added / lags[0].rows) if lags[0].rows else 1.0
 
@@ -148,7 +150,9 @@ def _aggregate_coverage(context: TransactionContext, view: View) -> float:
 def _summarized_cubes(index: Layout, table_data: TableData) -> list[tuple[Cube, Summary]]:
     """Return each of the table's cubes that has a summary of this index, with that summary."""
     summaries = table_data.summaries.get(index.id, {})
-    return [(cube, summaries[cube.id]) for cube in table_data.own.cubes if cube.id in summaries]
+    return [
+        (cube, summaries[cube.id]) for cube in table_data.own_cubes.cubes if cube.id in summaries
+    ]
 
 
 def _covered_rows(index: Layout, table_data: TableData) -> int:
