@@ -1,3 +1,5 @@
+"""Runs the command line, for `python -m skipstone`."""
+
 from skipstone.cli.main import main
 
 main()

@@ -137,7 +137,7 @@ def test_ctrl_c_as_a_commit_ends_leaves_no_lock(db, lake, monkeypatch):
     end = CatalogLocks.end_transaction
 
     def interrupted(locks):
-        if locks.in_transaction and locks._for_transaction[0] is locks._database:
+        if locks.in_transaction and locks._transaction_lock[0] is locks._database:
             monkeypatch.setattr(CatalogLocks, "end_transaction", end)
             raise KeyboardInterrupt
         end(locks)

@@ -11,6 +11,8 @@ _ENTRY_OVERHEAD_BYTES = 256
 
 
 class SizedInBytes(Protocol):
+    """A value that knows how much memory it takes."""
+
     @property
     def nbytes(self) -> int: ...
 

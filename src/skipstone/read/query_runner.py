@@ -42,7 +42,7 @@ from skipstone.read.planner import Planner
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.reporting.query_log import QueryLog, bytes_scanned
 from skipstone.read.scan_plan import QueryContext, ScanPlan
-from skipstone.read.shadow_catalog_sync import NamedFiles, SnapshotMirror, names_a_pipe
+from skipstone.read.shadow_catalog_sync import NamedFiles, ShadowCatalogSync, names_a_pipe
 from skipstone.read.time_travel import CatalogTimeTravel
 from skipstone.read.visibility import require
 from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS, CURRENT_QUERY
@@ -132,7 +132,7 @@ class QueryRunner:
         lake: Lake,
         engine: Engine,
         planner_state: PlannerState,
-        mirror: SnapshotMirror,
+        shadow: ShadowCatalogSync,
         snapshot: Snapshot,
         now: int | None,
         note_read: Callable[[str], None],
@@ -143,7 +143,7 @@ class QueryRunner:
         self._lake = lake
         self._engine = engine
         self._planner_state = planner_state
-        self._mirror = mirror
+        self._shadow = shadow
         self._snapshot = snapshot
         self._now = now
         self._plan_cache = planner_state.plan_cache(snapshot.definitions)
@@ -174,7 +174,7 @@ class QueryRunner:
                 yield prepared
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and not options.is_internal:
-                self._mirror.check(options.statement or text, params)
+                self._shadow.check(options.statement or text, params)
             paths = [path for planner in planners for path in planner.access_paths]
             _diagnose(self._lake, paths, None, error)
         if analyzed.requests and options.is_recorded:
@@ -198,8 +198,8 @@ class QueryRunner:
         note_planner: Callable[[Planner], None],
     ) -> PreparedQuery:
         """Take the usual path: put a pruned scan in the place of each table reference."""
-        mirror = self._mirror
-        needs_shadow = analyzed.reads_catalog or (analyzed.changes_names and not mirror.is_current)
+        shadow = self._shadow
+        needs_shadow = analyzed.reads_catalog or (analyzed.changes_names and not shadow.is_current)
         needs_session = (
             options.needs_session_cursor or analyzed.needs_session_cursor or needs_shadow
         )
@@ -207,7 +207,7 @@ class QueryRunner:
             self._engine.session_cursor() if needs_session else self._engine.cursor()
         )
         context = self._context(cursor, query, params, options)
-        files = NamedFiles(mirror, cursor, stack)
+        files = NamedFiles(shadow, cursor, stack)
         definer_views = DefinerViewReader(context, self._planner_state, stack)
         planner = Planner(
             context, analyzed, files.from_item, self._matviews, definer_views.from_item
@@ -215,7 +215,7 @@ class QueryRunner:
         note_planner(planner)
         reads_pipe = analyzed.opens_paths and names_a_pipe(query, params)
         if needs_shadow:
-            stack.enter_context(mirror.showing(cursor, query.text))
+            stack.enter_context(shadow.showing(cursor, query.text))
         if clock := self._functions_to_freeze(analyzed, options):
             stack.enter_context(self.freeze_time(cursor, clock, options.statement or ""))
 
@@ -259,9 +259,9 @@ class QueryRunner:
         note_planner(planner := Planner(context, analyzed))
         reads_pipe = names_a_pipe(query, params if analyzed.opens_paths else None)
         planner.plan(stack)
-        stack.enter_context(self._mirror.files_as_views(cursor, query.text))
+        stack.enter_context(self._shadow.files_as_views(cursor, query.text))
         tables_as_views = list(map(_as_view, planner.scan_plans))
-        stack.enter_context(self._mirror.showing(cursor, query.text, tables_as_views))
+        stack.enter_context(self._shadow.showing(cursor, query.text, tables_as_views))
         if clock := self._functions_to_freeze(analyzed, options):
             stack.enter_context(self.freeze_time(cursor, clock, options.statement or ""))
         return PreparedQuery(

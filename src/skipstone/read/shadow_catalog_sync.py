@@ -41,7 +41,7 @@ ReadFile = Callable[[EngineCursor, str, bool], AbstractContextManager[FileItem]]
 """Opens a path. The last argument says whether the file must exist; if not, `sql` may be empty."""
 
 
-class SnapshotMirror:
+class ShadowCatalogSync:
     """The shadow catalog as one transaction needs it.
 
     The shadow catalog is brought up to date only on demand, through this class. So a query that
@@ -183,9 +183,9 @@ def names_a_pipe(query: ParameterizedQuery, params: Params) -> bool:
 class NamedFiles:
     """The files that a query names in place of tables. Each stays open until `stack` closes."""
 
-    def __init__(self, mirrored: SnapshotMirror, cursor: EngineCursor, stack: ExitStack) -> None:
+    def __init__(self, shadow: ShadowCatalogSync, cursor: EngineCursor, stack: ExitStack) -> None:
         self.items: dict[str, FileItem] = {}
-        self._mirrored, self._cursor, self._stack = mirrored, cursor, stack
+        self._shadow, self._cursor, self._stack = shadow, cursor, stack
 
     @property
     def are_copied(self) -> bool:
@@ -194,6 +194,6 @@ class NamedFiles:
     def from_item(self, path: str) -> str:
         """Return the FROM item that reads the file, which is opened on first use."""
         if path not in self.items:
-            opened = self._mirrored.read_file(self._cursor, path, True)
+            opened = self._shadow.read_file(self._cursor, path, True)
             self.items[path] = self._stack.enter_context(opened)
         return self.items[path].sql

@@ -128,8 +128,8 @@ def scan_splits(scan: TableScan) -> list[InputSplit]:
 
 def external_paths(selections: Iterable[RowGroupSelection]) -> Iterator[str]:
     """Yield the paths of the selected files that are outside the lake."""
-    foreign = (each for each in selections if each.manifest.files[0].external)
-    return (file.path for each in foreign for file in each.files())
+    external = (each for each in selections if each.manifest.files[0].external)
+    return (file.path for each in external for file in each.files())
 
 
 class FileRows(NamedTuple):

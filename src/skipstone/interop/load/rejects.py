@@ -148,8 +148,8 @@ class RejectHandler:
 
     def _location(self, at: int, row: int) -> str:
         name, records = self._reader.inputs[at].name, self._records(at)
-        if records and row < len(sound := records.valid):
-            return f'"{name}", line {self._reader.line(records, at, sound[row])}'
+        if records and row < len(valid := records.valid):
+            return f'"{name}", line {self._reader.line(records, at, valid[row])}'
         return f'"{name}", row {row + 1}'
 
     def _about_line(self, at: int, number: int) -> str:

@@ -108,7 +108,7 @@ def _bind(
                 return found.cursor.columns(found.sql, nulls), {}
         if not isinstance(statement, st.Query | st.Insert | st.Modify):
             return None, {}
-        with context.shadow_catalog.session_cursor(text) as home:
-            columns, types = home.signature(text)
+        with context.shadow_catalog.session_cursor(text) as cursor:
+            columns, types = cursor.signature(text)
         is_known = columns and all(type_.id != "unknown" for _, type_ in columns)
         return columns if is_known else None, types

@@ -71,8 +71,8 @@ def ingest(
     sql, columns = f"CREATE OR REPLACE TABLE {identifier(*name)} AS", list[Column]()
     if is_temporary and if_exists == _APPEND:
         sql = f"INSERT INTO {identifier(*name)} BY NAME"
-        with connection_state.engine.session_cursor() as home:
-            found = home.columns(f"FROM {identifier(TEMP, command.table)}") or []
+        with connection_state.engine.session_cursor() as cursor:
+            found = cursor.columns(f"FROM {identifier(TEMP, command.table)}") or []
         columns = [Column(0, each, each, type_) for each, type_ in found]
     elif is_temporary or command.temporary:
         sql = f"CREATE OR REPLACE TEMP TABLE {identifier(command.table)} AS"
@@ -89,9 +89,9 @@ def _select_list(connection_state: ConnectionState, source: str, columns: Sequen
         columns: The columns of the target table, or none if it is to be created.
     """
     by_name = {fold_case(column.name): column for column in columns}
-    with connection_state.engine.session_cursor() as home:
-        given = home.columns(f"FROM {source}") or []
-        guessed = dict(() if columns else new_column_types(home, given))
+    with connection_state.engine.session_cursor() as cursor:
+        given = cursor.columns(f"FROM {source}") or []
+        guessed = dict(() if columns else new_column_types(cursor, given))
     items = []
     for name, type_ in given:
         value = identifier(name)

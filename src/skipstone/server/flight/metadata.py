@@ -117,8 +117,8 @@ def _relation_schema(context: TransactionContext, relation: Relation) -> pa.Sche
         required = {each.name for each in relation.columns if each.not_null}
     else:
         query = f"FROM {full_name(relation)}"
-        with suppress(Error), context.shadow_catalog.session_cursor(query) as home:
-            columns = home.columns(query) or []
+        with suppress(Error), context.shadow_catalog.session_cursor(query) as cursor:
+            columns = cursor.columns(query) or []
     schema, fields = portable_schema(context.engine, columns), []
     for field, (name, type_) in zip(schema, columns, strict=True):
         properties = {"CATALOG_NAME": CATALOG, "DB_SCHEMA_NAME": relation.schema}

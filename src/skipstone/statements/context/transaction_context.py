@@ -19,7 +19,7 @@ from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.read.query_runner import USER_QUERY, PreparedQuery, PrepareOptions, QueryRunner
-from skipstone.read.shadow_catalog_sync import SnapshotMirror
+from skipstone.read.shadow_catalog_sync import ShadowCatalogSync
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.temp_undo import TempUndoLog
 from skipstone.statements.results import StatementResult
@@ -105,13 +105,13 @@ class TransactionContext:
         return self.plan_cache.namespace
 
     @property
-    def shadow_catalog(self) -> SnapshotMirror:
+    def shadow_catalog(self) -> ShadowCatalogSync:
         """The transaction's definitions as empty tables in DuckDB, for binding statements."""
         base, read_file = self.transaction.base, self.connection_state.read_file
         if self.privileges:
             visible = self.planner_state.plan_cache(base.definitions).namespace.definitions
             base = Snapshot(base.version, visible, lineage=base.lineage)
-        return SnapshotMirror(
+        return ShadowCatalogSync(
             self.engine, self.planner_state.shadow_catalog, read_file, base, self.plan_cache
         )
 
