@@ -1,4 +1,4 @@
-"""The manual's examples run, its links resolve, and the stored format is as described.
+"""The manual's examples run, its links and paths resolve, and the stored format is as described.
 
 A page's `python` examples run in order, and its `text` blocks must be among their output. Its `py`
 examples need a server, so the page's own test runs them.
@@ -15,6 +15,7 @@ from server_process import Server
 import skipstone
 
 ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "src" / "skipstone"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 NAMED = {page.name: page for page in PAGES}
 
@@ -164,3 +165,19 @@ def test_links(page):
     for target, anchor in links(page):
         assert target.exists()
         assert not anchor or anchor in anchors(target), target
+
+
+def source_paths(page):
+    """Return the paths of modules and source folders that the page's prose and diagrams name."""
+    tops = {path.name for path in SOURCE.iterdir()} | {"benchmarks", "docs", "src", "tests"}
+    paths = re.findall(r"`([\w./-]+)`", prose(page))
+    named = [p for p in paths if p.endswith(".py") or ("/" in p and p.split("/")[0] in tops)]
+    diagrams = "".join(examples(page, "text") + examples(page, "sh"))
+    return named + re.findall(r"(?<![\w./])\w+/[\w/]+\.py\b", diagrams)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_source_paths(page):
+    bases = ROOT, SOURCE.parent, SOURCE
+    missing = [p for p in source_paths(page) if not any((base / p).exists() for base in bases)]
+    assert not missing
