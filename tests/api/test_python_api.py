@@ -249,4 +249,5 @@ def test_a_program_that_only_reads_imports_little(tmp_path):
     loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path / "lake"], text=True)
     slow = {"pandas", "pyarrow.compute", "pyarrow.parquet", "fsspec", "ray", "cryptography"}
     slow |= {"skipstone.sql.ast_statements", "skipstone.maintain", "skipstone.write.row_writer"}
+    slow |= {"skipstone.plan.matviews", "skipstone.read.matviews"}
     assert slow.isdisjoint(loaded.split()), slow.intersection(loaded.split())

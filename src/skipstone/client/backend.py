@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol, TypeVar
 
 from skipstone.common.identifiers import Name
-from skipstone.engine.private_api import Params
 from skipstone.interop.load.options import FileOptions
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.results import StatementResult
 
 

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from skipstone.common.identifiers import Name
-from skipstone.engine.private_api import Params
 from skipstone.interop.load.options import FileOptions
 from skipstone.read.visibility import require_admin
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements import dispatch
 from skipstone.statements.context.session import Session
 from skipstone.statements.context.transaction_scope import TransactionScope

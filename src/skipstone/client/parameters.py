@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.model.values.types import DECIMAL_DIGITS
+from skipstone.sql.lexer.parameters import Params
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 

@@ -21,7 +21,6 @@ from skipstone.client.protocol import to_json
 from skipstone.common.identifiers import Name, new_id
 from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows, survives_arrow
 from skipstone.errors import DataError, Error
 from skipstone.interop.frames import dataframes
@@ -33,6 +32,7 @@ from skipstone.interop.load.options import FileOptions
 from skipstone.model.schema.definitions import Column
 from skipstone.read.reporting.scan_stats import Scan
 from skipstone.sql.codegen.exports import for_upload
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.quoting import identifier, literal
 from skipstone.statements.results import StatementResult
 from skipstone.store.backend.external_files import is_remote

@@ -19,10 +19,10 @@ from skipstone.engine.error_translation import (
     translated,
     translated_with_context,
 )
-from skipstone.engine.private_api import Params
 from skipstone.engine.results import BATCH_ROWS, ArrowRows, NativeResult, Row, Rows, survives_arrow
 from skipstone.errors import Error
 from skipstone.model.values.types import SqlType
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.quoting import identifier
 from skipstone.store.forks import never_destroy_in_forks
 from skipstone.store.interrupts import Stoppable, uninterrupted

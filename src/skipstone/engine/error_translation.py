@@ -42,7 +42,7 @@ class UnknownCopyFormatError(errors.ProgrammingError):
 
     @property
     def format(self) -> str:
-        match = _UNKNOWN_COPY_FORMAT.search(str(self))
+        match = re.search(_UNKNOWN_COPY_FORMAT, str(self))
         return fold_case(match[1]) if match else ""
 
 
@@ -50,15 +50,16 @@ class OutOfMemoryError(errors.OperationalError):
     """DuckDB has reached its memory limit, or an allocation has failed."""
 
 
-_UNKNOWN_COPY_FORMAT = re.compile(r'Copy Function with name "?(\w*)')
+# The patterns are compiled at their first use, which keeps them out of every program's start-up.
+_UNKNOWN_COPY_FORMAT = r'Copy Function with name "?(\w*)'
 # Each subclass replaces its base class if the pattern is found in the message.
-_SUBCLASSES: dict[type[errors.Error], re.Pattern[str]] = {
-    ArrowCapacityError: re.compile("Arrow Appender: The maximum"),
-    JsonValueTooLongError: re.compile("maximum_object_size"),
-    NumericOverflowError: re.compile(r"""^[^"'\n]*[Oo]verflow"""),  # not in a user's quoted text
-    NotNullError: re.compile("^Constraint Error: NOT NULL constraint failed"),
+_SUBCLASSES: dict[type[errors.Error], str] = {
+    ArrowCapacityError: "Arrow Appender: The maximum",
+    JsonValueTooLongError: "maximum_object_size",
+    NumericOverflowError: r"""^[^"'\n]*[Oo]verflow""",  # not in a user's quoted text
+    NotNullError: "^Constraint Error: NOT NULL constraint failed",
     UnknownCopyFormatError: _UNKNOWN_COPY_FORMAT,
-    OutOfMemoryError: re.compile("Out of Memory"),
+    OutOfMemoryError: "Out of Memory",
 }
 _CLASSES: tuple[tuple[type[Exception], type[errors.Error]], ...] = (
     (duckdb.DataError, errors.DataError),
@@ -73,18 +74,17 @@ _CLASSES: tuple[tuple[type[Exception], type[errors.Error]], ...] = (
 )
 # An error in the middle of an Arrow stream arrives as OSError, with only its text.
 _DATA_ERRORS = ("Conversion Error", "Invalid Input Error", "Out of Range Error")
-_INTERRUPTED_CALLBACK = re.compile(
-    r"(executing the UDF|Python exception|failed): KeyboardInterrupt"
-    r"|Traceback \(most recent call last\).*(\n|\\n)KeyboardInterrupt",
-    re.DOTALL,
+_INTERRUPTED_CALLBACK = (
+    r"(?s)(executing the UDF|Python exception|failed): KeyboardInterrupt"
+    r"|Traceback \(most recent call last\).*(\n|\\n)KeyboardInterrupt"
 )
-_WRAPPED_IO_ERROR = re.compile(r'^IO Error: Async .*"exception_message":("(?:[^"\\]|\\.)*")')
-_UNPLANNED_TIME_TRAVEL = re.compile(
+_WRAPPED_IO_ERROR = r'^IO Error: Async .*"exception_message":("(?:[^"\\]|\\.)*")'
+_UNPLANNED_TIME_TRAVEL = (
     "Binder Error: Catalog type does not support time travel"
     "|Catalog Error: Table Function with name changes does not exist"
 )
-_NO_S3 = re.compile("s3://.* requires the extension httpfs")
-_SANDBOX_REFUSAL = re.compile(
+_NO_S3 = "s3://.* requires the extension httpfs"
+_SANDBOX_REFUSAL = (
     rf"^Binder Error: Macro ({'|'.join(sandbox.SHADOWED_FUNCTIONS)})\(\)"
     "|^Permission Error: Cannot access"
 )
@@ -102,16 +102,14 @@ _CALLBACK_CLASSES: dict[str, type[errors.Error]] = {
         )
     },
 }  # fmt: skip
-_CALLBACK_ERROR = re.compile(
+_CALLBACK_ERROR = (
     r'(?:^|Error: |_message":"|Traceback (?s:.*)(?:\n|\\n)(?:[a-z0-9_.]+\.)?)'
     rf"({'|'.join(_CALLBACK_CLASSES)}): (.*?)(?:\n|\\n|$)"
 )
-_SQL_QUOTATION = re.compile(
-    r"(\n\n(LINE \d+:|Stack Trace:)|\. Detail: Python exception).*", re.DOTALL
-)
+_SQL_QUOTATION = r"(?s)(\n\n(LINE \d+:|Stack Trace:)|\. Detail: Python exception).*"
 # DuckDB's advice is about options that the loader does not have, or that would lose rows.
-_CSV_ADVICE = re.compile(r"\s*(?:Possible (?:fixes|Solution).*?)?\n  file = ([^\n]*).*", re.DOTALL)
-_ORDER_ADVICE = re.compile(r"\n\* Disabling insertion-order preservation.*")
+_CSV_ADVICE = r"(?s)\s*(?:Possible (?:fixes|Solution).*?)?\n  file = ([^\n]*).*"
+_ORDER_ADVICE = r"\n\* Disabling insertion-order preservation.*"
 _CSV_STATE_REWORDING = (
     "The CSV Parser state machine reached an invalid state.",
     "The file mixes kinds of line end, or has a stray quote.",
@@ -120,8 +118,8 @@ _ENCODING_REWORDING = (
     "This file is not utf-8 encoded.",
     "Save the file as UTF-8, or name its encoding, as with --encoding cp1252.",
 )
-_MISPLACED_EXPRESSION = re.compile(r'[^"\n]*(not allowed|not supported|cannot contain)')
-_MISSING_NAME = re.compile(r'(?:table|view|schema) (?:with name )?"?(.+?)"? does not exist')
+_MISPLACED_EXPRESSION = r'[^"\n]*(not allowed|not supported|cannot contain)'
+_MISSING_NAME = r'(?:table|view|schema) (?:with name )?"?(.+?)"? does not exist'
 
 
 class ErrorTranslator:
@@ -147,43 +145,45 @@ class ErrorTranslator:
         if error is None:
             return
         message = str(error)
-        in_callback = isinstance(error, duckdb.Error) and _INTERRUPTED_CALLBACK.search(message)
+        in_callback = isinstance(error, duckdb.Error) and re.search(_INTERRUPTED_CALLBACK, message)
         if in_callback or (isinstance(error, RuntimeError) and message == "Query interrupted"):
             raise KeyboardInterrupt from None
         if isinstance(error, duckdb.Error | OSError) and (
-            raised := _CALLBACK_ERROR.search(message)
+            raised := re.search(_CALLBACK_ERROR, message)
         ):
             text = raised[2].replace('\\"', '"') if "Async" in message else raised[2]
             raise _CALLBACK_CLASSES[raised[1]](text) from None
-        if isinstance(error, duckdb.Error) and _UNPLANNED_TIME_TRAVEL.match(message):
+        if isinstance(error, duckdb.Error) and re.match(_UNPLANNED_TIME_TRAVEL, message):
             raise errors.NotSupportedError(
                 "AT and changes() cannot stand in a view, or in a statement that runs over whole "
                 "tables, such as one with SUMMARIZE, PIVOT or a macro. Read the rows into a "
                 "temporary table first."
             ) from None
-        if isinstance(error, duckdb.Error) and _SANDBOX_REFUSAL.search(message):
+        if isinstance(error, duckdb.Error) and re.search(_SANDBOX_REFUSAL, message):
             raise errors.AccessError(sandbox.NO_FILES) from None
-        if isinstance(error, duckdb.Error) and _NO_S3.search(message):
+        if isinstance(error, duckdb.Error) and re.search(_NO_S3, message):
             errors.require("s3")
         if isinstance(error, MemoryError):
             raise OutOfMemoryError("Out of Memory Error: an allocation failed.") from None
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):
-            shown = message if self._users_sql else _SQL_QUOTATION.sub("", message)
-            shown = _CSV_ADVICE.sub(r'\nIn the file "\1".', shown).replace(*_CSV_STATE_REWORDING)
-            shown = _ORDER_ADVICE.sub("", shown).replace(*_ENCODING_REWORDING)
-            if wrapped := _WRAPPED_IO_ERROR.search(shown):
+            shown = message if self._users_sql else re.sub(_SQL_QUOTATION, "", message)
+            shown = re.sub(_CSV_ADVICE, r'\nIn the file "\1".', shown).replace(
+                *_CSV_STATE_REWORDING
+            )
+            shown = re.sub(_ORDER_ADVICE, "", shown).replace(*_ENCODING_REWORDING)
+            if wrapped := re.search(_WRAPPED_IO_ERROR, shown):
                 shown = f"IO Error: {json.loads(wrapped[1])}"
             raise _class_of(error, message)(shown.strip()) from None
 
 
 def is_misplaced_expression(error: errors.Error) -> bool:
     """Whether the error refuses an expression for where it stands, as an aggregate in WHERE."""
-    return bool(_MISPLACED_EXPRESSION.match(str(error)))
+    return bool(re.match(_MISPLACED_EXPRESSION, str(error)))
 
 
 def missing_name(error: errors.Error) -> str | None:
     """Return the case-folded table, view or schema name that the error says does not exist."""
-    match = _MISSING_NAME.search(fold_case(str(error).partition("\n")[0]))
+    match = re.search(_MISSING_NAME, fold_case(str(error).partition("\n")[0]))
     return match[1] if match else None
 
 
@@ -196,7 +196,7 @@ def _class_of(error: Exception, message: str) -> type[errors.Error]:
     """Return the most specific of Skipstone's classes for an error of DuckDB's."""
     public = _public_class_of(error, message)
     for subclass, pattern in _SUBCLASSES.items():
-        if issubclass(subclass, public) and pattern.search(message):
+        if issubclass(subclass, public) and re.search(pattern, message):
             return subclass
     return public
 

@@ -13,13 +13,9 @@ from duckdb.sqltypes import DuckDBPyType
 
 from skipstone.common.identifiers import fold_case
 from skipstone.model.values.types import SqlType
+from skipstone.sql.lexer.parameters import Params
 
 Cursor = DuckDBPyConnection
-Params = list[Any] | dict[str, Any] | None
-
-
-def values_of(params: Params) -> list[Any]:
-    return list(params.values() if isinstance(params, dict) else params or ())
 
 
 def submit(cursor: Any, sql: str, params: Params, form: Literal["rows", "arrow", "stream"]) -> Any:

@@ -29,7 +29,6 @@ from skipstone.sql.codegen.frame_exports import (
     float_limit,
     for_pandas,
 )
-from skipstone.sql.codegen.json_exports import has_json, json_copy
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store.forks import OwningProcess
 
@@ -189,6 +188,8 @@ class Rows(ABC):
 
     def export(self, path: str, format: str) -> None:
         """Write the rows to a file or a pipe. Uses up a large result."""
+        from skipstone.sql.codegen.json_exports import has_json, json_copy
+
         options = EXPORT_FORMATS[format]
         if format == "tsv" and (is_ambiguous := may_look_like_rows(self.columns)):
             options += ", FORCE_QUOTE *" * (self.is_streaming or self._has_row(is_ambiguous))

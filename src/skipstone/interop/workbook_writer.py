@@ -14,10 +14,10 @@ from decimal import Decimal
 from typing import Any
 
 from skipstone.engine.cursor import Columns, EngineCursor
-from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, OperationalError, require
 from skipstone.model.values.types import SqlType
 from skipstone.sql.codegen.exports import for_csv
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.lexer.size_limits import check_columns
 from skipstone.sql.quoting import subquery
 

@@ -17,7 +17,6 @@ from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.time_travel import NoTimeTravel
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
-from skipstone.plan.matviews.storage_plan import may_depend_on_zone
 from skipstone.read.planner import Planner
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.scan_plan import QueryContext
@@ -70,6 +69,8 @@ class DefinerViewReader:
         return self._items[view.id]
 
     def _query(self, view: DefinerView, depth: int) -> str:
+        from skipstone.plan.matviews.storage_plan import may_depend_on_zone
+
         context = self._context
         planner_state = self._planner_state
         snapshot = self._context.snapshot

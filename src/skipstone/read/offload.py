@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from skipstone.engine.private_api import Params
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery
 from skipstone.read.planner import Planner
 from skipstone.read.scan_plan import QueryContext, ScanPlan
+from skipstone.sql.lexer.parameters import Params
 from skipstone.table.executor import DistributedResult, TableScan, UnboundQuery
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from skipstone.errors import InternalError
 from skipstone.model.schema.definitions import DefinerView
@@ -18,9 +18,11 @@ from skipstone.read.dynamic.join_filters import JoinFilterPlanner
 from skipstone.read.dynamic.metadata_aggregates import use_metadata_aggregates
 from skipstone.read.dynamic.topk import prune_for_limit
 from skipstone.read.expression_evaluator import SQL_ERRORS
-from skipstone.read.matviews.query_rewrite import Rewrite, ViewRewriter
-from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.read.scan_plan import QueryContext, ScanPlaceholder, ScanPlan
+
+if TYPE_CHECKING:
+    from skipstone.read.matviews.query_rewrite import Rewrite, ViewRewriter
+    from skipstone.read.matviews.registry import MatviewRegistry
 
 
 def _no_file(path: str) -> str:
@@ -151,6 +153,8 @@ class Planner:
         analyzed, scan_plans = self._analyzed, self.scan_plans
         if self._views and analyzed.query_blocks:
             by_reference = dict(zip(analyzed.request_numbers, scan_plans, strict=True))
+            from skipstone.read.matviews.query_rewrite import ViewRewriter
+
             self._rewriter = ViewRewriter(self._context, self._views, by_reference)
             self._rewrites = self._rewriter.rewrite(analyzed)
         replaced = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from skipstone.common.identifiers import fold_case
 from skipstone.common.lru import LruCache
@@ -19,10 +20,13 @@ from skipstone.model.state.snapshot import Definitions
 from skipstone.plan.access_path import UseIndexes
 from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.read.expression_evaluator import DuckDbEvaluator
-from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.read.visibility import VisibilityFilter
 from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.store.interrupts import uninterrupted
+
+if TYPE_CHECKING:
+    from skipstone.read.matviews.registry import MatviewRegistry
+
 
 _MAX_NAMESPACES = 4
 _MAX_DEFINER_VIEWS = 32
@@ -112,6 +116,8 @@ class PlannerState:
             views = self._registries.get(definitions)
             if views is None:
                 plan_cache = self.new_plan_cache(Namespace(definitions))
+                from skipstone.read.matviews.registry import MatviewRegistry
+
                 views = MatviewRegistry(self._engine, self.evaluator, plan_cache)
                 self._registries.put(definitions, views)
             return views

@@ -20,7 +20,6 @@ from skipstone.engine.current_query import STATEMENT, current_query_as
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.frozen_time import frozen_clock
-from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows, survives_arrow
 from skipstone.errors import (
     AccessError,
@@ -45,6 +44,7 @@ from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.read.shadow_catalog_sync import NamedFiles, ShadowCatalogSync, names_a_pipe
 from skipstone.read.time_travel import CatalogTimeTravel
 from skipstone.read.visibility import require
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS, CURRENT_QUERY
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.executor import DistributedResult

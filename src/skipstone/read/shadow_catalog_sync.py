@@ -16,7 +16,6 @@ from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.error_translation import UnknownCopyFormatError
-from skipstone.engine.private_api import Params, values_of
 from skipstone.engine.results import Rows
 from skipstone.engine.sandbox import NO_FILES
 from skipstone.engine.shadow_catalog import ShadowCatalog
@@ -26,6 +25,7 @@ from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis.plan_cache import PlanCache, opens_paths
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr.parameterize import ParameterizedQuery, unquote
+from skipstone.sql.lexer.parameters import Params, values_of
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.store.backend.external_files import is_pipe
 

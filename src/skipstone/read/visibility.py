@@ -8,7 +8,7 @@ columns show, and its rows are read with its creator's privileges.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import AccessError, Error
@@ -26,9 +26,12 @@ from skipstone.model.state.privileges import ADMIN, ROW_PRIVILEGES, Privilege, U
 from skipstone.model.state.snapshot import Definitions
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery
 from skipstone.plan.analysis.sql_template import FileName
-from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.quoting import identifier
+
+if TYPE_CHECKING:
+    from skipstone.read.matviews.registry import MatviewRegistry
+
 
 R = TypeVar("R", bound=Relation)
 

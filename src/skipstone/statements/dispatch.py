@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from skipstone.engine.current_query import STATEMENT
-from skipstone.engine.private_api import Params, values_of
 from skipstone.errors import Error, ProgrammingError
 from skipstone.sql.ast import Query, Statement
+from skipstone.sql.lexer.parameters import Params, values_of
 from skipstone.sql.parser.script import parse_script
 from skipstone.statements import queries
 from skipstone.statements.context.transaction_context import Handler, TransactionContext

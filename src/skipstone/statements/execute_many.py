@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from skipstone.engine.private_api import Params
 from skipstone.sql import ast_statements as st
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.dispatch import admitted, handler_for, parse_statements, run_script

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from skipstone.engine.private_api import Params
 from skipstone.errors import AccessError
 from skipstone.read.query_runner import PrepareOptions
 from skipstone.read.reporting.explain import (
@@ -16,6 +15,7 @@ from skipstone.read.reporting.explain import (
     redact_paths,
 )
 from skipstone.read.visibility import may_see_deleted_values
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, explanation
 

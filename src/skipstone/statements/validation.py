@@ -22,7 +22,6 @@ from skipstone.common.identifiers import fold_case, new_id
 from skipstone.common.lru import LruCache
 from skipstone.engine.engine import Engine
 from skipstone.engine.error_translation import is_misplaced_expression
-from skipstone.engine.private_api import Params
 from skipstone.engine.shadow_catalog import check_syntax
 from skipstone.errors import DataError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Table
@@ -42,6 +41,7 @@ from skipstone.sql.codegen.ddl import can_declare_primary_key, full_name
 from skipstone.sql.lexer.literal_lists import with_short_lists
 from skipstone.sql.lexer.parameters import (
     NamedParameters,
+    Params,
     inline_parameters,
     values_used_in,
     with_named_parameters,

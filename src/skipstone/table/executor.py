@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 from skipstone.common.identifiers import new_id
 from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.layout import Layout
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.quoting import identifier
 from skipstone.table.caches.memtable import BatchSlice
 from skipstone.table.file_context import FileContext

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from skipstone.engine.cursor import EngineCursor
-from skipstone.engine.private_api import Params
 from skipstone.model.state.layout import Layout
+from skipstone.sql.lexer.parameters import Params
 from skipstone.table.executor import BuildRequest, UnboundQuery
 from skipstone.table.format.read_sql import read_files
 from skipstone.table.lake import Lake

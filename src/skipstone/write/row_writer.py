@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, IntegrityError
 from skipstone.model.schema.definitions import ROW_ID, Table
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.wal import WalEntry
 from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.lexer.parameters import Params
 from skipstone.table.caches.memtable import MemtableBatch, entry_names
 from skipstone.table.format.ipc import ipc_bytes
 from skipstone.table.format.read_sql import read_files

@@ -83,7 +83,7 @@ def test_the_files_rows_and_bytes_of_a_selection():
 @pytest.mark.parametrize(("first", "last"), [(0, 0), (255, 256), (700, 1500), (2590, 2599)])
 def test_a_cube_of_many_blocks_is_pruned_as_exactly(first, last):
     cubes = Cubes()
-    cube = cubes.make({1: [(n,) for n in range(2600)]})  # ten runs of 256, and a part of one
+    cube = cubes.make({1: [(n,) for n in range(2600)]})  # ten groups of 256, and a part of one
     [selection] = selected(f"x BETWEEN {first} AND {last}", cubes, cube)
     assert selection.blocks.tolist() == list(range(first, last + 1))
     assert selection.scale == 1

@@ -27,7 +27,7 @@ from skipstone.model.values.zone_maps import (
     ZoneMap,
 )
 
-BLOCKS_PER_RUN = 256
+BLOCKS_PER_GROUP = 256
 _MAX_CACHED_SIZES = 16
 
 
@@ -223,12 +223,12 @@ class Manifest:
         self._sizes: LruCache[tuple[int, ...], NDArray[np.int64]] = LruCache(_MAX_CACHED_SIZES)
 
     @cached_property
-    def runs(self) -> ZoneMap:
-        """A coarser zone map, with one zone for each run of `BLOCKS_PER_RUN` blocks.
+    def block_groups(self) -> ZoneMap:
+        """A coarser zone map, with one zone for each group of `BLOCKS_PER_GROUP` blocks.
 
         It is tested first, so that a lookup in a large cube need not test every block.
         """
-        return self.blocks.grouped(BLOCKS_PER_RUN)
+        return self.blocks.grouped(BLOCKS_PER_GROUP)
 
     @cached_property
     def block_ends(self) -> NDArray[np.int64]:

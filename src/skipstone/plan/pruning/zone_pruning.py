@@ -1,7 +1,7 @@
 """Zone map pruning: selects the cubes and blocks of a layout whose bounds allow a match.
 
 A condition is tested against the cubes' bounds, and then against the blocks' of each cube that is
-left. In a cube of very many blocks, there is a level in between: runs of consecutive blocks.
+left. In a cube of very many blocks, there is a level in between: groups of consecutive blocks.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skipstone.model.state.cube import BLOCKS_PER_RUN, Cube, CubeSet, DataFile, Manifest
+from skipstone.model.state.cube import BLOCKS_PER_GROUP, Cube, CubeSet, DataFile, Manifest
 from skipstone.model.values.zone_maps import UNKNOWN_STATS, Positions, ZoneMap
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
 
 LoadManifest = Callable[[Cube], Manifest]
 
-_SAMPLED_RUNS = 2
-_OFFSETS_IN_RUN = np.arange(BLOCKS_PER_RUN)
+_SAMPLED_GROUPS = 2
+_OFFSETS_IN_GROUP = np.arange(BLOCKS_PER_GROUP)
 _FEW_BLOCKS = 32
 
 
@@ -179,19 +179,19 @@ def _matching_blocks(
 ) -> tuple[Positions, float]:
     """Return the numbers of a cube's matching blocks, and the `scale` of that selection.
 
-    If 10 runs may match and a sample will do, only the blocks of runs 2 and 7 of them are tested,
-    and the scale is 5.
+    If 10 groups may match and a sample will do, only the blocks of groups 2 and 7 of them are
+    tested, and the scale is 5.
     """
     count = manifest.blocks.count
     if condition is None or count == 1:  # a cube's only block has the bounds of the cube
         return np.arange(count), 1.0
-    if count <= 4 * BLOCKS_PER_RUN:
+    if count <= 4 * BLOCKS_PER_GROUP:
         return condition.may_match(manifest.blocks).nonzero()[0], 1.0
-    runs = condition.may_match(manifest.runs).nonzero()[0]
+    groups = condition.may_match(manifest.block_groups).nonzero()[0]
     scale = 1.0
-    if sampled and len(runs) > _SAMPLED_RUNS:
-        scale = len(runs) / _SAMPLED_RUNS
-        runs = runs[((np.arange(_SAMPLED_RUNS) + 0.5) * scale).astype(np.intp)]
-    blocks = (runs[:, None] * BLOCKS_PER_RUN + _OFFSETS_IN_RUN).ravel()
+    if sampled and len(groups) > _SAMPLED_GROUPS:
+        scale = len(groups) / _SAMPLED_GROUPS
+        groups = groups[((np.arange(_SAMPLED_GROUPS) + 0.5) * scale).astype(np.intp)]
+    blocks = (groups[:, None] * BLOCKS_PER_GROUP + _OFFSETS_IN_GROUP).ravel()
     blocks = blocks[blocks < count]
     return blocks[condition.may_match(manifest.blocks.take(blocks))], scale

@@ -15,7 +15,6 @@ from typing import NamedTuple
 from skipstone.catalog.admin import query_history
 from skipstone.catalog.admin.usage import DAY_SECONDS, Usage
 from skipstone.catalog.db import commit_times
-from skipstone.engine.private_api import Params
 from skipstone.errors import Error
 from skipstone.model.schema.query_history import (
     MAX_FINGERPRINTS,
@@ -26,7 +25,7 @@ from skipstone.model.schema.query_history import (
 )
 from skipstone.plan.access_path import AccessPath, access_path_work
 from skipstone.plan.expr.parameterize import ParameterizedQuery
-from skipstone.sql.lexer.parameters import inline_parameters
+from skipstone.sql.lexer.parameters import Params, inline_parameters
 from skipstone.table.lake import Lake
 
 _DELAY_SECONDS = 5

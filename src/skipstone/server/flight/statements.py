@@ -9,7 +9,6 @@ from functools import partial
 import pyarrow as pa
 
 from skipstone.common.identifiers import fold_case, new_id
-from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.server.flight.describe import NO_COLUMNS, Description, describe, portable_reader
 from skipstone.server.flight.parameters import as_python, as_text
@@ -18,7 +17,7 @@ from skipstone.server.limits import MAX_PREPARED
 from skipstone.server.requests import IsCancelled
 from skipstone.server.results import PendingResult
 from skipstone.server.session import ServerSession
-from skipstone.sql.lexer.parameters import with_casts
+from skipstone.sql.lexer.parameters import Params, with_casts
 from skipstone.statements.context.transaction_scope import TransactionScope
 
 

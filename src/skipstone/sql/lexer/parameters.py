@@ -16,9 +16,15 @@ from skipstone.errors import ProgrammingError
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.quoting import literal
 
+Params = list[Any] | dict[str, Any] | None
+"""The values of a statement's parameters, by position or by name."""
 NamedParameters = dict[str, Any]
 
 _CAST_FROM_TEXT = {dt.date: "DATE", dt.time: "TIME", float: "DOUBLE", UUID: "UUID"}
+
+
+def values_of(params: Params) -> list[Any]:
+    return list(params.values() if isinstance(params, dict) else params or ())
 
 
 def with_named_parameters(

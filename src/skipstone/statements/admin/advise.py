@@ -6,13 +6,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.maintain.advisor.advisor import Advice, Advisor
 from skipstone.maintain.advisor.selection import StorageBudget, indexes_and_views_of
 from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql import ast_statements as st
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.parser.script import parse_script
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from skipstone.common.identifiers import DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold_case
-from skipstone.engine.private_api import Params
 from skipstone.errors import Error, ProgrammingError, did_you_mean
 from skipstone.maintain.compaction.policy import FULL, STRATEGIES
 from skipstone.maintain.rekey import rotate_if_due
@@ -24,6 +23,7 @@ from skipstone.sql.ast_statements import (
     ShowFiles,
     ShowLayouts,
 )
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.external import maintainable, record_all_source_changes
 from skipstone.statements.ddl.partitions import partition_choice

@@ -12,12 +12,12 @@ from skipstone.catalog.db.keyring import ACCOUNT, QUERIES, Keyring
 from skipstone.catalog.keys import rotation
 from skipstone.catalog.versions.definition_formats import KINDS
 from skipstone.common.identifiers import Name
-from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.maintain import rekey
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql.ast_statements import Rekey, RotateKeys, RotateRoot, ShowKeys
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, receipt, report
 from skipstone.store.crypto.root_keys import root_key

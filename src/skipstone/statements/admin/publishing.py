@@ -11,7 +11,6 @@ from skipstone.catalog.db.connection import UnknownOutcomeError
 from skipstone.catalog.versions import publications
 from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.errors import Error, NotSupportedError, OperationalError, ProgrammingError, require
 from skipstone.maintain.iceberg_metadata import metadata_path, write_metadata_files
 from skipstone.model.schema.definitions import Table
@@ -19,6 +18,7 @@ from skipstone.model.schema.iceberg_publication import Publication
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import BIGINT, TIMESTAMPTZ, VARCHAR
 from skipstone.sql.ast_statements import Publish, ShowPublications, Unpublish
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report
 from skipstone.store.backend.base import data_folder

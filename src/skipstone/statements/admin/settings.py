@@ -10,7 +10,6 @@ from typing import TypeVar
 from skipstone.cluster.warehouse_executor import Distribute
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.engine.settings import (
     ADVISORY,
     ALIASES,
@@ -23,6 +22,7 @@ from skipstone.errors import Error, NotSupportedError, ProgrammingError, did_you
 from skipstone.plan.access_path import UseIndexes
 from skipstone.sql.ast_statements import Set
 from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.parser import hive
 from skipstone.sql.quoting import identifier, literal
 from skipstone.statements.admin import warehouses

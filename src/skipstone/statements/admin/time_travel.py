@@ -11,7 +11,6 @@ from dataclasses import replace
 from functools import partial
 
 from skipstone.common.identifiers import Name, fold_case, new_id
-from skipstone.engine.private_api import Params
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.maintain.vacuum import vacuum
 from skipstone.model.schema.definitions import Relation, Table, View
@@ -25,7 +24,7 @@ from skipstone.plan.expr.constants import Bindings, ConstantExpr
 from skipstone.read.visibility import readable
 from skipstone.sql.ast_statements import AtClause, CloneTable, Restore, ShowHistory, Undrop, Vacuum
 from skipstone.sql.lexer.name_scan import scan_names
-from skipstone.sql.lexer.parameters import with_named_parameters
+from skipstone.sql.lexer.parameters import Params, with_named_parameters
 from skipstone.sql.parser.clauses import without_query
 from skipstone.sql.quoting import subquery
 from skipstone.statements.context.transaction_context import TransactionContext

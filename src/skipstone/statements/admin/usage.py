@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 from skipstone.catalog.admin import usage, warehouses
 from skipstone.catalog.admin.usage import DAY_SECONDS, Usage
-from skipstone.engine.private_api import Params
 from skipstone.model.values.types import BIGINT, DATE, DOUBLE, VARCHAR
 from skipstone.sql.ast_statements import ShowUsage
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report
 from skipstone.table.lake import SharedLake

@@ -11,7 +11,6 @@ from collections import Counter
 from skipstone.catalog.admin import warehouses
 from skipstone.catalog.db.connection import CatalogConnection
 from skipstone.common.identifiers import fold_case, new_id
-from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError, did_you_mean, require
 from skipstone.model.schema.definitions import Option
 from skipstone.model.schema.warehouse import SIZES, Warehouse
@@ -19,6 +18,7 @@ from skipstone.model.state.privileges import Privilege, UserPrivileges
 from skipstone.model.values.types import BIGINT, BOOLEAN, DOUBLE, VARCHAR
 from skipstone.read.visibility import refusal
 from skipstone.sql import ast_statements as st
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report
 from skipstone.table.lake import Lake

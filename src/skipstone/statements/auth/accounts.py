@@ -12,10 +12,10 @@ from skipstone.catalog.admin import passwords
 from skipstone.catalog.admin.principals import PrincipalEditor
 from skipstone.common.formatting import printable
 from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold_case, new_id
-from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.model.state.privileges import ADMIN, AccessControlList, Principal
 from skipstone.model.values.types import BOOLEAN, VARCHAR
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.parser import accounts as ac
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from skipstone.catalog.admin import warehouses as listed
 from skipstone.catalog.admin.principals import PrincipalEditor
 from skipstone.common.identifiers import Name, fold_case
-from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Relation, Schema, Table, View
 from skipstone.model.state.name_resolution import Namespace, is_index_table
@@ -24,6 +23,7 @@ from skipstone.model.state.privileges import (
 )
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import VARCHAR
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.parser.accounts import ChangeGrants, Grantee, ShowGrants
 from skipstone.statements.admin import warehouses
 from skipstone.statements.auth import accounts

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from skipstone.catalog.db import commit_times
-from skipstone.engine.private_api import Params
 from skipstone.errors import NotSupportedError
 from skipstone.interop.external.source_snapshots import SourceSnapshots
 from skipstone.model.schema.definitions import Relation, Table, View
@@ -17,14 +16,18 @@ from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.privileges import UserPrivileges
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis.plan_cache import PlanCache
-from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.read.query_runner import USER_QUERY, PreparedQuery, PrepareOptions, QueryRunner
 from skipstone.read.shadow_catalog_sync import ShadowCatalogSync
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.temp_undo import TempUndoLog
 from skipstone.statements.results import StatementResult
 from skipstone.table.scan.checksums import mostly_read, verify
 from skipstone.write.transaction import Transaction
+
+if TYPE_CHECKING:
+    from skipstone.read.matviews.registry import MatviewRegistry
+
 
 if TYPE_CHECKING:  # a program that only reads imports none of these
     from skipstone.maintain.compaction.cube_builder import CubeBuilder

@@ -10,7 +10,6 @@ import logging
 from dataclasses import replace
 
 from skipstone.common.identifiers import fold_case
-from skipstone.engine.private_api import Params
 from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Relation, Table, View
 from skipstone.model.state.change import Change
@@ -22,6 +21,7 @@ from skipstone.read.query_runner import INTERNAL_QUERY
 from skipstone.sql.ast_statements import Alter
 from skipstone.sql.codegen.ddl import column_definitions, full_name
 from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.parser import alter as al
 from skipstone.sql.quoting import identifier, literal, subquery

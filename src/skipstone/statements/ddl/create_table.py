@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from skipstone.engine.cursor import Columns
-from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.read.query_runner import PreparedQuery
 from skipstone.sql.ast_statements import CreateTable
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.parser.create_table import copied_name
 from skipstone.sql.quoting import subquery
 from skipstone.statements.context.transaction_context import TransactionContext

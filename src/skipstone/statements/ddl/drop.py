@@ -1,11 +1,11 @@
 """Handlers of DROP and TRUNCATE."""
 
-from skipstone.engine.private_api import Params
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.state.change import Change
 from skipstone.model.state.dependencies import with_cascading_drops
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import Drop, Truncate
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import entries_to_remove, kind_of, note_removal
 from skipstone.statements.ddl.indexes.commands import drop_index

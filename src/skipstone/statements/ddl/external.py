@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator
 
 from skipstone.common.identifiers import new_id
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.interop.external.listing import UnknownStateError
 from skipstone.interop.external.source_diff import SourceDiff
@@ -21,6 +20,7 @@ from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.sql.ast_statements import CreateExternalTable, RefreshTable
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import check_name_available
 from skipstone.statements.ddl.replace_table import check_same_definition, create_from_entries

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.errors import AccessError, ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import DefinerView, Materialization, SortColumn, Table, View
 from skipstone.model.state.privileges import Privilege
@@ -15,6 +14,7 @@ from skipstone.model.state.snapshot import Definitions
 from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.read.visibility import readable, require
 from skipstone.sql import ast_statements as st
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import check_name_available, creation_change, kind_of
 from skipstone.statements.ddl.external import record_all_source_changes

@@ -12,7 +12,6 @@ from pyroaring import BitMap64
 
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.errors import ConflictError, DataError, ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import PartitionField, Table
 from skipstone.model.schema.partitions import (
@@ -29,6 +28,7 @@ from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.ast_statements import PartitionFieldSpec, PartitionValues, ShowPartitions
 from skipstone.sql.codegen.partition_expressions import by_partition, field_text
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.quoting import literal
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report, row_count

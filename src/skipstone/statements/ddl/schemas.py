@@ -9,7 +9,6 @@ from skipstone.common.identifiers import (
     fold_case,
     new_id,
 )
-from skipstone.engine.private_api import Params
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import Relation, Schema
 from skipstone.model.state.change import Change
@@ -18,6 +17,7 @@ from skipstone.model.state.name_resolution import is_index_table
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.ast_statements import CreateSchema, Drop, ShowDatabases
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import entries_to_remove, note_removal
 from skipstone.statements.results import StatementResult, report

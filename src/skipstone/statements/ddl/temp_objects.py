@@ -9,13 +9,13 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.cursor import EngineCursor
-from skipstone.engine.private_api import Params
 from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.read.query_runner import PrepareOptions
 from skipstone.sql.ast_statements import CreateTemporary, Insert, SetVariable
 from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.temp_undo import FOREIGN_KEY_REFUSAL
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, row_count

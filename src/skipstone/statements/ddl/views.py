@@ -5,7 +5,6 @@ from functools import partial
 
 from skipstone.common.identifiers import TEMP, fold_case, new_id
 from skipstone.engine.cursor import Columns
-from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Dependency, Relation, View
 from skipstone.model.state.change import Change
@@ -13,6 +12,7 @@ from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import CreateView
 from skipstone.sql.codegen.ddl import create_relation, full_name
 from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import check_name_available, creation_change, entries_to_remove
 from skipstone.statements.ddl.temp_objects import run_temp_ddl

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from skipstone.common.identifiers import Name
 from skipstone.engine.cursor import EngineCursor
-from skipstone.engine.private_api import Params, values_of
 from skipstone.engine.search_paths import resolve_in_search_path
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.load import input_files
@@ -17,6 +16,7 @@ from skipstone.interop.load.loader import FileLoader
 from skipstone.interop.load.options import FileOptions
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.sql.ast_statements import CopyFrom
+from skipstone.sql.lexer.parameters import Params, values_of
 from skipstone.sql.quoting import identifier, identifiers
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.temp_objects import check_not_temp_view, temp_table_cursor

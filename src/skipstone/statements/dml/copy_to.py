@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from skipstone.engine.cursor import Columns, EngineCursor
-from skipstone.engine.private_api import Params
 from skipstone.engine.search_paths import in_home_directory
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.workbook_writer import write_workbook
@@ -26,6 +25,7 @@ from skipstone.sql.codegen.exports import for_csv, for_parquet, may_look_like_ro
 from skipstone.sql.codegen.json_exports import has_json, json_copy
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.parameters import (
+    Params,
     inline_parameters,
     parameters_in,
     values_used_in,

@@ -15,7 +15,6 @@ from functools import partial
 import pyarrow as pa
 
 from skipstone.engine.error_translation import NotNullError
-from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows
 from skipstone.errors import IntegrityError, NotSupportedError
 from skipstone.model.schema.definitions import Column, Table
@@ -27,6 +26,7 @@ from skipstone.sql.codegen.ddl import column_definitions, full_name
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.lexer.literal_values import PARAMETER, is_one_row, literal_rows, with_more_values
 from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.quoting import identifier, identifiers

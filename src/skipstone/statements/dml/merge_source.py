@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import RegisteredData
-from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, NotSupportedError
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.plan.access_path import AccessPath
@@ -20,7 +19,7 @@ from skipstone.plan.expr.parameterize import Node
 from skipstone.read.query_runner import INTERNAL_QUERY, PreparedQuery
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.lexer.name_scan import MentionedNames, scan_names
-from skipstone.sql.lexer.parameters import NamedParameters, values_used_in
+from skipstone.sql.lexer.parameters import NamedParameters, Params, values_used_in
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.parser.update_delete_merge import Modification
 from skipstone.sql.quoting import identifier, subquery

@@ -13,7 +13,6 @@ from dataclasses import replace
 
 from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.cursor import EngineCursor
-from skipstone.engine.private_api import Params
 from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.cube import Cube
@@ -26,7 +25,7 @@ from skipstone.sql.codegen.ddl import can_declare_primary_key, full_name
 from skipstone.sql.codegen.key_expressions import comparable_value
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.lexer.name_scan import scan_names
-from skipstone.sql.lexer.parameters import values_used_in, with_named_parameters
+from skipstone.sql.lexer.parameters import Params, values_used_in, with_named_parameters
 from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.parser.clauses import without_query

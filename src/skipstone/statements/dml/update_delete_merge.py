@@ -15,7 +15,6 @@ from pyroaring import BitMap64
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.error_translation import without_suggestion
-from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows
 from skipstone.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Table
@@ -28,7 +27,12 @@ from skipstone.sql.ast_statements import Modify
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.lexer.name_scan import scan_names
-from skipstone.sql.lexer.parameters import NamedParameters, values_used_in, with_named_parameters
+from skipstone.sql.lexer.parameters import (
+    NamedParameters,
+    Params,
+    values_used_in,
+    with_named_parameters,
+)
 from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.sql.parser.update_delete_merge import Modification, parse_modification
 from skipstone.sql.quoting import identifier

@@ -16,7 +16,6 @@ import pyarrow as pa
 from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.interop.frames.dataframes import dtype_metadata_of, frame_query, is_a_frame, readable
 from skipstone.interop.frames.dicts import check_rows, in_one_case, is_missing
@@ -25,6 +24,7 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import LoadData
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.quoting import identifiers
 from skipstone.statements.auth.permissions import Permissions

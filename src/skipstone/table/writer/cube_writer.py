@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from skipstone.common.identifiers import new_id
 from skipstone.engine.cursor import EngineCursor
-from skipstone.engine.private_api import Params
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.state.cube import Cube, DataFile
@@ -18,6 +17,7 @@ from skipstone.model.state.layout import Layout
 from skipstone.model.values.zone_maps import UNKNOWN_STATS
 from skipstone.sql.codegen.partition_expressions import partition_code, partition_of
 from skipstone.sql.codegen.storage_encoding import is_native
+from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.quoting import identifier, identifiers, literal
 from skipstone.store.backend.base import data_folder
 from skipstone.store.crypto.encryption import EncryptionKey

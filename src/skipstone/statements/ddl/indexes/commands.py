@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from skipstone.common.identifiers import Name, fold_case, new_id
-from skipstone.engine.private_api import Params
 from skipstone.errors import ConflictError, NotSupportedError, ProgrammingError
 from skipstone.index.registry import check_index
 from skipstone.model.schema.definitions import Index, Table
@@ -15,6 +14,7 @@ from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql import ast_statements as st
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import check_name_available
 from skipstone.statements.ddl.external import record_all_source_changes

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from skipstone.engine.engine import Engine
-from skipstone.engine.private_api import Params
 from skipstone.model.schema.definitions import Index, View
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
@@ -12,6 +11,7 @@ from skipstone.model.state.summary import Summary
 from skipstone.model.values.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.read.visibility import readable
 from skipstone.sql import ast_statements as st
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.indexes import hive_aggregate as aggregates
 from skipstone.statements.ddl.indexes.definition import define_index, find_index
