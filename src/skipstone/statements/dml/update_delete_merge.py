@@ -38,7 +38,7 @@ from skipstone.sql.parser.update_delete_merge import Modification, parse_modific
 from skipstone.sql.quoting import identifier
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.temp_objects import modify_temp_table
-from skipstone.statements.dml.merge_source import MergeInputs
+from skipstone.statements.dml.merge_inputs import MergeInputs
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification, without_backticks
 from skipstone.table.lake import Lake
