@@ -1,4 +1,8 @@
-"""Starts and stops a server's two listeners: Flight SQL, and HTTP for the console."""
+"""Starts and stops the two front ends of a server: Flight SQL, and HTTP for the console.
+
+Flight's clients connect to a relay process, which ends TLS and forwards to the Flight server on a
+private socket. The relay is there to limit the size of messages, which PyArrow's server cannot do.
+"""
 
 from __future__ import annotations
 
@@ -62,7 +66,8 @@ class _HttpServer(wsgi.Server):
     """The console's WSGI server, with limits on the size of a request."""
 
     max_request_header_size = 64 << 10
-    max_request_body_size = LARGEST_REQUEST  # or it would read all of a body that no page wants
+    # Without this, the server would read all of an oversized body that the console has refused.
+    max_request_body_size = LARGEST_REQUEST
 
     def error_log(self, msg: str = "", level: int = 0, traceback: bool = False) -> None:
         """Log only errors, and not every client that hangs up or distrusts the certificate."""

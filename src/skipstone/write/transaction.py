@@ -134,7 +134,11 @@ class Transaction:
         self.base, self._rebased_onto, self._progress = base, base, _Progress(base)
 
     def guard(self, table: Table) -> None:
-        """Make the commit conflict with any other write to the table, which it would undo."""
+        """Make the commit fail if another transaction has changed the table since `base`.
+
+        It is for an operation that has checked or rewritten all the rows, and cannot be replayed on
+        others.
+        """
         if original := self.base.definitions.table(table.id):
             self._guarded[table.id] = original
 

@@ -1,7 +1,9 @@
 """The encoding of rows between Skipstone's client and server: Arrow, with DuckDB's type names.
 
-A column that Arrow would change travels in its stored form. An ENUM travels as text, since
-PyArrow's Flight server cannot stream a dictionary.
+A column that Arrow would change travels in its stored form. An ENUM in a result travels as text,
+since PyArrow's Flight server cannot stream a dictionary. A client's own data may have dictionaries.
+
+This module also cuts batches into messages that gRPC accepts.
 """
 
 from __future__ import annotations

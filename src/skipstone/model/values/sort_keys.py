@@ -2,6 +2,9 @@
 
 A sort key is a 64-bit integer or a byte string. Min/max statistics are sort keys, and so are the
 constants that are tested against them. Pruning therefore needs no knowledge of SQL types.
+
+The one exception is an ENUM. Its sort key is its label, while DuckDB orders labels as they were
+declared. So only tests of equality prune on an ENUM.
 """
 
 from __future__ import annotations
@@ -21,7 +24,7 @@ INT64_MAX = 2**63 - 1
 NAN_KEY = 0x7FF8 << 48
 LONGEST_KEY = 512
 TOP_BYTES = b"\xff" * (LONGEST_KEY + 1)
-"""Greater than every sort key of bytes, since none is longer than LONGEST_KEY."""
+"""Greater than every stored upper bound: a maximum of over LONGEST_KEY bytes counts as unknown."""
 
 # Durations, in nanoseconds.
 MICROSECOND = 1_000

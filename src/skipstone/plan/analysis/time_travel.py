@@ -36,7 +36,10 @@ class TableVersion(NamedTuple):
 
 
 class TimeTravelResolver(Protocol):
-    """Finds the versions that a query names. An argument is None if the user's is not constant."""
+    """Finds the versions that a query names in AT and changes().
+
+    An argument is None where the query has an expression that is not constant.
+    """
 
     def at(self, table: Table, unit: str, moment: ConstantExpr | None) -> TableVersion:
         """Return the table as it was at `moment`. `unit` is VERSION or TIMESTAMP."""
@@ -44,7 +47,10 @@ class TimeTravelResolver(Protocol):
     def changes(
         self, arguments: Sequence[ConstantExpr | None]
     ) -> tuple[TableVersion | None, TableVersion]:
-        """Return the table at both ends of a call of changes(). The first is None if it is new."""
+        """Return the table at both ends of a call of changes().
+
+        The first is None if the table did not exist yet.
+        """
 
 
 class NoTimeTravel:

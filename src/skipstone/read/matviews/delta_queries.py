@@ -36,7 +36,7 @@ from skipstone.table.scan.fetch_by_id import rows_by_id
 # The cost of fetching one removed row, in rows scanned: from a file, and from the row cache.
 _COST_FROM_FILE = 16_384
 _COST_FROM_CACHE = 256
-_FETCH_SHARE = 1 / 2
+_FETCH_SHARE = 1 / 2  # the weight of fetching removed rows, beside reading added ones
 
 
 def rows_to_read(lags: Sequence[Lag], subtracts: bool, are_cached: bool = False) -> float:
@@ -47,6 +47,8 @@ def rows_to_read(lags: Sequence[Lag], subtracts: bool, are_cached: bool = False)
         subtracts: Whether the values of removed rows are needed, to take them out of aggregates.
         are_cached: Whether those come from the row cache, and so need no scan.
     """
+    # Each table costs its added rows, and its removed ones up to the cost of a whole scan. Each
+    # of the two kinds of change is also joined with all the rows of the other tables.
     rows, total = 0.0, sum(lag.rows for lag in lags)
     fetch_cost = _COST_FROM_CACHE if are_cached else _COST_FROM_FILE
     for lag in lags:

@@ -1,4 +1,7 @@
-"""Collects statistics on a connection's queries, for the lake's query history."""
+"""Collects statistics on a connection's queries, for the lake's query history.
+
+It also meters the seconds and bytes that the connection's account uses.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,10 @@ _LIST = re.compile(r"\?(?:\s*,\s*\?){2,}")
 
 
 class _Run(NamedTuple):
-    """One run of a query, kept as an example for the advisor."""
+    """One run of a query, kept as an example for the advisor.
+
+    `work` is the planner's estimate of its cost: see `access_path_work`.
+    """
 
     text: str
     params: Params
@@ -155,6 +161,7 @@ class QueryLog:
         return sorted(found.values(), key=lambda stats: -stats.seconds)
 
     def forget(self, seconds: float, only: Callable[[QueryStats], bool] | None) -> None:
+        """Erase the stored queries that have not run for so many seconds, and that `only` picks."""
         self.flush()
         query_history.forget(self._lake.catalog.database, seconds, only)
 

@@ -36,11 +36,11 @@ def without_query(text: str, clause: str) -> str:
     """Return the text, or raise NotSupportedError if it has a subquery.
 
     This guards text that goes to DuckDB without being planned. A query in it would read the empty
-    tables of the shadow catalog. `clause` names the text in the error.
+    stand-ins that DuckDB has for the lake's tables. `clause` names the text in the error.
     """
     keywords = [token.keyword for token in tokenize(text)]
     if any(a == "(" != b and b in QUERY_STARTS for a, b in pairwise(keywords)):
-        raise NotSupportedError(f"{clause} cannot hold a query.")
+        raise NotSupportedError(f"{clause} cannot hold a query. Use columns and constants.")
     return text
 
 
@@ -108,7 +108,7 @@ def partition_value(reader: TokenReader) -> str | None:
 def is_text(token: Token) -> bool:
     """Whether the token is a string, in a place where no name can stand.
 
-    There double quotes make a string too, as in Hive.
+    Since no identifier is allowed there, double quotes also make a string, as in Hive.
     """
     return token.kind == "string" or token.text.startswith('"')
 

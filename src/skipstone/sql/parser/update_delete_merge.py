@@ -210,7 +210,7 @@ def _assignments(
             continue
         reader.accept("ROW")
         if not reader.sees("(") or reader.peek(1).keyword in ("SELECT", "FROM", "WITH"):
-            raise NotSupportedError("Several columns are set from a list of as many values.")
+            raise NotSupportedError("SET (a, b) needs a list of values, such as (1, 2).")
         row = _row(reader)
         if len(row) != len(names):
             raise NotSupportedError(f"{len(names)} columns cannot be set to {len(row)} values.")

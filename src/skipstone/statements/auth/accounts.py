@@ -59,7 +59,7 @@ def show_accounts(
 ) -> StatementResult:
     """List all accounts for the lake's owner, and only the current one for a remote user."""
     accounts = [current := context.lake.account]
-    if context.privileges is None:
+    if context.privileges is None:  # the lake's owner, whom no privileges limit
         with _tenancy(context) as tenancy:
             accounts = list(tenancy.all().values())
     rows = [(each.name, each.id == current.id) for each in accounts]
@@ -149,7 +149,7 @@ def _edit_principals(
 def _tenancy(context: TransactionContext) -> Iterator[Tenancy]:
     """Yield the lake's accounts. They are listed in the default account, which may need opening."""
     assert context.privileges is None
-    if not context.lake.account.id:
+    if not context.lake.account.id:  # the default account's id is empty
         yield Tenancy(context.lake.shared)
         return
     with open_tenancy(context.connection_state.options) as tenancy:
@@ -157,7 +157,10 @@ def _tenancy(context: TransactionContext) -> Iterator[Tenancy]:
 
 
 def _check_name(name: str) -> None:
-    """Refuse a name that cannot be part of a login: that is account/user, and a colon ends it."""
+    """Refuse a name with / or : in it, since a login has the form `account/user:password`.
+
+    A name must also be short and printable.
+    """
     if len(name) > _LONGEST_NAME or {*"/:\n\t"} & {*name} or printable(name) != name:
         raise ProgrammingError(
             f"The name of an account, user or role has at most {_LONGEST_NAME} characters, and no "

@@ -47,7 +47,7 @@ from skipstone.statements.ddl.table_definition import (
 from skipstone.statements.ddl.table_properties import (
     NONE,
     check_properties,
-    merge_properties,
+    merge_engine_properties,
     property_name,
 )
 from skipstone.statements.ddl.temp_objects import check_not_temp_view, run_temp_ddl
@@ -113,7 +113,7 @@ def _alter_table(context: TransactionContext, table: Table, alteration: al.Alter
         case al.ChangeLayout():
             raise _needs_replacement(context.namespace, table, alteration)
         case al.SetProperties(properties, reset):
-            if fixed := merge_properties({**dict.fromkeys(reset, NONE), **properties}):
+            if fixed := merge_engine_properties({**dict.fromkeys(reset, NONE), **properties}):
                 wanted = {property_name(name): value for name, value in properties.items()} | fixed
                 pairs = (f"{literal(name)} = {literal(value)}" for name, value in wanted.items())
                 raise _needs_replacement(
@@ -336,7 +336,7 @@ def _check_name_free(table: Table, name: str) -> None:
 
 
 def _layout_keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None:
-    """Return a layout or a summary whose sort key or index key needs the column, if any."""
+    """Return the table's own order, a copy or a summary that is keyed on the column."""
     for layout in (Layout.from_table(table), *snapshot.definitions.index_layouts(table)):
         keys = layout.index.input_ids if layout.index else {key.column_id for key in layout.keys}
         if column.id in keys:

@@ -26,7 +26,7 @@ from skipstone.statements.ddl.table_properties import (
     NONE,
     SEQUENCE,
     function_property,
-    merge_properties,
+    merge_engine_properties,
 )
 
 _log = logging.getLogger("skipstone")
@@ -36,7 +36,7 @@ _KEY, _PARTITIONS, _ORDER = "PRIMARY KEY", "PARTITIONED BY", "CLUSTER BY"
 def rearranges(stated: TableOptions) -> bool:
     """Whether the statement has any of the clauses that rearrange a table."""
     clauses = stated.primary_key, stated.partition_by, stated.cluster_by, stated.empty_clauses
-    return any(clauses) or bool(merge_properties(stated.properties))
+    return any(clauses) or bool(merge_engine_properties(stated.properties))
 
 
 def asks_for_merging(stated: TableOptions) -> bool:
@@ -44,7 +44,7 @@ def asks_for_merging(stated: TableOptions) -> bool:
 
     A merge engine that the table merely keeps does not count: a repeated key is then an error.
     """
-    properties = merge_properties(stated.properties).values()
+    properties = merge_engine_properties(stated.properties).values()
     return not stated.enforced or any(value != NONE for value in properties)
 
 
@@ -154,7 +154,7 @@ def _inherited_merge_properties(
     old: Table, key: Sequence[str], names: set[str], stated: TableOptions
 ) -> dict[str, Option]:
     """Return the old table's merge properties that the statement omits, and that still apply."""
-    given, kept = merge_properties(stated.properties), dict[str, Option]()
+    given, kept = merge_engine_properties(stated.properties), dict[str, Option]()
     if not (key and old.primary_key and old.primary_key.engine) or given.get(ENGINE) == NONE:
         return kept
     if ENGINE not in given:

@@ -62,7 +62,7 @@ def check_properties(given: Options) -> tuple[dict[str, Option], MergeProperties
     return changeable, MergeProperties(engine, sequence, functions)
 
 
-def merge_properties(given: Options) -> dict[str, Option]:
+def merge_engine_properties(given: Options) -> dict[str, Option]:
     """Return the merge properties among those given, by their canonical names, values unchecked."""
     named = {property_name(given_name): value for given_name, value in given.items()}
     return {name: value for name, value in named.items() if name not in _CHANGEABLE}

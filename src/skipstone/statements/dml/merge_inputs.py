@@ -1,7 +1,14 @@
 """Prepares the two sides of an UPDATE, DELETE or MERGE: the target table and the source.
 
-The source is what follows FROM or USING. A small one is read first and once, so that its join keys
-can prune the target whatever the source's query is.
+The source is what follows FROM or USING. It is handled in one of three ways:
+
+- A small source is read first, so that its join keys can prune the target whatever its query is.
+- A large source stays a query. It is materialized if a MERGE has to join it more than once.
+- A source stays as it was written if it is a join, or if the statement names one of its columns in
+  a way that rows read in advance would not allow: as `schema.table.column`, or as `rowid`.
+
+In every case, all the joins of one statement see the same source rows. Where that cannot be
+assured, as with random() in a source that is a join, the statement is refused.
 """
 
 from __future__ import annotations
@@ -39,7 +46,7 @@ class MergeInputs:
 
     Attributes:
         source: None if the statement has no source.
-        sample: A FROM item with the source's alias and its first rows, if those were read.
+        first_rows_item: A FROM item with the source's alias and its first rows, if those were read.
         access_paths: How the source was read, if all of it was read here.
     """
 
@@ -52,14 +59,14 @@ class MergeInputs:
         self._table = context.namespace.table(statement.table)
         self._params = params
         self._rows: RegisteredData | None = None
-        self.sample: str | None = None
+        self.first_rows_item: str | None = None
         self._reads_pipe = False
         node = self._parse()
         alias = self._alias(node["from_table"]) if node else None
-        # An alias that is added would hide the table from a name such as main.t.c.
+        # After `main.t AS t`, DuckDB no longer resolves main.t.c, so then no alias may be added.
         texts = f"{statement.source}\n,{statement.expressions}"
         is_ambiguous = fold_case(alias or "") == fold_case(statement.alias)
-        self._names_schemas = is_ambiguous or _names_a_schema(texts, context.namespace)
+        self._keeps_full_names = is_ambiguous or _names_a_schema(texts, context.namespace)
         self.target = self._target()
         self.source = self._source(node, alias) if node and alias else self._source_as_written()
 
@@ -84,7 +91,7 @@ class MergeInputs:
 
     def _target(self) -> Target:
         item = qualifier = full_name(self._table)
-        if self._statement.has_alias or not self._names_schemas:
+        if self._statement.has_alias or not self._keeps_full_names:
             qualifier = identifier(self._statement.alias)
             item += f" AS {qualifier}"
         return Target(
@@ -100,7 +107,10 @@ class MergeInputs:
         return Source(statement.source, statement.ctes)
 
     def _source(self, node: Node, alias: str) -> Source:
-        """Return a source that is one FROM item, read in advance unless that would hide a name."""
+        """Return a source that is one FROM item, and read it in advance if that is possible.
+
+        It is not if the statement uses `schema.table.column`, or a virtual column such as `rowid`.
+        """
         statement, item = self._statement, node["from_table"]
         self._check_deterministic(statement.condition)
         as_written = Source(statement.source or "", statement.ctes, identifier(alias))
@@ -110,7 +120,7 @@ class MergeInputs:
             duckdb_ast.function_name(item) if "function" in item else duckdb_ast.ROWID,
         }
         hidden &= scan_names(statement.expressions).names
-        keeps_name = self._names_schemas and item["type"] == "BASE_TABLE" and "alias" not in item
+        keeps_name = self._keeps_full_names and item["type"] == "BASE_TABLE" and "alias" not in item
         if keeps_name and (relation := self._context.namespace.find(duckdb_ast.name_of(item))):
             as_written = replace(as_written, qualifier=full_name(relation))
         query = f"{statement.ctes}\nSELECT * FROM {statement.source}\n"
@@ -136,8 +146,8 @@ class MergeInputs:
     def _read(self, prepared: PreparedQuery, params: Params, as_written: Source) -> Source:
         """Read the source's first rows, and use them in its place if they are all of it.
 
-        A pipe is read whole. A large source stays a query, which is materialized if it is joined
-        twice.
+        Standard input or another pipe can be read only once, so it is read whole. A large source
+        stays a query, which is materialized if it is joined twice.
         """
         cursor, limit = prepared.cursor, "ALL" if prepared.reads_pipe else _SMALL_ROWS + 1
         rows = cursor.register_query(
@@ -145,10 +155,10 @@ class MergeInputs:
         )
         source = replace(as_written, columns=tuple(dict(cursor.columns(f"FROM {rows.name}") or ())))
         [(count,)] = cursor.run(f"SELECT count(*) FROM {rows.name}")
-        self._rows, self.sample = rows, f"{rows.name} AS {source.qualifier}"
+        self._rows, self.first_rows_item = rows, f"{rows.name} AS {source.qualifier}"
         if count <= _SMALL_ROWS or prepared.reads_pipe:
             self.access_paths = prepared.access_paths
-            return replace(source, item=self.sample)
+            return replace(source, item=self.first_rows_item)
         if not self._joins_twice:
             return source
         opening = f"{source.ctes}\n," if source.ctes else "WITH"
@@ -168,8 +178,8 @@ class MergeInputs:
                 words.calls
             ):
                 raise NotSupportedError(
-                    "In MERGE, what is random must be in a source that is one subquery: not in ON, "
-                    "and not in a join."
+                    "This MERGE reads its source more than once, so what is random must be in one "
+                    "subquery after USING: not in ON, and not in a join."
                 )
 
 

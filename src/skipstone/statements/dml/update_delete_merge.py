@@ -69,7 +69,7 @@ def modify(context: TransactionContext, statement: Modify, params: Params) -> St
         text, named = with_named_parameters(statement.text, params)
         modification = parse_modification(text)
         inputs = MergeInputs(context, modification, named)
-        check_modification(context, text, modification, inputs.sample, named)
+        check_modification(context, text, modification, inputs.first_rows_item, named)
         result = _modify(context, modification, inputs, named, statement.text)
     if result.rows and not result.is_receipt:
         context.shadow_catalog.name_columns(result.rows, statement.text, params)

@@ -85,6 +85,11 @@ class DiskBackend(StorageBackend):
             temporary.replace(self.root / path)
 
     def put_if_absent(self, path: str, data: bytes) -> None:
+        """Write the file unless it exists.
+
+        The test and the write are two steps. The only such file is the lake's marker, whose writer
+        reads it back to see whether it has won.
+        """
         with self._temporary_file(path, [data]) as temporary:
             if not (self.root / path).exists():
                 temporary.replace(self.root / path)

@@ -1,8 +1,11 @@
-"""Translates deleted row ids into positions within files, and caches those.
+"""Finds the rows of a file that a scan must keep, and caches what that takes.
 
-A scan then tests each row's position against a bitmap of just the blocks that it reads. So DuckDB
-reads no ids, and deleted rows elsewhere cost nothing. A point lookup goes further: the sort keys of
-its block show which rows can match, and often that the file need not be read at all.
+Deleted row ids are translated into positions within the file. A scan then tests each row's position
+against a bitmap of just the blocks that it reads. So DuckDB reads no ids, and deleted rows
+elsewhere cost nothing.
+
+A point lookup goes further, with or without deleted rows: the sort keys of its block show which
+rows can match, and often that the file need not be read at all.
 """
 
 from __future__ import annotations
@@ -188,7 +191,7 @@ class DeletePositions:
         return _StoredIds(least, (ids - least).astype(np.min_scalar_type(int(ids.max()) - least)))
 
     def _read(self, unit: _ReadUnit, name: str) -> pa.ChunkedArray:
-        import pyarrow.parquet as pq  # slow to import, and needed only for deleted rows
+        import pyarrow.parquet as pq  # slow to import, and most queries never get here
 
         with self._store.open(unit.file) as opened:
             key = "footer", unit.file.path
