@@ -123,7 +123,7 @@ def _watch(db: Connection, interval: float, scope: dict[str, Any]) -> None:
             last_failure = ""
         except tolerated as error:
             if str(error) != last_failure:
-                log.warning("Put off: %s", last_failure := str(error))
+                log.warning("Deferred: %s", last_failure := str(error))
         tolerated = (OperationalError, ProgrammingError)  # the table may be dropped, and come back
         if not commits:
             time.sleep(interval)

@@ -89,7 +89,7 @@ class PostgresDriver:
         return True
 
     def connect(self) -> CatalogConnection:
-        return _Connection(self)
+        return _PostgresConnection(self)
 
     def destroy(self) -> None:
         try:
@@ -145,7 +145,7 @@ class PostgresDriver:
         return (text.replace(password, "...") if password else text).rstrip(".") + "."
 
 
-class _Connection(CatalogConnection):
+class _PostgresConnection(CatalogConnection):
     """A connection to PostgreSQL, which queues statements and reconnects when it safely can."""
 
     def __init__(self, server: PostgresDriver) -> None:

@@ -119,7 +119,10 @@ def _trimmed(array: pa.Array) -> pa.Array:
 
 
 def _trimmed_list_view(array: pa.Array) -> pa.Array:
-    """Its lists may lie anywhere among the values, and may overlap."""
+    """Return a list view with only the values that its lists use.
+
+    Its lists may lie anywhere among the values, and may overlap.
+    """
     nulls = array.is_null()
     sizes = np.where(nulls.to_numpy(zero_copy_only=False), 0, array.sizes.to_numpy())
     starts = array.offsets.to_numpy()

@@ -125,12 +125,12 @@ class QueryBlock:
 
     @cached_property
     def tables(self) -> dict[str, Table]:
-        """Its tables, by id."""
+        """The tables that the query block reads, by id."""
         return {each.table.id: each.table for each in self.references}
 
     @cached_property
     def results(self) -> tuple[Expr, ...]:
-        """Its expressions in the select list, GROUP BY, HAVING and ORDER BY."""
+        """The expressions of the select list, GROUP BY, HAVING and ORDER BY."""
         return (*self.items, *(self.group_keys or ()), *self.having, *(o.expr for o in self.orders))
 
     @cached_property

@@ -42,7 +42,7 @@ class SqliteDriver:
             if self._may_create and not self._path.exists():
                 self._path.touch(0o660)  # SQLite would create it readable by everyone
             self._may_create = False
-            return _Connection(SqliteHandle(self._path.resolve(), self._read_only))
+            return _SqliteConnection(SqliteHandle(self._path.resolve(), self._read_only))
 
     def destroy(self) -> None:
         for ending in ("", "-wal", "-shm", "-host"):
@@ -66,7 +66,7 @@ class SqliteDriver:
         return OperationalError(f'Cannot use the catalog "{path}": {cause}.')
 
 
-class _Connection(CatalogConnection):
+class _SqliteConnection(CatalogConnection):
     """A connection to SQLite, which also takes the locks of locks.py for each transaction."""
 
     def __init__(self, handle: SqliteHandle) -> None:
