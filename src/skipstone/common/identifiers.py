@@ -1,4 +1,4 @@
-"""SQL names, and the ids of a lake's objects.
+"""SQL names: the built-in ones, and how names compare. Also makes the ids of a lake's objects.
 
 Names compare as in DuckDB: ASCII letters without regard to case, and all else exactly.
 """

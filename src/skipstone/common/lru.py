@@ -90,7 +90,7 @@ class LruCache(Generic[Key, Value]):
 
 
 class ByteLruCache(LruCache[Hashable, SizedValue]):
-    """An LruCache whose `capacity` is in bytes. A value larger than that is not retained."""
+    """An LruCache whose `capacity` is in bytes. A larger value evicts all, and itself too."""
 
     __slots__ = ()
 

@@ -24,7 +24,7 @@ class Codec(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """One stored field. `attribute` is its name in Python, if that is another."""
+    """One stored field. `attribute` is its name in Python, if that differs from `name`."""
 
     name: str
     codec: Codec | None = None

@@ -32,6 +32,7 @@ def boot_id() -> str:
 def is_on_a_network(path: Path) -> bool:
     """Whether the file is on a kind of file system whose disk may be another host's."""
     device = path.stat().st_dev
+    # A nonzero major number means a block device, which counts as local.
     if os.major(device):
         return False
     mounts = (line.split() for line in _read_text(_MOUNTS).splitlines())

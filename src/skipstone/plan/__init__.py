@@ -1,8 +1,8 @@
 """The query planner: what a query needs from each table, and which files can hold it.
 
 The planner does not order joins or run anything. It only decides what DuckDB reads, and it skips
-data only on proof. The package does no I/O: callers pass in the functions that load a manifest or
-ask DuckDB a question.
+data only on proof. The package does no I/O: callers pass in the functions that load a cube's
+manifest (its list of files and blocks) or ask DuckDB a question.
 
 A query goes through it in this order:
 

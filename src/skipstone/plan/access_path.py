@@ -1,7 +1,9 @@
 """Access path selection: chooses whether a table reference reads the table or one of its copies.
 
-Each layout that has the needed columns is pruned, and costed by what is left. All layouts give the
-same rows, so the choice only affects speed and the order of the rows.
+Each layout that has the needed columns is pruned, and costed by what is left. A copy holds the rows
+whose ids are below its *watermark*, and the newer ones (the *tail*) are read from the table's own
+cubes. So all layouts give the same rows, and the choice only affects speed and the order of the
+rows.
 
 Costs are in bytes. Three blocks in one file, with 100,000 rows and 400,000 bytes in the needed
 columns, cost 400,000 + 100,000 * 0.25 + 32,768 for the file.
@@ -26,6 +28,7 @@ FILE_COST = 32 << 10
 """Opening a file takes about as long as reading this many bytes."""
 
 _ROW_COST = 0.25  # a well-compressed column still takes time to decode
+# In blocks that average no more rows than this, the page index is taken to save nothing.
 _PAGE_ROWS = 2048
 _COPY_MARGIN = 0.9  # a copy must cost less than this share of the table's cost
 
@@ -44,7 +47,7 @@ class LayoutOption:
 
     Attributes:
         cubes: The layout's cubes.
-        tail: For a copy, the table's own cubes that have rows above the copy's watermark.
+        tail: For a copy, the table's own cubes that have rows at or above the copy's watermark.
         selections: The blocks of both that are left after pruning.
         is_costed: Whether `cost` was worked out. It is not if there was nothing to compare.
         rejection: Why the layout was ruled out, if that was not for its cost.
@@ -74,7 +77,7 @@ class AccessPath:
         reason: Why `chosen` was chosen, for EXPLAIN.
         index_stats: What index pruning did, if any summary could be probed.
         notes: Further lines for EXPLAIN, each a label and a text.
-        stands_for: If this scans a materialized view's backing table, the table that the query
+        stands_for: If this scans a materialized view's stored rows, the table that the query
             named.
     """
 
@@ -172,6 +175,7 @@ def _prune_by_summaries(
     """Prune the table's own layout further by its summaries. Copies have none.
 
     Probing can save at most what the best layout costs, so it is given half of that as its budget.
+    With `use_indexes` set to 'always', there is no budget.
     """
     if any(selection.scale > 1 for selection in own.selections):
         _prune(own, condition, load_manifest, sampled=False)
@@ -227,7 +231,8 @@ def scan_cost(
 
     Args:
         ordered_id: The id of a layout that is ordered by a column of the condition. Reading it is
-            cheaper, since the matching rows are adjacent within a block.
+            cheaper, since the matching rows are adjacent within a block. "" means that there is
+            none.
     """
     cost = 0.0
     for selection in selections:
@@ -242,7 +247,7 @@ def scan_cost(
 
 
 def access_path_work(access_path: AccessPath) -> float:
-    """Return the work of a scan, its log included, to compare a view with its tables."""
+    """Return the work of a scan, its log included, to weigh a materialized view's use."""
     logged = access_path.table_data.log.rows * (1 + len(access_path.request.columns))
     return scan_work(access_path.chosen.selections, access_path.cost) + logged
 
@@ -253,7 +258,7 @@ def scan_work(selections: Sequence[RowGroupSelection], cost: float) -> float:
 
 
 def _is_ordered_for(layout: Layout, condition: PruningCondition | None) -> bool:
-    """Whether the condition tests a column that orders the layout: if it is sorted, the first."""
+    """Whether the condition tests a key column of the layout. If sorted, only the first counts."""
     keys = layout.keys[:1] if layout.kind == "sorted" else layout.keys
     return condition is not None and any(key.column_id in condition.column_ids for key in keys)
 

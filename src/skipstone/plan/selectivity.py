@@ -1,7 +1,8 @@
 """Estimates of selectivity, from zone maps.
 
-They only decide whether a probe query is worth running, so a bad estimate costs time and never
-changes an answer.
+A zone map has the min/max statistics of cubes or blocks. The estimates only decide whether a probe
+query is worth running: a small query that runs first, and whose result prunes a scan. So a bad
+estimate costs time and never changes an answer.
 """
 
 from __future__ import annotations

@@ -2,6 +2,9 @@
 
 A definition has an id that survives renaming and ALTER, and holds no data: for that, see
 `model/state`. `catalog/versions/definition_formats.py` declares how each field is stored.
+
+Some fields mention the *advisor*, which creates indexes and materialized views to suit the recorded
+queries. Others serve Hive's form of CREATE INDEX, in which an index can be queried as a table.
 """
 
 from __future__ import annotations
@@ -317,8 +320,8 @@ class Dependency:
 class AggregateIndex:
     """The details of a materialized view that was created as Hive's aggregate index.
 
-    `table_id` is the indexed table, and `name` the name of the index. The view itself serves as the
-    index's table.
+    Such an index stores aggregates for each value of its `keys`. `table_id` is the indexed table,
+    and `name` the name of the index. The view itself serves as the index's table.
     """
 
     table_id: str

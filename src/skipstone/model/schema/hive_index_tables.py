@@ -1,4 +1,9 @@
-"""Derives the definition of the index table through which Hive shows a summary index."""
+"""Derives the definition of the index table through which Hive shows a summary index.
+
+In Hive, an index can be queried as a table, which lists for each value of the index's keys the file
+(`_bucketname`) and the positions in it (`_offsets`) that have the value. Here that table is not
+stored: its definition follows from those of the index and of the indexed table.
+"""
 
 from __future__ import annotations
 

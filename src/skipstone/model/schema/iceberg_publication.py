@@ -1,4 +1,8 @@
-"""The catalog's record of a table's publication as Apache Iceberg."""
+"""The catalog's record of a table's publication as Apache Iceberg.
+
+To publish a table is to write Iceberg metadata for its current rows, so that other engines can read
+them. Each PUBLISH TABLE makes one record.
+"""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple

@@ -1,4 +1,8 @@
-"""Partitions as values, and their names in Hive's style."""
+"""Partitions as values, and their names in Hive's style.
+
+A table with PARTITIONED BY keeps rows apart by the values of its partition *fields*, each of which
+is a column or a period of a time column. A partition is one combination of those values.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,7 @@ For example, {0: "Oslo"} selects every partition whose first field is Oslo, and 
 PERIODS = {"year": "%Y", "month": "%Y-%m", "day": "%Y-%m-%d", "hour": "%Y-%m-%d-%H"}
 NULL_NAME = "__HIVE_DEFAULT_PARTITION__"
 
+# The second branch escapes a text that equals NULL_NAME, so that it is not taken for NULL.
 _ESCAPED = re.compile(rf"[\x00-\x1f\x7f%/=]|\A_(?={NULL_NAME[1:]}\Z)")
 
 

@@ -1,6 +1,7 @@
 """The statistics that a lake keeps on its queries, for SHOW QUERIES and the advisor.
 
-Queries that differ only in their literals share one record. Times are microseconds since 1970.
+The advisor proposes indexes and materialized views from them. Queries that differ only in their
+literals, and have the same search path, share one record. Times are microseconds since 1970.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ import random
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+# The most records that a lake keeps. One also expires RETENTION_SECONDS after its last run.
 MAX_FINGERPRINTS = 500
 MAX_SAMPLES = 8
 RETENTION_SECONDS = 30 * 86_400

@@ -1,4 +1,8 @@
-"""Virtual warehouses: named pools of workers, on which large statements can run."""
+"""Virtual warehouses: named pools of workers, on which large statements can run.
+
+A worker is a process that runs a part of a statement. This module has only records: a warehouse's
+definition, a connection's choice of one, and a worker's running time.
+"""
 
 from typing import NamedTuple
 

@@ -1,7 +1,10 @@
 """Changes: how one version of a lake becomes the next.
 
 A version is a set of immutable metadata entries: definitions, cubes, log entries, deletion vectors,
-summaries and refresh states. A change removes some entries, and then adds some.
+summaries and refresh states (how current a materialized view is). A change removes some entries,
+and then adds some.
+
+The module also has `Commit`, which is all that one transaction stores.
 """
 
 from __future__ import annotations

@@ -2,6 +2,10 @@
 
 A `Cube` is a small record, which a snapshot holds in memory. Its `Manifest` lists its files and
 blocks, and is loaded only when needed.
+
+Each row of a table has an id, and ids rise in the order of commit. A cube covers a range of those
+ids. A `CubeSet` is the cubes of one layout. The module also describes the files of external tables,
+which other programs write.
 """
 
 from __future__ import annotations
@@ -94,8 +98,8 @@ class CubeSet:
     """The cubes of one layout at one version, or some of them, in order of row id.
 
     The table's own cubes, together with its log, cover every id below `end_row`. A copy's cubes do
-    so alone, and `end_row` is the copy's watermark. `rows`, `bytes`, `files` and `blocks` are
-    totals.
+    so alone, and `end_row` is the copy's *watermark*: rows from that id on must be read from the
+    table. `rows`, `bytes`, `files` and `blocks` are totals.
     """
 
     def __init__(self, cubes: Iterable[Cube] = ()) -> None:
@@ -164,7 +168,7 @@ class ExternalFileMapping(NamedTuple):
     Attributes:
         modified: The file's modification time when it was listed, in nanoseconds.
         width: The number of columns in the file. They are read as c0, c1 and so on.
-        items: A select list that turns those into the table's stored columns.
+        items: The SQL of a select list that turns those into the table's stored columns.
         changed: The change time of the file's inode, or 0 if that is unknown.
     """
 

@@ -3,8 +3,9 @@
 Files never change, so a delete only records row ids, and scans leave those rows out. The ids are
 recorded once for the table, and apply to all of its layouts.
 
-Within a generation, a deleted id is never reused and never forgotten. So whatever was merged when,
-a cube holds every live row among its ids, and perhaps some deleted ones.
+Until all of the table's rows are replaced, which starts a new *generation*, a deleted id is never
+reused and never forgotten. So however cubes have been merged, a cube holds every live row among its
+ids, and perhaps some deleted ones.
 """
 
 from __future__ import annotations
@@ -26,7 +27,9 @@ from skipstone.model.values.zone_maps import Mask
 
 Ids = NDArray[np.int64]
 
+# Up to this many ids are looked up in the Roaring bitmaps directly.
 _HANDFUL = 64
+# A vector of up to this many ids is searched, and a larger one is expanded to a dense bitmap.
 _FEW_IDS = 4096
 _LOW_BIT_VALUES = 1 << 16
 _IDS_AT_ONCE = 1 << 22
@@ -168,9 +171,10 @@ class DeletedRows:
     def absorbed_by(self, count: int) -> list[DeletionVector]:
         """Return the vectors that a new one of `count` ids should be merged with.
 
-        Starting with the smallest, it absorbs each vector that is less than twice its size so far.
-        Sizes therefore at least double from one vector to the next, and there are never many. Among
-        vectors of 100, 10 and 3 ids, a new one of 4 absorbs the 3 and then the 10.
+        Starting with the smallest, the new vector absorbs each one that has less than twice as many
+        ids as it has so far. Sizes therefore at least double from one vector to the next, and there
+        are never many. Among vectors of 100, 10 and 3 ids, a new one of 4 absorbs the 3 and then
+        the 10.
         """
         absorbed = []
         for vector in reversed(self.vectors):

@@ -29,8 +29,9 @@ def with_cascading_drops(snapshot: Snapshot, change: Change, cascades: bool) -> 
     """Return the change, extended to drop materialized views that it would break.
 
     With `cascades`, as for DROP ... CASCADE, every broken view is dropped. Without it, only two
-    kinds are: the views that the advisor created, and an aggregate index whose table is gone.
-    Dropping one view can break another, so this repeats until no more are dropped.
+    kinds are: the views that the advisor created to speed up queries, and one that is Hive's
+    aggregate index, if the indexed table is gone. Dropping one view can break another, so this
+    repeats until no more are dropped.
     """
     while snapshot.definitions.materialized:
         after = snapshot.after(change, snapshot.version)

@@ -1,4 +1,8 @@
-"""Layouts: the physical orders in which a table's rows are stored."""
+"""Layouts: the physical orders in which a table's rows are stored.
+
+A layout is the table's own order, or that of a copy, which an index adds. All layouts of a table
+give the same rows. `Layout` describes a summary index too, though that stores no rows.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +28,8 @@ class Layout:
 
     Every table has its own layout. An index may add a copy: a second layout of some or all columns,
     like a covering index. A query reads whichever layout is cheapest. A copy holds the rows whose
-    ids are below its watermark, and the rest (the tail) are read from the table. So a copy that
-    falls behind costs time, but never changes an answer.
+    ids are below some point (its watermark), and the rest (the tail) are read from the table. So a
+    copy that falls behind costs time, but never changes an answer.
 
     A summary index stores no rows. It is described by this class all the same, since it also has a
     kind, keys and options.

@@ -1,4 +1,9 @@
-"""How current a materialized view is: the state of its tables at its last refresh."""
+"""How current a materialized view is: the state of its tables at its last refresh.
+
+A refresh brings the view's stored rows up to date, and records two counters for each table that the
+view reads. Comparing those with the present counters tells how far the view is behind. They compare
+only within one *generation* of a table, which lasts until all its rows are replaced.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +35,7 @@ class RefreshState:
     """The point in its tables' history that a materialized view's stored rows reflect.
 
     Attributes:
-        table_id: The id of the view, which is also that of its backing table.
+        table_id: The id of the view, which is also that of the hidden table that has its rows.
         version: The version of the lake at which the view's tables had these `states`.
         expr_settings: The settings under which the stored rows are valid. An empty `timezone` means
             that they are valid in any time zone.

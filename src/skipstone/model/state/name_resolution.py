@@ -1,4 +1,8 @@
-"""Resolves the names of tables, views and schemas as one connection sees them."""
+"""Resolves the names of tables, views and schemas as one connection sees them.
+
+A temporary object hides one of the lake. A name with no schema is then looked up along the
+connection's search path, and last in `main`. Letter case is ignored.
+"""
 
 from __future__ import annotations
 

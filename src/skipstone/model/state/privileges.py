@@ -1,13 +1,14 @@
 """Access control: an account's users, roles and grants. Nothing is allowed until granted.
 
-A grant names a table, view, schema or warehouse by its id. So it follows a renaming, and does not
-pass to a clone, or to another object of the same name. A grant on a schema or on the account
-applies to everything that is ever in it.
+An account is one tenant of a lake, with tables and users of its own. A grant names a table, view,
+schema or warehouse by its id. So it follows a renaming, and does not pass to a clone, or to another
+object of the same name. A grant on a schema or on the account applies to everything that is ever in
+it.
 
 SELECT covers only the versions of the lake from the time of its grant on. Through a chain of roles,
 the latest grant in the chain counts; of several chains, the earliest result counts. For example, if
 a role got SELECT at version 5 and a user got that role at version 9, the user can read versions
-from 9 on. Owners and admins can read every version.
+from 9 on. An object's creator and the admins can read every version.
 """
 
 from __future__ import annotations
@@ -75,7 +76,8 @@ class AccessControlList:
     A user and a role may have the same name.
 
     Args:
-        changes: The catalog's count of changes to them, which tells whether this list is current.
+        changes: The catalog's count of changes to users, roles and grants, which tells whether this
+            list is current.
         version: If given, the list is for reading that version of the lake, and later grants of
             SELECT do not count.
     """

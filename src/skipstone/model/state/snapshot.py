@@ -2,6 +2,10 @@
 
 A snapshot never changes, so a transaction is isolated simply by keeping its own. Applying a change
 makes a new snapshot, which shares with the old one whatever the change did not touch.
+
+A `Snapshot` holds the `Definitions` of all schemas, tables, views and indexes, and a `TableData`
+for each table: the records of its cubes, log, deleted rows and summaries. A materialized view's
+rows are in a hidden *backing table*, which has the view's id.
 """
 
 from __future__ import annotations
@@ -149,7 +153,8 @@ class TableData:
     Attributes:
         layouts: The cubes of each layout, by the layout's id.
         summaries: The summaries, by the id of their index and then by the id of their cube.
-        refresh_state: Only for the backing table of a materialized view.
+        refresh_state: For the backing table of a materialized view, the point in the history of the
+            view's tables that its rows reflect. Otherwise None.
     """
 
     table_id: str
@@ -276,7 +281,7 @@ class Snapshot:
         """Return how far a materialized view is behind each of its tables.
 
         Return None if the view cannot be brought up to date incrementally: it has no refresh state,
-        or one of its tables is gone or has started a new generation.
+        or one of its tables is gone or has had all its rows replaced.
         """
         refresh_state, lags = self.table_data(view).refresh_state, []
         if refresh_state is None:

@@ -1,4 +1,8 @@
-"""Ids for the fields inside a nested column, which have statistics of their own."""
+"""Ids for the fields inside a nested column, which have statistics of their own.
+
+A field is a member of a STRUCT, or a path in a VARIANT. Its id is a string, made of the column's id
+and the path, so it cannot be taken for a column's id, which is an integer.
+"""
 
 from __future__ import annotations
 

@@ -1,10 +1,11 @@
 """Sort keys: an encoding of values that compares as DuckDB compares the values themselves.
 
 A sort key is a 64-bit integer or a byte string. Min/max statistics are sort keys, and so are the
-constants that are tested against them. Pruning therefore needs no knowledge of SQL types.
+constants that are tested against them. Testing them therefore needs no knowledge of SQL types. (A
+sort key here is an encoded value, and not a column by which a table is sorted.)
 
-The one exception is an ENUM. Its sort key is its label, while DuckDB orders labels as they were
-declared. So only tests of equality prune on an ENUM.
+Only the sort keys of an ENUM do not compare as its values do. An ENUM's sort key is its label,
+while DuckDB orders labels as they were declared. So only tests of equality prune on an ENUM.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ Key = int | bytes
 INT64_MIN = -(2**63)
 INT64_MAX = 2**63 - 1
 NAN_KEY = 0x7FF8 << 48
+# The most bytes that a stored maximum may have.
 LONGEST_KEY = 512
 TOP_BYTES = b"\xff" * (LONGEST_KEY + 1)
 """Greater than every stored upper bound: a maximum of over LONGEST_KEY bytes counts as unknown."""
@@ -97,7 +99,7 @@ class SortKeyCodec:
 
 
 def float_key(value: float) -> int:
-    """Return a float's sort key. 0.0 and -0.0 have the same, and NaN's is above infinity's."""
+    """Return a float's sort key. 0.0 and -0.0 share one, and NaN's is above infinity's."""
     if math.isnan(value):
         return NAN_KEY
     magnitude: int = struct.unpack("<q", struct.pack("<d", abs(value)))[0]

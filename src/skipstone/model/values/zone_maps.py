@@ -1,8 +1,8 @@
 """Zone maps: the min/max and NULL statistics by which a query skips data.
 
 A zone is any group of rows that can be skipped as a whole: a cube, a run of blocks, or one block.
-The statistics of many zones are held as NumPy arrays of sort keys, so that a predicate is tested
-against all of them at once.
+The statistics of many zones are held as NumPy arrays of sort keys (integers or byte strings that
+compare as the values do), so that a predicate is tested against all of them at once.
 """
 
 from __future__ import annotations

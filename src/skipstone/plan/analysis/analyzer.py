@@ -7,7 +7,11 @@ vary:
     SELECT a FROM <t: the columns a and b, where b < literal 0> AS "t" WHERE b < <literal 0>
 
 A view is analysed in its turn, and its text takes the place of its name. Every table in the tree
-must be accounted for, or the query is unplannable.
+must be accounted for, or the query is *unplannable*: it then runs as written, on full scans.
+
+The text with holes is a *template*. A column's *origin* is the table, and the expression over it,
+that the column's values come from. Filters are pushed down along origins. A *probe query* is a
+small query that runs first, to find the join keys by which a table can be pruned.
 """
 
 from __future__ import annotations
@@ -43,6 +47,7 @@ from skipstone.plan.expr.parameterize import Node, SourceText
 TAKES_TABLE_NAMES = frozenset({"query", "query_table", "histogram", "histogram_values"})
 """DuckDB's table functions that read a table which the syntax tree does not show."""
 
+# DuckDB names such a select item after a column or field in it, and not after its own text.
 _NAMED_AFTER_A_COLUMN = ("POSITIONAL_REFERENCE", "STRUCT_EXTRACT", "COLLATE")
 # For each kind of join: whether ON removes rows of the left side, and rows of the right side.
 _FILTERED_BY_ON = {
@@ -227,7 +232,7 @@ class Analyzer:
 
     @contextmanager
     def _repeating(self, applies: bool) -> Iterator[None]:
-        """If it `applies`, mark the table references that are found meanwhile as repeated."""
+        """If `applies`, set `is_repeated` on the table references that are found meanwhile."""
         earlier = set(self._template.references()) if applies else set()
         yield
         for reference in set(self._template.references()) - earlier if applies else ():
@@ -339,7 +344,7 @@ class Analyzer:
         return None if may_be_column and CLOCK_WORDS & duckdb_ast.column_names(node) else constant
 
     def _note_names(self, names: Iterable[str | None] | None) -> None:
-        """Note names that are in scope, or with None that some are unknown.
+        """Note the names that are in scope. None means that some of them are unknown.
 
         `current_date` means the clock only where no column or alias may have that name.
         """
@@ -396,8 +401,8 @@ class Analyzer:
     def _describe(self, node: Node, context: _Context) -> None:
         """Analyse a DESCRIBE or the like.
 
-        Its tables usually stay as written, since the shadow catalog's empty tables describe
-        themselves correctly. Only SUMMARIZE reads rows.
+        Its tables usually stay as written, since DuckDB has an empty table of the same name and
+        columns for each (the shadow catalog). Only SUMMARIZE reads rows.
         """
         if node.get("show_type") == "SUMMARY":
             raise UnplannableError("it is a SUMMARIZE")
@@ -452,10 +457,10 @@ class Analyzer:
         return replace(scope, merged=scope.merged | merged, is_natural=is_natural)
 
     def _in_table_order(self, scope: Scope) -> Scope:
-        """Forbid reordering and skipping below something that depends on them, such as a sample.
+        """Forbid reordering and skipping below something that depends on order, like a sample.
 
-        Any table that has been found so far may feed it, so all of them must keep their order.
-        Return the scope without origins.
+        Any table that has been found so far may feed that operator, so all of them must keep their
+        order. Return the scope without origins.
         """
         for reference in self._template.references():
             reference.keeps_order = True

@@ -1,6 +1,11 @@
 """Resolves a name in FROM to a table, a view or a file, and puts a hole in its place.
 
-The module also has `AnalysisContext`, the state that all the texts of one statement share.
+The query's text is kept as a *template*, whose holes each execution fills, a table's with a scan.
+An ordinary view's text is inlined. A materialized view that is fresh is read from its *backing
+table*, the hidden table that has its stored rows.
+
+The module also has `AnalysisContext`, the state that a statement's query shares with the texts of
+the views that it reads.
 """
 
 from __future__ import annotations
@@ -37,7 +42,7 @@ Parse = Callable[[str], Node | None]
 """Returns DuckDB's syntax tree of a query, or None if it gives none."""
 
 InMemoryColumns = Callable[[Name], list[str] | None]
-"""Returns the column names of a temporary table, a data frame or other registered data."""
+"""Returns the column names of a temporary table or of registered data, or None if unknown."""
 
 
 @dataclass
@@ -47,6 +52,7 @@ class AnalysisContext:
     The fields up to `query_blocks` are inputs. The analysis fills in the others.
 
     Attributes:
+        is_file: Whether a name in FROM is that of a file which Skipstone's loader reads.
         is_fresh: Whether a materialized view's backing table can be read in the view's place.
         query_blocks: Collects the query blocks. With None, none is looked for.
         views: Each view that is read, by id, and whether its backing table is read in its place.

@@ -3,8 +3,9 @@
     FROM t JOIN u ON t.k = u.k WHERE u.k < 5 AND u.name = 'x'
 
 Here `k < 5` is carried over to t, as a transitive predicate. And t needs only the values of k that
-the rows of u with that name have, which is a `JoinFilter`. Each such fact is true whatever rows the
-tables have, so they can be applied one after another.
+the rows of u with that name have, which is recorded as a `JoinFilter`: t's column is its *target*,
+and u's supplies its *keys*. Each such fact is true whatever rows the tables have, so they can be
+applied one after another.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ def conjunct_nodes(condition: Node) -> Iterator[Node]:
 def join_filters_between(
     targets: Sequence[ColumnLineage], keys: Sequence[ColumnLineage], operator: str = "="
 ) -> Iterator[JoinFilter]:
-    """Yield a filter for each of the targets that is in a table, other than the keys' own.
+    """Yield a filter for each target that is in a table of the lake, but not in the keys' source.
 
     There is none if the keys have several origins, as those of a UNION do, since no one source then
     has them all.
@@ -56,7 +57,7 @@ def compare_alike(one: SqlType, other: SqlType) -> bool:
 
 
 def add_transitive_predicates(joins: Sequence[JoinFilter], binary_text: bool) -> None:
-    """Add to each join's target the predicates on the column that it must equal.
+    """Copy the predicates on each equi-join's key column to its target column.
 
     Args:
         binary_text: Whether text compares by its bytes, as it does with no default collation.

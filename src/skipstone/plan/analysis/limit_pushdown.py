@@ -3,7 +3,9 @@
     SELECT * FROM t WHERE ... ORDER BY a LIMIT 10     a TopK
     SELECT count(*), max(a) FROM t WHERE ...          a MetadataAggregate
 
-This module only records that on the table reference. `read/dynamic` acts on it.
+The first needs only the rows that come first, and the second can often be answered from row counts
+and min/max statistics. This module only records the `TopK` or `MetadataAggregate` for the table
+reference. `read/dynamic` acts on it.
 """
 
 from __future__ import annotations
@@ -30,6 +32,7 @@ Trace = Callable[[Node], Expr]
 
 _CLAUSES_THAT_COMBINE = {"group_expressions", "group_sets", "having", "qualify", "sample"}
 _EXTREMES = {"min": "ASCENDING", "max": "DESCENDING"}
+# Stands for an aggregate that can be pushed down, so that any column left over is outside one.
 _AGGREGATE_PLACEHOLDER = ConstantExpr(())
 
 

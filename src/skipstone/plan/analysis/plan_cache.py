@@ -2,6 +2,14 @@
 
 An analysis does not depend on the values of a query's literals and parameters. So `WHERE id = 1`
 and `WHERE id = 2` share one, and the second query is not parsed by the planner at all.
+
+An analysis is the query's text with holes for its tables and literals, and what each table's scan
+needs. It is cached by the query's *fingerprint*, the text without its literals. A literal that the
+analysis does depend on, like the 2 of `ORDER BY 2`, is *pinned*: a query must repeat it to share
+that analysis.
+
+A query that cannot be analysed is *unplannable*, and runs as written on full scans. For that case,
+`PlanCache` also tells from a statement's words alone which tables and files it might read.
 """
 
 from __future__ import annotations
@@ -54,6 +62,7 @@ _CATALOG_WORDS = (
     "current_schema",
 )
 _MAX_FINGERPRINTS = 512
+# The most analyses that are kept for one fingerprint.
 _MAX_VARIANTS = 16
 _MAX_CACHED_LENGTH = 64 << 10
 
@@ -101,16 +110,19 @@ class AnalyzedQuery:
         unplannable_reason: If not empty, why the query runs as written. `requests` then has a full
             scan of every table that it might read.
         changes_names: Whether the rewrite changes the name that DuckDB gives to a result column.
-        needs_session_cursor: Whether it may use temporary objects, which live on that cursor.
+        needs_session_cursor: Whether it may use temporary objects, which only the connection's own
+            DuckDB cursor can see.
         reads_catalog: Whether it may describe the lake, or name a table that is unknown here.
         reads_past: Whether it has AT or changes(). Such an analysis is not cached.
         clock: The functions by which it may ask the time.
-        fits_arrow: Whether its result's types pass through Arrow unchanged. The first execution
-            that needs to know sets this.
-        joins: The join conditions by which a probe query can prune a table.
+        fits_arrow: Whether its result's types pass through Arrow unchanged. It is None until the
+            first execution that needs to know.
+        joins: The join conditions by which a table can be pruned, once a probe query has read the
+            join keys of the other side.
         query_blocks: Its query blocks, if they were looked for.
-        views: Each view that it reads, and whether the view's backing table is read in its place.
-            The analysis holds only while each materialized view is as fresh as that says.
+        views: Each view that it reads, and whether the view's backing table (a materialized view's
+            stored rows) is read in its place. The analysis holds only while each materialized view
+            is as fresh as that says.
     """
 
     parts: list[TemplatePart]
@@ -205,7 +217,7 @@ class PlanCache:
         time_travel: TimeTravelResolver,
         is_fresh: IsFresh,
     ) -> AnalyzedQuery:
-        """Analyse the query, and cache that unless it is very long or reads an earlier version."""
+        """Analyse the query. Cache the result, unless the text is very long or has time travel."""
         definitions = self.namespace.definitions
         query_blocks = QueryBlocks(definitions) if definitions.materialized else None
         analyzed = self._analyse(

@@ -1,12 +1,16 @@
 """Predicate pushdown: records what a WHERE or an ON demands of each source of rows.
 
-A condition on one source becomes one of that source's predicates. A condition between two becomes a
-`JoinFilter`, by which a probe query on one side can prune the other:
+A source is a table, or another item of FROM. A condition on one source becomes one of that source's
+predicates. A condition between two becomes a `JoinFilter`, by which one side's join keys, read
+first by a small *probe query*, can prune the other:
 
     t.a < 5                          a predicate of t
     t.a = u.b                        join filters from u to t, and from t to u
     t.a IN (SELECT b FROM u)         the same two
     t.a > (SELECT max(b) FROM u)     a join filter from the subquery to t
+
+Conditions follow each column's *origins*: the sources, and the expressions over them, that its
+values come from. A source is *padded* if an outer join may put NULLs in the place of its columns.
 """
 
 from __future__ import annotations
@@ -58,7 +62,7 @@ class Subquery(NamedTuple):
         return outputs[0].origins if outputs and len(outputs) == 1 else ()
 
     def origins_of_keys(self) -> tuple[ColumnLineage, ...]:
-        """Return where a probe query can get its values: its column's one origin, or itself."""
+        """Return where a probe query gets the values: the column's one origin, or the subquery."""
         if len(self.origins) == 1:
             return self.origins
         return _first_column(self.excerpt)
@@ -125,8 +129,8 @@ class PredicatePushdown:
     def apply_outer(self, join: Node, preserved: Scope, padded: Scope) -> None:
         """Note the join filters that apply if an outer join turns out to be an inner one.
 
-        It does if a later filter rejects the padded rows. Only matched rows pass in
-        `t LEFT JOIN u ON t.k = u.k WHERE u.b = 1`, so u's keys can prune t.
+        The join becomes an inner one if a later filter rejects the padded rows. Only matched rows
+        pass in `t LEFT JOIN u ON t.k = u.k WHERE u.b = 1`, so u's keys can prune t.
         """
         found = self._using(join, preserved, padded)
         if condition := join.get("condition"):
@@ -138,7 +142,7 @@ class PredicatePushdown:
             self._if_matched.setdefault(each.keys.source, []).append(each)
 
     def apply_using(self, join: Node, targets: Scope, keys: Scope) -> None:
-        """Add the join filters of a USING or NATURAL join, from `keys` to `targets`."""
+        """Add the join filters of a USING or NATURAL join, by which `keys` prunes `targets`."""
         self._joins += self._using(join, targets, keys)
 
     def _using(self, join: Node, targets: Scope, keys: Scope) -> list[JoinFilter]:

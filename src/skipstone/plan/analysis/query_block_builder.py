@@ -1,7 +1,10 @@
 """Builds a query block from a SELECT, or says why the SELECT is not one.
 
-The query block's SQL may be printed anew, so names must be resolved just as DuckDB resolves them.
-Wherever that is in doubt, the SELECT is refused.
+A query block is a SELECT that only joins, filters and groups tables of the lake, in a normal form
+that can be matched with materialized views. After a match its SQL is printed anew, so names must be
+resolved just as DuckDB resolves them. Wherever that is in doubt, the SELECT is refused. A literal
+that decides the SELECT's meaning, as in `GROUP BY 1`, is *pinned*: the result serves only queries
+with the same value there.
 """
 
 from __future__ import annotations
@@ -252,7 +255,7 @@ class QueryBlockBuilder:
         return [expr]
 
     def _position(self, node: Node, query_block: QueryBlock) -> int | None:
-        """Return the index of the select item that a number stands for, and pin that literal."""
+        """Return the index of the select item that a number names, or None. Pin that literal."""
         literal = node.get("literal", {})
         if literal.get("kind") != "INTEGER" or not (span := self._source.span(node)):
             return None

@@ -1,4 +1,10 @@
-"""Finds the query blocks of a text, and marks those that a materialized view may replace."""
+"""Finds the query blocks of a text, and marks those that a materialized view may replace.
+
+A query block is a SELECT that only joins, filters and groups tables of the lake. The text is a
+statement's query, or a view's. A mark is a pair of markers in the text's template (the text with
+holes, which each execution fills). It is set only around a span that parses to the very same
+SELECT.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +46,8 @@ class QueryBlocks:
         marks: Whether their texts are marked in the template. If not, none can be replaced.
         found: The query blocks, inner ones first.
         obstacles: Why other SELECTs are not query blocks. A view's whole query is listed under the
-            view's id, and the first of the rest under "".
+            view's id, and the first of the rest under "". A specific reason replaces
+            `OTHER_SOURCE`.
     """
 
     definitions: Definitions

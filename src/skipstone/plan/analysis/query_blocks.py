@@ -1,12 +1,15 @@
 """Query blocks: SELECTs that only join, filter and group the lake's tables, in a normal form.
 
-Materialized views are matched one query block at a time. All its expressions are in terms of its
-tables' columns, so two query blocks can be compared whatever their aliases, and whatever the order
-of their joins and conditions. A subquery or view that only joins and filters is merged into the
-query block that reads it. These two give the same query block:
+Materialized views are matched one query block at a time. All the expressions of a query block are
+in terms of its tables' columns, so two query blocks can be compared whatever their aliases, and
+whatever the order of their joins and conditions. A subquery or view that only joins and filters is
+merged into the query block that reads it. These two give the same query block:
 
     SELECT x, count(*) FROM (SELECT a AS x FROM t WHERE b > 0) GROUP BY 1
     SELECT t.a AS x, count(*) FROM t WHERE t.b > 0 GROUP BY t.a
+
+A statement is rewritten through a *template*: its text as a list of parts, some of which are holes
+or markers. This module also has the markers that surround a query block there.
 """
 
 from __future__ import annotations
@@ -50,7 +53,7 @@ class TableColumn(Column):
 
 
 def column_sql(column: Column) -> str:
-    """Return a column's name in the SQL for views. That of a `TableColumn` is made of its ids."""
+    """Return a column's quoted name. For a `TableColumn`, it is "<table id> <column id>"."""
     if isinstance(column, TableColumn):
         return f'"{column.table_id} {column.id}"'
     return identifier(column.name)
@@ -86,14 +89,20 @@ class QueryBlock:
     Attributes:
         conditions: The conjuncts of its WHERE and of all its joins.
         items: The select list.
-        names: The case-folded name of each item that has one.
+        names: The case-folded name of each item, or None for an expression with no alias.
         group_keys: The GROUP BY expressions. They are empty for an aggregate of all rows, and None
-            if the SELECT does not aggregate.
+            if the SELECT does not aggregate. A plain SELECT DISTINCT usually becomes a GROUP BY of
+            its items.
         orders: The ORDER BY. A constant there is a position in the select list.
         limits: LIMIT and OFFSET, each as its keyword and its count.
-        text: Its template parts, if its text was found and one of the `views` may replace it.
-        views: The materialized views that may have its columns.
-        view_id: The id of the view whose whole query it is, if any.
+        text: The SELECT as it was written, as a list of SQL strings and of holes for tables,
+            literals and parameters. It is None if the SELECT cannot be replaced by a read of a
+            materialized view: `views` is empty, the SELECT must stay as written, or its position in
+            the statement was not found.
+        views: The candidates for answering the SELECT: the materialized views that read some of its
+            tables, all the columns that it needs of those, and no column of any other table.
+            Matching has yet to test them.
+        view_id: If the SELECT is the whole query of a view, that view's id. Otherwise "".
         matches: The cache of view matching, by the values of its `constants`.
     """
 

@@ -8,7 +8,7 @@ column has no origin.
 
 Outer joins need more care. In `t LEFT JOIN u ... WHERE u.b IS NULL`, skipping a row of u could
 leave a row of t unmatched, which would then be padded with NULLs and wrongly pass. So a *padded*
-origin gets only the comparisons that reject NULL.
+origin, one that an outer join may fill with NULLs, gets only the comparisons that reject NULL.
 """
 
 from __future__ import annotations
@@ -65,9 +65,10 @@ class FromItem:
     """One table, subquery or function of a FROM clause.
 
     Attributes:
-        sole_table: Set if the item has exactly one row for each row of that reference that passes
-            the reference's predicates. A limit can then be pushed down.
-        opaque: Stands for the item's columns that have no other origin.
+        sole_table: A table reference, if the item has exactly one row for each of its rows that
+            passes the reference's predicates. A limit can then be pushed down.
+        opaque: The item itself as a source, which is the origin of its columns that have no other.
+            It cannot be pruned, but can supply join keys.
         excerpt: Gives the item's SQL. Each mention of the item makes its own `opaque` from it.
         query_block: The item as a query block, if it is one.
     """
@@ -122,8 +123,8 @@ class Scope:
 
         Args:
             may_guess: Whether to assume that a name which no item is known to have belongs to the
-                one item whose columns are unknown. A probe query qualifies the name, so a wrong
-                guess only makes that query fail.
+                one item whose columns are unknown. The probe query that reads the item's join keys
+                qualifies the name, so a wrong guess only makes that query fail.
         """
         if fold_case(column) in self.merged or self.is_natural:
             return self.merged.get(fold_case(column), ())
@@ -286,7 +287,7 @@ def _distinct(outputs: list[OutputColumn]) -> list[OutputColumn]:
 
 
 def union_outputs(branches: Sequence[Outputs]) -> Outputs:
-    """Return the columns of a UNION. One keeps its origins only if no branch needs a cast."""
+    """Return a UNION's columns. One keeps its origins only if all are table columns of one type."""
     known = [branch for branch in branches if branch is not None]
     if len(known) < len(branches) or len({len(branch) for branch in known}) > 1:
         return None

@@ -2,7 +2,10 @@
 
 The planner edits the text, and does not print a changed syntax tree, so everything else stays
 exactly as it was written. The positions in DuckDB's tree are checked against the text before they
-are used. Where they do not fit, the query is unplannable.
+are used. Where they do not fit, the query is unplannable: it runs as written, on full scans.
+
+To *pin* a literal is to give it no hole, so that the template serves only queries with the same
+value there. The module also shortens `main.t.a` to `t.a` once the table's name has been replaced.
 """
 
 from __future__ import annotations
@@ -55,6 +58,7 @@ TemplatePart = (
 """A part of a template: fixed text, a hole that each execution fills, or a marker."""
 
 _BEFORE_A_BODY = ("AS MATERIALIZED", "AS NOT MATERIALIZED", "AS")
+# The lookahead refuses a call that a bracket or a comment follows: see `count_at`.
 _COUNT = re.compile(r"count\s*\(\s*(\*|1|)\s*\)(?!\s*(\)|--|/\*))", re.IGNORECASE)
 
 
@@ -199,7 +203,7 @@ class SqlTemplate:
     def _standalone(
         self, start: int, end: int, query: Node
     ) -> list[TemplatePart | Parameter] | None:
-        """Return a span's parts, with holes for its parameters, or None if one is not found."""
+        """Return a span's parts, with holes for parameters. None if a parameter has no position."""
         nodes = [each for each in duckdb_ast.walk(query) if each.get("class") == "PARAMETER"]
         parameters = {self._source.span(n) or (0, 0): [Parameter(n["identifier"])] for n in nodes}
         if (0, 0) in parameters:

@@ -1,6 +1,10 @@
 """The records that analysis makes about each source of a query's rows.
 
 A *source* is a table of the lake (`TableRef`), or any other item of FROM (`OpaqueSource`).
+
+The records say which columns and rows the query needs of a source, and which joins can prune it. A
+*probe query* is a small query that runs first, to read one side's join keys. A *template part* is a
+piece of the query's text, or a hole in it that each execution fills.
 """
 
 from __future__ import annotations
@@ -75,7 +79,7 @@ class TableRef:
 
 
 Excerpt = Callable[[], list[Any] | None]
-"""Returns the template parts of an item of FROM, if they give the same rows when run alone."""
+"""Returns the template parts of an item of FROM, or None if its rows may differ when run alone."""
 
 OPAQUE_ALIAS = identifier("skipstone source")
 
@@ -93,7 +97,8 @@ class OpaqueSource:
 
     Attributes:
         aliases: The aliases of its columns.
-        parts: Its SQL, once `resolve` has found that. This is done only if a join needs it.
+        parts: Its SQL as template parts, once `resolve` has been called. That happens only if a
+            join needs the source's keys.
     """
 
     excerpt: Excerpt | None

@@ -1,4 +1,9 @@
-"""The analysis of time travel: `t AT (...)` and `changes(...)`, which read earlier versions."""
+"""The analysis of time travel: `t AT (...)` and `changes(...)`, which read earlier versions.
+
+`t AT (...)` reads a table as it was at one version or time. `changes(...)` gives the rows that were
+deleted and inserted between two versions. Both become ordinary table references that carry a
+snapshot of their own. The caller supplies the `TimeTravelResolver` that loads those snapshots.
+"""
 
 from __future__ import annotations
 

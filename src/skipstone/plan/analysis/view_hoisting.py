@@ -8,7 +8,7 @@ A CTE at the start of the statement sees no such column, so a view that is at ri
 
     FROM t, v   becomes   WITH "..." AS NOT MATERIALIZED (FROM (<text of v>)) FROM t, "..." AS v
 
-A CTE takes DuckDB longer to plan, so the other views stay in place.
+A CTE takes DuckDB longer to plan, so the views that are not at risk stay in place.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def marked(view_id: str, parts: list[Any]) -> list[Any]:
 
 
 def leftmost_tables(query: Node) -> set[int]:
-    """Return the `id` of each table reference from whose place no outer column is visible."""
+    """Return the Python `id` of each table node from whose place no outer column is visible."""
     found, pending = set(), [query]
     while pending:
         node = pending.pop()

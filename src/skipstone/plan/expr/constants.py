@@ -66,8 +66,9 @@ class ConstantExpr:
 
     Attributes:
         parts: The SQL.
-        atom: The literal or parameter, if the expression is no more than that, perhaps with a sign
-            or a cast to DATE. Such a constant can usually be evaluated without DuckDB.
+        atom: The literal (its slot, or else its SQL) or parameter, if the expression is no more
+            than that, perhaps with a sign or a cast to DATE. Such a constant can usually be
+            evaluated without DuckDB.
         sign: "-" if a minus stands before the atom.
         is_date: Whether the atom is cast to DATE, as in `DATE '2024-01-31'`.
         reads_clock: Whether it has `now()` or the like, which is constant only within one DuckDB
@@ -229,8 +230,8 @@ class Bindings:
 def params_cache_key(params: dict[str, Any] | None) -> object:
     """Return a cache key for these parameters.
 
-    The repr of a value such as an array may be abbreviated, so with one of those the key equals no
-    other.
+    The key is their repr. But that of a value such as an array may be abbreviated, so with such a
+    value the key is a new object, which equals no other key.
     """
     has_full_repr = all(
         isinstance(value, _TYPES_WITH_FULL_REPR) for value in (params or {}).values()

@@ -1,6 +1,9 @@
 """Functions that answer questions about DuckDB's syntax tree, which is nested dicts and lists.
 
-Each answer errs on the safe side: where the tree leaves doubt, it is the one that skips less.
+Each answer errs on the safe side: where the tree leaves doubt, the answer is the one that lets a
+query skip less data.
+
+The module also has `UnplannableError`, by which any part of the planner gives up on a query.
 """
 
 from collections.abc import Callable, Iterator
@@ -41,7 +44,7 @@ class UnplannableError(Exception):
 
 
 def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
-    """Yield every node at or below `value`, parents first."""
+    """Yield every node at or below `value`, parents first, but none inside a literal."""
     stack = [value]
     while stack:
         value = stack.pop()

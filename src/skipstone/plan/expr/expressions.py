@@ -66,6 +66,7 @@ _SYNONYMS = {
     "suffix": "ends_with", "ifnull": COALESCE, "datediff": "date_diff",
 }  # fmt: skip
 # These are so common that it pays not to look them up in DuckDB's list of functions.
+# DuckDB calls LIKE "~~", NOT LIKE "!~~" and ILIKE "~~*".
 _PURE = {
     *OPERATORS,
     *CONSTANT_FUNCTIONS,
@@ -260,8 +261,8 @@ def reads_clock(expr: Expr) -> bool:
 def propagates_null(expr: Expr, may_be_list: bool = True) -> bool:
     """Whether the expression is certainly NULL on a row in which all its columns are NULL.
 
-    `a * 2` is, and `coalesce(a, 0)` is not. Nor is `a + b`, since `+` also concatenates lists, and
-    then ignores a NULL.
+    `a * 2` is, and `coalesce(a, 0)` is not. Nor is `a + b` if it `may_be_list`, since `+` also
+    concatenates lists, and then ignores a NULL.
 
     Args:
         may_be_list: False if the expression's value is known not to be a list.

@@ -104,6 +104,7 @@ class SourceText:
             is_exact = kind == "STRING" and stands_alone and value == unquote(literal)
         else:
             written = self.text[span[0] : end]
+            # A chained comparison: `value == written`, and `written` is one of the two.
             is_exact = kind in ("INTEGER", "NUMERIC") and value == written in (
                 literal,
                 f"-{literal}",

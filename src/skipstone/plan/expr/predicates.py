@@ -68,7 +68,7 @@ class Comparison:
 
     @property
     def negated(self) -> Comparison:
-        """The comparison that is true where this one is false. Where this is NULL, so is that."""
+        """The comparison that is true where this one is false. Both are NULL on the same rows."""
         return replace(self, operator=_NEGATED[self.operator])
 
 
@@ -129,7 +129,7 @@ def project(predicate: Predicate, subject: Callable[[Comparison], Expr]) -> Pred
 def may_accept_null(comparison: Comparison) -> bool:
     """Whether the comparison may be true on a row in which all its columns are NULL.
 
-    `a IS NULL` and `coalesce(a, 0) = 0` may; `a + 1 = 2` cannot.
+    `a IS NULL` and `coalesce(a, 0) = 0` may; `a * 2 = 4` cannot.
     """
     accepts = comparison.operator in (*NEVER_NULL, AMONG) and comparison.operator != "IS NOT NULL"
     return accepts or not propagates_null(comparison.subject)

@@ -1,8 +1,10 @@
-"""Canonical text for expressions, by which a query's are compared with a view's.
+"""Canonical text for expressions, by which a query is compared with a materialized view.
 
 Two expressions have the same canonical text only if they certainly mean the same.
-`a > b` and `b < a` do, and so do `a * b` and `b * a`. Under the join `t.k = u.k`, so do `t.k` and
-`u.k`.
+`a > b` and `b < a` have the same text, and so have `a * b` and `b * a`. Under the join `t.k = u.k`,
+so have `t.k` and `u.k`, if equal values of their type are identical.
+
+The module also finds an expression's type, and prints an expression for people to read.
 """
 
 from __future__ import annotations
@@ -65,7 +67,7 @@ class Canonicalizer:
 
 
 def equal_means_identical(type_: SqlType) -> bool:
-    """Whether equal values of the type are certainly identical, as 0.0 and -0.0 are not."""
+    """Whether equal values of the type are certainly identical, which 0.0 and -0.0 are not."""
     space = sort_key_codec(type_)
     return space is not None and space.family is not TypeFamily.FLOAT
 

@@ -19,7 +19,7 @@ def view_digest(
     stored_columns: Sequence[Column],
     order: Sequence[SortColumn],
 ) -> str:
-    """Hash the texts of the views, the columns that they read, and the columns that are stored."""
+    """Hash the views' texts, the columns that they read, and the stored columns and their order."""
     texts = repr([(view.sql, view.aliases) for view in views])
     read = _list(
         f"({table.id!r}, {_list(f'({c.id}, {c.name!r}, {_type(c.type)})' for c in columns)})"

@@ -1,7 +1,8 @@
 """Filter implication: one filter implies another if no row can pass the first and fail the second.
 
-A set of rows is described as a union of *boxes*. A box gives ranges of sort keys for some
-expressions, and says nothing of the others. For an INTEGER x:
+A materialized view can answer a query only if the query's filter implies the view's. A set of rows
+is described as a union of *boxes*. A box gives ranges of sort keys (values, encoded so that they
+compare alike) for some expressions, and says nothing of the others. For an INTEGER x:
 
     passes x > 10      x in [11, ..)
     fails x > 5        x in [.., 6), or NULL
@@ -97,7 +98,7 @@ def _are_disjoint(ours: Any, our_nulls: bool, theirs: Any, their_nulls: bool) ->
 
 
 def intersection(parts: Iterable[list[Box]]) -> list[Box]:
-    """Return the intersection of unions of boxes. One that would make too many boxes is ignored."""
+    """Return the intersection of unions of boxes. A union that would make too many is ignored."""
     boxes = _ANY_ROW
     for part in parts:
         if len(boxes) * len(part) <= _MAX_BOXES:

@@ -1,8 +1,10 @@
 """View matching: whether a materialized view can answer a query block, and the rewrite if so.
 
-The view's tables must be among the query block's, its joins among the query block's joins, and its
-filter implied by the query block's. Everything else must be computable from what the view stores,
-or from the query block's other tables.
+A query block is a SELECT that only joins, filters and groups. The rewrite reads the view's *backing
+table*, the hidden table that has its stored rows. The view's tables must be among the query
+block's, its joins among the query block's joins, and its filter implied by the query block's.
+Everything else must be computable from what the view stores, or from the query block's other
+tables.
 
     view      SELECT shop, day, sum(x) FROM t WHERE x > 0 GROUP BY shop, day
     query     SELECT shop, sum(x) FROM t WHERE x > 0 AND day = $1 GROUP BY shop
@@ -41,8 +43,10 @@ class StructuralMatch(NamedTuple):
 
     Attributes:
         query_block: The query block over the backing table, without its conditions.
-        needs_extremes: Whether it reads a partial aggregate that cannot be subtracted from.
-        keeps_groups: Whether each of its groups is exactly one of the view's.
+        needs_extremes: Whether it reads a partial aggregate that cannot be subtracted from: a min,
+            a max or a sum of floats.
+        keeps_groups: Whether each of its groups is exactly one of the view's, and all its
+            aggregates are made of stored ones.
     """
 
     query_block: QueryBlock
@@ -110,7 +114,7 @@ class ViewMatcher:
         self.cache: MatchCache = query_block.matches.get_or_make(key, MatchCache)
 
     def match(self, storage_plan: ViewStoragePlan) -> ViewMatch | str:
-        """Return the query block in terms of the view, or else a clause that says why not."""
+        """Return the query block in terms of the view, or else a string that says why not."""
         if (structure := self.cache.structures.get(storage_plan)) is None:
             try:
                 structure = self._match_structure(storage_plan)
@@ -248,7 +252,7 @@ def _are_joined(columns: tuple[str, str], classes: EquivalenceClasses) -> bool:
 
 
 class _QueryFilter:
-    """A query block's conditions by their canonical text, and the boxes of the rows that pass."""
+    """A query block's conditions by their canonical text, and ranges that hold passing rows."""
 
     def __init__(self, query_block: QueryBlock, canonical: Canonicalizer, boxes: RangeDnf) -> None:
         self.canonical, self.boxes = canonical, boxes

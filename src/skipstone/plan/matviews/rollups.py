@@ -1,6 +1,8 @@
 """Rollups: computes a query's aggregate from the partial aggregates that a view has stored.
 
-Below, x is an expression that the view aggregates, and k is one of its group keys:
+A materialized view that groups stores, for each group, aggregates that can be combined over several
+groups: the *partial aggregates*. They are in its hidden *backing table*. Below, x is an expression
+that the view aggregates, and k is one of its group keys:
 
     the query wants             from the view's groups
     count(*), count(x)          the sum of the stored counts, or 0 if there is no group
@@ -47,8 +49,9 @@ class Rollups:
         text: Returns an expression's SQL, for a message.
 
     Attributes:
-        need_extremes: Whether any so far reads a partial aggregate that cannot be subtracted from.
-        are_all_stored: Whether all so far are made of partial aggregates alone.
+        need_extremes: Whether any aggregate so far reads a partial one that cannot be subtracted
+            from: a min, a max or a sum of floats.
+        are_all_stored: Whether all aggregates so far are made of partial aggregates alone.
     """
 
     def __init__(
@@ -69,7 +72,7 @@ class Rollups:
         """Return the aggregate over the backing table, with the type that it has over the tables.
 
         Raises:
-            MismatchError: If the view does not store what it takes.
+            MismatchError: If the view does not store what the aggregate needs.
         """
         name, is_grouped = expr.name, bool(self._storage_plan.partials_by_expr)
         is_stored = self._canonical(expr) in self._storage_plan.partials_by_expr

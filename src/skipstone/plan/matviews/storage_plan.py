@@ -1,15 +1,18 @@
-"""Storage plans: what a materialized view keeps in its backing table.
+"""Storage plans: what a materialized view keeps in its *backing table*, a hidden table.
 
     the view's query             what is stored
     a query block that groups    a row for each group, with partial aggregates
     any other query block        its rows, each with the ids of the rows that it was made from
     any other query              its rows, which serve only until a table changes
 
-The first two can be maintained incrementally, and can answer other queries. For example,
-`SELECT k, avg(x) FROM t GROUP BY k` stores k, count(*), count(x) and sum(x).
+A query block is a SELECT that only joins, filters and groups. The first two kinds can be maintained
+incrementally and, unless they depend on the time zone, can answer other queries. A query block that
+allows no incremental plan, such as one with count(DISTINCT x), is stored as the third kind. Partial
+aggregates are those that can be combined over groups. For `SELECT k, avg(x) FROM t GROUP BY k`, the
+view stores k, count(*), count(x) and sum(x).
 
 A plan is not stored. Each connection works it out from the view's SQL, and uses the stored rows
-only if their digest matches.
+only if their digest (a hash of the SQL and of the columns that are read and stored) matches.
 """
 
 from __future__ import annotations
@@ -82,7 +85,7 @@ class PartialAggregate(NamedTuple):
 
     @property
     def can_subtract(self) -> bool:
-        """Whether a deleted row can be subtracted exactly. It cannot from min, max or floats."""
+        """Whether a deleted row can be subtracted exactly. Not from min, max or a float sum."""
         return self.expr.name == COUNT or (self.expr.name == SUM and self.type.id != "double")
 
 
@@ -91,7 +94,8 @@ class ViewFilter(NamedTuple):
 
     Attributes:
         text: Its SQL, for people to read.
-        passing: Boxes that hold every row on which it is true.
+        passing: Boxes (ranges of values, as in `implication.py`) that hold every row on which it is
+            true.
         failing: Boxes that hold every row on which it is false or NULL.
     """
 
@@ -105,7 +109,8 @@ class ViewFilter(NamedTuple):
 class ViewStoragePlan:
     """What one materialized view stores, and what matching needs to know about that.
 
-    The dicts are keyed by the canonical text of an expression.
+    `columns_by_expr`, `partials_by_expr` and `buckets` are keyed by the canonical text of an
+    expression.
 
     Attributes:
         query: The analysed query that computes the view from its tables.

@@ -1,8 +1,9 @@
 """Time grains: the sizes of time buckets, and which buckets lie within which.
 
-Days lie within weeks and months, but weeks do not lie within months. A view that groups by day can
-therefore answer a query that groups by month: whatever depends only on a time's month is the same
-for the start of its day. So is a comparison whose answer changes only at midnight.
+Days lie within weeks and months, but weeks do not lie within months. A materialized view that
+groups by day can therefore answer a query that groups by month: whatever depends only on a time's
+month is the same for the start of its day. A comparison whose answer changes only at midnight can
+be made on the start of the day, too.
 """
 
 from __future__ import annotations
@@ -125,7 +126,7 @@ def _finest_unit(date_format: str) -> str:
 
 
 def _interval_grain(interval: str) -> Grain | None:
-    """Return the grain of an interval as DuckDB prints it, or None if it mixes months with less."""
+    """Return the grain of a printed interval, if it is positive whole months or whole seconds."""
     if not (match := _INTERVAL.fullmatch(interval)):
         return None
     years, months, days = (int(each or 0) for each in match.groups()[:3])

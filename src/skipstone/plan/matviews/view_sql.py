@@ -1,6 +1,8 @@
 """The SQL that computes a view's stored rows, merges changes into them, and answers queries.
 
-The functions only build text. Their callers supply the scans, as items of FROM.
+The view is a materialized one, whose rows are in a hidden *backing table*. If it groups, a row has
+the group's keys and its *partial aggregates*: counts, sums, minima and maxima. The functions only
+build text. Their callers supply the scans, as items of FROM.
 """
 
 from __future__ import annotations
@@ -68,7 +70,8 @@ def stored_rows(storage_plan: ViewStoragePlan, sources: Iterable[str], only: str
 
     Args:
         sources: An item of FROM for each of the view's tables.
-        only: A table of group keys. If it is given, only those groups are computed.
+        only: The SQL that names a table of group keys. Unless it is "", only those groups are
+            computed.
     """
     query_block, exprs, partials = (
         storage_plan.query_block,
@@ -103,7 +106,7 @@ def merged_groups(
     Args:
         stored: A query of the backing table's columns, followed by its row ids.
         added: Queries from `stored_rows`, over the rows that were added.
-        removed: The same over the rows that were removed.
+        removed: Queries from `stored_rows`, over the rows that were removed.
     """
     keys = [column_sql(column) for _, column in storage_plan.stored_exprs]
     changes = " UNION ALL ".join(

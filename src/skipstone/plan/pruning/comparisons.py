@@ -1,6 +1,8 @@
 """Turns one comparison, with this execution's constants, into a condition on sort keys.
 
-Ranges include their start and exclude their stop. For an INTEGER x and a VARCHAR s:
+Sort keys are values, encoded as the min/max statistics are. The condition holds wherever the
+comparison is true, and may hold elsewhere too. Ranges include their start and exclude their stop.
+For an INTEGER x and a VARCHAR s:
 
     x < 5                   [.., 5)
     x < 4.5                 [.., 5)
@@ -93,8 +95,9 @@ def _ranges(operator: str, bands: Sequence[KeyBand | None]) -> list[Range]:
     """Return the ranges of values for which the comparison may be true.
 
     Args:
-        bands: The key band of each constant, or None for a NULL, which nothing compares true with.
-            The values in an inexact band may lie on either side of the constant, so they are kept.
+        bands: For each constant, the values that may compare equal to it, or None for a NULL, which
+            nothing compares true with. The values in an inexact band may lie on either side of the
+            constant, so they are kept.
     """
     known = [band for band in bands if band is not None]
     if operator in ("=", "IN"):
@@ -138,8 +141,8 @@ def bind_unordered(
 ) -> PruningCondition | None:
     """Return a condition for a type that has no sort keys, such as text with a collation.
 
-    Only a summary can test such a condition. Summaries hold the canonical text of each value, so
-    they can decide equality, and for text also substrings.
+    Only a summary can test such a condition. Summaries hold each value as a text that is the same
+    for equal values, so they can decide equality, and for text also substrings.
     """
     type_, operands = field.type, comparison.operands
     if type_.collation and comparison.operator in TEXT_OPERATORS:

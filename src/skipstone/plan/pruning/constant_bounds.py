@@ -1,9 +1,10 @@
 r"""Finds where a constant falls among the sort keys of a column.
 
-Pruning compares sort keys, but DuckDB compares values, after casting the column and all the
-constants of a comparison to one common type. If that type holds them all exactly, a constant has an
-exact position. If the cast may round, the position is a band that is wide enough for any rounding,
-so that no matching row is pruned:
+Pruning compares sort keys (values, encoded as the min/max statistics are), but DuckDB compares
+values, after casting the column and all the constants of a comparison to one common type. If that
+type holds them all exactly, a constant has an exact position. If the cast may round, the position
+is a band that is wide enough for any rounding, so that no matching row is pruned. A band runs from
+`first` up to but not including `past`:
 
     column          constant              first    past     exact
     INTEGER         5                     5        6        yes
@@ -56,6 +57,7 @@ _VERBATIM_TEXT = {
     "UUID": re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"),
 }
 _EPOCH = dt.date(1970, 1, 1).toordinal()
+# Relative errors that are safely above those of rounding to each type.
 _FLOAT_ERROR, _DOUBLE_ERROR = 1e-6, 1e-14
 _EXACT_IN_FLOAT = 2**24
 _MAX_DIGITS = 38

@@ -1,7 +1,9 @@
 """Index pruning: probes summary indexes to rule out files, blocks and rows that bounds cannot.
 
-`probes_for` turns a pruning condition into probes, once for a query. `IndexPruner` runs them on the
-summaries of the selected files. With a Bloom filter on a and an n-gram index on s:
+A *probe* is a function that reads a summary, and says which of its rows may match. `probes_for`
+turns a pruning condition (the query's filter, with its constants known) into probes, once for a
+query. `IndexPruner` runs them on the summaries of the selected files. With a Bloom filter on a and
+an n-gram index on s:
 
     a = 5 AND s LIKE '%xyz%'    two probes, both of which must allow a file
     a = 5 OR s LIKE '%xyz%'     one AnyProbe, with a choice for each side
@@ -93,7 +95,8 @@ def indexes_in(probe: IndexProbe | AnyProbe) -> Iterator[Layout]:
 def _whole_key_questions(parts: Sequence[PruningCondition], index: Layout) -> Iterator[Question]:
     """Yield an `Equals` question, if the condition lists the values of all the index's key columns.
 
-    For an index on (a, b), `a IN (1, 2) AND b = 7` lists (1, 7) and (2, 7).
+    For an index on (a, b), `a IN (1, 2) AND b = 7` lists (1, 7) and (2, 7). Nothing is yielded if
+    the combinations outnumber both `_MAX_COMBINATIONS` and the longest list.
     """
     ids = [key.column_id for key in index.keys]
     lists: dict[StatsSubject, pa.Array] = {}
@@ -135,6 +138,7 @@ PROBE_COST = 2 << 10
 """Probing one file's summary takes about as long as reading this many bytes."""
 # BLANK
 _COST_PER_BYTE = 1 / 32  # a summary that fits the cache is read once, for many queries
+# With a budget and at least twice this many files, about this many are probed first, as a trial.
 _TRIAL_FILES = 8
 _FEW_ROWS = 4096
 
@@ -145,7 +149,7 @@ class SummarySource(Protocol):
     capacity: int
 
     def piece(self, summary: Summary, file_number: int | None) -> memoryview | None:
-        """Return the summary of one file, or with None that of the whole cube, if there is one."""
+        """Return one file's summary, or the whole cube's if `file_number` is None, if it exists."""
 
 
 @dataclass

@@ -4,9 +4,9 @@ If a block's dates lie in 2023-11-05..2024-02-10, then `year(d)` lies in 2023..2
 can be skipped for `year(d) = 2020`. A function may rise or fall, since the new bounds are put in
 order afterwards: 1..5 gives -5..-1 for `0 - x`.
 
-Each call becomes a few steps of SQL from a zone's `low` and `high` to new ones, which DuckDB
-evaluates. NULL means that the bounds are unknown, as those of `month(d)` are in the block above.
-Where a function is only nearly monotonic, a step widens the bounds:
+Each call becomes a few steps of SQL from the bounds of a zone (a cube or block), `low` and `high`,
+to new ones, which DuckDB evaluates. NULL means that the bounds are unknown, as those of `month(d)`
+are in the block above. Where a function is only nearly monotonic, a step widens the bounds:
 
     a time zone's clock goes back      by a day, if its offset changes within a day of a bound
     30 and 31 January + 1 month        by a day, as both give February's last, at any hour
@@ -77,7 +77,7 @@ def bounds_steps(call: MonotonicCall, of_low: str, of_high: str) -> list[BoundsS
 
     Args:
         of_low: The call's SQL with `low` as its varying argument, such as "year(low)".
-        of_high: The same with `high`.
+        of_high: The call's SQL with `high` as that argument.
     """
     input_codec, result_codec = sort_key_codec(call.input_type), sort_key_codec(call.result_type)
     has_null = any(each.text is None for each in call.constants)

@@ -1,4 +1,10 @@
-"""Binds a predicate to the constants of one execution, which gives a pruning condition."""
+"""Binds a predicate to the constants of one execution, which gives a pruning condition.
+
+A predicate is what a filter demands of one table's columns, with holes for its constants. A pruning
+condition is the same demand in a form that min/max statistics and summaries can test. It holds on
+every row on which the predicate is true, and maybe on more. None is the condition that rules
+nothing out.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
 """Finds the fields whose bounds or summaries hold for an expression.
 
-A comparison can prune only if some field stands for its subject:
+A *field* is anything that can have min/max bounds or a summary. A comparison can prune only if some
+field stands for the expression that it compares with constants:
 
     expression          field
     a                   the column
@@ -8,6 +9,8 @@ A comparison can prune only if some field stands for its subject:
     CAST(v.x AS INT)    the VARIANT's path, where a file stores it with one type
     lower(a)            the stored value of an index on lower(a)
     year(d)             a monotonic function of any of the above, with derived bounds
+
+The module also has `Evaluator`, the interface through which planning asks DuckDB questions.
 """
 
 from __future__ import annotations
@@ -48,7 +51,7 @@ class Evaluator(Protocol):
     def expr_settings(self) -> ExpressionSettings: ...
 
     def type_of(self, sql: str, types: Mapping[str, SqlType], params: Params) -> SqlType | None:
-        """Return the type of an expression over such columns, or None if it is invalid."""
+        """Return the type of `sql` over columns of these `types`, or None if it is invalid."""
 
     def columns_of(self, query: str, params: Params) -> list[tuple[str, SqlType]] | None:
         """Return the names and types of a query's columns, or None if the query is invalid."""

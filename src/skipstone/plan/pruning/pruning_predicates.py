@@ -1,6 +1,7 @@
 """Pruning conditions, and the one question that they answer: may any row of a zone match?
 
-A zone is a group of rows that has bounds, such as a cube or a block. A condition holds on every row
+A zone is a group of rows that has min/max bounds, such as a cube or a block. Bounds and ranges are
+*sort keys*: integers or byte strings that compare as the values do. A condition holds on every row
 on which the user's filter is true. NOT has already been pushed down into the comparisons, so NULL
 needs no third truth value here:
 
@@ -93,7 +94,7 @@ class InRanges:
 
     @cached_property
     def listed_keys(self) -> pa.Array | None:
-        """Every sort key in the ranges, or None if some range has too many to list."""
+        """Every sort key in the ranges, or None if some range is open or too wide to list."""
         keys: list[Key] = []
         for start, stop in self.ranges:
             if isinstance(start, bytes) and stop == start + b"\0":

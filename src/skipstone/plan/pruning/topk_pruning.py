@@ -1,7 +1,8 @@
 """Ranks blocks by their bounds, to find those that hold the first rows of ORDER BY ... LIMIT.
 
-The ranks only suggest where a probe query should look. Bounds know nothing of deleted rows or of
-the filter, so the caller skips blocks only by what that query really finds.
+A *probe query* runs first on a few blocks, to find a value that the wanted rows do not come after.
+The ranks only suggest where that query should look. Bounds know nothing of deleted rows or of the
+filter, so the caller skips blocks only by what that query really finds.
 """
 
 from __future__ import annotations

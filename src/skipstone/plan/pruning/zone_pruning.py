@@ -1,7 +1,10 @@
 """Zone map pruning: selects the cubes and blocks of a layout whose bounds allow a match.
 
-A condition is tested against the cubes' bounds, and then against the blocks' of each cube that is
-left. In a cube of very many blocks, there is a level in between: groups of consecutive blocks.
+A zone map has min/max statistics (bounds). A condition is tested against the bounds of the cubes,
+and then against those of the blocks in each cube that is left. In a cube of very many blocks, there
+is a level in between: groups of consecutive blocks.
+
+The result is a `RowGroupSelection` for each cube, which also maps its blocks to files and rows.
 """
 
 from __future__ import annotations
@@ -45,7 +48,8 @@ class RowGroupSelection(NamedTuple):
 
     Attributes:
         blocks: Their numbers in the manifest, ascending.
-        first_row: Only rows with this id or a higher one are wanted. A copy supplies the others.
+        first_row: Only rows with this id or a higher one are wanted. A copy supplies the lower
+            ones.
         scale: If above 1, the blocks are only a sample for costing, and stand for that many times
             as many. Such a selection must not be scanned.
         row_ranges: For some files, by number, the only row positions that need to be read.
@@ -156,7 +160,7 @@ def select_blocks(
     A cube's manifest is loaded only if the cube's own bounds allow a match.
 
     Args:
-        first_row: Is passed on to each selection.
+        first_row: The lowest row id that is wanted. It is only recorded in each selection.
         sampled: Whether a sample of a very large cube's blocks will do, as it does for costing.
     """
     survivors = cubes.cubes
