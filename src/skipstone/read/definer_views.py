@@ -1,6 +1,7 @@
 """Reads definer-rights views, which run with their creator's privileges.
 
 Such a view is planned apart from the query around it, which learns nothing but the view's rows.
+`base_tables` names the tables on which any read, through such a view or not, needs SELECT.
 """
 
 from __future__ import annotations
@@ -30,8 +31,8 @@ _MAX_DEPTH = 16
 def base_tables(snapshot: Snapshot, table: Table) -> list[Table]:
     """Return the current definitions of the tables whose rows `table` exposes.
 
-    A view's backing table exposes the view's tables, and an index table the indexed table. Any
-    other table exposes itself.
+    A materialized view's backing table, which stores the view's rows, exposes the view's tables. A
+    Hive-style index table exposes the indexed table. Any other table exposes itself.
     """
     definitions, ids = snapshot.definitions, [table.id]
     if refresh_state := snapshot.table_data(table).refresh_state:
@@ -61,8 +62,8 @@ class DefinerViewReader:
     def from_item(self, view: DefinerView, depth: int = 0) -> str:
         """Return the FROM item that reads the view.
 
-        DuckDB pushes no filter through its OFFSET. So a user's filter cannot fail on a row that the
-        view leaves out, and thereby reveal that row.
+        The item ends in an OFFSET, through which DuckDB pushes no filter. So a user's filter cannot
+        fail on a row that the view leaves out, and thereby reveal that row.
         """
         if view.id not in self._items:
             self._items[view.id] = f"(FROM ({self._query(view, depth)}\n) OFFSET (SELECT 0))"

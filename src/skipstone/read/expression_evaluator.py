@@ -1,6 +1,7 @@
 """Asks DuckDB for the types, values and bounds of expressions, on behalf of the planner.
 
-It borrows cursors of its own, since a failure would abort the transaction that a query may run in.
+The evaluator borrows cursors of its own, since a failure would abort the DuckDB transaction that a
+query may run in.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """Computes the rows of a Hive-style index table, which lists where each indexed value is.
 
-Nothing of it is stored. It is a GROUP BY over the live rows of the cubes that the index covers.
+Such a table shows a summary in the form that Hive users query. None of its rows are stored: they
+come from a GROUP BY over the live rows of the cubes that the summary covers.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Offers a planned query to a warehouse's workers, with a placeholder name for each scan."""
+"""Offers a planned query to a warehouse: a group of worker processes that can share its scans.
+
+Each scan is left in the SQL as a placeholder name. The lake's executor decides how much the workers
+run, and returns SQL for the rest.
+"""
 
 from __future__ import annotations
 
@@ -33,6 +37,7 @@ def try_distribute(
         return None
     scans: list[TableScan] = []
     filters: dict[str, UnboundQuery] = {}
+    # A filter runs apart from the query, so both must see the same now(), as in a transaction.
     sees_one_time = context.cursor.in_transaction or not analyzed.reads_clock
 
     def placeholder(scan_plan: ScanPlan, scan: TableScan) -> str:

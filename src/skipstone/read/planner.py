@@ -1,4 +1,9 @@
-"""Turns an analyzed query and its literals into SQL: the user's text, with scans for tables."""
+"""Turns an analyzed query and its literals into SQL: the user's text, with scans for tables.
+
+Each table reference gets a scan plan, pruned by the reference's own filter. Materialized views may
+then replace parts of the query, and *probe queries*, which are small and run while planning, may
+prune the remaining scans further. None of this changes the answer.
+"""
 
 from __future__ import annotations
 
@@ -64,6 +69,7 @@ class Planner:
 
         If SQL that the planner runs fails, it tries again with less: first without probe queries
         and materialized views, and then without pruning. So planning adds no SQL error of its own.
+        A cursor that is already in a DuckDB transaction starts at the second of these tries.
         """
         context, analyzed = self._context, self._analyzed
         is_planned = context.use_indexes is not UseIndexes.NEVER and not analyzed.unplannable_reason

@@ -1,4 +1,8 @@
-"""The planning state that a connection keeps between its statements."""
+"""The planning state that a connection keeps between its statements.
+
+That is its cached analyses of queries and views, and what those depend on: temporary objects,
+privileges and settings. It also holds the shadow catalog, DuckDB's copy of the lake's definitions.
+"""
 
 from __future__ import annotations
 
@@ -129,7 +133,7 @@ class PlannerState:
 
     @uninterrupted()
     def reread_settings(self, session_cursor: EngineCursor, is_search_path: bool) -> None:
-        """Drop the caches after a setting has changed, and reread the search path if that did."""
+        """Drop the caches after a setting has changed. If it is the search path, reread that."""
         [(schemas,)] = session_cursor.run("SELECT current_schemas(false)")
         with self._lock:
             if is_search_path:

@@ -56,8 +56,8 @@ class PrepareOptions(NamedTuple):
     """What the caller wants a query for, as far as that affects its preparation.
 
     Attributes:
-        statement: The user's whole statement, if the query is only a part of it. Empty for an
-            internal query, which no user wrote.
+        statement: The user's whole statement, if the query is only a part of it. None if the query
+            is the whole statement, and "" for an internal query, which no user wrote.
         needs_session_cursor: Use the cursor that owns the connection's temporary objects.
         as_written: The text is not a query, so take the full-scan fallback.
         is_explained: DuckDB's plan is to be printed.
@@ -123,7 +123,8 @@ class QueryRunner:
     """Prepares and runs queries on one snapshot, under one connection's settings and privileges.
 
     Args:
-        now: The time that its statements see, in microseconds. With None, each sees its own.
+        shadow: Shows the lake's definitions to DuckDB, where it must bind the user's own text.
+        now: The time that all statements see, in microseconds. With None, each reads the clock.
         note_read: Called with the id of each table before the table is read.
     """
 
@@ -157,7 +158,8 @@ class QueryRunner:
         """Analyze, authorize and plan a query. The caller starts it inside the context.
 
         An error raised there is restated in terms of the user's own text, or traced to a damaged
-        file, where possible. A query that succeeds is recorded in the query history.
+        file, where possible. A query that reads a table and succeeds goes into the query history,
+        if `options.is_recorded`.
         """
         started, query, planners = time.perf_counter(), ParameterizedQuery(text), list[Planner]()
         if options.as_written:
@@ -292,7 +294,7 @@ class QueryRunner:
         return called.union(CLOCK_FUNCTIONS) if analyzed.definer_views else called
 
     def rows(self, prepared: PreparedQuery, params: Params) -> Rows:
-        """Run the query. Stream its result if Arrow loses nothing of it, or else materialize it."""
+        """Run the query. Stream its result if it `may_stream` and Arrow loses nothing of it."""
         cursor, sql, analyzed = prepared.cursor, prepared.sql, prepared.analyzed
         if not prepared.may_stream:
             return cursor.materialize(sql, params)

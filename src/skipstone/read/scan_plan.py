@@ -1,4 +1,8 @@
-"""The plan for reading one table reference, and the context of the query that it is part of."""
+"""The plan for reading one table reference, and the context of the query that it is part of.
+
+A plan has an *access path*: the chosen layout, and those of its blocks that survive pruning. The
+plan's SQL may give rows that fail the reference's filter, which the query around it still applies.
+"""
 
 from __future__ import annotations
 
@@ -65,9 +69,9 @@ class QueryContext:
         return self.values.sql(sql_parts(expr, column_sql))
 
     def try_probe(self, method: Callable[[str, Params], T], query: str) -> T | None:
-        """Run a probe query with a method of the cursor. Return None if its SQL fails.
+        """Run a query for planning, with a method of the cursor. Return None if its SQL fails.
 
-        Inside a transaction the error is raised instead, since it has aborted the transaction.
+        Inside a DuckDB transaction the error is raised instead, since it has aborted that.
         """
         try:
             return method(query, self.values.params_of(query))
@@ -84,10 +88,10 @@ class ScanPlan:
     `is_planned`. Dynamic pruning and view rewriting then refine it, and `sql` gives the result.
 
     Attributes:
-        replacement_sql: A query to read in place of the scan, if any.
-        extra_rows_sql: A query of further rows to add, if any.
-        count_sql: An expression to take the place of count(*), if any.
-        filter_sql: A further condition that all the rows which matter pass, if any.
+        replacement_sql: A query to read in place of the scan, or "".
+        extra_rows_sql: A query of further rows to add, or "".
+        count_sql: An expression to take the place of count(*), or "".
+        filter_sql: A further condition that all the rows which matter pass, or "".
     """
 
     def __init__(self, context: QueryContext, request: ScanRequest, is_planned: bool) -> None:
@@ -201,7 +205,8 @@ class ScanPlan:
     def _gains_by_lookup(self) -> bool:
         """Whether reading a block's sort keys is likely to pay.
 
-        It does where that may rule out a file, or spare a delete filter for each of several cubes.
+        It does if the table has a primary key, where that may rule out a file. It also does if
+        several of the selected cubes have deleted rows, where that may spare their delete filters.
         """
         deleted = self.access_path.table_data.deleted
         selections = self.access_path.chosen.selections

@@ -49,7 +49,7 @@ class ShadowCatalogSync:
 
     Args:
         base: The committed version on which the transaction's definitions build.
-        plan_cache: Its namespace has the definitions to show.
+        plan_cache: The cache whose namespace has the definitions to show.
     """
 
     def __init__(
@@ -81,8 +81,8 @@ class ShadowCatalogSync:
     ) -> AbstractContextManager[None]:
         """Return a context in which the cursor sees the transaction's definitions.
 
-        Only those that `text` may name are sure to be right, or all if it is None. The `exposed`
-        views stand in for the empty tables of the same names.
+        Only those that the SQL `text` may name are sure to be right, or all if `text` is None. The
+        `exposed` views stand in for the empty tables of the same names.
         """
         names = (
             None

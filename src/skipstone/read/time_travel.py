@@ -1,4 +1,8 @@
-"""Resolves AT (VERSION => ...), AT (TIMESTAMP => ...) and changes() to versions of a table."""
+"""Resolves AT (VERSION => ...), AT (TIMESTAMP => ...) and changes() to versions of a table.
+
+A version is a commit's number, and can be read until VACUUM removes it. To a user who does not own
+the table, time travel shows no rows that were gone before their grant, and no dropped column.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +52,7 @@ class CatalogTimeTravel:
     ) -> tuple[TableVersion | None, TableVersion]:
         """Return the table before and after, for the arguments of changes(table, first[, last]).
 
-        The first is None if the table did not exist yet.
+        The table before is None if it did not exist yet at version `first`.
         """
         if len(arguments) not in (2, 3):
             raise ProgrammingError(
@@ -92,7 +96,8 @@ class CatalogTimeTravel:
     def _check_grant(self, privileges: UserPrivileges, table: Table, then: TableVersion) -> None:
         """Refuse a version that a grant does not reach.
 
-        A grant reaches no rows from before it was made, and no column that has been dropped.
+        A grant reaches no version from before it was made, unless the table was still the same
+        when it was made. Nor does it reach a version with a column that has been dropped.
         """
         version = then.snapshot.version
         since = privileges.first_readable_version(table, self.namespace.definitions)

@@ -1,8 +1,11 @@
 """Filters the lake's definitions down to those on which a user has a privilege.
 
-The planner and the shadow catalog know no others, so no statement can read, list or hint at the
-rest. A view that is granted without all that it reads becomes a definer-rights view: only its
-columns show, and its rows are read with its creator's privileges.
+The planner and DuckDB are shown no others, so no statement can read, list or hint at the rest. A
+view that is granted without all that it reads becomes a *definer-rights view*: only its columns
+show, and its rows are read with its creator's privileges.
+
+The checks that raise AccessError for a missing privilege are here too. Where privileges are None,
+the user is the lake's owner, who opened its files directly and is not restricted.
 """
 
 from __future__ import annotations
@@ -91,7 +94,7 @@ def may_see_deleted_values(privileges: UserPrivileges | None) -> bool:
 
 
 def is_self_contained(analyzed: AnalyzedQuery) -> bool:
-    """Whether the query can run without the shadow catalog, and without any user's file."""
+    """Whether the query needs neither DuckDB's copy of the definitions, nor any user's file."""
     reads_files = analyzed.opens_paths or any(isinstance(each, FileName) for each in analyzed.parts)
     return not (analyzed.unplannable_reason or analyzed.reads_catalog or reads_files)
 
@@ -114,15 +117,15 @@ class VisibilityFilter:
     def definitions(self, opened: str = "") -> Definitions:
         """Return the definitions that the user sees.
 
-        `opened` is the id of a definer-rights view that this user created, if they are wanted for
-        reading that view.
+        If the definitions are wanted for reading a definer-rights view that this user created,
+        `opened` is that view's id. Otherwise it is "".
         """
 
         def may_expand(view: View) -> bool:
             """Whether the view's text may be expanded.
 
-            Inside a definer-rights view, that of a third user may not: its owner could change it,
-            and so read with this user's privileges.
+            Inside a definer-rights view, the text of another user's view may not, unless that user
+            is an admin. They could change the text, and so read with this user's privileges.
             """
             creator = self._privileges.acl.privileges_of(view.creator_id or ADMIN.id)
             is_trusted = not opened or creator.is_admin or creator is self._privileges

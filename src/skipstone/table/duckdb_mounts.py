@@ -1,4 +1,9 @@
-"""Connects a lake's store, and DuckDB, to the storage backend that has the lake's files."""
+"""Connects a lake's store, and DuckDB, to the storage backend that has the lake's files.
+
+DuckDB reads and writes a plain local lake directly. A lake that is in S3 or encrypted is *staged*:
+DuckDB reaches its files through *mounts*, which are file systems that Skipstone registers. This
+module also sandboxes DuckDB, which limits the paths that a remote user's SQL can open.
+"""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
-"""The interface through which large work can be sent to a warehouse.
+"""The interface through which large work can be sent to a warehouse: a group of workers.
 
-`Executor` does everything in this process. The `cluster` layer, which this one may not import,
+`Executor` does everything in this process. The `cluster` layer, which this layer may not import,
 provides the subclass that uses workers. The rows and the files that result mean the same either
-way.
+way. A *build* is the writing of a query's rows as new cubes.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ class BuildRequest(NamedTuple):
 
     Attributes:
         source: The query, which gives the columns as they are stored.
-        order: The sort order to use instead of the layout's.
+        order: ORDER BY terms to use instead of the layout's order, or None.
         partition: The partition that all the rows belong to. If None, they may be of any.
         rows: The number of rows, if it is known.
         is_minor: Whether the cube will be small beside the layout's others, which affects the size

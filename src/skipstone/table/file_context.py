@@ -23,7 +23,10 @@ class FileContext(Protocol):
     def delete_positions(self) -> DeletePositions: ...
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:
-        """Return the context manager within which that folder's files are to be read."""
+        """Return a context for reading the files of one folder, such as a cube's.
+
+        In it, a `Lake` reports a file that VACUUM has removed as a conflict, and not as damage.
+        """
 
 
 class LakeFiles:

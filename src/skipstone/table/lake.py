@@ -1,7 +1,7 @@
-"""An open lake: the catalog, the files and the caches of one account.
+"""An open lake: the catalog, the files and the caches of one account, which is one tenant.
 
 `SharedLake` has what all connections to the account can share. `Lake` is one connection's handle on
-it, and is what the layers above are given.
+a `SharedLake`, with that connection's restrictions, and is what the layers above are given.
 """
 
 from __future__ import annotations

@@ -2,7 +2,8 @@
 
 Each account but the default one is a lake inside the lake, with its own folder, catalog, versions,
 write lock and encryption keys. So no statement has to keep accounts apart: it has no way to name
-anything in another one. The default account's catalog lists the others.
+anything in another one. The default account's catalog lists the others. If the lake is encrypted,
+that list also has each account's *secret*: its root key, encrypted with the lake's root key.
 """
 
 from __future__ import annotations
@@ -73,9 +74,9 @@ class Tenancy:
 
         def add_to_list(connection: CatalogConnection) -> bool:
             if is_new := fold_case(name) not in accounts.read(connection):
-                if (
-                    keyring
-                ):  # under the lock, lest a root key that was just replaced wrap the secret
+                # The account's secret was encrypted with the lake's root key. Check under the write
+                # lock that this key has not been replaced, or nobody could decrypt the secret.
+                if keyring:
                     keyring.check_root(connection)
                 accounts.put(connection, account)
             return is_new

@@ -1,4 +1,8 @@
-"""SQL that fits incoming rows to a table: casts, defaults, NOT NULL, then the stored form."""
+"""SQL that fits incoming rows to a table: casts, defaults, NOT NULL, then the stored form.
+
+In the *stored form*, columns have the names and the encodings that they have in Parquet files. A
+value that does not fit raises its error only when the SQL runs.
+"""
 
 from __future__ import annotations
 

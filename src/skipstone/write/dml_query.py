@@ -1,7 +1,7 @@
 """Turns UPDATE, DELETE or MERGE into one query of the rows to delete and the rows to add.
 
-The query has a row for each change. Its columns are ACTION (the verb), OLD_ROW_ID (the id to
-delete, or NULL), and then the row's values as the action leaves them.
+The query has a row for each change. Its columns are ACTION (INSERT, UPDATE or DELETE), OLD_ROW_ID
+(the id of the row to delete, or NULL), and then the row's values as the action leaves them.
 """
 
 from __future__ import annotations
@@ -87,6 +87,7 @@ class _SelectBuilder:
             return f"SELECT {', '.join(items)} FROM {self._rows(match)}"
         # One CASE for all the columns, so that a condition is evaluated once.
         cases = (f"WHEN {subquery(a.condition or 'true')} THEN {self._result(a)}" for a in actions)
+        # A branch that is never taken, which gives the CASE its type if no action has one.
         typed = self._result(Action(MatchKind.SOURCE_ONLY, "DELETE"))
         change = f"CASE {' '.join(cases)} WHEN false THEN {typed} END"
         rows = f'SELECT {change} AS "the change" FROM {self._rows(match)}'

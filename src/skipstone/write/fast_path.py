@@ -1,7 +1,8 @@
 """Builds stored rows in Arrow, without DuckDB, from values that need no cast.
 
-The result must equal what `coercion.py` would give. So in any doubt these functions return None,
-and the rows take the usual path, which also raises any error.
+*Stored* rows are encoded as they are in files and in the log. The result must equal what the usual
+path, the SQL of `coercion.py`, would give. So in any doubt these functions return None, and the
+rows take that path, which also raises any error.
 """
 
 from __future__ import annotations
@@ -101,6 +102,7 @@ def _array(column: Column, rows: Sequence[Mapping[int, object]]) -> pa.Array | N
     if not all(not column.not_null if value is None else fits(value) for value in values):
         return None
     if column.type.id == "double":
+        # Adding 0.0 turns -0.0 into 0.0, since DuckDB's decimals have no negative zero.
         values = [float(value) + 0.0 if type(value) is Decimal else value for value in values]
     try:
         return pa.array(values, type_, from_pandas=False)

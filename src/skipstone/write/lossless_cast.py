@@ -1,7 +1,8 @@
-"""Decides whether a value fits a column: whether the cast changes no part of it, at any depth.
+"""Writes SQL for whether a value fits a column: whether the cast changes no part of it.
 
-Every way of writing uses this but SQL, whose casts round and cut. For example, 6.0 and '6' fit an
-INTEGER, and 6.75 does not.
+Every way of writing rows uses this, except SQL statements, whose casts round and cut. For example,
+6.0 and '6' fit an INTEGER, and 6.75 does not. The rule holds at any depth of a nested value, but a
+FLOAT or DOUBLE may round a fraction. A `value` argument is always an SQL expression, and not data.
 """
 
 from skipstone.common.identifiers import fold_case
@@ -25,7 +26,10 @@ _ENCODED_VARIANT = [("metadata", "blob"), ("value", "blob")]
 
 
 def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
-    """Return SQL for the value, ready for a cast to the column's type, or for an error."""
+    """Return SQL for the value, ready for a cast to the column's type.
+
+    When it runs, the SQL raises an error for a value which that cast would change.
+    """
     target = column.type
     if target.id == "variant" and [(n, t.id) for n, t in type_.children] == _ENCODED_VARIANT:
         return f"variant_bytes_to_variant({value}['metadata'] || {value}['value'])"  # from Polars
@@ -67,7 +71,7 @@ def part_targets(type_: SqlType, target: SqlType) -> list[SqlType | None]:
 
 
 def lacks_zone(type_: SqlType) -> bool:
-    """Whether it is a date or a timestamp without a zone. Of zoned times, it takes only UTC's."""
+    """Whether the type is a date or a timestamp without a zone. A text's zone must then be UTC."""
     return type_.id.startswith(("date", "timestamp")) and type_.id not in _WITHOUT_ZONE
 
 
@@ -276,6 +280,7 @@ def _same_text(text: str, cast: str, target: SqlType) -> str:
         same = f"{plain} OR ({matches('.*[eE].*')} AND TRY_CAST({text} AS DOUBLE) = {cast})"
     elif space and space.family is TypeFamily.FLOAT:
         whole = f"TRY_CAST({cast} AS HUGEINT) = TRY_CAST({text} AS HUGEINT)"
+        # Even a FLOAT holds every whole number of up to 7 digits.
         same = f"length({text}) < 8 OR NOT {matches('[+-]?[0-9]+')} OR {whole}"
         return f"({same}) AND (isfinite({cast}) OR ({matches('[^0-9]*')} AND {cast} IS NOT NULL))"
     elif target.id == "bignum":

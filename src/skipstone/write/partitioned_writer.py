@@ -29,7 +29,8 @@ def write_in_layout_order(
 class PartitionedWriter:
     """Writes the rows of a query that may run only once, as a cube for each partition.
 
-    First call `write`, on the cursor that can read the rows. Then call `ordered_writers`, on any.
+    First call `write`, on the cursor that can read the rows. Then call `ordered_writers`, on any
+    cursor.
     """
 
     def __init__(
@@ -78,8 +79,8 @@ class PartitionedWriter:
     def ordered_writers(self, cursor: EngineCursor) -> list[CubeWriter]:
         """Return a writer for each partition, whose files are in the layout's order.
 
-        A space-filling curve needs a sample of the rows, and a partition of several files another
-        sort. Those are read back and written again.
+        Rows are read back and written again in two cases: if the order is a space-filling curve,
+        which needs a sample of them, and if a partition has several files, which may overlap.
         """
         return [
             each if self._is_ordered(each) else self._rewrite(cursor, each) for each in self.writers

@@ -1,4 +1,8 @@
-"""Tracks the files that a transaction has written and not yet committed."""
+"""Tracks the files that a transaction has written and not yet committed.
+
+Each cube, summary or large log entry has a folder of its own. The folders that no commit may name
+are removed when the transaction ends. After a crash, VACUUM removes them.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +24,10 @@ if TYPE_CHECKING:
     from skipstone.table.writer.cube_writer import CubeWriter
 
 GRACE_SECONDS = 48 * 3600
-"""For this long, VACUUM spares a file that no commit names, since it may be pending."""
+"""For this long, VACUUM spares a file that no commit names, since it may be pending.
+
+A transaction must commit within half of this time from writing its first file.
+"""
 
 
 class PendingFiles:
@@ -70,7 +77,10 @@ class PendingFiles:
             self._track(cube.id)
 
     def for_commit(self) -> dict[str, str | None]:
-        """Return the id of each folder's encryption key. Raise if it is too late to commit."""
+        """Return the id of each folder's encryption key, or None for none, by the folder's id.
+
+        Raise if it is too late to commit.
+        """
         if self._ids and time.time() - self._first_written > GRACE_SECONDS / 2:
             raise OperationalError(
                 f"A transaction must commit within {GRACE_SECONDS // 7200} hours of writing its "

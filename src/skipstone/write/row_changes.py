@@ -1,4 +1,9 @@
-"""The pending operation that adds rows to a table and deletes rows from it."""
+"""The pending operation that adds rows to a table and deletes rows from it.
+
+A *pending operation* is a function from a snapshot to a change, which the commit replays if other
+transactions have committed first. So the ids of a transaction's new rows are *provisional*: they
+move up, past the rows that the others have added.
+"""
 
 from __future__ import annotations
 
@@ -65,6 +70,7 @@ def row_change(
     add = pending_rows.appended_to(table, snapshot)
     if not deleted:
         return Change(operation, add) if add else None
+    # Small deletion vectors are merged into the new one, so that a table never has many.
     absorbed = snapshot.table_data(table).deleted.absorbed_by(len(deleted))
     ids = deleted.union(*(each.ids for each in absorbed))
     return Change(

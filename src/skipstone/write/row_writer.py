@@ -32,10 +32,16 @@ from skipstone.write.transaction import Transaction
 
 ENTRY_ROWS = 2048
 ENTRY_BYTES = 256 << 10
-"""A larger log entry is stored as a file, and not in the catalog."""
+"""With ENTRY_ROWS, the limit of a log entry of a table that has no primary key.
+
+Other tables may have larger entries. One of more bytes is stored as a file, and not in the catalog.
+"""
 
 KEYED_SCALE = 16
-"""A table with a primary key logs this many times more rows, since its cubes all overlap."""
+"""The factor on ENTRY_ROWS for a table with a primary key. That on ENTRY_BYTES is twice this.
+
+Such a table logs more, since its cubes all overlap.
+"""
 
 
 def max_entry_rows(table: Table) -> int:
@@ -54,7 +60,9 @@ class RowWriter:
     rows' primary keys are yet to be resolved: take them with `unresolved_rows` instead.
 
     Args:
-        may_log: Whether a few rows may become a log entry. If not, they always become cubes.
+        may_log: Whether a few rows may become a log entry. If not, `write` always makes cubes.
+        rule: The `policy`: what becomes of rows that share a primary key. None if the table has
+            no primary key, or if the keys need no resolving.
     """
 
     def __init__(

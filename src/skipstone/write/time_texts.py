@@ -1,7 +1,8 @@
 """Casts texts to dates, times and durations, only where nothing of the text is lost.
 
 DuckDB's casts ignore what they do not understand: `09:15 PM` becomes 09:15, and a zone's name or a
-seventh digit is dropped. So a text is cast only if all of it matches its type's pattern.
+seventh digit is dropped. So a text is cast only if all of it matches its type's pattern, either as
+it is, or once AM/PM and a space before the offset are rewritten. A `text` argument is SQL.
 """
 
 from skipstone.model.values.types import SqlType

@@ -72,7 +72,7 @@ class Transaction:
     Leaving its `with` block rolls it back, unless it has been committed.
 
     Attributes:
-        holds_lock: Whether a commit is under way, so that operations run under the write lock.
+        holds_lock: Whether a commit is under way, in which operations run under the write lock.
         tables_read: The ids of the tables that its queries have read.
         last_upserts: Its latest upsert into each table, by the table's id.
     """
@@ -123,7 +123,7 @@ class Transaction:
     def apply(self, operation: PendingOp, always: bool = False) -> None:
         """Apply an operation now, and keep it for the commit.
 
-        One that changes nothing now is dropped, unless it is `always` to be replayed.
+        An operation that changes nothing now is dropped, unless `always` says to replay it anyway.
         """
         self.check_writable()
         if self._progress.take(operation) or always:
@@ -134,10 +134,10 @@ class Transaction:
         self.base, self._rebased_onto, self._progress = base, base, _Progress(base)
 
     def guard(self, table: Table) -> None:
-        """Make the commit fail if another transaction has changed the table since `base`.
+        """Make the commit fail if another transaction changes the table's rows or columns.
 
-        It is for an operation that has checked or rewritten all the rows, and cannot be replayed on
-        others.
+        This is for an operation that has checked or rewritten all the rows as of `base`, and cannot
+        be replayed on other rows.
         """
         if original := self.base.definitions.table(table.id):
             self._guarded[table.id] = original
@@ -219,7 +219,8 @@ class Transaction:
 def check_unchanged(snapshot: Snapshot, table: Table) -> None:
     """Raise ConflictError unless the table still has the same generation and columns.
 
-    Only then do the rows and the ids that were prepared for it still fit.
+    Only then do the rows and the ids that were prepared for it still fit. A new generation begins,
+    with row ids from 0, whenever all the table's rows are replaced.
     """
     now = snapshot.definitions.table(table.id)
     if now is None or (now.generation, now.columns) != (table.generation, table.columns):

@@ -2,7 +2,10 @@
 
     raw rows ── key resolution ──> ids to delete + surviving or merged rows ──> an ordinary write
 
-If others commit first, the operation looks at what they did to the same keys, and resolves again.
+*Key resolution* finds the old and new rows that share a primary key, and decides which of them
+lose. If other transactions commit first, the commit replays the upsert, which looks at what they
+did to the same keys, and resolves again. If they wrote those keys and this transaction has also
+read the table, that is a conflict. Rows for a table with no primary key are just appended.
 """
 
 from __future__ import annotations
@@ -67,9 +70,10 @@ class _Resolution:
         pending_rows: The rows to append.
         first_provisional: The table's ids below this one were committed.
         next_row: The table's next row id at that version.
-        token: Replaced whenever these rows, or those of an earlier upsert of the transaction, are.
-        previous_token: The token of the previous upsert, whose rows were among the existing ones.
-            Once that has changed, this resolution is void.
+        token: An object that is replaced whenever `pending_rows` are written anew, or the rows of
+            an earlier upsert into the table are.
+        previous_token: The token of the transaction's previous upsert into the table, or None. That
+            upsert's rows were among the old rows, so a new token there voids this resolution.
     """
 
     matches: KeyMatches
@@ -116,7 +120,7 @@ class _Upsert:
     def _resolve(
         self, cursor: EngineCursor, resolver: KeyResolver, table_data: TableData
     ) -> _Resolution:
-        """Resolve the keys against this version, and store new rows only if the old will not do."""
+        """Resolve the keys against this version. Reuse the rows last stored, if they still do."""
         known, earlier = self._resolution, self._previous and self._previous._resolution
         previous_token = earlier and earlier.token
         rebased = None

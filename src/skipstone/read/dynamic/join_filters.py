@@ -1,8 +1,10 @@
 """Runtime join filters: reads a join's small side first, and prunes the other side by its keys.
 
-The small side is the *source*, and the pruned side the *target*. Many keys would touch every block,
-so reading stops at a limit, and a vain attempt costs little. If the limit is not reached, the rows
-that were read stand in for a source that is costly to scan, which is thus still read only once.
+The small side is the *source*, and the pruned side the *target*. A *key* is a value of the source's
+join expression. Many keys would touch every block of the target, so reading the source stops at a
+limit, and a vain attempt costs little. If the limit is not reached, the rows that were read stand
+in for a source table that is costly to scan, which is thus still read only once. They do not where
+a collation applies.
 """
 
 from __future__ import annotations
@@ -32,11 +34,13 @@ from skipstone.plan.selectivity import estimate_matching_rows, is_selective
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.table.format.sort_key_arrays import sort_key_input, to_sort_keys
 
+# Costs are in bytes read. A source may exceed each of the two shares by one FILE_COST.
 _WORTH_A_PROBE = 1.125 * FILE_COST  # the least cost of a target
 _SOURCE_SHARE = 1 / 4  # of the target's cost, the most that a source may cost
-_CHEAP_SHARE = 1 / 64  # of the cost of the query's costliest scan
-_CHEAP_ROWS = 16_384
-_MAX_KEYS = 100_000
+_CHEAP_SHARE = 1 / 64  # of the query's costliest scan, the most that a cheap source may cost
+_CHEAP_ROWS = 16_384  # a source with no more rows to read is cheap, whatever its cost
+_MAX_KEYS = 100_000  # the limit on the rows read of a cheap source
+# Any other source's limit is _KEYS_PER_BLOCK for each block of the target, but at least _MIN_KEYS.
 _MIN_KEYS = 256
 _KEYS_PER_BLOCK = 8
 _GUESSED_FILTER_RATIO = 8  # a filter is guessed to keep one row in this many
@@ -44,7 +48,7 @@ _ESTIMATE_MARGIN = 16  # a source is not read if its estimated rows are this man
 
 
 class _Keys(NamedTuple):
-    """A source's join keys: a query of one column, `key`, over rows that are in memory."""
+    """A source's join keys: the SQL of a query of one column, `key`, over rows in memory."""
 
     query: str
     type: SqlType
@@ -190,11 +194,15 @@ class JoinFilterPlanner:
         )
 
     def _read(self, source: TableRef, max_rows: float, waiting: set[object]) -> str | None:
-        """Materialize the source's rows that may matter. Return their name if they are few."""
+        """Materialize the source's rows that may matter, and return the name of their table.
+
+        Return None if they are, or are guessed to be, more than `max_rows`, or if the query fails.
+        """
         scan_plan, context, filters = self._scan_plans[source], self._context, []
         predicate = scan_plan.request.predicate
         for join in self._joins_into(source):
-            # Each row of the other table joins about `fan_out` of ours, and our filter drops some.
+            # Each row of the other table joins about `fan_out` rows of `source`, whose own filter
+            # drops some of those.
             fan_out = max(1, self._live_rows(source) / self._live_rows(join.keys.source))
             their_max_rows = min(
                 _MAX_KEYS, max_rows * (_GUESSED_FILTER_RATIO if predicate else 1) / fan_out
@@ -232,8 +240,8 @@ class JoinFilterPlanner:
     def _opaque_keys(self, source: OpaqueSource, expr: Expr, max_rows: float) -> _Keys | None:
         """Return the keys of a subquery or a data frame, or None.
 
-        Failure is expected: the source's text may not bind by itself, and a name that was taken for
-        its column may be none.
+        Failure is expected: the source's text may not bind by itself, and a name that was assumed
+        to be one of its columns may not be.
         """
         context, predicate = self._context, combine_predicates(False, source.predicates)
 

@@ -1,4 +1,8 @@
-"""Answers count(*), min and max from the catalog and the manifests, where those are exact."""
+"""Answers count(*), min and max from the catalog and the manifests, where those are exact.
+
+Under a filter, the files whose rows all match can still be counted and not read. Where statistics
+cannot give a min or max (an *extreme*), the scan may be pruned as for ORDER BY ... LIMIT 1.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +45,10 @@ def use_metadata_aggregates(scan_plan: ScanPlan, aggregate: MetadataAggregate) -
 
 
 def _count_whole_files(scan_plan: ScanPlan) -> None:
-    """Count, and do not read, the files with no deleted row and no row that can fail the filter."""
+    """Count, and do not read, the files in which no row can fail the filter.
+
+    This is done only in cubes that have no deleted row, and that are wanted from their first id on.
+    """
     failure = scan_plan.binder.bind_failure(scan_plan.request.predicate)
     if failure is None:
         return
@@ -53,6 +60,7 @@ def _count_whole_files(scan_plan: ScanPlan) -> None:
             and not scan_plan.access_path.table_data.deleted.count_in(cube)
         ):
             numbers = manifest.block_file
+            # All the blocks of the files from the first selected one to the last.
             near = slice(*numbers.searchsorted(numbers[selection.blocks[[0, -1]]] + [0, 1]))
             blocks = np.arange(near.start, near.stop)
             failing = numbers[near][failure.may_match(manifest.blocks.take(blocks))]
@@ -109,8 +117,8 @@ def _rows_of_bounds(scan_plan: ScanPlan, extremes: Sequence[Order]) -> str | Non
 def _extreme(table_data: TableData, column: Column, is_max: bool) -> list[Key] | None:
     """Return the column's least or greatest sort key in the table's cubes, as a list of one.
 
-    The list is empty if the cubes have no value. Return None if the key may not be that of a live
-    row.
+    The list is empty if the cubes have no value. Return None if the key is unknown, may be that of
+    a deleted row, or is a floating-point zero.
     """
     cubes, bounds = table_data.own_cubes.cubes, table_data.own_cubes.zone_map.stats(column.id)
     assert bounds is not None

@@ -33,9 +33,9 @@ from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.read.scan_plan import ScanPlan
 from skipstone.sql.quoting import literal
 
-_WORTH_A_PROBE = 4 * FILE_COST
+_WORTH_A_PROBE = 4 * FILE_COST  # the least cost of a scan that is probed for an ORDER BY
 _SHARE_AT_RISK = 1 / 16  # of the blocks or files, how many to spend on a probe that may fail
-_FEW_BLOCKS = 4
+_FEW_BLOCKS = 4  # a probe may always risk this many blocks
 
 
 class _Probe(NamedTuple):
@@ -75,9 +75,8 @@ def prune_for_top_k(scan_plan: ScanPlan, orders: Sequence[Order], rows: int, lab
     assert predicate is not None
     note = f"a probe query found {rows:,} that no row of the other blocks can pass"
     scan_plan.restrict(scan_plan.binder.bind(predicate), (label, note))
-    if all(
-        isinstance(test.subject, Column) for test in comparisons_in(predicate)
-    ):  # it cannot fail
+    # A test of bare columns cannot raise an error, so DuckDB may apply it to every row too.
+    if all(isinstance(test.subject, Column) for test in comparisons_in(predicate)):
         scan_plan.filter_sql = scan_plan.context.sql(expr_of(predicate))
 
 
@@ -126,7 +125,7 @@ def _threshold(scan_plan: ScanPlan, order: Order, rows: int) -> Predicate | None
 
 
 def _probes(scan_plan: ScanPlan, order: Order, descends: bool, rows: int) -> Iterator[_Probe]:
-    """Yield a possible probe for each layout that has the columns, and each field that ranks."""
+    """Yield a probe for each layout with the needed columns, and each field that ranks blocks."""
     access_path, load = scan_plan.access_path, scan_plan.context.lake.manifest
     fields = [
         each

@@ -1,6 +1,8 @@
 """Computes and caches deltas, which bring a stale materialized view up to date for a query.
 
-A delta is computed once, and stays in memory until the view or one of its tables changes again.
+A view's *stored rows* are those that its last refresh wrote to its *backing table*. A *delta* says
+which of them to leave out, and which rows to add. Each view's latest delta stays in memory, and is
+reused until the view or one of its tables changes. The stored rows of small views are cached too.
 """
 
 from __future__ import annotations
@@ -25,7 +27,8 @@ from skipstone.read.matviews.delta_queries import DeltaQueries
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import identifier
 
-_MAX_ROWS = 1_000_000
+_MAX_ROWS = 1_000_000  # the most rows that a delta may add
+# Stored rows are cached only within both limits: on rows times columns, and on the files' size.
 _MAX_CACHED_VALUES = 1 << 17
 _MAX_CACHED_BYTES = 1 << 20
 _ID = identifier(STORED_ID)
@@ -36,10 +39,10 @@ class Delta(NamedTuple):
 
     Attributes:
         snapshot: The query's snapshot, with the outdated stored rows marked as deleted.
-        rows: A query of the rows to add, or empty if there are none.
+        rows: The SQL of a query of the rows to add, or "" if there are none.
         registered: The data that `rows` reads.
         has_one_row_per_group: False if the added rows may repeat the groups of stored ones.
-        is_in_doubt: Only the aggregates that can be subtracted are right.
+        is_in_doubt: Some group has lost rows, so that its min, max or sum of floats may be wrong.
     """
 
     snapshot: Snapshot
@@ -89,7 +92,7 @@ class DeltaCache:
         return delta if state == _state(snapshot, storage_plan) else None
 
     def get(self, context: QueryContext, storage_plan: ViewStoragePlan) -> Delta | str:
-        """Return the view's delta, or a clause that says why there can be none."""
+        """Return the view's delta, or words for EXPLAIN that say why there can be none."""
         if (delta := self.cached(context.snapshot, storage_plan)) is None:
             try:
                 delta = _compute_delta(context, storage_plan)
@@ -112,6 +115,7 @@ def live_groups(storage_plan: ViewStoragePlan, merged: str) -> str:
     """Return a query of the groups in `merged` that still have at least one row."""
     assert storage_plan.backing_table is not None
     columns = ", ".join(map(column_sql, storage_plan.backing_table.columns))
+    # The first stored aggregate is always count(*).
     return f"SELECT {columns} FROM {merged} WHERE {column_sql(storage_plan.partials[0].column)} > 0"
 
 

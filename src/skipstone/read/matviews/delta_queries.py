@@ -6,6 +6,9 @@ through the first of its tables that changed. So each changed table gives one jo
 
     added      kept, ..., kept, ADDED,   now, ..., now
     removed    kept, ..., kept, REMOVED, before, ..., before
+
+A view's *stored rows* are those that its last refresh wrote. This module also estimates the cost of
+running these joins.
 """
 
 from __future__ import annotations
@@ -101,7 +104,10 @@ class DeltaQueries:
         return any(each.has_removed for each in self._tables)
 
     def recomputed(self, only: str = "") -> str:
-        """Return a query of all that the view should store, or of the groups in table `only`."""
+        """Return a query of all that the view should store.
+
+        `only` names a DuckDB table of group keys. If it is given, just those groups are computed.
+        """
         sources = (each.item(each.now(self._needs_ids)) for each in self._tables)
         return view_sql.stored_rows(self._storage_plan, sources, only)
 
@@ -213,7 +219,7 @@ class _TableChanges:
 
     @cached_property
     def _removed(self) -> str:
-        """The removed rows, read at the refresh's version, as a merge may have dropped them."""
+        """A query of the removed rows. It reads the refresh's version, as compaction drops them."""
         past = self._context.lake.catalog.history.table_at(self._table.id, self._version)
         if past is None or past.definitions.table(self._table.id) is None:
             raise ConflictError(f'VACUUM has taken deleted rows of "{self._table.name}".')

@@ -1,4 +1,9 @@
-"""Rewrites a query to read materialized views, where that costs less than reading its tables."""
+"""Rewrites a query to read materialized views, where that costs less than reading its tables.
+
+The unit that is replaced is a *query block*: one SELECT, and not a Parquet block. It then reads the
+view's *backing table*, which stores the rows of the last refresh. If the view is stale, the changes
+since then (its *delta*) are worked in, so the answer is always that of the tables.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +30,7 @@ from skipstone.read.reporting.explain import size_text
 from skipstone.read.scan_plan import QueryContext, ScanPlaceholder, ScanPlan
 
 _MAX_COSTED_VIEWS = 4  # of the matching views, only this many of the smallest are costed
-_WORK_PER_VALUE = 2
+_WORK_PER_VALUE = 2  # for each value read to compute a delta, in the units of `access_path_work`
 
 
 class Rewrite(NamedTuple):
@@ -149,7 +154,7 @@ class ViewRewriter:
         return _Offer(work, match, scan_plan, lags)
 
     def _try_offer(self, block: QueryBlock, matcher: ViewMatcher, offer: _Offer) -> Rewrite | str:
-        """Return the rewrite that uses this offer, or a clause that says why it cannot be used."""
+        """Return the rewrite that uses this offer, or words for EXPLAIN that say why not."""
         context, (work, match, scan_plan, lags) = self._context, offer
         storage_plan = match.storage_plan
         base = [self._scan_plans[each] for each in block.references]

@@ -1,4 +1,9 @@
-"""What a connection knows of each materialized view: what it stores, and how stale that is."""
+"""What a connection knows of each materialized view: what it stores, and how stale that is.
+
+A refresh stores the view's rows, or its partial aggregates, in a *backing table*. A view whose
+answer may change while its tables do not, as with random(), gets none. The registry also analyzes
+plain views, for their columns and dependencies.
+"""
 
 from __future__ import annotations
 
@@ -64,7 +69,10 @@ class MatviewRegistry:
         return lags
 
     def is_fresh(self, view: View, snapshot: Snapshot) -> bool:
-        """Whether the backing table has exactly the view's rows, and so can be read as the view."""
+        """Whether the backing table has exactly the view's rows, and so can be read as the view.
+
+        That is never so if it stores partial aggregates, even right after a refresh.
+        """
         lags = self.lags(view, snapshot)
         is_current = not isinstance(lags, str) and not any(lag.changes for lag in lags)
         return is_current and not self.storage_plan(view).partials_by_expr
@@ -145,5 +153,5 @@ class MatviewRegistry:
 
 
 def _reads_clock(words: MentionedNames) -> bool:
-    """Whether the text reads the clock. `now` and `today` alone may be columns or strings."""
+    """Whether the text reads the clock. `now`, `today` and `ago` count only as calls."""
     return bool(clock_functions(words.calls | words.names - {"now", "today", "ago"}))

@@ -1,4 +1,7 @@
-"""The text of EXPLAIN: which layout was chosen for each table, why, and what was skipped."""
+"""The text of EXPLAIN: which layout was chosen for each table, why, and what was skipped.
+
+It also redacts DuckDB's own plan, for users who may not see files' paths or deleted values.
+"""
 
 import re
 from collections import Counter

@@ -1,6 +1,8 @@
 """Collects statistics on a connection's queries, for the lake's query history.
 
-It also meters the seconds and bytes that the connection's account uses.
+Queries are counted by *fingerprint*: their text without its literals. A few runs of each are kept
+as examples, which the index advisor plans again. This module also meters the seconds and bytes that
+the connection's account uses.
 """
 
 from __future__ import annotations
@@ -161,7 +163,10 @@ class QueryLog:
         return sorted(found.values(), key=lambda stats: -stats.seconds)
 
     def forget(self, seconds: float, only: Callable[[QueryStats], bool] | None) -> None:
-        """Erase the stored queries that have not run for so many seconds, and that `only` picks."""
+        """Erase the stored queries that have not run for so many seconds.
+
+        With `only`, erase just those of them for which it is true.
+        """
         self.flush()
         query_history.forget(self._lake.catalog.database, seconds, only)
 

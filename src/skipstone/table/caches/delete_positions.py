@@ -4,8 +4,9 @@ Deleted row ids are translated into positions within the file. A scan then tests
 against a bitmap of just the blocks that it reads. So DuckDB reads no ids, and deleted rows
 elsewhere cost nothing.
 
-A point lookup goes further, with or without deleted rows: the sort keys of its block show which
-rows can match, and often that the file need not be read at all.
+A *lookup*, a condition on the layout's first sort column, goes further, whether or not the file has
+deleted rows. That column's values show which rows can match, and often that the file need not be
+read at all.
 """
 
 from __future__ import annotations
@@ -142,7 +143,7 @@ class DeletePositions:
         return unit.rows[runs.matching(lookup.condition)]
 
     def _cached_keys(self, unit: _ReadUnit, lookup: Lookup | None) -> SortedKeys | None:
-        """Return the file's keys if an upsert has cached them, which spares reading the file."""
+        """Return the file's primary keys if an upsert has cached them, to spare reading it."""
         if lookup is None or not lookup.is_primary_key:
             return None
         return self._primary_keys.cached_in_file_order(unit.file, lookup.column)

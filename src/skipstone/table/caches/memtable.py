@@ -1,7 +1,8 @@
 """The memtable: a table's log, replayed into Arrow so that queries can read it.
 
-A log entry's columns hold the stored form, as a file's do, and are named by their ids. So an entry
-needs no rewriting when a column is added, dropped or renamed.
+Each log *entry* has the rows of one write, and small entries are joined into *batches*. An entry's
+columns are encoded as a file's are, and are named by their column ids. So an entry needs no
+rewriting when a column is added, dropped or renamed.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Finds the rows of a block that can match a condition on its layout's first sort column."""
+"""Finds the rows of a block that can match a condition on its layout's first sort column.
+
+The column is sorted, so the result is one range of positions, which may include rows that do not
+match. A *zone* is the min/max statistics of a stretch of rows: here, of a run of equal values.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
 
-_STRIDE = 128
+_STRIDE = 128  # the runs in one of the coarser zones
 _INTEGER_KEYED = (TypeFamily.NUMBER, TypeFamily.MOMENT, TypeFamily.INSTANT, TypeFamily.TIME)
 
 
@@ -52,7 +56,7 @@ class Lookup(NamedTuple):
 class RunLengthKeys:
     """A sorted column, run-length encoded, with zone maps that a condition can be tested on.
 
-    The values 5, 5, 5, 8, 9, 9 are three runs, with the starts 0, 3, 4, 6.
+    The values 5, 5, 5, 8, 9, 9 are three runs, and `starts` is 0, 3, 4, 6.
 
     Attributes:
         starts: The position at which each run starts, and lastly the number of rows.
@@ -82,7 +86,7 @@ class RunLengthKeys:
 
     @property
     def nbytes(self) -> int:
-        return 14 * self.values.count
+        return 14 * self.values.count  # for each run: a start of 4, a key of 8, and two flags
 
     def matching(self, condition: PruningCondition) -> slice:
         """Return the positions from the first row that may match to the last."""

@@ -39,7 +39,8 @@ class SortedKeys:
     """The primary keys of one file or memtable batch, sorted by key and then by row id.
 
     Attributes:
-        codes: The column KEY, and SEQUENCE if the table has a sequence field.
+        codes: The column KEY, and SEQUENCE if the table has a sequence field: a column that says
+            which of a key's rows is the latest.
         offsets: Each row's id minus the first id of its cube or batch.
         was_sorted: Whether the rows already came in this order.
     """
@@ -71,7 +72,7 @@ class SortedKeys:
         return codes.append_column(ROW_ID, pa.array(offsets.astype(np.int64) + first_row))
 
     def find(self, wanted: SortedKeys) -> NDArray[np.intp]:
-        """Return, for each wanted key that is here, the position of its newest row."""
+        """Return, for each wanted key that is here, the position of its row with the highest id."""
         import pyarrow.compute as pc
 
         keys, needles = self.codes[KEY], wanted.codes[KEY]
@@ -101,6 +102,7 @@ class PrimaryKeyCache:
 
     def has_room(self, rows: int, like: SortedKeys) -> bool:
         """Whether this many rows would fit, if their keys are as wide as those of `like`."""
+        # Each row also has an offset, of about 4 bytes.
         return rows * (int(like.codes.nbytes) / len(like.offsets) + 4) <= 0.9 * self._files.capacity
 
     def has(self, file: DataFile) -> bool:
@@ -113,7 +115,7 @@ class PrimaryKeyCache:
         return self._files.get_or_make(file.path, partial(self._read, cursor, table, cube, file))
 
     def cached_in_file_order(self, file: DataFile, key: Column) -> SortedKeys | None:
-        """Return the file's keys if they are cached, in file order, and their own codes."""
+        """Return the file's keys only if they are cached, in file order, and their own codes."""
         keys = self._files.peek(file.path)
         return keys if keys and keys.was_sorted and _is_own_code([key]) else None
 

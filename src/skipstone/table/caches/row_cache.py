@@ -24,7 +24,7 @@ from skipstone.store.store import Store
 from skipstone.table.format.read_sql import id_offset, read_files
 
 _SAMPLED_ROWS = 2048
-_WIDTHS = {"decimal": 16, "integer": 4, "date": 4}
+_WIDTHS = {"decimal": 16, "integer": 4, "date": 4}  # a value's bytes in memory, by its type
 _USUAL_WIDTH = 8
 
 
@@ -78,7 +78,7 @@ class RowCache:
         return rows * like.nbytes / len(like.offsets) <= 0.9 * self._files.capacity
 
     def find(self, cursor: EngineCursor, file_columns: FileColumns, ids: Ids) -> pa.Table:
-        """Return the file's rows with these ids: ROW_ID, and columns named as in the log."""
+        """Return the file's rows with these ids: ROW_ID, and columns named by column id."""
         cached = self._files.get_or_make(
             file_columns.key, partial(self._read, cursor, file_columns)
         )

@@ -1,4 +1,8 @@
-"""Computes min/max statistics of a column, as sort keys, from its stored values."""
+"""Computes min/max statistics of a column, as sort keys, from its stored values.
+
+A *sort key* is an integer or a byte string that compares as its value does. A min and max of None
+mean that the bounds are unknown, or that there are only NULLs.
+"""
 
 import math
 from collections.abc import Iterable
@@ -22,7 +26,10 @@ from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, ColumnS
 
 
 def stats_between(low: Any, high: Any, has_nulls: bool, codec: SortKeyCodec) -> ColumnStats:
-    """Return the statistics for a minimum and a maximum that are Parquet's physical values."""
+    """Return the statistics for a minimum and a maximum that are Parquet's physical values.
+
+    If the maximum is longer than LONGEST_KEY, both bounds are unknown.
+    """
     low, high = _key(low, codec), _key(high, codec)
     if isinstance(high, bytes) and len(high) > LONGEST_KEY:
         return ColumnStats(None, None, has_nulls, has_values=True)
@@ -56,6 +63,7 @@ def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] |
     if codec is None or codec.is_wide or array.type == pa.uint64():
         return None
     if pa.types.is_decimal128(array.type):
+        # The low half of each 128-bit number, which is all of it unless the decimal is wide.
         return np.frombuffer(array.buffers()[1], np.int64)[2 * array.offset :: 2][: len(array)]
     if pa.types.is_temporal(array.type):
         array = array.view(_physical_type(array.type, codec))

@@ -13,7 +13,7 @@ from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
 
 _FIRST_NESTED_ID = 1_100_000_000
-_MAX_PARTS = 1024
+_MAX_PARTS = 1024  # the size of each column's range of ids
 _MAX_COLUMN_IDS = 1_000_000
 _OWN_ID = "__duckdb_field_id"
 
@@ -21,7 +21,8 @@ _OWN_ID = "__duckdb_field_id"
 def nested_ids(column_id: int, type_: SqlType) -> Iterator[int] | None:
     """Return the ids for a column's nested fields, in pre-order, or None if it cannot have any.
 
-    It cannot if the ids would run out, or if a field has the name that DuckDB reserves for an id.
+    The column cannot if the ids would run out, or if one of its fields has the name that DuckDB
+    reserves for an id.
     """
     number, parts = 0 if column_id == SEQUENCES_ID else column_id, list(type_.walk())
     is_taken = any(name.lower() == _OWN_ID for part in parts for name, _ in part.children)
@@ -32,7 +33,7 @@ def nested_ids(column_id: int, type_: SqlType) -> Iterator[int] | None:
 
 
 def field_ids_of(column_id: int, type_: SqlType) -> str:
-    """Return the column's value in COPY's `field_ids` option. Parquet must have the type."""
+    """Return the column's SQL in COPY's `field_ids` option. The type must be stored unconverted."""
     ids = nested_ids(column_id, type_) if type_.children else None
     return _tree(column_id, type_, ids) if ids else str(column_id)
 

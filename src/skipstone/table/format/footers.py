@@ -1,4 +1,8 @@
-"""Reads each block's statistics from the footer of a Parquet file that DuckDB has written."""
+"""Reads each block's statistics from the footer of a Parquet file that DuckDB has written.
+
+They cover columns, the fields of structs, and the fields of a VARIANT that are *shredded*: stored
+as typed Parquet columns. Statistics that might not cover every value are given as unknown.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -41,7 +45,7 @@ class _Leaf(NamedTuple):
 def read_blocks(
     opened: pa.NativeFile, file_number: int, columns: Sequence[Column]
 ) -> list[RowGroupStats]:
-    """Return the statistics of each block, and close the file. It must begin with `columns`."""
+    """Return each block's statistics, and close the file, whose first columns must be `columns`."""
     with opened:
         file = pq.ParquetFile(opened, pre_buffer=False)
         footer, at = file.metadata, 0

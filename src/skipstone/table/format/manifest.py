@@ -1,6 +1,7 @@
 """Reads and writes manifests, which list a cube's files and the statistics of their blocks.
 
-A manifest is an Arrow IPC stream of one row. docs/internals/storage-format.md describes it.
+A manifest is an Arrow IPC stream of one row. docs/internals/storage-format.md describes it. This
+module also gives the paths of a manifest and of a log entry, where those are stored as files.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""The SQL that reads data files in their stored form, deleted rows included."""
+"""The SQL that reads data files in their stored form, deleted rows included.
+
+In the *stored form*, columns have the names and the encodings that they have in the lake's Parquet
+files. The files of an external table, which another program wrote, are converted to that form.
+"""
 
 from collections.abc import Sequence
 
@@ -12,8 +16,8 @@ from skipstone.store.store import Store
 def declared_rows(rows: int, is_filtered: bool) -> int:
     """Return the row count to declare to DuckDB's optimizer.
 
-    DuckDB guesses that a filter keeps a fifth of the rows. `is_filtered` says that a filter will
-    keep most of them, so five times as many are declared.
+    DuckDB guesses that a filter keeps a fifth of the rows. `is_filtered` says that the scan has a
+    filter which will keep most of them, so five times as many are declared.
     """
     return rows * (5 if is_filtered else 1)
 

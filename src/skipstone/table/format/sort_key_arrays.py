@@ -1,6 +1,8 @@
 """Converts whole arrays of values to sort keys, and back.
 
-model/values/sort_keys.py defines the keys. Each way has a step in SQL and a step in Arrow:
+A sort key is an integer or a byte string that compares as its value does; model/values/sort_keys.py
+defines them. The stored form is a value as it is encoded in Parquet. Each way has a step in SQL and
+a step in Arrow:
 
     value ── sort_key_input (SQL) ── to_sort_keys ──> sort key
     sort key ── from_sort_keys ── stored_from_keys (SQL) ──> stored form
@@ -78,6 +80,7 @@ def to_sort_keys(values: pa.ChunkedArray, type_: SqlType) -> pa.Array:
     is_null = np.asarray(array.is_null()) if array.null_count else None
     if codec.is_wide:
         raw = np.frombuffer(array.buffers()[1], np.uint8).reshape(-1, 16)[array.offset :]
+        # Big-endian with the sign bit flipped, so that the bytes compare as the numbers do.
         digits = raw[: len(array), ::-1].copy()
         digits[:, 0] ^= 0x80
         wide = pa.Array.from_buffers(pa.binary(16), len(array), [None, pa.py_buffer(digits)])

@@ -1,7 +1,8 @@
 """Writes the SQL conditions that hide deleted rows, by their file_index and file_row_number.
 
-They also leave out the rows outside a filter's range. Those cannot match, and a deleted one among
-them might make an expression of the user's fail.
+Each file comes with a `FileRowFilter`: a range of positions to read, and the deleted positions in
+that range. The conditions also leave out the rows outside the range. Those cannot match the query,
+and a deleted one among them might make an expression of the user's fail.
 """
 
 from __future__ import annotations
@@ -21,9 +22,9 @@ Blob = Callable[[bytes], str]
 
 ALL_LIVE = "true"
 
-_FEW_ROWS = 3
-_FEW_FILES = 32
-_MAX_RANGES = 16
+_FEW_ROWS = 3  # up to this many deleted rows of a file are tested one by one, with no bitmap
+_FEW_FILES = 32  # the most files that may share one bitmap
+_MAX_RANGES = 16  # the most gaps between ranges that a condition leaves out
 
 
 def inline_blob(data: bytes) -> str:
@@ -69,6 +70,7 @@ def _in_one_bitmap(files: Sequence[FileRowFilter], blob: Blob) -> str:
         bits[: len(rows)] = False
         bits[deleted - rows.start] = True
     start = f"{literal_list(each.rows.start for each in files)}[file_index::INTEGER + 1]"
+    # The mask makes a negative offset large, so a row before the range gets the last bit too.
     position = f"{BUILTIN}least((file_row_number - {start}) & {2**31 - 1}, {section - 1})"
     return _is_unset(is_deleted, f"(file_index::INTEGER * {section} + {position})", blob)
 

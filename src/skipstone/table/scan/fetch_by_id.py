@@ -34,8 +34,8 @@ def rows_by_id(
 ) -> str:
     """Return a query of the rows with these ids, which must all be live.
 
-    The projection must include the id. A few rows of a cube are read by position. Many come from
-    the row cache if that has room, and else from a scan.
+    The projection must include the row id. A few rows of a cube are read by position. Many come
+    from the row cache if that has room, and else from a scan.
     """
     cubes = CubeSet(cube for cube in table_data.own_cubes.cubes if cube.ids.intersect(ids))
     selections = [_narrowed(lake, each, ids) for each in select_blocks(cubes, None, lake.manifest)]

@@ -1,4 +1,8 @@
-"""Writes the SQL that reads chosen blocks and log rows, without the deleted rows."""
+"""Writes the SQL that reads chosen blocks and log rows, without the deleted rows.
+
+The SQL is a UNION ALL of Parquet scans and of Arrow data that is registered with DuckDB. It has no
+filter of the user's, and is valid only while its scanner is alive.
+"""
 
 from __future__ import annotations
 
@@ -37,6 +41,8 @@ from skipstone.table.scan.delete_filter import (
 _ROWS_WORTH_A_SCAN = 500_000
 _MAX_CACHED_SCANS = 4
 # DuckDB skips by position only where the test is the same for all the files of a scan.
+# So a file that is read in part gets a scan of its own: always if there are _FEW_FILES or fewer,
+# and else if that spares enough rows. At most _MAX_SCANS files do.
 _FEW_FILES = 8
 _SPARED_ROWS_WORTH_A_SCAN = 30_000
 _MAX_SCANS = 256
@@ -121,7 +127,7 @@ class FileScanner:
         return self.in_memory(projection, live_rows(slices, deleted, present))
 
     def in_memory(self, projection: Projection, rows: pa.Table) -> str:
-        """Return a query of Arrow rows that have ROW_ID, and columns named as in the log."""
+        """Return a query of Arrow rows that have ROW_ID, and columns named by column id."""
         names = rows.column_names
         present = (each for each in projection.columns if str(each.id) in names)
         values = {each.id: from_arrow(identifier(str(each.id)), each.type) for each in present}
@@ -164,7 +170,8 @@ class FileScanner:
         cube = selection.cube
         deleted_rows, all_files = deleted.count_in(cube), selection.manifest.files
         row_ranges = {all_files[at].path: each for at, each in selection.row_ranges.items()}
-        # A lookup seldom matches in a small cube, and the keys show that for less than a scan.
+        # A lookup seldom matches in a small cube, and its sort column shows that more cheaply than
+        # a scan would.
         if not deleted_rows and not (lookup and cube.rows <= SMALL_FILE_ROWS):
             return [
                 _ScannedFile(cube, file, FileRowFilter.whole(file), row_ranges.get(file.path, ()))
@@ -212,7 +219,8 @@ class Scanner(FileScanner):
     ) -> str:
         """Return the full scan that `make` writes, cached until the table's next write.
 
-        Finding the deleted positions of a whole table takes a while.
+        Finding the deleted positions of a whole table takes a while. Nothing is cached for a table
+        with no deleted rows, or for EXPLAIN.
         """
         if self._blob is not inline_blob or not table_data.deleted.count:
             return make(self)
@@ -240,7 +248,7 @@ class Scanner(FileScanner):
 
 
 def _set_apart(files: list[_ScannedFile]) -> Iterator[list[_ScannedFile]]:
-    """Split the files into runs. One that is read in part gets its own, where that pays."""
+    """Split the files into runs. A file that is read in part is a run alone, where that pays."""
     narrowed = sorted((each.spared_rows for each in files if each.row_ranges), reverse=True)
     least = 1 if len(narrowed) <= _FEW_FILES else _SPARED_ROWS_WORTH_A_SCAN
     if len(narrowed) > _MAX_SCANS:
@@ -282,6 +290,7 @@ def _first_row(source: RowGroupSelection | BatchSlice) -> int:
 def _wanted_from(selection: RowGroupSelection) -> int:
     """Return the first id to read if the cube's earlier ids are not wanted, and else 0.
 
-    Only a merged cube can straddle a copy's watermark, and a merged cube stores its ids.
+    They are not wanted if a copy or a view already has the rows below some id. Only a cube that
+    compaction has merged can straddle that id, and such a cube stores its ids.
     """
     return selection.first_row if selection.first_row > selection.cube.first_row else 0

@@ -1,7 +1,9 @@
 """Key resolution: matches a write's new rows with the table's rows of the same primary key.
 
-This is the only place where the versions of a key meet. A few rows are looked up in the primary key
-cache. Many rows, or a table too large for that cache, take a join that can spill.
+This is the only place where the versions of a key meet: readers never see two. New rows that are
+few enough to be in memory are looked up in the primary key cache. More rows, or a table too large
+for that cache, take a join that can spill. This module also writes the queries of the rows that
+result.
 """
 
 from __future__ import annotations
@@ -46,7 +48,7 @@ from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.merge_policy import OMITTED, MergePolicy
 from skipstone.table.upsert.merge_sql import merge_query
 
-_KEY_BYTES = 8
+_KEY_BYTES = 8  # a guess at the cost of reading one primary key from a file
 _OWN_NAME = new_id()  # a name that no column has
 
 
@@ -73,7 +75,7 @@ class KeyResolver:
     The SQL that it returns must run on `cursor`, while the resolver is alive.
 
     Args:
-        new: The incoming rows, with ids from 0. In that SQL, their ids follow the table's.
+        new: The incoming rows, with ids from 0. In the returned SQL, their ids follow the table's.
     """
 
     def __init__(
@@ -295,7 +297,10 @@ class KeyResolver:
 def with_hidden_column(
     lake: Lake, scanner: Scanner, table: Table, table_data: TableData, rows: str
 ) -> str:
-    """Return the query `rows`, with each row's hidden column taken from the live row of its key."""
+    """Return the query `rows`, with each row's hidden column taken from the live row of its key.
+
+    The hidden column says how old each of a merged row's values is: see `merge_sql.py`.
+    """
     assert table.hidden_column
     columns = Projection.stored([*table.primary_key_columns, table.hidden_column])
     selections = select_blocks(table_data.own_cubes, None, lake.manifest)

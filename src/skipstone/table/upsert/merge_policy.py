@@ -1,8 +1,9 @@
 """The rules for rows that share a primary key: merge engines, and INSERT's conflict clauses.
 
-The rows of a key are ordered by the sequence field, with NULL first, and then by id: that is by
-commit, and by position in the write. Either one of them survives as it is, or all are merged column
-by column.
+A table's *merge engine* is its declared rule for such rows. Its *sequence field*, if it has one, is
+a column that says which row is the later. The rows of a key are ordered by that field, with NULL
+first, and then by row id: that is by commit, and by position in the write. Either one of them
+survives as it is, or all are merged column by column, or a second row is an error.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ Such rows are always merged, so this column never reaches the table.
 
 @dataclass(frozen=True)
 class MergePolicy:
-    """How one write resolves the rows of a key. By default the first row survives.
+    """How one write resolves the rows of a key. By default the row with the lowest id survives.
 
     Attributes:
         keeps_last: The last row wins, and not the first.

@@ -1,9 +1,10 @@
-"""Writes the query that merges the rows of each key, with an aggregate function per column.
+"""Writes the query that merges the rows of each primary key, with an aggregate per column.
 
-A row that was merged before stands for several writes. With a sequence field, each of its values
-has an *age*: the sequence value of the write that gave it. The table's hidden column records the
-ages that differ from the row's own. So a late write has the same effect however the earlier ones
-were merged.
+A row that was merged before stands for several writes. If the table has a *sequence field*, a
+column that orders the writes of a key, each value of such a row has an *age*: the sequence value of
+the write that gave it. The table's *hidden column*, an extra stored map by column id, records the
+ages that differ from the row's own sequence value. So a late write has the same effect however the
+earlier ones were merged.
 """
 
 from __future__ import annotations
@@ -55,7 +56,8 @@ def merge_query(table: Table, policy: MergePolicy, rows: str, winners_from: int)
 
     Args:
         rows: A query of the stored columns and ROW_ID. The result has the same columns.
-        winners_from: A key is left out if its last row by sequence has an id below this.
+        winners_from: A key is left out if its last row by sequence has an id below this. It has no
+            effect on a table with no sequence field.
     """
     assert policy.functions is not None
     functions = policy.functions

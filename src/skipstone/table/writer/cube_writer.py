@@ -1,4 +1,8 @@
-"""Writes the files and the manifest of one cube, in a folder of its own."""
+"""Writes the files and the manifest of one cube, in a folder of its own.
+
+The *manifest* lists the cube's files and the statistics of their blocks. A small one goes into the
+catalog, and not into the folder. This module also chooses the sizes of blocks and files.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ from skipstone.table.format.footers import read_blocks
 from skipstone.table.format.manifest import RowGroupStats, field_ids, manifest_path, write_manifest
 from skipstone.table.format.read_sql import read_files
 
-PARTITION = "_partition"
+PARTITION = "_partition"  # the temporary column by which COPY divides rows into partitions
 ROW_ID_FIELD = 2_147_483_540  # the id that Iceberg reserves for it
 
 _VECTOR = 2048  # DuckDB rounds a row group up to a multiple of this
@@ -179,7 +183,10 @@ class CubeWriter:
         return writers
 
     def hand_over(self, cube_id: str, key: EncryptionKey | None) -> WrittenFiles:
-        """Move the files into the folder of a cube that another process writes, to `adopt` them."""
+        """Move the files into another cube's folder, for that cube's writer to `adopt`.
+
+        `key` is the encryption key for that folder, or None if the lake is not encrypted.
+        """
         store, folder = self._store, data_folder(cube_id)
         store.create_folder(folder)
         store.set_folder_key(folder, key)
@@ -199,7 +206,7 @@ class CubeWriter:
             self._add(file)
 
     def finish(self) -> Cube:
-        """Make the files durable and return the cube, whose ids from 0 the caller must move."""
+        """Make the files durable and return the cube. The caller must shift its row ids from 0."""
         store = self._store
         cube = Cube(
             self.id, self._layout.table.id, self._layout.id, first_row=0, end_row=self.rows,

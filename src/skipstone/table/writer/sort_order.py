@@ -1,4 +1,8 @@
-"""Writes the ORDER BY for a layout: by its keys, or along its handler's space-filling curve."""
+"""Writes the ORDER BY for a layout: by its sort keys, or along a space-filling curve.
+
+The curve, such as Z-order, comes from the *handler*, the plug-in that implements the layout's kind
+of index. A layout whose `kind` is None has no order.
+"""
 
 from __future__ import annotations
 
@@ -74,7 +78,7 @@ def layout_order(
 def tie_breakers(stores_ids: bool) -> list[str]:
     """Return the last ORDER BY term, if ids are stored: equal keys stay in the order of writing.
 
-    That also keeps the stored column of ids small.
+    That order also makes the stored column of ids compress well.
     """
     return [f"{ROW_ID} ASC NULLS LAST"] if stores_ids else []
 
