@@ -30,7 +30,11 @@ def duration_columns(schema: pa.Schema) -> Durations:
 
 
 def with_intervals(value: str, type_: SqlType, noted: pa.DataType, column: str) -> str:
-    """Return SQL for a Parquet value, with an INTERVAL for each integer `noted` as a duration."""
+    """Return SQL for a Parquet value, with an INTERVAL for each integer that is a duration.
+
+    `value` is SQL, and `type_` its type in DuckDB. `noted` is its type in the footer's Arrow
+    schema. `column` is for the error.
+    """
     if not has_durations(noted):
         return value
     if type_.children:

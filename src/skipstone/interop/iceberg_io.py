@@ -1,6 +1,7 @@
 """Lets PyIceberg read and write through Skipstone's own stores.
 
-PyIceberg's own file access would need a second client for S3, with its own settings.
+PyIceberg's own file access would need a second client for S3, with separate settings. This module
+also has a reader for manifests that does not round their doubles.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Checks of the footers of Parquet files that other programs have written."""
+"""Checks of the footers of Parquet files that other programs have written.
+
+They tell which files DuckDB reads alike, which decimals it would round, and which statistics it
+must not prune by.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,7 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.values.types import DECIMAL_DIGITS
 from skipstone.table.format.footers import chunk_count
 
-# These writers compared the bytes of decimals in the wrong way.
+# These writers compared the bytes of decimals in the wrong way. So may one that gives no name.
 _UNSOUND_DECIMALS = re.compile(r"parquet-cpp version|parquet-mr( version 1\.[0-9]\.| *$)|impala|$")
 _DECIMAL = re.compile(r"field_id=\S+ (.*) \(Decimal\(precision=([0-9]+)")
 

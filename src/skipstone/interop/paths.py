@@ -149,6 +149,7 @@ def _data_files(
 
 
 def _is_hidden(folder: str) -> bool:
+    """Whether Hadoop hides a folder of this name. It does not hide `_key=value`."""
     return folder.startswith((".", "_")) and "=" not in folder
 
 
@@ -157,6 +158,7 @@ def _is_hidden_under(root: str, path: str) -> bool:
 
 
 def _above_partitions(parts: list[str]) -> list[str]:
+    """Return a path's parts without the `key=value` folders in which it ends."""
     return parts[: len(parts) - sum(1 for _ in takewhile(lambda p: "=" in p, reversed(parts)))]
 
 

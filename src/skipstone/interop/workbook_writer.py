@@ -74,6 +74,7 @@ def write_workbook(cursor: EngineCursor, query: str, params: Params, path: str, 
 
 
 def _fill(book: Any, cells: Any, columns: Columns, rows: Iterator[tuple[str | None, ...]]) -> int:
+    """Write the header and the rows, whose values are texts, and return the number of rows."""
     styles = {id_: book.add_format({"num_format": form}) for id_, form in _FORMATS.items()}
     kinds = [_kind(type_) for _, type_ in columns]
     for at, (name, _) in enumerate(columns):
@@ -110,6 +111,7 @@ def _empty_row(number: int) -> DataError:
 
 
 def _kind(type_: SqlType) -> str:
+    """Return the kind of cell for a type. Integers count as "decimal"."""
     if type_.id == "decimal" or type_.id.endswith(("int", "integer")):
         return "decimal"
     if type_.id.startswith("timestamp") and "zone" not in type_.id:

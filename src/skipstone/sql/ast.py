@@ -1,7 +1,7 @@
 """The base class of parsed statements, and `Query`.
 
-The other statements are in `ast_statements.py`, so that a program which only runs queries does not
-have to import them.
+The other statements are in `ast_statements.py`, so that a program which only runs plain SELECTs
+does not have to import them.
 """
 
 from dataclasses import dataclass, field
@@ -21,8 +21,8 @@ class Statement:
         takes_parameters: Whether this kind of statement may be given parameters.
         is_session_control: Whether it controls the connection's transaction or account. Such a
             statement does not itself run in a transaction.
-        reads: The external tables whose sources must be polled before it runs: none, those that it
-            names, or all.
+        reads: The external tables that must be checked for changed files before it runs: none,
+            those that it names, or all.
         text: The statement's SQL, without a semicolon.
         original: The statement's part of the script, with the comments, spaces and semicolon around
             it, as current_query() gives it.

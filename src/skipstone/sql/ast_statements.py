@@ -70,7 +70,7 @@ class TableOptions:
 
     Attributes:
         primary_key: The columns of `PRIMARY KEY (...)`.
-        enforced: False for `NOT ENFORCED`, under which rows with the same key are merged.
+        enforced: False for `NOT ENFORCED`, under which rows with one primary key are merged.
         properties: `WITH (...)` or `TBLPROPERTIES (...)`.
         text_format: Hive's `ROW FORMAT` and `STORED AS`, under the names of Hive's properties.
         empty_clauses: The clauses that were given an empty list, such as "PARTITIONED BY". With
@@ -298,7 +298,7 @@ class OnConflict:
     """`ON CONFLICT [(key)] DO ...`, or the `OR REPLACE` or `OR IGNORE` of an INSERT.
 
     `verb` is REPLACE, IGNORE (also for DO NOTHING) or UPDATE. For UPDATE, `update` is the text from
-    SET on.
+    SET on. `key` has the conflict's columns, or is None if none are named.
     """
 
     verb: str
@@ -470,8 +470,8 @@ class Set(Statement):
     The last two set `search_path` and `warehouse`.
 
     Attributes:
-        value: None for RESET and for the value DEFAULT.
-        expression: The value as SQL, if it is more than one word or literal.
+        value: None for RESET, for the value DEFAULT, and for Hive's settings, which are ignored.
+        expression: The value as SQL if it is more than one token, and otherwise "".
         scope: GLOBAL, SESSION, LOCAL or "".
     """
 

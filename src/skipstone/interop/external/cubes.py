@@ -1,6 +1,7 @@
 """Describes the files of an external table as cubes, from their footers alone.
 
-A row's id follows from its position, as it does in a file that Skipstone has just written.
+Consecutive files that are read alike share a cube. They store no row ids: a row's id is the cube's
+first id plus the row's position among the cube's files.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ from skipstone.table.format.manifest import RowGroupStats, write_manifest
 from skipstone.write.lossless_cast import cast_unchanged
 
 FILES_PER_CUBE = 64
-"""A cube that loses a file loses its summaries too, until the next refresh."""
+"""The most files in a cube. One that loses a file loses its summaries, until the next refresh."""
 
 _ALL_NULL = ColumnStats(None, None, has_nulls=True, has_values=False)
 
@@ -74,7 +75,7 @@ class ExternalCubeBuilder:
         self._constant_stats = cache(self._stats_of_text)
 
     def cubes(self, files: Sequence[SourceFile], first_row: int) -> Iterator[Cube]:
-        """Yield the cubes of these files, with row ids from `first_row` on."""
+        """Yield the cubes of those files that have rows, with ids from `first_row` on."""
         for start in range(0, len(files), FILES_PER_CUBE):
             some = files[start : start + FILES_PER_CUBE]
             infos = self._schemas.prefetched([each.info for each in some])
@@ -90,6 +91,10 @@ class ExternalCubeBuilder:
         return id(self._schemas.schema_of(file.info)), unsafe, fixed
 
     def _cube(self, files: Sequence[SourceFile], unsafe: frozenset[int], first_row: int) -> Cube:
+        """Return one cube of files that are alike, with the SQL that reads each column.
+
+        `unsafe` has the positions of the files' columns whose statistics may be wrong.
+        """
         schema = self._schemas.schema_of(files[0].info)
         positions = [find(wanted, schema.fields) for wanted in self._wanted]
         has_ids = any(each.locator.id is not None for each in schema.fields)
@@ -148,6 +153,11 @@ class ExternalCubeBuilder:
         known: dict[int, ColumnStats],
         unsafe: frozenset[int],
     ) -> Iterator[RowGroupStats]:
+        """Yield the statistics of each row group with rows, in the cube's file `number`.
+
+        `positions` has each table column's position in the file, or None. `known` has, by column
+        id, the statistics of the columns that a partition value fills.
+        """
         footer, schema = self._schemas.footer(info), self._schemas.schema_of(info)
         for group in map(footer.row_group, range(footer.num_row_groups)):
             column_stats, sizes = dict[FieldId, ColumnStats](), dict[FieldId, int]()
@@ -163,6 +173,7 @@ class ExternalCubeBuilder:
                 yield RowGroupStats(number, group.num_rows, column_stats, sizes)
 
     def _stats_of_text(self, column: Column, text: str | None) -> ColumnStats:
+        """Return the statistics of a column that has one partition value in every row."""
         # A folder's name may have to fit the type that the column has in other files.
         value = "text" if self._schemas.has_schema else cast_unchanged("text", VARCHAR, column)
         given = "SELECT CAST(? AS VARCHAR) AS text"

@@ -1,4 +1,8 @@
-"""Lists a Delta table, through deltalake. The statistics in its log are not used."""
+"""Lists a Delta table, through deltalake. The statistics in its log are not used.
+
+`state` and `listing` implement `Format` in listing.py. A table that needs a reader feature outside
+`_HONOURED` is refused.
+"""
 
 from __future__ import annotations
 
@@ -88,6 +92,7 @@ def listing(external_files: ExternalFiles, location: str, state: str) -> Listing
 
 
 def _texts(values: pa.Array) -> list[str | None]:
+    """Return partition values as texts that DuckDB casts back to them."""
     if pa.types.is_decimal(values.type):  # DuckDB refuses some that have an exponent
         return [each if each is None else f"{each:f}" for each in values.to_pylist()]
     if "binary" not in str(values.type):
@@ -113,6 +118,7 @@ def _has_variant(type_: Any) -> bool:
 
 
 def _locator(mode: str, field: pa.Field) -> FieldLocator:
+    """Return how a field is found in a file, under the table's column mapping `mode`."""
     known = field.metadata or {}
     if mode == "none":
         return FieldLocator(None, [field.name])

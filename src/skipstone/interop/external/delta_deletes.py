@@ -1,6 +1,7 @@
-"""Reads the deletion vectors of a Delta table.
+"""Reads the deletion vectors of a Delta table: bitmaps of each data file's deleted rows.
 
-deltalake reads them only for tables that it could scan, which leaves out `variantShredding`.
+deltalake reads them only for tables that it could scan, which leaves out those with the feature
+`variantShredding`.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from skipstone.interop.external.listing import plain_path, read_file
 from skipstone.interop.paths import DELTA_LOG
 from skipstone.store.backend.external_files import ExternalFiles
 
+# Delta encodes bytes in Z85, which is Python's Base85 with another alphabet.
 _Z85_AS_BASE85 = str.maketrans(
     f"{string.ascii_lowercase}{string.ascii_uppercase}.-:+=^!/*?&<>()[]{{}}@%$#",
     f"{string.ascii_uppercase}{string.ascii_lowercase}!#$%&()*+-;<=>?@^_`{{|}}~",
@@ -63,6 +65,7 @@ def logged_path(location: str, logged: str) -> str:
 
 
 def _vector_file(location: str, storage_type: str, text: str) -> str:
+    """Return the file of a vector, whose `text` is a path ("p"), or a folder and UUID ("u")."""
     if storage_type == "p":
         return logged_path(location, text)
     if storage_type != "u":

@@ -1,6 +1,11 @@
-"""Maps the fields of one external file to the table's columns, at any depth.
+"""Finds the table's columns among the fields of one external file, and converts their values.
 
-Files of one table may differ in the order, names and types of their fields.
+Files of one table may differ in the order, names and types of their fields. A column, or a field of
+a struct, is matched by its field id if it has one and so does the file. Otherwise it is matched by
+name, ignoring case. A struct's field with no match is NULL.
+
+Here `wanted` is a field as the table has it, `stored` is one as the file has it, and `value` is
+SQL.
 """
 
 from __future__ import annotations
@@ -17,6 +22,7 @@ from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
 from skipstone.write.lossless_cast import cast_unchanged
 
+# In each group, a type can be cast to any later one without a check.
 _WIDER = (("tinyint", "smallint", "integer", "bigint"), ("float", "double"), ("blob", "uuid"))
 _ZONED = "timestamp with time zone"
 
@@ -70,7 +76,7 @@ def find(wanted: SourceField, stored: Sequence[SourceField]) -> int | None:
 def converted(value: str, wanted: SourceField, stored: SourceField) -> str:
     """Return SQL for a file's value in the table's type.
 
-    The result depends on no setting, since copies and views store it.
+    The result depends on no setting, since copies and materialized views store it.
     """
     value = _rebuilt(value, wanted, stored) or _checked(value, wanted, stored)
     return value if wanted.type == stored.type else f"CAST({value} AS {wanted.type.text})"
@@ -113,6 +119,7 @@ def _rebuilt(value: str, wanted: SourceField, stored: SourceField) -> str | None
 
 
 def _struct(value: str, wanted: Sequence[SourceField], stored: Sequence[SourceField]) -> str | None:
+    """Return SQL for a struct with the wanted fields, or None if a cast would do."""
     items, is_same = [], [each.name for each in wanted] == [each.name for each in stored]
     for position, each in enumerate(wanted):
         at, part = find(each, stored), "NULL"

@@ -1,4 +1,8 @@
-"""Reads the schemas of an external table's files, and derives the table's columns."""
+"""Reads the schemas of an external table's files, and derives the table's columns.
+
+A Delta or Iceberg table declares its columns. A folder of Parquet files has all the columns of its
+files, with the types that a load would give them, and one for each key of its `key=value` folders.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +49,7 @@ class FileSchema(NamedTuple):
     durations: Mapping[int, tuple[SqlType, pa.DataType]]
 
     def value(self, at: int, stored: str) -> str:
-        """Return SQL for a field's value, given that for what DuckDB reads from the file."""
+        """Return SQL for a field's value. `stored` is SQL for what DuckDB reads."""
         if at not in self.durations:
             return stored
         return with_intervals(stored, *self.durations[at], self.fields[at].name)
@@ -54,7 +58,7 @@ class FileSchema(NamedTuple):
 class FileSchemaCache:
     """Reads footers, and asks DuckDB once for all the files that have one schema.
 
-    If the source `has_schema`, that gives the types. Otherwise the files do, as in a load.
+    `has_schema` says whether the source declares its columns' types, as Delta and Iceberg do.
     """
 
     def __init__(
@@ -101,7 +105,7 @@ class FileSchemaCache:
         return self._known[key]
 
     def source_columns(self, listing: Listing, entries: Sequence[FileInfo]) -> list[SourceField]:
-        """Return the source's columns. Between them, `entries` have every schema."""
+        """Return the source's columns. `entries` must have a file of each schema."""
         cursor = self._cursor
         if listing.schema is not None:
             registered = cursor.register(listing.schema.empty_table())
@@ -156,6 +160,7 @@ class FileSchemaCache:
 
 
 def _query(url: str, schema: FileSchema) -> str:
+    """Return a query of one file, with its durations as INTERVAL."""
     aliases = [f"c{at}" for at in range(len(schema.fields))]
     items = (
         f"{schema.value(at, aliases[at])} AS {identifier(field.name)}"

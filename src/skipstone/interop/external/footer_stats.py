@@ -45,6 +45,7 @@ def stats_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType) -> C
 
 
 def _ends(statistics: Any, space: SortKeyCodec) -> tuple[Any, Any] | None:
+    """Return a chunk's minimum and maximum in the column's units, or None if unusable."""
     low, high, family = statistics.min_raw, statistics.max_raw, space.family
     if family is TypeFamily.FLOAT:  # NaN, which is greatest, is left out of the bounds
         return (low, math.nan) if isinstance(low, float) and low == low and high == high else None

@@ -1,4 +1,8 @@
-"""Lists an Iceberg table, through PyIceberg. The statistics in its manifests are not used."""
+"""Lists an Iceberg table, through PyIceberg. The statistics in its manifests are not used.
+
+`state` and `listing` implement `Format` in listing.py. A state names one metadata file, and the
+listing is that file's current snapshot.
+"""
 
 from __future__ import annotations
 
@@ -102,7 +106,7 @@ def _live_files(snapshot: Any, io: Any) -> Iterator[ListedFile]:
         return
     # PyIceberg's own reader uses version 2's schema, which drops the place of a deletion vector.
     schema, names = spec.MANIFEST_ENTRY_SCHEMAS[3], [f.name for f in spec.DATA_FILE_TYPE[3].fields]
-    types = {-1: spec.ManifestEntry, 2: spec.DataFile}
+    types = {-1: spec.ManifestEntry, 2: spec.DataFile}  # by field id; -1 is the whole record
     for manifest in reversed(list(spec.read_manifest_list(io.new_input(snapshot.manifest_list)))):
         with ExactAvroFile(io.new_input(manifest.manifest_path), schema, types) as entries:
             live = [each for each in entries if each.status != spec.ManifestEntryStatus.DELETED]
@@ -133,6 +137,7 @@ def _constants(schema: Any, spec: Any, values: Any) -> Iterator[tuple[str, str |
 
 
 def _text(field: Any, type_: Any, value: Any) -> str:
+    """Return a partition value as a text that DuckDB casts back to it."""
     if isinstance(value, bytes):
         return str(UUID(bytes=value)) if str(type_) == "uuid" else blob_text(value)
     if isinstance(value, Decimal):
@@ -143,6 +148,7 @@ def _text(field: Any, type_: Any, value: Any) -> str:
 
 
 def _mapped(fields: Any) -> Iterator[tuple[int, list[str]]]:
+    """Yield each field id of a name mapping, with its names in files that have no ids."""
     for each in fields:
         yield each.field_id, each.names
         yield from _mapped(each.fields)

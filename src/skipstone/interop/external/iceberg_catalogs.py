@@ -1,4 +1,8 @@
-"""Asks the catalogs in PyIceberg's configuration for a table's current metadata file."""
+"""Asks the catalogs in PyIceberg's configuration for a table's current metadata file.
+
+These are Iceberg's catalogs, such as a REST service, and not the lake's. Each call has a time
+limit, and can be interrupted.
+"""
 
 from __future__ import annotations
 
@@ -38,6 +42,7 @@ class Catalogs:
         weakref.finalize(self, OwningProcess().run, _close, self._open)
 
     def metadata_location(self, name: str, identifier: str) -> str:
+        """Return the metadata file of the table `identifier`, in the catalog `name`."""
         require("iceberg")
         try:
             catalog, timeout = self._open.get(name) or self._open.setdefault(name, self._load(name))
@@ -84,7 +89,7 @@ def _timeout(name: str, given: Any) -> float:
 
 
 def _catalog(name: str, settings: dict[str, Any], timeout: float) -> Any:
-    """Open a catalog. One of REST also times its requests out, so that none piles up."""
+    """Open a catalog. A REST catalog also times its requests out, so that none piles up."""
     from pyiceberg.catalog import load_catalog
     from pyiceberg.catalog.rest import RestCatalog
 
@@ -99,7 +104,7 @@ def _catalog(name: str, settings: dict[str, Any], timeout: float) -> Any:
 
 
 def _within(seconds: float, call: Callable[[], T]) -> T:
-    """Return the call's result, or leave it behind at the deadline or at an interruption.
+    """Return the call's result. At the deadline or an interruption, raise and abandon it.
 
     PyIceberg sets no time limit, and has no way to cancel a call.
     """

@@ -1,4 +1,8 @@
-"""The list of an external table's files at one moment, in the same form for every format."""
+"""The list of an external table's files at one moment, in the same form for every format.
+
+The table's *source* is the Parquet folder, Delta table or Iceberg table that others write. This
+module also has the helpers for paths, files and errors that the formats share.
+"""
 
 from __future__ import annotations
 
@@ -97,7 +101,10 @@ def blob_text(value: bytes) -> str:
 
 
 def plain_path(location: str, is_encoded: bool = True) -> str:
-    """Return a location as a path on the disk or an s3:// URL. Refuse other schemes."""
+    """Return a location as a path on the disk or an s3:// URL. Refuse other schemes.
+
+    `is_encoded` says whether a `file:` URL has escapes such as %20.
+    """
     if re.match("s3[an]?://", location):
         return "s3:" + location.partition(":")[2]
     if not location.startswith("file:") and "://" in location:
@@ -111,7 +118,7 @@ def plain_path(location: str, is_encoded: bool = True) -> str:
 
 @contextmanager
 def translate_errors(location: str, external_files: ExternalFiles) -> Iterator[None]:
-    """Raise any failure of deltalake or PyIceberg as OperationalError.
+    """Raise any failure of deltalake or PyIceberg as OperationalError, without secrets.
 
     The libraries raise errors of many classes, and may quote the credentials that they sent to S3.
     """

@@ -1,4 +1,8 @@
-"""Lists a folder of Parquet files, whose `key=value` folders are columns."""
+"""Lists a folder of Parquet files for an external table. Its `key=value` folders are columns.
+
+`state` and `listing` implement `Format` in listing.py. The state is a hash of the files' paths,
+sizes and times. A file counts as Parquet unless its ending names another format.
+"""
 
 from __future__ import annotations
 

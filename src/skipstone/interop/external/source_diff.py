@@ -1,8 +1,11 @@
-"""Expresses how a source differs from the catalog as an ordinary change to its table.
+"""Expresses how an external table's files differ from the catalog as an ordinary change.
 
-    a new file        a new cube, and so a tail for every copy
+The *source* is the folder, Delta table or Iceberg table that others write.
+
+    a new file        a new cube, whose rows the table's copies do not have yet
     a removed file    deleted row ids
-    other columns     a new generation
+    a changed file    both of those
+    other columns     a new generation: all cubes are replaced, and row ids start again at 0
 
 A query applies that change to its own snapshot. REFRESH TABLE commits it.
 """
@@ -45,7 +48,7 @@ class SourceDiff:
         known: The table's definition in the catalog.
         table: Its definition according to the source.
         cubes: The cubes to add.
-        removed_cubes: The cubes that they replace, or whose files are gone.
+        removed_cubes: The cubes that the added ones replace, or whose files are gone.
         deleted: The ids of the rows that the source no longer has.
         trusts_times: Whether some file is taken for unchanged by its size and modification time
             alone, since format version 1 stored no more. Such a diff serves queries, but must not
@@ -62,7 +65,7 @@ class SourceDiff:
     trusts_times: bool
 
     def rebased(self, snapshot: Snapshot) -> SourceDiff | None:
-        """Return the diff for a snapshot in which its own transaction has altered the table.
+        """Return the diff for a snapshot in which the transaction may have altered the table.
 
         Return None if the table has been dropped or replaced.
         """
@@ -77,8 +80,9 @@ class SourceDiff:
     def change(self, snapshot: Snapshot, is_stored: bool) -> Change:
         """Return the diff as a change. `is_stored` says whether it will be committed.
 
-        It may also remove the refresh state of materialized views. A view cannot subtract rows
-        whose files are gone, nor cover row ids that are not stored.
+        It may also remove a materialized view's refresh state, the record of which rows the view
+        covers. A view cannot subtract rows whose files are gone, nor cover row ids that are not
+        stored.
         """
         known, table_data = self.known, snapshot.table_data(self.known)
         add: list[MetadataEntry] = list(self.cubes)
@@ -107,6 +111,7 @@ class SourceDiff:
 
 
 def _without(snapshot: Snapshot, table: Table) -> Snapshot:
+    """Return the snapshot without the entries for the table's data."""
     return snapshot.after(Change("", remove=snapshot.table_data(table).entries()), snapshot.version)
 
 
@@ -119,7 +124,13 @@ def find_diff(
     state: str,
     may_trust_times: bool,
 ) -> SourceDiff:
-    """Compare a source's listing with the files that the table has in the snapshot."""
+    """Compare a source's listing with the files that the table has in the snapshot.
+
+    Args:
+        state: The text that identifies the source's version, which the new definition records.
+        may_trust_times: Whether a file whose record has no time of change counts as unchanged by
+            its size and modification time alone.
+    """
     assert known.external is not None
     table_data = snapshot.table_data(known)
     schemas = FileSchemaCache(
@@ -192,6 +203,7 @@ def _data_folders(lake: Lake, external: ExternalLocation, listing: Listing) -> t
 
 
 def holds_lake(lake: Lake, folder: str) -> bool:
+    """Whether the lake lies in this folder, or is this folder."""
     root = folder if is_remote(folder) else os.path.realpath(folder)
     return lake.store.display_path("").startswith(f"{root.rstrip('/')}/")
 
@@ -230,9 +242,10 @@ def _keys(wanted: Sequence[SourceField]) -> str:
 def _redefined(
     table: Table, wanted: list[SourceField], keeps_order: bool
 ) -> tuple[Table, list[SourceField]]:
-    """Return the table with the source's columns, and those in the table's order.
+    """Return the table with the source's columns, and `wanted` in that table's order.
 
-    A column that keeps its name keeps its id, and so its indexes.
+    A column that keeps its name keeps its id, and so its indexes. With `keeps_order`, the old
+    columns keep their order and new ones go last. Otherwise the order is the source's.
     """
     assert table.external is not None
     if not wanted and not table.columns:

@@ -1,4 +1,9 @@
-"""Keeps each external table at one state for the length of a transaction."""
+"""Keeps each external table at one state for the length of a transaction.
+
+The table's source, the files that others write, is polled when the transaction first names the
+table. The resulting diff, which says how the source differs from the catalog, is then applied to
+each snapshot that the transaction reads.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Polls the sources of external tables."""
+"""Polls the sources of external tables, and checks the location of a new one.
+
+A *source* is the Parquet folder, Delta table or Iceberg table that others write. A poll gets its
+*state*, a text that changes whenever its rows do. Only if the catalog has another state are the
+files listed, and compared with the catalog's to give a *diff*.
+"""
 
 from __future__ import annotations
 
@@ -92,8 +97,8 @@ class Sources:
     def with_diffs(self, snapshot: Snapshot, diffs: Sequence[SourceDiff]) -> Snapshot:
         """Return the snapshot with these diffs applied.
 
-        It is the same object each time, since much is cached by the identity of a snapshot's
-        metadata.
+        A repeated call returns the same object while that is cached, since much else is cached by
+        the identity of a snapshot's metadata.
         """
         base, seen = self._seen.get(key := tuple(diffs)) or (None, snapshot)
         if base is not snapshot:

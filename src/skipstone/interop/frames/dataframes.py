@@ -1,4 +1,7 @@
-"""Makes a data frame, Arrow data or a list of dicts readable by DuckDB, with no value changed."""
+"""Makes a data frame, Arrow data or a list of dicts readable by DuckDB, with no value changed.
+
+It also collects the details of the data's dtypes that SQL's types lack, for dtype_metadata.py.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -24,7 +27,7 @@ from skipstone.write.lossless_cast import cast_unchanged, lacks_zone
 def frame_query(cursor: EngineCursor, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
     """Register the data with the cursor, and yield a query of its rows.
 
-    The query can run until the block ends. `columns` are as for `readable`.
+    The query can run until the `with` ends. `columns` are as for `readable`.
     """
     if isinstance(data, ReceivedFrame):
         registered = cursor.register(data.rows)
@@ -148,6 +151,7 @@ def _zoned_schema(data: Any) -> pa.Schema:
 
 
 def _library_of(data: Any) -> str | None:
+    """Return "pandas", "polars" or "pyarrow" for a frame or table, without importing any."""
     libraries = {
         kind.__module__.partition(".")[0]
         for kind in type(data).__mro__
@@ -213,7 +217,7 @@ def _has_nanosecond_durations(data: Any) -> bool:
 
 
 def _in_microseconds(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
-    """Return the same stream, which raises at a duration that DuckDB would cut."""
+    """Return the same stream, which raises at a duration that is finer than microseconds."""
     types = enumerate(reader.schema.types)
     fine = {at: coarse for at, each in types if (coarse := with_microseconds(each)) != each}
 

@@ -4,6 +4,9 @@ Left to guess, Arrow takes its columns from the first row, cuts the time off dat
 date, and gives every dict the keys of all the others.
 
 NaN is a missing value, as in pandas. Only inside a list or dict is it a float among floats.
+
+Here a `target` is the SQL type to fill, or None if that is unknown. `kinds` are the Python types of
+the values that are not None, and a *mark* is a value that means missing, such as NaN or NaT.
 """
 
 from __future__ import annotations
@@ -31,6 +34,7 @@ from skipstone.write.lossless_cast import lacks_zone
 
 _MANY_KEYS = 200
 _GUESSED_SCALE = 9  # the first values do not show how many digits the later ones will have
+# The types whose every value is a mark, by name, so that pandas need not be imported.
 _MARKS = ("NaTType", "NAType", "MaskedConstant")
 _NEVER_MISSING = {str, int, bool, bytes, list, dict, dt.date, dt.datetime}
 # Python's types that can share an array, and how the ids of the SQL types for them start.
@@ -257,6 +261,7 @@ def _structs(dicts: Sequence[Any], target: SqlType | None) -> pa.Array:
 
 
 def _items(collections: list[Any]) -> list[Any]:
+    """Return the items of all the lists, or the keys of all the dicts, as one list."""
     return [item for each in collections if each is not None for item in each]
 
 

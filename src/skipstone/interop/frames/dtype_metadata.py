@@ -2,6 +2,8 @@
 
 A table that `db.write` creates stores them with each column. A column of a result gets them back if
 it has that column's name and type. They never change a value.
+
+The `from_*` functions find the details, and the rest build results for Arrow, pandas and Polars.
 """
 
 from __future__ import annotations
@@ -65,6 +67,7 @@ def from_pandas(dtype: Any) -> DtypeMetadata:
 
 
 def _categories(values: list[Any], ordered: bool) -> dict[str, Any]:
+    """Return the details for categories. Many or unusual ones are not kept, nor is their order."""
     are_plain = len(values) <= _MAX_CATEGORIES and {*map(type, values)} <= {str, int, float, bool}
     return {"categories": values if are_plain else [], "ordered": ordered and are_plain}
 
@@ -157,7 +160,10 @@ def polars_frame(table: pa.Table, metadata: ResultMetadata) -> Any:
 
 
 def with_exact_columns(frame: Any, rows: Rows) -> Any:
-    """Return a Polars frame of the rows with Int128, or else text, where it has changed a value."""
+    """Mend the columns of a Polars frame in which the conversion has changed a value.
+
+    They become Int128 for a HUGEINT, and text for other types.
+    """
     import polars
 
     def wide(dtype: Any, type_: SqlType) -> Any:

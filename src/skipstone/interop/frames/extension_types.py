@@ -26,6 +26,7 @@ def zoned_times(values: Sequence[dt.time | None]) -> pa.Array:
 
 
 def _array(name: str, size: int, values: Sequence[Any], pack: Callable[[Any], bytes]) -> pa.Array:
+    """Return an array of DuckDB's type `name`. A value has `size` bytes, or any number for -1."""
     packed = pa.array([None if each is None else pack(each) for each in values], pa.binary(size))
     return pa.ExtensionArray.from_storage(pa.opaque(packed.type, name, "DuckDB"), packed)
 

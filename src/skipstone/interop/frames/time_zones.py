@@ -1,6 +1,7 @@
-"""Refuses a data frame's zoned times for a column without a zone, as such texts are refused.
+"""Refuses a data frame's times in a zone other than UTC, for a column that has no zone.
 
-DuckDB keeps only the instant of a zoned time, so its zone is checked before DuckDB reads it.
+A text with an offset is refused likewise. DuckDB keeps only the instant of a zoned time, so the
+zone is checked before DuckDB reads the frame.
 """
 
 from collections.abc import Iterator, Sequence

@@ -19,7 +19,7 @@ def as_text(frame: Any, columns: dict[str, Any]) -> Any:
 
 
 def restored(cursor: EngineCursor, query: str, columns: dict[str, Any]) -> str:
-    """Return a query of the frame as it was, given one of `as_text`."""
+    """Return a query with the wide integers restored, given one of the frame from `as_text`."""
     types = dict(cursor.columns(query) or ())
     items = (
         f"CAST({identifier(name)} AS {_sql_type(dtype, types[name])}) AS {identifier(name)}"

@@ -1,7 +1,8 @@
 """The encoding of rows between Skipstone's client and server: Arrow, with DuckDB's type names.
 
-A column that Arrow would change travels in its stored form. An ENUM in a result travels as text,
-since PyArrow's Flight server cannot stream a dictionary. A client's own data may have dictionaries.
+A column that Arrow would change travels in its stored form, the lossless encoding that it has in
+the lake's Parquet files. An ENUM in a result travels as text, since PyArrow's Flight server cannot
+stream a dictionary. A client's own data may have dictionaries.
 
 This module also cuts batches into messages that gRPC accepts.
 """

@@ -5,6 +5,9 @@ numbers with leading zeros, and those with more digits than their type keeps.
 
 For a column of an existing table, this module only undoes the file's way of writing numbers and
 dates. write/lossless_cast.py then decides whether each value fits.
+
+A column's *kinds* are the classes of value that occur in it, such as integer or date. `kinds in X`
+tests that all of them are among X.
 """
 
 from __future__ import annotations
@@ -63,7 +66,7 @@ Conversions = dict[str, str]
 class TextColumns:
     """The text columns of a load, with the kinds of value that each has.
 
-    Making one reads the files to their end.
+    Making one reads the files to their end, unless they have no text column.
 
     Args:
         targets: The types of the table's columns that are to be filled, by the file's names.
@@ -148,6 +151,7 @@ class TextColumns:
         return source
 
     def _may_get_type(self, name: str, conversion: str) -> bool:
+        """Whether a column may be converted. One from `key=value` folders must keep them apart."""
         if name in self._reader.file_column_names:
             return True
         partitions = (each.partition.items() for each in self._reader.inputs)
@@ -159,6 +163,7 @@ class TextColumns:
         return keeps_folders_apart(self._cursor, name, texts, conversion)
 
     def _may_have(self, name: str, kinds: ValueKinds) -> bool:
+        """Whether a column has any of these kinds, or has rows that were not profiled."""
         return name not in self._known or bool(self.kinds[name] & kinds)
 
     def _needs_all_rows(self, name: str, first: ValueKinds) -> bool:
@@ -204,6 +209,7 @@ class TextColumns:
         return bool(found)
 
     def _typed(self, name: str, kinds: ValueKinds) -> str | None:
+        """Return SQL that casts a column to the type of its kinds, or None to keep it text."""
         column = identifier(name)
         if type_ := plain_type(kinds):
             is_apart = kinds & (ValueKinds.ZONED_APART | ValueKinds.ZONED_NANOSECONDS)
@@ -220,6 +226,11 @@ class TextColumns:
     def _date_formats(
         self, names: Collection[str], must_be: Collection[str]
     ) -> dict[str, dates.DateFormats]:
+        """Return the formats, given or inferred, of those columns that hold dates.
+
+        The columns in `must_be` are to fill dates or timestamps, so they get formats even if some
+        value is no date.
+        """
         cursor, source, reader = self._cursor, self._source, self._reader
         given = dates.given_formats(cursor, source, self._texts(names), reader.options)
         found = {name: each for name, each in given.items() if not each.failures}

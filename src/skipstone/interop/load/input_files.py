@@ -146,6 +146,7 @@ def _as_text(source: InputFile, file: IO[bytes], encoding: str) -> Iterator[IO[s
 
 
 def head_text(source: InputFile, characters: int) -> str:
+    """Return the first characters of a file. Raise DataError if they are not UTF-8."""
     with source.open() as file, _as_text(source, file, UTF_8) as text:
         head = text.read(characters)
     if "\0" in head[:2]:  # UTF-16 with no mark at its start passes for UTF-8
@@ -161,6 +162,7 @@ def _not_text(name: str, encoding: str = UTF_8) -> DataError:
 
 
 def is_read_once(pattern: str) -> bool:
+    """Whether the path is standard input or a pipe, which cannot be read twice."""
     return pattern == paths.STANDARD_INPUT or is_pipe(pattern)
 
 
@@ -180,6 +182,7 @@ def find(patterns: Sequence[str], options: FileOptions, temp_files: TempFiles) -
 
 
 def _readable(source: InputFile, options: FileOptions) -> InputFile:
+    """Return the input with its format and compression, as a copy if DuckDB needs one."""
     form = options.format or paths.format_by_ending(source.name)
     if is_read_once(source.path):
         source = _saved(source)
@@ -213,7 +216,10 @@ def _readable(source: InputFile, options: FileOptions) -> InputFile:
 
 
 def _of_short_objects(name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the chunks of a JSON file, which may be one line, while its objects keep ending."""
+    """Yield the chunks of a JSON file. Raise if no object or array ends for MAX_LINE_BYTES.
+
+    The length of lines tells nothing, since the whole file may be one line.
+    """
     size = lines = line = quotes = 0
     backslash = b""
     for chunk in chunks:

@@ -36,7 +36,8 @@ def line_chunks(
 ) -> Iterator[bytes]:
     """Yield all the bytes of `chunks`, cut at line ends that are outside quotes.
 
-    Quotes in the first `skip` lines do not count. With no `delimiter`, any usual one may be it.
+    Quotes in the first `skip` lines do not count, and a `quote` of "" means that none does. With no
+    `delimiter`, a field may end at any of DELIMITERS. `name` is for errors.
     """
     ends = tuple(
         each.encode() for each in ("\r", "\n", *([delimiter] if delimiter else DELIMITERS))
@@ -96,7 +97,10 @@ def _last_single(text: bytes, end: int, quote: bytes) -> int:
 
 
 def _open_quote(text: bytes, end: int, quote: bytes, ends: tuple[bytes, ...]) -> int | None:
-    """Return the position of the last quote before `end`, if it opens a field."""
+    """Return the position of the last unpaired quote before `end`, if it opens a field.
+
+    `ends` are the delimiters and line ends, after which a field starts.
+    """
     at = _last_single(text, end, quote)
     if at < 0 or (at and not text.endswith((*ends, *(each + b" " for each in ends)), 0, at)):
         return None

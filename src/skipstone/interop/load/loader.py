@@ -50,7 +50,7 @@ _READERS: dict[str, type[FormatReader]] = {
 def read_file(
     storage: StorageContext, cursor: EngineCursor, path: str, must_exist: bool
 ) -> Iterator[FileItem]:
-    """Yield the SQL that reads a path in FROM, which can run until the block ends.
+    """Yield the SQL that reads a path in FROM, which can run until the `with` ends.
 
     The SQL is empty if there is no such file, unless it `must_exist`.
     """
@@ -117,6 +117,7 @@ class FileLoader:
         return found
 
     def _guessed(self, reader: FormatReader, text: TextColumns, names: Sequence[str]) -> Columns:
+        """Return the inferred types of these columns."""
         conversions = text.inferred_conversions([name for name in names if name in text.kinds])
         rows = reader.rows(self._cursor, reader.inputs)
         return self._cursor.columns(text.converted(rows, names, conversions)) or []
@@ -125,7 +126,7 @@ class FileLoader:
     def query_for(self, columns: Sequence[Column], names_may_differ: bool) -> Iterator[str]:
         """Yield a query of the files' rows for these columns, under their names.
 
-        If the block fails on a value, the error is raised again with its file and line.
+        If the caller fails on a value, the error is raised again with its file and line.
 
         Args:
             names_may_differ: Match by position if the files have none of the names, as COPY does.
@@ -157,6 +158,7 @@ class FileLoader:
             raise
 
     def _rows(self, reader: FormatReader, text: TextColumns) -> str:
+        """Return a query of the unconverted rows, and warn of empty ones that it leaves out."""
         rows = reader.rows(self._cursor, reader.inputs)
         if is_empty := _emptiness(reader, text):
             [(count,)] = self._cursor.run(f"SELECT count(*) FROM ({rows}) WHERE {is_empty}")
@@ -217,6 +219,7 @@ def _emptiness(reader: FormatReader, text: TextColumns) -> str | None:
 
 
 def _filled(reader: FormatReader, text: TextColumns, rows: str) -> str:
+    """Return the query `rows` without the lines of only delimiters that are to be skipped."""
     is_empty = _emptiness(reader, text)
     return f"FROM ({rows}) WHERE NOT ({is_empty})" if is_empty else rows
 
@@ -242,6 +245,7 @@ def _matches(
 def _types(
     columns: Sequence[Column], names_may_differ: bool, reader: FormatReader
 ) -> dict[str, SqlType]:
+    """Return the type of the table's column for each of the files' names that has one."""
     found = _matches(reader, [name for name, _ in reader.columns], columns, names_may_differ)
     return {name: column.type for name, column in found.items() if column}
 
@@ -249,6 +253,7 @@ def _types(
 def _targets(
     reader: FormatReader, names: Sequence[str], columns: Sequence[Column], names_may_differ: bool
 ) -> dict[str, Column]:
+    """Return the table's column for each of the files' names. Raise if one has none."""
     found = _matches(reader, names, columns, names_may_differ)
     file = f'"{reader.inputs[0].name}"' if len(reader.inputs) == 1 else "One of the files"
     is_named = reader.has_names and all(c is column_for(n, columns) for n, c in found.items())

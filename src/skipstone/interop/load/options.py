@@ -1,4 +1,4 @@
-"""The options of a load, under COPY's names."""
+"""The options of a load, under COPY's names, and the way to spell one in a message."""
 
 from __future__ import annotations
 

@@ -27,6 +27,7 @@ from skipstone.store.protected_paths import checked_destination
 _log = logging.getLogger("skipstone")
 
 ROW, CAUSE = "skipstone row", "skipstone cause"
+"""The names of added columns: a row's number in its file, from 0, and why it does not fit."""
 _REPORTED = 10
 _CHUNK_BYTES = 1 << 20
 
@@ -51,7 +52,7 @@ class RejectHandler:
         self._has_dropped_malformed = False
 
     def drop_malformed(self) -> bool:
-        """Have the reader go on with copies of the files that lack malformed lines.
+        """Have the reader go on with temporary copies of the files, without malformed lines.
 
         Raise at the first such line, unless it can go to the rejects. The copies also lack lines of
         spaces and mixed line ends, at which DuckDB stops. Return False if nothing has changed.
@@ -75,7 +76,10 @@ class RejectHandler:
                 raise kind(f"{self._location(at, row)}: {cause}")
 
     def write_rejects(self, causes: Causes | None) -> None:
-        """Write every bad row to the file of rejects, as its own file has it."""
+        """Write every bad row to the file of rejects: as its line, or as JSON if it has none.
+
+        With no `causes`, only malformed lines are bad.
+        """
         path = checked_destination(self._reader.options.rejects or "")
         reports, total = list[str](), 0
         with self._temp_files.writer(draft := self._temp_files.new_path()) as kept:
@@ -128,6 +132,7 @@ class RejectHandler:
         return f'SELECT *, row_number() OVER () - 1 AS "{ROW}" FROM ({rows})'
 
     def _numbers(self, unfit: str | None) -> NDArray[np.int64]:
+        """Return the row numbers that the query `unfit` gives, or none if there is no query."""
         if unfit is None:
             return np.zeros(0, np.int64)
         return np.asarray(self._cursor.arrow(f'SELECT "{ROW}" FROM ({unfit})').column(0), np.int64)

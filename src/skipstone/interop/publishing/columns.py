@@ -1,7 +1,8 @@
 """Maps a table's columns to Iceberg's types.
 
-A column keeps its stored form if Iceberg has that type, and else gets the nearest type that changes
-none of its values.
+A column keeps its stored form, the type that it has in the lake's Parquet files, if Iceberg has
+that type and the values mean the same in it. Otherwise it gets the nearest type that changes none
+of its present values, or else text.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ _ICEBERG = {
     "timestamp with time zone": "timestamptz", "uuid": "uuid", "varchar": "string",
     "blob": "binary",
 }  # fmt: skip
+# These are stored as text, TIMESTAMP or BLOB, and are published as that.
 _STORED_AS_SUCH = (
     "enum",
     "bit",
@@ -33,6 +35,7 @@ _STORED_AS_SUCH = (
     "timestamp_ms",
     "geometry",
 )
+# Iceberg's stand-ins for types that it lacks. These hold every value.
 _WIDER = {
     "utinyint": "INTEGER", "usmallint": "INTEGER", "uinteger": "BIGINT",
     "ubigint": "DECIMAL(20,0)", "timestamp_s": "TIMESTAMP", "timestamp_ms": "TIMESTAMP",
@@ -57,6 +60,7 @@ class IcebergColumn(NamedTuple):
 
     @property
     def field(self) -> dict[str, Any]:
+        """The column as a field in the JSON of an Iceberg schema."""
         column = self.column
         ids = nested_ids(column.id, self.type)
         if ids is None and self.type.children:
@@ -66,6 +70,7 @@ class IcebergColumn(NamedTuple):
 
     @property
     def last_id(self) -> int:
+        """The greatest field id of the column and the fields inside it."""
         ids = nested_ids(self.column.id, self.type) or ()
         return max(
             [
@@ -89,6 +94,10 @@ def published_columns(cursor: EngineCursor, table: Table, rows: str) -> list[Ice
 
 
 def _value(cursor: EngineCursor, column: Column, rows: str) -> str | None:
+    """Return SQL that converts a stored column for Iceberg, or None if it needs no change.
+
+    It may read all the `rows`, to see whether a narrower type holds the values.
+    """
     type_ = column.type
     if type_.id in _STORED_AS_SUCH or (is_native(type_) and all(map(_is_in_iceberg, type_.walk()))):
         return None
@@ -106,6 +115,7 @@ def _is_in_iceberg(type_: SqlType) -> bool:
 
 
 def _nearest(type_: SqlType, stand_ins: Mapping[str, str]) -> str:
+    """Return SQL for the type, with a stand-in, or else VARCHAR, for each part Iceberg lacks."""
     inner = [_nearest(child, stand_ins) for _, child in type_.children]
     if inner and type_.id not in ("union", "tuple"):
         return with_child_types(type_, inner)

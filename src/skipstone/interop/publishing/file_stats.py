@@ -1,4 +1,7 @@
-"""Gives the partition and the bounds of each file in Iceberg's forms, so that others can skip."""
+"""Gives the partition and the column bounds of each published file, in Iceberg's forms.
+
+Other engines skip files by them. A partition field or a bound that Iceberg cannot hold is left out.
+"""
 
 from __future__ import annotations
 
@@ -67,6 +70,7 @@ def partition_fields(
 
 
 def _partition_value(field: PartitionField, published: IcebergColumn) -> str | None:
+    """Return SQL for Iceberg's value of a partition's `text`, or None if it has none."""
     type_ = published.type
     if field.period:
         start = f"try_strptime(text, {literal(PERIODS[field.period])})"
@@ -96,6 +100,7 @@ def bounds(
 
 
 def _serialized(key: Key, type_id: str) -> bytes:
+    """Return a bound in Iceberg's binary form. Raise ValueError if it is not to be published."""
     if isinstance(key, bytes) and type_id == "varchar":
         return key.decode().encode()  # an end may have been cut inside a character
     if isinstance(key, int) and type_id == "decimal":

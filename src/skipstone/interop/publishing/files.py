@@ -1,7 +1,9 @@
-"""Chooses or writes the data files of a published snapshot.
+"""Chooses or writes the data files of a table that is published as an Iceberg snapshot.
 
-Whoever gets a file can read all its bytes. So a file is written anew if it has a deleted row, a
-dropped column or the hidden column of a merge engine, or if Iceberg would not give its rows.
+The table's own files are used where possible. But whoever gets a file can read all its bytes. So a
+file is written anew if it has a deleted row, a dropped column or a hidden one. It is also written
+anew if a column must be converted or filled with a default, or if Iceberg's readers would fail on
+the file. The rows in the log get new files.
 """
 
 from __future__ import annotations
@@ -32,6 +34,7 @@ from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
 Rewritten = Mapping[str, tuple[str, int, int]]
+"""The path, rows and bytes of each file that was written anew, by a digest of its origin."""
 
 _32_BITS = ("integer", "date")
 

@@ -1,4 +1,8 @@
-"""Writes the manifests of an Iceberg snapshot, with PyIceberg's writers."""
+"""Writes one Iceberg snapshot of a table: its schema, partition spec and manifests.
+
+files.py supplies the data files, and PyIceberg's writers encode the manifests. Each snapshot lists
+all of the table's files, and marks which of them the last snapshot had too.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,7 @@ from skipstone.table.scan.scanner import Scanner
 
 _VERSION = 2
 _CODEC = "deflate"
-_NO_PARTITION_ID = 999
+_NO_PARTITION_ID = 999  # Iceberg numbers partition fields from 1000
 
 
 class SnapshotWriter:
@@ -77,6 +81,7 @@ class SnapshotWriter:
         ), files  # fmt: skip
 
     def _own(self, location: str) -> str:
+        """Return the path within the lake for a location that a manifest gives in full."""
         return location.removeprefix(self._lake.store.display_path(""))
 
     def _last_entries(self) -> dict[str, Any]:
@@ -91,12 +96,14 @@ class SnapshotWriter:
         }
 
     def _schema(self, columns: Sequence[IcebergColumn]) -> Json:
+        """Return the schema's JSON, with a new id only if its fields have changed."""
         fields, old = [each.field for each in columns], self._last and self._last.schema
         if old and old["fields"] == fields:
             return old
         return {"type": "struct", "schema-id": old["schema-id"] + 1 if old else 0, "fields": fields}
 
     def _spec(self, fields: Sequence[file_stats.IcebergPartitionField]) -> Json:
+        """Return the partition spec's JSON. A field of the last spec keeps its id."""
         last, old = self._last, self._last.spec["fields"] if self._last else []
         ids = {(each["source-id"], each["transform"]): each["field-id"] for each in old}
         first = (last.last_partition_id if last else _NO_PARTITION_ID) + 1
@@ -135,6 +142,10 @@ class SnapshotWriter:
     def _snapshot(
         self, schema: Json, spec: Json, entries: Sequence[Any], before: dict[str, Any]
     ) -> Json:
+        """Write the manifests and their list, and return the snapshot's JSON.
+
+        `before` has the last snapshot's entries, by path.
+        """
         last, gone, added, manifests = self._last, dict(before), [], []
         if entries:
             with self._manifest("manifest", schema, spec) as writer:

@@ -74,12 +74,18 @@ def file_name_options(options: str) -> list[str]:
 
 
 def export_options(options: str) -> dict[str, str]:
-    """Return the options of COPY TO in brackets, each with its value as an expression."""
+    """Return the options of COPY TO, each with its value as an expression.
+
+    Only those in brackets are found. One with no value has "true".
+    """
     return {name: as_expression(value or "true") for name, value in _options_in(options)}
 
 
 def written_options(options: str) -> dict[str, str]:
-    """Return the options of COPY TO in brackets, each with its value as it is written."""
+    """Return the options of COPY TO, each with its value as it is written.
+
+    Only those in brackets are found, so the result is empty for PostgreSQL's older form.
+    """
     return dict(_options_in(options))
 
 

@@ -1,4 +1,7 @@
-"""Prints the definitions of tables and views as DDL, for DuckDB's shadow catalog."""
+"""Prints the definitions of tables and views as DDL, for DuckDB's shadow catalog.
+
+That catalog has the lake's views and an empty stand-in for each table, so DuckDB can bind queries.
+"""
 
 from collections.abc import Iterable, Iterator
 

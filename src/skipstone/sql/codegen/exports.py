@@ -33,7 +33,8 @@ def for_csv(query: str, columns: Columns) -> str:
     """Return the query for a CSV file, in which a row of only NULLs has "" for one of them.
 
     Otherwise its line would be bare delimiters, which a load leaves out. The "" goes in a column
-    that is not text, where it cannot be mistaken for a value.
+    that is not text, where it cannot be mistaken for a value. A query with no such column, or with
+    only one column, is unchanged.
     """
     typed = [at for at, (_, type_) in enumerate(columns, 1) if type_.id not in TEXT_TYPES]
     if not typed or len(columns) == 1:
@@ -49,10 +50,10 @@ def names_tsv(path: str) -> bool:
 
 
 def may_look_like_rows(columns: Columns) -> str | None:
-    """Return SQL for whether a row has a value with both a tab and a line break, if one can.
+    """Return SQL for whether a row has a value with both a tab and a line break.
 
     In TSV, the lines of such a value may pass for rows between stray quotes. A file with every
-    field in quotes leaves no such doubt.
+    field in quotes leaves no such doubt. Return None if there is no text, or only one column.
     """
     texts = [
         f"CAST(#{at} AS VARCHAR)"
@@ -67,7 +68,7 @@ def may_look_like_rows(columns: Columns) -> str | None:
 def for_parquet(query: str, columns: Columns) -> str:
     """Return the query with casts for the types that DuckDB's Parquet writer would change.
 
-    It fails on an INTERVAL that is finer than milliseconds.
+    The new query fails if an INTERVAL column has a value that is finer than milliseconds.
     """
     values = {}
     for at, (name, type_) in enumerate(columns, 1):

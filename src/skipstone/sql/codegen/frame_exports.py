@@ -66,6 +66,7 @@ def float_limit(type_: SqlType) -> float | None:
     """Return the magnitude below which the type's values survive conversion to a float.
 
     Return None unless the type is HUGEINT, or a DECIMAL with more digits than a DOUBLE holds.
+    A limit of 0 means that no value is sure to survive.
     """
     if type_.id != "decimal":
         return 2.0**53 if type_.id == "hugeint" else None

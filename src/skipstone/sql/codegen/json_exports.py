@@ -1,7 +1,8 @@
 """SQL that exports JSON files in which the numbers inside JSON columns keep their digits.
 
 DuckDB's JSON writer parses such a value, and prints its fractions as DOUBLEs. So the rows are made
-into text here, and DuckDB's CSV writer only puts that text in the file.
+into text here, and DuckDB's CSV writer only puts that text in the file. On the way, numbers are
+*marked*: disguised as strings, by json_numbers.py.
 """
 
 from __future__ import annotations

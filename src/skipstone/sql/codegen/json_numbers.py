@@ -20,6 +20,7 @@ SHORT_NUMBER_PATTERN = "-?[0-9.]{1,15}(?:[eE][+-]?[0-9]{1,2})?"
 
 _BEFORE = r"(^|[:,\[])\s*"
 _LONG = "-?([0-9.]{16}|[0-9.]+[eE][+-]?[0-9]{3})"
+# The numbers that DuckDB may print in another way, such as 1e3, 1.50, 0.00001 and -0.
 _REPRINTED = rf"{_LONG}|-?([0-9.]+[eE]|[0-9]+[.][0-9]+0\b|0[.]0000)|-0\b"
 _UP_TO_A_NUMBER = rf'((?:{STRING_PATTERN}|[^"0-9-]|-[a-zA-Z])*)(-?[0-9][0-9.eE+-]*)'
 
@@ -52,6 +53,7 @@ def marked(json: str) -> str:
     quoted = literal(rf'\1"{MARK}\2"')
     replaced = f"regexp_replace({json} || ' 0', {literal(_UP_TO_A_NUMBER)}, {quoted}, 'g')"
     is_needed = f"regexp_matches({json}, {literal(f'{_BEFORE}({_REPRINTED})')})"
+    # `left` cuts off the added number: a space, two quotes, the mark and the 0.
     return f"if({is_needed}, left({replaced}, -{len(MARK) + 4}), CAST({json} AS VARCHAR))"
 
 

@@ -1,6 +1,7 @@
 """SQL expressions by which primary keys and sequence values are compared.
 
-No setting of a connection, such as a default collation, may change how they compare.
+A sequence value decides which of the rows with one primary key is the latest. No setting of a
+connection, such as a default collation, may change how these values compare.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ def comparable_value(value: str, type_: SqlType) -> str:
 
 
 def comparable(stored: str, type_: SqlType) -> str:
-    """Return `comparable_value` for a value that is in its stored form."""
+    """Return `comparable_value` for a value in its stored form, as Parquet has it."""
     return comparable_value(decode(stored, type_), type_)
 
 

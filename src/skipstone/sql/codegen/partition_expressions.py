@@ -1,6 +1,7 @@
-"""SQL expressions that compute a row's partition from its stored columns.
+"""SQL expressions that compute a row's partition from its columns as Parquet stores them.
 
-No setting of a connection, such as its time zone, may change the result.
+A partition is a list of texts, one for each item of PARTITIONED BY. No setting of a connection,
+such as its time zone, may change the result.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """SQL for the columns of a scan, and for those of an index's expression keys.
 
-`Projection` is the select list that a scan puts over stored columns. The functions below it name
-the inputs of an expression key, and compute the column in which a copy stores its values.
+`Projection` is the select list that a scan puts over stored columns, which have the names and types
+of the Parquet files. An expression key is a sort key such as `lower(name)`. The functions below
+`Projection` name its inputs, and compute the column in which a copy stores its values.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ class Projection:
 
     @staticmethod
     def stored(columns: Iterable[Column]) -> Projection:
-        """Return the projection that a merge writes: the stored columns, and the row ids."""
+        """Return the projection that compaction writes: the stored columns, and the row ids."""
         return Projection(tuple(columns), (ROW_ID,), decoded=False)
 
     @cached_property

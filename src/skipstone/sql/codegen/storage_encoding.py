@@ -55,6 +55,7 @@ _CONVERSIONS = {
     "geometry": _Conversion("BLOB", "st_aswkb({0})", "st_geomfromwkb({0})"),
     # As a UUID, 128 bits are 16 big-endian bytes, which keep their order and so get statistics.
     "uhugeint": _Conversion("UUID", "CAST({0} AS UUID)"),
+    # Adding 2**127 makes it unsigned, and keeps the order.
     "hugeint": _Conversion(
         "UUID",
         f"CAST(CASE WHEN {{0}} < 0 THEN CAST(xor({{0}}, {_LEAST}) AS UHUGEINT)"
@@ -113,7 +114,7 @@ def encode(value: str, type_: SqlType) -> str:
         return with_declared_names(value, type_)
     if type_.id in _CONVERSIONS:
         return _CONVERSIONS[type_.id].store.format(value)
-    if type_.id == "union":
+    if type_.id == "union":  # stored as a struct: the member's number, and a field for each member
         members = (
             f"{identifier(f'_{i}')} := "
             + encode(f"{BUILTIN}union_extract({value}, {literal(name)})", member)
@@ -123,6 +124,7 @@ def encode(value: str, type_: SqlType) -> str:
         fields = f"tag := CAST({tag} AS INTEGER), {', '.join(members)}"
         return f"CASE WHEN {value} IS NOT NULL THEN {BUILTIN}struct_pack({fields}) END"
     if not type_.children:
+        # Parquet has no struct without fields, so an empty struct or tuple is stored as true.
         return f"CASE WHEN {value} IS NOT NULL THEN true END"
     return map_children(value, type_, encode)
 
@@ -145,7 +147,7 @@ def decode(stored: str, type_: SqlType) -> str:
             for i, (name, member) in enumerate(type_.children)
         )
         value = f"CASE {stored}['tag'] {' '.join(cases)} END"
-    elif not type_.children:
+    elif not type_.children:  # an empty struct or tuple, stored as a BOOLEAN
         value = f"CASE WHEN {stored} THEN {'row()' if type_.id == 'tuple' else '{}'} END"
     else:
         value = map_children(stored, type_, decode)

@@ -1,4 +1,7 @@
-"""Reads and edits the VALUES list of an INSERT, so that a small one needs no staging in DuckDB."""
+"""Reads and edits the VALUES list of an INSERT.
+
+A short list of plain literals is read straight into Python values, so DuckDB need not evaluate it.
+"""
 
 from __future__ import annotations
 

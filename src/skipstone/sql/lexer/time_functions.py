@@ -2,7 +2,7 @@
 
 One statement of the user's may run as several in DuckDB, at different times and with different
 texts. So Skipstone supplies these values itself. `CLOCK_FUNCTIONS` gives the SQL for each function
-that reads the clock, with `{}` for the statement's instant.
+that reads the clock, with `{}` for the instant that Skipstone supplies.
 """
 
 from collections.abc import Iterable, Set

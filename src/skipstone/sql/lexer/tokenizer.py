@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 # DuckDB treats these Unicode characters as spaces, besides the ASCII ones.
 _SPACES = r" \t\n\r\f\v\u00a0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff"
+# What can start a word: A-Z, a-z, _, and any character beyond ASCII that is not a space.
 _LETTER = rf"[^\x00-\x40\[-^`{{-\x7f{_SPACES}]"
 _TOKEN = re.compile(
     rf"""(?P<space>[{_SPACES}]+|--[^\n\r]*)

@@ -1,7 +1,8 @@
 """Parses CREATE, and REFRESH MATERIALIZED VIEW.
 
 Schemas, views, materialized views, clones and temporary objects are parsed here. For tables,
-indexes, warehouses, accounts, users and roles, `parse_create` hands over to their own modules.
+external tables, indexes, warehouses, accounts, users and roles, `parse_create` hands over to
+other modules.
 """
 
 from skipstone.common.identifiers import TEMP, Name, fold_case

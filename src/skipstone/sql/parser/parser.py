@@ -87,7 +87,7 @@ def _statement(reader: TokenReader) -> st.Statement:
 
 
 def _uses_a_schema(reader: TokenReader) -> bool:
-    """Whether USE has just one word after it, so that `USE warehouse` names a schema."""
+    """Whether USE has just one word after it, which names a schema even if it is `warehouse`."""
     return reader.sees("USE") and reader.peek(2).kind == "end"
 
 

@@ -1,7 +1,10 @@
 """The parser's entry point, which turns a script into statements.
 
-Most scripts are a single query. That is recognized by a regular expression, so a program that only
-runs queries never imports the rest of the parser.
+Most scripts are one query that starts with SELECT or FROM, and has no semicolon except at its end.
+A regular expression recognizes those, so a program that runs nothing else never imports the rest of
+the parser. Any other script, even a query that starts with WITH or a comment, goes to `parser.py`.
+
+This module also parses the table names of the Python API, and tells where a typed statement ends.
 """
 
 import re

@@ -33,6 +33,7 @@ class Action:
 
     Attributes:
         verb: UPDATE, INSERT, DELETE, NOTHING or ERROR.
+        condition: The SQL after AND, or None if the action applies to every such row.
         columns: The columns that get the values. None means all.
         values: An expression for each column, or None for its DEFAULT. If `values` itself is None,
             they are the source's columns, by position unless `by_name`. For ERROR, the only value,

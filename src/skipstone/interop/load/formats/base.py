@@ -20,7 +20,8 @@ from skipstone.write.lossless_cast import cast_unchanged
 class FormatReader:
     """Gives the rows of some files of one format, before any text among them gets a type.
 
-    The loader calls `inspect_files` once, then `describe`, and then asks for `rows`.
+    The loader calls `inspect_files` once, then `describe`, and then asks for `rows`. In the public
+    methods, `at` is a position in `inputs`.
 
     Attributes:
         expected: The columns of the table to fill, if there is one.
@@ -29,6 +30,10 @@ class FormatReader:
         file_column_names: The names of those that are in the files themselves.
         texts: The columns whose type is still to be inferred, by name.
         unnamed: The columns for which the header has no name.
+        has_names: Whether the files name their columns.
+        skips_empty_rows: Whether the loader leaves out a line of only delimiters.
+        delimiters: The files' delimiters, which hint at the decimal mark of their numbers.
+        quotes_all: Whether the files quote even their numbers.
     """
 
     has_names = True
@@ -75,7 +80,7 @@ class FormatReader:
         return f"SELECT to_json(_) AS json FROM ({self.rows(cursor, [self.inputs[at]])}) AS _"
 
     def records(self, cursor: EngineCursor, at: int) -> Records | None:
-        """Return the records of one input as it was given, if the format has lines."""
+        """Return the records of one input as it was given, or None if they are not lines."""
         return None
 
     def check_records(self, at: int) -> None:
@@ -97,6 +102,7 @@ class FormatReader:
         raise NotImplementedError
 
     def _own_columns(self, cursor: EngineCursor) -> Columns:
+        """Return the columns in the files themselves, and add the untyped ones to `texts`."""
         raise NotImplementedError
 
     def _calls(
@@ -112,7 +118,8 @@ class FormatReader:
     def _with_partitions(self, call: str, names: Sequence[str], inputs: Sequence[InputFile]) -> str:
         """Return a query of one call, with a column for each `key=value` folder.
 
-        A file's own column goes before a folder of that name.
+        A file's own column wins over a folder of that name. A column that only other files have
+        gets the table's default, if there is one.
         """
         items = [f"{self._value(inputs[0], at)} AS {identifier(n)}" for at, n in enumerate(names)]
         partitions = [{fold_case(k): v for k, v in each.partition.items()} for each in inputs]

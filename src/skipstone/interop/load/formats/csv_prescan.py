@@ -1,4 +1,8 @@
-"""One quick pass over all the bytes of a CSV file, for what its first lines cannot tell."""
+"""A quick pass over all the bytes of a CSV file, for what its first lines cannot tell.
+
+It finds damage, and the cases that DuckDB would misread. A TSV file with quotes may get a second
+pass, to tell whether they enclose values or are plain text.
+"""
 
 from __future__ import annotations
 
@@ -71,7 +75,7 @@ def prescan(source: InputFile, dialect: CsvDialect, options: FileOptions) -> Pre
         return PrescanResult(
             dialect, ends_in_delimiter=True, has_empty_string=True, needs_copy=True
         )
-    may_guess = options.delimiter is None  # who spells the layout out may be reading a COPY back
+    may_guess = options.delimiter is None  # a user who gives it may be loading COPY TO's output
     is_quoting = dialect.quotes_all or dialect.quotes_names
     may_be_text = dialect.delimiter == "\t" and options.quote is None and not is_quoting
     if (
@@ -110,6 +114,7 @@ def _has_empty_string(chunk: bytes, dialect: CsvDialect) -> bool:
 
 
 def _is_datum(cell: str) -> bool:
+    """Whether a cell looks like a number, a date or a time."""
     return bool(DATUM.fullmatch(cell)) and any(map(str.isdigit, cell))
 
 
@@ -118,7 +123,8 @@ def _quotes_are_text(source: InputFile, dialect: CsvDialect, may_guess: bool) ->
 
     That is so if each line between such quotes has as many fields as a row. A doubled quote, or
     any other value of several lines, shows that the file does quote. Unless those lines also share
-    a column of numbers or dates, they may as well be one value, and that is an error.
+    a column of numbers or dates, they may as well be one value, and that is an error. It is also an
+    error if some field is quoted within one line, or if `may_guess` is false.
     """
     lines, joining, is_doubtful = 0, 0, not may_guess
     for chunk in _chunks(source, dialect):

@@ -1,4 +1,9 @@
-"""Reads CSV and TSV files. DuckDB is told their dialect, and reads every field as text."""
+"""Reads CSV and TSV files. DuckDB is told their dialect, and reads every field as text.
+
+The dialect (delimiter, quote, header) comes from csv_sniffer.py, and csv_prescan.py checks it
+against the whole file. For a file that DuckDB would misread, the reader raises DataError. The
+loader then names the bad line, or goes on with a temporary copy of the valid records.
+"""
 
 from __future__ import annotations
 
@@ -85,7 +90,8 @@ class CsvReader(FormatReader):
     def _check_widths(self, cursor: EngineCursor) -> None:
         """Raise DataError unless DuckDB can be trusted with the files as they are.
 
-        It overlooks extra fields that are NULL, so it counts the rows once with no text as NULL.
+        DuckDB overlooks extra fields that are NULL. So the files that may have some are read once
+        with a `nullstr` that no field matches.
         """
         unsure = []
         for source, found in zip(self.inputs, self._prescans, strict=True):
@@ -163,6 +169,7 @@ class CsvReader(FormatReader):
         return ((dialect, list(alike)) for (dialect, _), alike in runs)
 
     def _call(self, dialect: CsvDialect, alike: Sequence[InputFile], width: int, null: str) -> str:
+        """Return a call of read_csv that gives `width` text columns, with `null` as NULL."""
         escape = self.options.escape
         is_short = self._has_short_lines and alike[0].compression
         line_bytes = _SHORT_LINE_BYTES if is_short else MAX_LINE_BYTES

@@ -221,7 +221,7 @@ def _best_delimiter(
     }
 
     def fit(delimiter: str) -> tuple[int, ...]:
-        """Values have commas far more often than one of the others in every line."""
+        """Return a delimiter's rank. A comma loses a tie, since values often have commas."""
         records = splits[delimiter][titles[delimiter] :]
         if not records:  # the lines have nothing but this delimiter
             return (2,) if len(expected) != 1 else ()
@@ -255,7 +255,10 @@ def _is_expected(header: CsvRecord, expected: Sequence[str]) -> bool:
 
 
 def _columns(header: list[str], rows: Sequence[CsvRecord]) -> tuple[list[str], int]:
-    """Return the header's cells and the width of a row, where only one ends in delimiters."""
+    """Return the header's cells and the width of a row.
+
+    The two differ if the rows end in extra delimiters. Extra ones in the header alone are dropped.
+    """
     width = usual_width(rows)
     if 0 < width < len(header) and not any(map(str.strip, header[width:])):
         return header[:width], width
@@ -281,7 +284,7 @@ def _check_quotes(location: str, header: CsvRecord, delimiter: str, options: Fil
 
 
 def _check_one_column(location: str, header: CsvRecord, splits: dict[str, list[CsvRecord]]) -> None:
-    """A file that seems to have one column may be a table below a title that was not told."""
+    """Raise or warn if a file that seems to have one column may be a table below a title."""
     for delimiter, records in splits.items():
         width = usual_width(rows := records[1:])
         alike = [row for row in rows if len(row.fields) == width and not row.has_stray_quote]

@@ -2,6 +2,9 @@
 
 A line is skipped only if it can be neither the header nor a row. Where it could be, and yet reads
 like a title, the caller refuses the file.
+
+A *datum* is a cell that looks like a number, date, time or boolean. `expected` are the names of the
+table's columns, and are empty if there is no table.
 """
 
 from __future__ import annotations
@@ -42,10 +45,7 @@ class CsvRecord(NamedTuple):
 
 
 def count_titles(records: Sequence[CsvRecord], expected: Sequence[str]) -> int:
-    """Return how many records are plainly titles or comments above the header.
-
-    `expected` are the names of the table's columns, if there is a table.
-    """
+    """Return how many records are plainly titles or comments above the header."""
     for at in _candidates(records):
         above, header = records[:at], records[at]
         if any(names_any(line.fields, expected) for line in above if not _is_comment(line)):
@@ -107,7 +107,8 @@ def may_be_one_column(
 def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
     """Whether the first line is a header. Raise DataError if the table's names leave it open.
 
-    It is, unless it has numbers or dates wherever the rows below it have.
+    It is if it names a column of the table, or heads a pivot table. Otherwise it is, unless it has
+    numbers or dates wherever the rows below it have.
     """
     if names_any(first, expected) or (
         not expected and len(first) > 2 and _are_periods(first, rest)
@@ -123,6 +124,7 @@ def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) 
 
 
 def names_any(fields: list[str], expected: Sequence[str]) -> bool:
+    """Whether some field is the name of one of the table's columns."""
     return not set(map(normalized_name, fields)).isdisjoint(map(normalized_name, expected))
 
 
@@ -227,6 +229,7 @@ def _is_prose(record: CsvRecord) -> bool:
 
 
 def _has_names(fields: list[str]) -> bool:
+    """Whether no field is a datum, and none is empty except at the end."""
     names = list(dropwhile(not_, map(str.strip, reversed(fields))))
     return all(names) and not any(map(DATUM.fullmatch, names))
 

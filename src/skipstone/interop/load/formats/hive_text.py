@@ -1,4 +1,9 @@
-"""Reads the files of Hive's LOAD DATA: Parquet, or text with no header and no quotes."""
+"""Reads the files of Hive's LOAD DATA: Parquet, or delimited text that has no quotes.
+
+The fields of a line fill the columns by position, as the table's ROW FORMAT says. No line is taken
+for names, but the first `skip.header.line.count` lines of each file are skipped. Missing fields are
+NULL, and an extra field that is not empty is an error.
+"""
 
 from __future__ import annotations
 
@@ -21,6 +26,7 @@ _DEFAULTS = {
     "field.delim": "\x01", "collection.delim": "\x02", "mapkey.delim": "\x03", NULL_TEXT: "\\N",
     HEADER_LINES: "0", STORED_AS: "TEXTFILE",
 }  # fmt: skip
+# Options with which read_csv gives each line as one field: no real line has this delimiter.
 _WHOLE_LINES = "delim = '\x1f\x1e\x1d\x1c', quote = '', escape = '', comment = '', header = false"
 
 
@@ -76,14 +82,20 @@ def _files_at(path: str) -> list[str]:
 
 
 class _Text:
-    """Writes the SQL that splits and converts Hive's text, for one ROW FORMAT."""
+    """Writes the SQL that splits and converts Hive's text, for one ROW FORMAT.
+
+    In each method, `text` is SQL.
+    """
 
     def __init__(self, form: Mapping[str, str]) -> None:
         self._form = form
         self._escape = _pattern(form["escape.delim"]) if "escape.delim" in form else None
 
     def split(self, text: str, delimiter: str, most: int | None = None) -> str:
-        """Parts that are lacking are NULL. Any beyond the `most` must be empty."""
+        """Return SQL for the list of a text's parts, cut at each delimiter not escaped.
+
+        That SQL fails if a part after the first `most` is not empty. None sets no limit.
+        """
         parts = f"string_split({text}, {_character(delimiter)})"
         if escape := self._escape:
             end, ended = _pattern(delimiter), f"{text} || {_character(delimiter)}"
@@ -97,6 +109,7 @@ class _Text:
         return f"CASE WHEN {is_long} THEN error({failure}) ELSE {parts} END"
 
     def value(self, text: str, column: Column) -> str:
+        """Return SQL for a field: a list, map or struct in its type, and else text or bytes."""
         type_, form = column.type, self._form
         children = [child for _, child in type_.children]
         if not children:
@@ -139,6 +152,7 @@ class _Text:
         return f"CASE WHEN {self._is_given(text)} THEN {value} END"
 
     def _is_given(self, text: str) -> str:
+        """Return SQL for whether a field differs, byte for byte, from the text for NULL."""
         return f"encode({text}) <> encode({literal(self._form[NULL_TEXT])})"
 
 
@@ -147,4 +161,5 @@ def _character(character: str) -> str:
 
 
 def _pattern(character: str) -> str:
+    """Return a regular expression for exactly this character."""
     return f"\\x{{{ord(character):x}}}"

@@ -1,7 +1,10 @@
 """Writes the SQL that takes a JSON value apart into the lists, structs and maps of a column.
 
 For a column of an existing table, the innermost values come out as text, which the loader then
-checks as it checks CSV. The JSON may have marked numbers: see sql/codegen/json_numbers.py.
+checks as it checks CSV. The JSON may have *marked* numbers, which sql/codegen/json_numbers.py has
+disguised as strings to keep their digits.
+
+Here `json` is SQL for the value, and `found` describes the kinds and keys that the rows have there.
 """
 
 from __future__ import annotations
@@ -94,6 +97,7 @@ def as_json(json: str, found: Structure) -> Extraction:
 
 
 def as_text(json: str, found: Structure, is_rounded: bool = False) -> Extraction:
+    """Return the extraction as text. `is_rounded` says that numbers may lose their spelling."""
     if found.kinds <= {STRING, BOOLEAN}:
         value = f"({json} ->> '$')"
     elif found.kinds <= {STRING, BOOLEAN, *NUMBERS}:
@@ -113,6 +117,7 @@ def has_numbers(found: Structure) -> bool:
 
 
 def first_of(errors: Sequence[str | None]) -> str | None:
+    """Return SQL for the first of these errors that is not NULL, or None if there are none."""
     return f"coalesce({', '.join(filter(None, errors))})" if any(errors) else None
 
 
@@ -152,10 +157,12 @@ class Members:
 
 
 def _pointer(key: str) -> str:
+    """Return the JSON Pointer for a key."""
     return "/" + key.replace("~", "~0").replace("/", "~1")
 
 
 def _repeated(keys: str) -> str:
+    """Return SQL for a message if the list `keys` has one twice, and otherwise for NULL."""
     twice = f"list_filter({keys}, lambda key, place: list_position({keys}, key) < place)[1]"
     cause = f"""'An object has the key "' || {twice} || '" twice, in the same or another case'"""
     return f"if(len({keys}) > list_unique({keys}), {cause}, NULL)"

@@ -115,6 +115,7 @@ class JsonReader(FormatReader):
         return list(zip(names, (t for _, t in cursor.columns(f"FROM {call}") or ()), strict=False))
 
     def _plan_for(self, root: Structure) -> _RowPlan:
+        """Return the plan for rows of this structure. If none is an object, each is one value."""
         members = Members("json", root)
         found = [(k[0], members.value("members", k), each) for k, each in members.by_name.values()]
         errors: list[str | None] = [
@@ -159,7 +160,8 @@ class JsonReader(FormatReader):
     def _keep_long_numbers(self, cursor: EngineCursor, long: str) -> None:
         """Change the extraction of each column in which a number would be rounded.
 
-        A new column becomes text, or JSON if it is nested. `long` has the rows to look at.
+        A new column becomes text, or JSON if it is nested. `long` is an item of FROM with the rows
+        that may have such a number.
         """
         plan = self._plan
         keys = {
@@ -269,6 +271,7 @@ def _values(inputs: Sequence[InputFile]) -> str:
 
 
 def _by_compression(inputs: Sequence[InputFile]) -> Iterator[tuple[str, list[InputFile]]]:
+    """Yield each run of files with one compression, after the arguments that read it."""
     for compression, group in groupby(inputs, lambda each: each.compression):
         alike = list(group)
         yield _files([each.path for each in alike], compression), alike

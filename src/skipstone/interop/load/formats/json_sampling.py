@@ -2,7 +2,10 @@
 
 Most rows repeat the structure of the first ones. A regular expression that is made from those
 recognizes such a row several times faster than DuckDB describes it, and also proves that it has no
-key twice. Only the other rows are described, and need checking.
+key twice. Only the other rows are described, and need checking. If there are few rows, or the first
+ones are irregular, all are described.
+
+A *structure* says which kinds of value and which keys occur at each *place*, or path, in the rows.
 """
 
 from __future__ import annotations
@@ -85,6 +88,7 @@ def profile_rows(cursor: EngineCursor, values: str, file: str) -> RowProfile:
 
 
 def _long(values: str) -> str:
+    """Return an item of FROM with the rows that may have a number that a DOUBLE changes."""
     return f"(FROM {values} WHERE {may_have_inexact_number('json')})"
 
 

@@ -19,9 +19,10 @@ OBJECT, ARRAY, STRING, BOOLEAN = "OBJECT", "ARRAY", "VARCHAR", "BOOLEAN"
 INTEGER, FRACTION, MIXED = "BIGINT", "DOUBLE", "JSON"
 NUMBERS = frozenset({INTEGER, FRACTION})
 
-_MAX_DEPTH = 32  # no column is deeper, so values that are stay JSON
+_MAX_DEPTH = 32  # no column can nest deeper, so deeper values stay JSON
 _MAX_PATHS = 500_000
-# As in DuckDB, an object is a map if it has this many keys, or if few objects have each key.
+# As in DuckDB, objects are maps if they have this many keys with values of one kind, or if the
+# average key is in less than this share of them.
 _MAP_KEYS, _MAP_SHARE = 200, 0.1
 
 
@@ -60,7 +61,7 @@ class Structure:
             self.items.add(described[0], count, depth + 1)
         else:
             kind, self.objects = OBJECT, self.objects + count
-            described.pop(MARK, None)
+            described.pop(MARK, None)  # which `_filled` has put in an empty object
             for position, (key, value) in enumerate(described.items()):
                 field = self.fields.get(key) or self._new_field(key)
                 field.position = max(field.position, position)
@@ -124,7 +125,7 @@ def merged(parts: Iterable[Structure]) -> Structure:
 def structure_of(cursor: EngineCursor, values: str, file: str) -> tuple[Structure, int]:
     """Return the structure of the column `json` in `values`, and how often it is SQL's NULL.
 
-    It stops reading once there are too many keys.
+    `values` is an item of FROM. Raise NotSupportedError as soon as there are too many keys.
     """
     root, nulls, unchecked = Structure(), 0, 0
     for batch in cursor.batches(f"SELECT json_structure({_filled('json')}) FROM {values}"):

@@ -1,4 +1,7 @@
-"""Reads Parquet files, which have their own types."""
+"""Reads Parquet files for a load.
+
+Their columns have types already, so only those of `key=value` folders are inferred.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,10 @@ from skipstone.write.lossless_cast import cast_unchanged, part_targets
 
 
 class _Kind(NamedTuple):
-    """What decides how a file is read. Files of one kind share a call of read_parquet."""
+    """What decides how a file is read. Consecutive files of one kind share a read_parquet.
+
+    `doubtful` has the positions of the columns whose statistics may be wrong.
+    """
 
     schema: str
     doubtful: frozenset[int]
@@ -38,6 +44,7 @@ class _Kind(NamedTuple):
 
 
 def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
+    """Return SQL that reads exactly these files, with no columns from their folders."""
     # Other writers leave NaN out of their bounds.
     options = f"union_by_name = {by_name}, hive_partitioning = false, can_have_nan = true"
     return f"read_parquet({literal_list(map(exact_path, paths))}, {options})"
@@ -93,6 +100,7 @@ class ParquetReader(FormatReader):
         return cursor.columns(" UNION ALL BY NAME ".join(queries)) or []
 
     def _own_value(self, kind: _Kind, at: int) -> str:
+        """Return SQL for a column in its file's own type, with durations as INTERVAL."""
         value = without_statistics(f"c{at}") if at in kind.doubtful else f"c{at}"
         name, type_ = self._stored_columns[kind][at]
         noted = dict(kind.durations).get(at)

@@ -1,7 +1,8 @@
 """Cuts a text file into records, to name a bad line or to set it aside.
 
-Only a load that has failed needs this. One regular expression cuts the whole file up, so no Python
-code runs for a valid record.
+A record is a line, or several lines that quotes join. A load cuts a file up only once something is
+wrong with it. `Records` does so with one regular expression, and runs no Python code for a valid
+record. The pattern for a CSV field, which the sniffer also uses, is here too.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """Checks an xlsx archive before its cells are loaded.
 
-Calamine builds a sheet as one rectangle in memory, takes a formula with no result for an empty
-cell, and parses every number as a float. One streaming pass over the XML finds those cases first.
+Calamine, the library that reads the cells, builds a sheet as one rectangle in memory, takes a
+formula with no result for an empty cell, and parses every number as a float. A streaming pass over
+the XML first refuses a huge rectangle or such a formula, and notes the digits of long integers.
 """
 
 from __future__ import annotations
@@ -67,7 +68,7 @@ class WorkbookArchive:
 
     def has_values(self, sheet: Sheet) -> bool:
         def start(tag: str, _: Attributes) -> None:
-            if _local(tag) in ("v", "is", "f"):
+            if _local(tag) in ("v", "is", "f"):  # a value, an inline string or a formula
                 raise _HasValueError
 
         with suppress(_HasValueError):
@@ -203,6 +204,7 @@ class SheetScan:
 
 
 def _local(tag: str) -> str:
+    """Return a tag without its namespace prefix."""
     return tag.rpartition(":")[2] if ":" in tag else tag
 
 
@@ -214,5 +216,6 @@ def _column_number(letters: str) -> int:
 
 
 def _letters(column: int) -> str:
+    """Return a column's name, such as "A" for 1 and "AA" for 27."""
     before, last = divmod(column - 1, 26)
     return (_letters(before) if before else "") + chr(ord("A") + last)

@@ -140,6 +140,7 @@ def _rows(file: IO[bytes], name: str, wanted: str | None) -> Iterator[list[Any]]
 
 
 def _chosen(archive: WorkbookArchive, name: str, wanted: str | None) -> Sheet:
+    """Return the sheet of the `wanted` name, or else the only one that has values."""
     sheets = archive.sheets()
     if wanted is not None:
         for sheet in (each for each in sheets if each.name.casefold() == wanted.casefold()):

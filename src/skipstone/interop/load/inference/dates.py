@@ -1,6 +1,7 @@
 """Infers the formats of dates that are not ISO 8601, such as 31/01/2024 or Jan 31, 2024 2:30 PM.
 
-Where the day and the month could be either way round, it raises and does not guess.
+Where the day and the month could be either way round, or a year has two digits, it raises unless
+the options settle that. Here `source` is a query, and `texts` has the SQL of its columns, by name.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from skipstone.interop.load.options import FileOptions, how_to_give
 from skipstone.sql.quoting import literal, literal_list
 
 _PART = re.compile(r"[0-9]+|(?<=[0-9])T(?=[0-9])|[A-Za-z]+")
+# Replacements that reduce a date to its shape, so that one example of each shape gives a pattern.
 _SHAPES = {"[0-9]{4}": "#", "[0-9]+": "9", "[A-Za-z]{4,}": "@", "[A-Za-z]{3}": "%"}
 _ISO = "^[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9:.]+)?$"
 
@@ -94,10 +96,11 @@ def infer_formats(
     options: FileOptions,
     must_be: Collection[str],
 ) -> dict[str, DateFormats]:
-    """Return the formats of the columns that hold only dates, and of those that `must_be`.
+    """Return the formats of the columns that hold only dates, and of those in `must_be`.
 
     A value in any column that is a date in only one order, such as 31/01/2024, settles the order
-    for the whole file.
+    for the columns that do not show their own. The columns in `must_be` are to fill dates, whatever
+    they hold.
     """
     found = {name: _both_orders(cursor, source, text) for name, text in texts.items()}
     dates = {
@@ -144,6 +147,7 @@ def _ambiguity_error(
 
 
 def _both_orders(cursor: EngineCursor, source: str, text: str) -> _Orders:
+    """Read a column's dates with the day first and with the month first, and compare."""
     cells = f"SELECT DISTINCT {trimmed(text)} AS cell FROM ({source})"
     shape = "cell"
     for pattern, mark in _SHAPES.items():

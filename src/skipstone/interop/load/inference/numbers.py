@@ -1,4 +1,9 @@
-"""Reads numbers that have a decimal comma, or their thousands set apart."""
+"""Reads numbers that have a decimal comma, or their thousands set apart.
+
+A column's *mark* is its decimal separator, "." or ",". It is chosen from the kinds of value that
+the column has. Where 1,234 could be a thousand or a fraction, and nothing shows which, there is
+none.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +14,7 @@ from skipstone.interop.load.options import how_to_give
 from skipstone.sql.quoting import literal
 
 _EITHER = ABSENT | ValueKinds.INTEGER | ValueKinds.ONE_POINT | ValueKinds.ONE_COMMA
+# By mark: the kinds that prove it, and below, all the kinds that a column with it may have.
 _PROOF = {".": ValueKinds.FRACTION | ValueKinds.GROUPED_FRACTION, ",": ValueKinds.COMMA_FRACTION}
 _FORMS = {
     ".": _EITHER | _PROOF["."] | ValueKinds.COMMAS,
@@ -39,7 +45,10 @@ class DecimalMarks:
         self._seen = {mark for mark in _PROOF if any(each & _PROOF[mark] for each in numbers)}
 
     def mark_for(self, kinds: ValueKinds, is_whole: bool = False) -> str | None:
-        """Return a column's mark. None if it is ambiguous, or the values are no numbers."""
+        """Return a column's mark. None if it is ambiguous, or the values are no numbers.
+
+        `is_whole` says that the column is to fill integers.
+        """
         fitting = [mark for mark, forms in _FORMS.items() if kinds in forms]
         has_semicolons, all_have = ";" in self._delimiters, self._delimiters == {";"}
         if self._given in fitting:

@@ -49,7 +49,11 @@ def report_outliers(
     texts: Mapping[str, UntypedColumn],
     seen: Mapping[str, ValueKinds],
 ) -> None:
-    """Give a notice for each column of which at least half the first values could have a type."""
+    """Give a notice for each column of which at least half the first values could have a type.
+
+    There are at most `_MAX_NOTICES`. `seen` has the kinds of value in each column of the query
+    `source`.
+    """
     names = [
         name
         for name, text in texts.items()
@@ -86,7 +90,7 @@ def report_outlier(name: str, kind: str, cell: str) -> None:
 def _family(
     counts: Mapping[int, int], seen: ValueKinds, text: UntypedColumn
 ) -> tuple[str, ValueKinds] | None:
-    """Return the family of most of the counted cells, if the column also has other cells."""
+    """Return the family of at least half the counted cells, if the column has other cells too."""
 
     def size(family: ValueKinds) -> int:
         return sum(count for kinds, count in counts.items() if kinds & family & text.may_be)

@@ -40,12 +40,13 @@ class ValueKinds(IntFlag):
     """A set of kinds of text value.
 
     Each value has one main kind. SPACED, ONE_DECIMAL, PADDED and ZERO_LED only come on top of one.
+    As for any flag, `a in b` tests that all the kinds of `a` are in `b`.
     """
 
     NULL = auto()
     MISSING = auto()
     EMPTY = auto()  # ""
-    SPACED = auto()  # beside another of these
+    SPACED = auto()  # with spaces around it
     ONE_DECIMAL = auto()  # 1.1; beside FRACTION
     PADDED = auto()  # 1.10; beside FRACTION or ONE_POINT
     ZERO_LED = auto()  # 1.05, which is no label; beside FRACTION or ONE_POINT
@@ -148,6 +149,7 @@ def _cells(source: str, texts: Collection[str]) -> str:
 
 
 def _with_codes_resolved(kinds: ValueKinds) -> ValueKinds:
+    """Return the kinds with CODE as FRACTION if there are fractions, and otherwise as TEXT."""
     if ValueKinds.CODE not in kinds:
         return kinds
     is_number = kinds & (ValueKinds.FRACTION | ValueKinds.ONE_POINT)
@@ -201,6 +203,8 @@ def _is_nothing_new(text: str, seen: ValueKinds) -> str:
 
 
 def _kind_of(text: str = "cell") -> str:
+    """Return SQL for the main kind of a row of `_cells`. The first test that holds decides."""
+
     def matches(pattern: str, type_: str = "") -> str:
         casts = f" AND TRY_CAST({text} AS {type_}) IS NOT NULL" if type_ else ""
         return f"regexp_full_match({text}, {literal(pattern)}){casts}"
