@@ -1,11 +1,13 @@
 """The entry point to the catalog: it gives snapshots, and makes commits.
 
-A commit is one database transaction, under the write lock.
+A *snapshot* is the lake's metadata at one version. A commit makes the next version, in one database
+transaction under the lake's write lock.
 
 A catalog can go back in time, when PostgreSQL fails over or a backup is restored, and then gives
 out the same version numbers again. So each commit also has a random *stamp*, and a snapshot is
 updated incrementally only if the catalog still has its version with that stamp. Otherwise the
-snapshot is read from scratch, as the start of a new *lineage*.
+snapshot is read from scratch, and starts a new *lineage*: version numbers may be compared only
+within one lineage.
 """
 
 from __future__ import annotations
@@ -119,7 +121,9 @@ class Catalog:
     def folder(self, folder_id: str) -> tuple[bool, bytes | None]:
         """Return whether the catalog retains a data folder, and the manifest of its cube.
 
-        The manifest is None if it is stored as a file, and not in the catalog.
+        The manifest lists the cube's files and blocks. It is None if the catalog does not have it:
+        if the manifest is stored as a file, the folder is not a cube's, or the folder is not
+        retained.
         """
         with self.database.connect() as connection:
             rows = connection.run(_FOLDER, id=folder_id)
@@ -140,9 +144,8 @@ class Catalog:
         if lake["uuid"] != self.database.lake_id:
             raise OperationalError(f'The catalog "{self.database.name}" is now another lake\'s.')
         if known.stamp is not None and stamp_at_start != [{"stamp": known.stamp}]:
-            if (
-                stamp_at_start or head["version"] < start.version
-            ):  # or else VACUUM has deleted the stamp
+            # A stamp that is merely missing is no loss: VACUUM deletes the stamps of old versions.
+            if stamp_at_start or head["version"] < start.version:
                 _log.warning(
                     'The catalog "%s" has lost the commit of version %d, and perhaps earlier ones, '
                     "as after a failover or a restore. The lake goes on from what it has now.",

@@ -1,4 +1,8 @@
-"""The interface between a `Connection` and its lake, which may be local or behind a server."""
+"""The interface between a `Connection` and its lake, which may be local or behind a server.
+
+Most calls run in a *scope*: the state of one thread or cursor, which has at most one transaction
+open.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +42,12 @@ class Backend(Protocol[S]):
     """
 
     def new_scope(self, outer: Callable[[], S] | None) -> S:
-        """Return a new scope. While it has no transaction, it works in that of `outer()`."""
+        """Return a new scope.
+
+        Args:
+            outer: For a cursor, returns the calling thread's scope, whose transaction the cursor
+                uses while it has none of its own. None for a thread's scope.
+        """
 
     def open_scopes(self) -> Collection[S]:
         """Return the scopes that have a transaction open."""

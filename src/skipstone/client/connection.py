@@ -65,7 +65,8 @@ def connect(
         storage_options: Settings for S3, such as the endpoint and the credentials.
         cache_dir: The local folder for data cached from S3.
         cache_size: The size limit of that cache, in bytes or as text such as "10GB".
-        spill_size: The local disk space for spilled data, beyond which it goes to S3.
+        spill_size: The limit on local disk space for spilled data. Beyond it, a lake in S3 spills
+            to its bucket, unless `read_only` is set.
         key: The root encryption key, as file:PATH or aws-kms:KEY_ID.
         read_only: Refuse every statement that writes.
         memory_limit: DuckDB's memory limit, such as "2GB". Larger sorts spill to disk.
@@ -75,8 +76,8 @@ def connect(
         password: For a server: that user's password.
         tls_ca: For a server: a file of the certificates to trust, instead of the system's.
 
-    A server has its own catalog, storage, cache, key, memory limit and threads, so those options
-    cannot be given with one.
+    A server has its own catalog, storage, cache, spill space, key, memory limit and threads, so
+    those options cannot be given with one.
     """
     if not isinstance(storage_options, Mapping | None):
         raise InterfaceError("storage_options must be a dict.")
@@ -337,7 +338,7 @@ class Connection:
         return scope
 
     def _thread_scope(self) -> TransactionScopeProtocol:
-        """Return the calling thread's scope, making it on first use."""
+        """Return the calling thread's scope (its transaction state), making it on first use."""
         if not hasattr(self._thread, "scope"):
             self._thread.scope = self._new_scope(for_cursor=False)
             self._thread.sentinel = sentinel = _ThreadSentinel()

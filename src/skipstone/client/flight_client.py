@@ -1,4 +1,4 @@
-"""The transport to a server: logging in, and the Flight calls of the native protocol."""
+"""The transport to a server: logging in, and the Arrow Flight calls of `protocol.py`."""
 
 from __future__ import annotations
 
@@ -51,7 +51,8 @@ class FlightClient:
     session had transactions, settings or temporary objects, since those are lost.
 
     Attributes:
-        open_scopes: The ids of the scopes that have a transaction open, as of the latest response.
+        open_scopes: The ids of the scopes (threads and cursors) that have a transaction open, as of
+            the latest response.
     """
 
     def __init__(
@@ -201,7 +202,8 @@ class FlightClient:
         end = (data := body.to_pybytes()).index(b"\n")
         header = json.loads(data[:end])
         with self._lock:
-            if header["turn"] > self._last_turn:  # the responses to two threads may cross
+            # `turn` numbers the session's responses, since those to two threads may cross.
+            if header["turn"] > self._last_turn:
                 self._last_turn, self._has_state = header["turn"], header["has_state"]
                 self.open_scopes = frozenset(header["open"])
         for notice in header.get("notices", ()):

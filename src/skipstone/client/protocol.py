@@ -4,12 +4,15 @@ Unlike Flight SQL, it takes one round trip, preserves every type and every class
 reports what was scanned. The server's side is `server/flight/native_protocol.py`.
 
 - A call is a Flight action whose body is JSON: {"call": "sql", "text": ..., ...}.
-- A call that carries rows is a DoPut, whose command is `MARK` followed by that JSON.
+- An *upload*, a call that carries rows, is a DoPut, whose command is `MARK` followed by that JSON.
 - A response is a line of JSON, the header. A small result follows it as an Arrow stream. For a
   larger one, the header has a ticket for DoGet.
 
 A server limits the size of a message, so a call with many rows or parameters is split: it becomes
-an upload, each of whose rows is the JSON of one item.
+an upload, each of whose rows is the JSON of one item of its list argument.
+
+This module has what both sides share: the constants, the splitting, and the encoding of Python
+values and of errors.
 """
 
 from __future__ import annotations
@@ -75,7 +78,7 @@ def split(call: Mapping[str, Any]) -> tuple[dict[str, Any], Iterator[pa.RecordBa
     """Return the call with its list argument emptied, and that list's items as batches."""
     items, rest = [], dict(call)
     if (name := _list_argument(call)) and isinstance(items := call[name], dict):
-        [(tag, items)] = items.items()
+        [(tag, items)] = items.items()  # `to_json` has made a tagged list of a dict or a tuple
         rest[name] = {tag: []}
     elif name:
         rest[name] = []

@@ -57,7 +57,7 @@ class _RemoteResult(StatementResult):
 
 
 class _RemoteScope:
-    """The client's handle on a transaction scope, which the server knows by its `id`."""
+    """The transaction state of one thread or cursor. The server keeps it, under this `id`."""
 
     def __init__(self, remote: RemoteBackend, outer: Callable[[], _RemoteScope] | None) -> None:
         self.id, self.outer = new_id(), outer
@@ -238,7 +238,11 @@ class RemoteBackend:
         )
 
     def _rows(self, response: Response) -> Rows:
-        """Return a response's rows with their DuckDB types, unpacking those that Arrow lacks."""
+        """Return a response's rows with their DuckDB types.
+
+        If the header says `is_packed`, the server has encoded the columns that Arrow Flight would
+        change or cannot send, and they are decoded here.
+        """
         header, engine = response.header, self._engine
         if (zone := header["timezone"]) != engine.expr_settings.timezone:
             engine.apply_setting("timezone", f"SET timezone = {literal(zone)}")
@@ -248,6 +252,7 @@ class RemoteBackend:
             return engine.arrow_rows(header["types"], reader)
         with engine.cursor() as cursor:
             if all(survives_arrow(cursor.type_named(each)) for each in header["types"]):
+                # Only ENUMs are encoded, as text, so a cast restores them as the rows stream.
                 texts = engine.arrow_rows(header["types"], reader)
                 items = (f"#{at} AS {identifier(name)}" for at, name in enumerate(texts.names, 1))
                 return engine.arrow_rows(header["types"], texts.project(", ".join(items)))
@@ -269,7 +274,11 @@ def _columns(cursor: EngineCursor, target: Mapping[str, Any]) -> list[Column]:
 
 
 def _widened(cursor: EngineCursor, columns: Sequence[Column], found: Columns) -> list[Column]:
-    """Return the columns as they will be once the server has added what was `found`."""
+    """Return the columns as they will be once the server has added the files' new ones.
+
+    Args:
+        found: The files' columns that the table lacks, and those that hold structs.
+    """
     by_name = {column.name: column for column in columns}
     for name, type_ in found:
         old = by_name.get(name) or Column(len(by_name) + 1, name, name, without_null_types(type_))

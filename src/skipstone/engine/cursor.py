@@ -36,7 +36,7 @@ _ALWAYS_SURVIVE_ARROW = frozenset({"integer", "bigint", "decimal", "double", "da
 
 
 def registrations_in(sql: str) -> set[str]:
-    """Return the quoted names of the registered data that the SQL refers to."""
+    """Return the quoted names of the `RegisteredData` objects that the SQL refers to."""
     return set(_REGISTERED.findall(sql))
 
 
@@ -103,6 +103,7 @@ class EngineCursor:
             yield from private_api.batch_reader(self.raw, sql, params, BATCH_ROWS)
 
     def schema(self, sql: str) -> pa.Schema:
+        """Return the Arrow schema of a query, to whose text a LIMIT can be appended."""
         return self.arrow(f"{sql} LIMIT 0").schema
 
     def type_named(self, text: str) -> SqlType:
@@ -182,7 +183,7 @@ class EngineCursor:
         return str(self.run(f"EXPLAIN (SQL) {query}", params)[0][1])
 
     def evaluate(self, expressions: Sequence[str], params: Params) -> list[tuple[str, str | None]]:
-        """Return the type and the value of each constant expression, both as text."""
+        """Return the type and the value, both as text, of each constant SQL expression."""
         pairs = ", ".join(f"[typeof({each}), CAST({each} AS VARCHAR)]" for each in expressions)
         return [(type_, text) for type_, text in self.run(f"SELECT [{pairs}]", params)[0][0]]
 

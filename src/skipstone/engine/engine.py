@@ -57,7 +57,7 @@ _REPORTED_TYPES = {
 _SPILL_SETTINGS = ("temp_directory", "temp_file_encryption")
 _READ_THREADS_PER_CORE = 3
 _MIN_READ_SETTING = "external_file_cache_remote_min_block_size"
-_FUNCTIONS: list[BuiltinFunctions] = []
+_FUNCTIONS: list[BuiltinFunctions] = []  # a cache of one item, for the whole process
 
 
 @lru_cache(maxsize=16)
@@ -87,7 +87,7 @@ def release_freed_memory() -> None:
 class _Instance:
     """A DuckDB database, and the statements that each new cursor on it runs first.
 
-    Results keep this alive, and not the engine, so that a closed engine frees its memory.
+    Results refer to this object, and not to the `Engine`, so that a closed engine frees its memory.
     """
 
     def __init__(self, root: private_api.Cursor) -> None:
@@ -211,7 +211,7 @@ class Engine:
         """Let DuckDB open the URLs under these prefixes. Only the first call has an effect.
 
         Args:
-            mounts: By URL prefix, the longer prefixes first.
+            mounts: The objects that serve the files, by URL prefix, the longer prefixes first.
             spill_url: A folder in one of the mounts, to which DuckDB spills from now on.
         """
         with self._mount_lock:
@@ -227,9 +227,8 @@ class Engine:
                 if spill_url:
                     self._spill_location = spill_url
                     cursor.run(f"SET GLOBAL temp_directory = {literal(spill_url)}")
-                    cursor.run(
-                        "SET GLOBAL max_temp_directory_size = '1000TB'"
-                    )  # the mount limits it
+                    # The mount has a limit of its own.
+                    cursor.run("SET GLOBAL max_temp_directory_size = '1000TB'")
             self._has_mounts = True
 
     def enable_async_reads(self) -> None:
@@ -240,9 +239,8 @@ class Engine:
         count = _READ_THREADS_PER_CORE * max(2, self.threads)
         with self.cursor() as cursor:
             cursor.run(f"SET GLOBAL async_threads = {count}")
-            cursor.run(
-                f"SET GLOBAL {_MIN_READ_SETTING} = {64 << 10}"
-            )  # or a cold lookup fetches too much
+            # With larger reads, a lookup that misses the cache would fetch too much.
+            cursor.run(f"SET GLOBAL {_MIN_READ_SETTING} = {64 << 10}")
         self.has_async_reads = True
 
     @property
@@ -271,7 +269,7 @@ class Engine:
 
         That cache identifies a file by its path and time, and cannot drop a single entry.
         """
-        with suppress(Error), self.cursor() as cursor:  # it may have been closed
+        with suppress(Error), self.cursor() as cursor:  # the engine may have been closed
             cursor.run(f"SET GLOBAL {sandbox.FOOTER_CACHE} = false")
 
     def functions(self) -> BuiltinFunctions:

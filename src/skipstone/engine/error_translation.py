@@ -177,7 +177,7 @@ class ErrorTranslator:
 
 
 def is_misplaced_expression(error: errors.Error) -> bool:
-    """Whether the error refuses an expression for where it stands, as an aggregate in WHERE."""
+    """Whether the error refuses an expression for its place, such as an aggregate in WHERE."""
     return bool(re.match(_MISPLACED_EXPRESSION, str(error)))
 
 

@@ -1,6 +1,7 @@
 """Lets DuckDB use files that Skipstone serves: those in S3, encrypted ones, and spill.
 
-DuckDB's wheel has no client for S3, and no ciphers.
+DuckDB's wheel has no client for S3, and no ciphers. So each call goes to a *mount*: a Python object
+that serves the URLs with one prefix.
 """
 
 from __future__ import annotations

@@ -13,8 +13,8 @@ def frozen_clock(
 ) -> Iterator[None]:
     """Make these clock functions return a fixed time on the cursor, for the `with` block.
 
-    Temporary macros shadow the functions. So do not create a table meanwhile that has one of them
-    as a default and outlives the macros.
+    Temporary macros shadow the functions. So a table that is created meanwhile, with one of the
+    functions in a column's default, must not outlive the `with` block.
     """
     with ExitStack() as stack:
         for function in functions:

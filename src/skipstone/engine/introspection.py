@@ -17,6 +17,7 @@ _LIST_FUNCTIONS = """
 # These read the clock in one of their forms, depend on DuckDB's version, or give several rows.
 _IMPURE = {"age", "ago", "hash", "unnest", "unlist", "error", "typeof", "alias"}
 _IMPURE |= {"struct_pack", "struct_insert", "struct_update", "union_value"}  # they take names
+# A bracket may follow these in a macro's text, though they are not functions.
 _KEYWORDS = {"cast", "try_cast", "coalesce", "in", "not", "and", "or", "when", "then", "else"}
 
 

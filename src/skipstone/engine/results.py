@@ -68,7 +68,7 @@ def _raise(error: Error) -> NoReturn:
 class Rows(ABC):
     """A query's result. It converts its rows by running further SQL on a cursor of its own.
 
-    A result that is too large to keep in memory can be streamed only once.
+    A result that is too large to keep in memory can be streamed only once, which *uses it up*.
 
     Attributes:
         while_reading: A context around each read, which makes a streaming query interruptible.
@@ -116,7 +116,10 @@ class Rows(ABC):
         return list(zip(self.names, map(private_api.sql_type, self.duckdb_types), strict=True))
 
     def head(self, items: str, count: int) -> list[Row]:
-        """Return a select list's values for the first rows. It names columns as #1, #2, ..."""
+        """Return the first `count` rows of a select list over the result.
+
+        `items` is the select list as SQL text, which names the result's columns as #1, #2, ...
+        """
         with self._head(count) as sql, translated:
             query = f"SELECT {items} FROM ({sql})"
             return list(private_api.submit(self._cursor, query, None, "rows").fetchall())
@@ -136,7 +139,8 @@ class Rows(ABC):
     def data_frame(self) -> tuple[Any, list[int]]:
         """Return a pandas frame, and the positions of the columns in which a value has changed.
 
-        Whether a value has lost precision as a float is checked only if some value is large enough.
+        A value changes if pandas' type cannot hold it. Whether a value has lost precision as a
+        float is checked only if some value is large enough.
         """
         frame, changed = self._data_frame(checks_floats=False)
         for at, (_, type_) in enumerate(self.columns):
@@ -285,6 +289,7 @@ class ArrowRows(Rows):
         self._row_count: int = rows.num_rows if is_complete else 0
         self._failure: Error | None = None
         size = 0
+        # Each row counts one more byte, so that rows without buffers also reach the limit.
         while size < _READ_AHEAD_BYTES and self._read_batch():
             size += self._batches[-1].get_total_buffer_size() + self._batches[-1].num_rows
 

@@ -1,8 +1,9 @@
-"""The settings that restrict a remote user's DuckDB, whatever SQL reaches it.
+"""The settings that restrict the DuckDB of a *remote user*, one who has logged in to a server.
 
-A sandboxed DuckDB can open only its own account's data files. It has to be able to read any of
-those, since the planner may choose them. So statements/auth/function_allowlist.py keeps the user's
-own SQL from calling a function that reads files.
+Whatever SQL reaches it, a sandboxed DuckDB can open only the data files of that user's account. It
+has to be able to read any of those, even of tables that the user may not read, since the planner
+may choose them. So statements/auth/function_allowlist.py keeps the user's own SQL from calling a
+function that reads files.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,8 @@
 """Sorts DuckDB's settings into those that a user may change, and those that must stay fixed.
 
-Only those in CHANGEABLE and ADVISORY can be given another value. So a setting that a new DuckDB
-brings is refused until it is listed here, and can never be accepted and then ignored.
+Only those in CHANGEABLE and ADVISORY, and within limits LOG_SINKS, can be given another value. So a
+setting that a new DuckDB brings is refused until it is listed here, and is never ignored by
+accident.
 """
 
 from skipstone.model.values.expression_settings import ExpressionSettings

@@ -1,8 +1,9 @@
 """Repeats the lake's schemas, tables and views in DuckDB's own catalog, with every table empty.
 
-DuckDB can then answer DESCRIBE and information_schema itself, and word the errors in users' SQL. No
-query may read these empty tables. Each reference to one is either replaced in the query's text, or
-the table is *exposed*: swapped for a view of its real rows while the statement runs.
+With this *shadow catalog*, DuckDB can answer DESCRIBE and information_schema itself, and word the
+errors in users' SQL. No query may read these empty tables. Each reference to one is either replaced
+in the query's text, or the table is *exposed*: swapped for a view of its real rows while the
+statement runs.
 """
 
 from collections.abc import Iterator, Sequence, Set
@@ -34,7 +35,7 @@ class ShadowCatalog:
         self._shown: Snapshot | None = Snapshot()  # None after a change that was cut short
 
     def sync_to(self, committed: Snapshot) -> None:
-        """Show this version's definitions to every cursor, unless a later one's are shown."""
+        """Show this version's definitions to every cursor, unless a later version is shown."""
         if self.shows(committed.definitions):
             return
         with self._engine.session_cursor() as cursor:
@@ -107,7 +108,7 @@ class ShadowCatalog:
 
 
 def check_syntax(cursor: EngineCursor, text: str) -> None:
-    """Raise the error of DuckDB's parser, if it has one."""
+    """Raise the error of DuckDB's parser, if that rejects this SQL text."""
     with translated:
         cursor.raw.extract_statements(text)
 

@@ -45,13 +45,14 @@ class ConnectOptions:
 
 
 class StorageContext:
-    """One lake's storage backend, disk cache and scratch space, as the options describe them.
+    """One lake's storage backend, disk cache and scratch (temporary) space, from the options.
 
-    Constructing it writes nothing, and sends no request.
+    Constructing it writes nothing, and sends no request. It tells `protected_paths` of the lake's
+    local files, so that no user's output overwrites them.
 
     Attributes:
         is_staged: Whether the lake is in S3 or encrypted. DuckDB then reaches the lake's files, and
-            its own spill, only through Skipstone.
+            DuckDB's own spill, only through Skipstone.
         spill_root: The local folder under which temporary data is written.
         spill_bytes: The budget for that data, or None for most of the free disk.
         traffic: Counts the requests to S3, their bytes, and the cache's hits and misses.

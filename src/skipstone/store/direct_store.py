@@ -17,7 +17,7 @@ from skipstone.store.store import Store
 class DirectStore(Store):
     """A store whose files DuckDB reads and writes directly, with no call into Python.
 
-    A pending file already has its final path, so making it durable only takes a sync.
+    A new file has its final path from the start, so making it durable only takes a sync.
     """
 
     def __init__(self, disk: DiskBackend, external_files: ExternalFiles) -> None:

@@ -55,7 +55,7 @@ class ForkUnsafe:
         self._users: WeakKeyDictionary[object, OwningProcess] = WeakKeyDictionary()
 
     def use(self, user: object = None) -> None:
-        """Record that this process uses the library. Raise if it is a fork of one that did.
+        """Record that this process uses the library. Raise if it was forked during a use.
 
         The use lasts until `stop_using(user)`, or for ever if no `user` is given.
         """

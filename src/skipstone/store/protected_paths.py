@@ -1,8 +1,9 @@
 """Decides whether Skipstone may write to a path that a user has named, as in COPY TO.
 
-It may not write over a lake's own files. Other files can lie beside those, in the lake's folder
-too. A lake's folder is recognized by its marker, so every lake is protected. What a lake keeps
-elsewhere (a catalog, a key file, the cache) is protected once this process has opened the lake.
+Skipstone may not write over a lake's own files. Other files can lie beside those, in the lake's
+folder too. A lake's folder is recognized by its marker file, skipstone.json, so every lake is
+protected. What a lake keeps elsewhere (a catalog, a key file, the cache) is protected once this
+process has opened the lake.
 """
 
 from __future__ import annotations
@@ -66,6 +67,8 @@ def protect_cache(folder: Path) -> None:
 
 def checked_destination(path: str, only_adds: bool = False) -> str:
     """Return the path to write to, with `~` and `file://` resolved, or raise if it is a lake's.
+
+    Any other URL is refused too.
 
     Args:
         only_adds: The writer only adds files under new names of its own, so the path may be a
@@ -136,7 +139,7 @@ def _is_protected(path: Path) -> bool:
 
 
 def _hard_link_of(path: Path) -> Path | None:
-    """Return the protected file that has the same contents on the disk, if there is one."""
+    """Return the protected file of which this path is a hard link, if there is one."""
     with suppress(OSError):
         if S_ISREG((stat := path.stat()).st_mode) and stat.st_nlink > 1:
             return next((each for each in _known_files() if _is_same(each, path)), None)

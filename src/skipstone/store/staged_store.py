@@ -1,4 +1,9 @@
-"""The store of a lake that is in S3, or encrypted, or both."""
+"""The store of a lake that is in S3, or encrypted, or both.
+
+DuckDB cannot read or write such files by itself. So a new file is *staged*: it is written to
+scratch (temporary) space, and is *pending* there until `make_durable` encrypts or uploads it.
+DuckDB reads files through *mounts*, Python objects that each serve the URLs with one prefix.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +40,7 @@ The scheme is s3:// because DuckDB caches in memory what it has read of such URL
 _PENDING = f"{scratch_files.PREFIX}drafts/"
 _UPLOADS = 4
 _OPEN_FILES = 4096
-_PREFETCHED_FILES = 64
+_PREFETCHED_FILES = 64  # for each call of `prefetch`
 
 
 class StagedStore(Store):

@@ -87,7 +87,7 @@ class Store(ABC):
         return None
 
     def set_folder_key(self, folder: str, key: EncryptionKey | None) -> None:  # noqa: B027
-        """Fix a folder's encryption key, so that all processes that write to it use the same."""
+        """Fix a folder's encryption key, so that all processes that write there use one key."""
 
     def folder_key_id(self, folder: str) -> str | None:
         """Return the id of the encryption key under which this store wrote a folder, if any."""

@@ -18,8 +18,8 @@ _BUFFER_BYTES = 256 << 10
 class TempFiles:
     """A folder of temporary files, which is deleted at the end of a `with` block.
 
-    For a lake that is encrypted or in S3 they are scratch files, and otherwise local ones. So open
-    them with `reader` and `writer`, and not with `open`.
+    For a lake that is encrypted or in S3 they are scratch files, which the operating system cannot
+    open. Otherwise they are ordinary local files. So use `reader` and `writer`, and not `open`.
 
     Attributes:
         is_used: Whether any path has been given out.

@@ -1,4 +1,7 @@
-"""Stores the list of a lake's accounts, which is in the default account's catalog."""
+"""Stores the list of a lake's accounts: its tenants, each with its own folder and catalog.
+
+The list is in the catalog of the default account, which is not itself listed.
+"""
 
 from __future__ import annotations
 
@@ -52,6 +55,7 @@ class Account(NamedTuple):
 
 _FORMAT = RecordFormat(Account, "id", "name", "wrapped")
 DEFAULT = Account("", DEFAULT_ACCOUNT)
+"""The default account. It alone has an empty id."""
 
 
 def read(connection: CatalogConnection) -> dict[str, Account]:

@@ -21,7 +21,7 @@ from skipstone.errors import OperationalError
 from skipstone.store.interrupts import check_interrupt, uninterrupted
 
 LEASE_SECONDS = 6.0
-_RENEWALS = 3
+_RENEWALS = 3  # in each LEASE_SECONDS
 _PAUSE_SECONDS = 0.02
 
 _holder, _now = parameter("id"), parameter("now")
@@ -39,7 +39,7 @@ def lease(database: Database, work: str, timeout: float = 0) -> Iterator[bool]:
     """Hold the lease named `work` for the `with` block. Yield whether the caller got it.
 
     Args:
-        timeout: How many seconds to wait for another holder.
+        timeout: How many seconds to wait for another holder to release the lease.
     """
     holder, deadline = new_id(), time.monotonic() + timeout
     while not _take(database, work, holder):
@@ -77,7 +77,7 @@ def _take(database: Database, work: str, holder: str) -> bool:
 def _is_held(connection: CatalogConnection, work: str) -> bool:
     """Whether someone holds the lease.
 
-    One that expires much too late is ignored: it was taken before the clock was set back.
+    A lease that expires much too late is ignored: it was taken before the clock was set back.
     """
     now = time.time()
     return bool(connection.value(_IS_HELD, name=work, now=now, latest=now + 2 * LEASE_SECONDS))

@@ -1,4 +1,8 @@
-"""Stores an account's users, roles and grants. They are not versioned, so changes apply at once."""
+"""Stores an account's *principals* (its users and roles), and the grants to them.
+
+They are not versioned, so changes apply at once. Each change puts a new random number in the column
+`roster_changes`, from which every connection learns that its cached list is out of date.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +36,7 @@ class PrincipalEditor:
     """Changes users, roles and grants within one write transaction of the catalog.
 
     Attributes:
-        acl: The latest state, as the transaction began. It does not show this editor's changes.
+        acl: The access control list as the transaction began, without this editor's changes.
     """
 
     def __init__(self, connection: CatalogConnection) -> None:
@@ -44,12 +48,12 @@ class PrincipalEditor:
         self._connection.write(_ADD, [_PRINCIPAL.write(principal)])
 
     def drop(self, principal: Principal) -> None:
-        """Delete a user or a role, with the grants to it and of it."""
+        """Delete a user or a role, with the grants to it and, for a role, the grants of it."""
         for statement in (_REMOVE, _REVOKE_ALL):
             self._connection.write(statement, [{"id": principal.id}])
 
     def grant(self, grants: Iterable[Grant]) -> None:
-        """Store grants as of the latest version. One that exists keeps its earlier version."""
+        """Store grants, with the latest version as `since`. Leave those that exist as they are."""
         version, wanted = self._connection.value(_VERSION), set(grants)
         grantees = {each.grantee_id for each in wanted}
         held = {each._replace(since=0) for id_ in grantees for each in self.acl.grants_to(id_)}

@@ -1,4 +1,9 @@
-"""Stores the statistics of queries by fingerprint. Every process adds its own counts to them."""
+"""Stores the statistics of queries, to which every process adds its own counts.
+
+There is one record for each *fingerprint*: a query's text without its literals, together with the
+search path. A record expires RETENTION_SECONDS after its last run, and at most MAX_FINGERPRINTS
+rows are kept.
+"""
 
 from __future__ import annotations
 
@@ -59,7 +64,8 @@ def read(database: Database) -> list[QueryStats]:
     with database.connect() as connection:
         found = [_read_stats(row) for row in connection.run(_ALL, time=cutoff(RETENTION_SECONDS))]
     all_stats: dict[object, QueryStats] = {}
-    for stats in sorted(found, key=lambda each: each.last_seen):  # one row per encryption key
+    # A row's id depends on the encryption key, so a fingerprint may have several rows.
+    for stats in sorted(found, key=lambda each: each.last_seen):
         if (earlier := all_stats.setdefault(stats.key, stats)) is not stats:
             earlier.add(stats)
     return list(all_stats.values())
@@ -68,7 +74,7 @@ def read(database: Database) -> list[QueryStats]:
 def add(
     database: Database, all_stats: Sequence[QueryStats], days: Mapping[int, usage.Usage]
 ) -> None:
-    """Merge statistics and daily usage into the stored ones, and drop the least useful rows.
+    """Add statistics and daily usage to the stored ones, and drop expired and surplus rows.
 
     It waits only briefly for the write lock, and raises if it does not get it.
     """

@@ -1,4 +1,7 @@
-"""Stores the lake's warehouses, and the uptime of their workers."""
+"""Stores the lake's warehouses (named pools of workers), and the uptime of their workers.
+
+An *uptime* records when one worker started, when it was last seen, and when it was going to stop.
+"""
 
 from __future__ import annotations
 
@@ -54,7 +57,11 @@ def uptimes_after(connection: CatalogConnection, moment: float) -> list[WorkerUp
 
 
 def record_uptimes(connection: CatalogConnection, reports: Iterable[WorkerUptime]) -> None:
-    """Store workers' uptimes. Several connections report on one worker, and the latest wins."""
+    """Store workers' uptimes.
+
+    Several connections report on one worker. The latest report wins, but the earliest start is
+    kept.
+    """
     for uptime in reports:
         for row in connection.run(_UPTIME_BY_ID, id=uptime.id):
             started = min(uptime.started, row["started"])  # it may have been restarted

@@ -1,7 +1,8 @@
 """Opens a lake's catalog, and creates or upgrades it if need be.
 
-The marker file in the lake's location has the same UUID as the catalog, which ties the two
-together. The marker is written last, so a creation that was cut short is simply done again.
+The *marker*, a small file in the lake's folder or S3 prefix, has the same UUID as the catalog,
+which ties the two together. The marker is written last, so a creation that was cut short is simply
+done again.
 """
 
 from __future__ import annotations
@@ -114,7 +115,10 @@ def _create(database: Database, backend: StorageBackend, root: RootKey | None) -
 def _upgrade(
     backend: StorageBackend, database: Database, expected: LakeMarker, read_only: bool
 ) -> None:
-    """Upgrade the catalog, and then the marker. Without write access, translate the queries."""
+    """Upgrade the catalog's format, and then the marker's.
+
+    Without write access, leave both, and have each query rewritten to suit the old tables.
+    """
     from skipstone.catalog.db import migration  # most lakes never need it
 
     is_current = expected.format_version == FORMAT_VERSION

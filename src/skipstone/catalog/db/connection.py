@@ -31,7 +31,7 @@ class ConnectionLostError(ConflictError):
 
 
 def parameter(name: str) -> sa.BindParameter[Any]:
-    """Return a named placeholder, whose value is passed when the statement is run."""
+    """Return a named placeholder, whose value is passed when the statement is run, or is 0."""
     return sa.bindparam(name, 0)
 
 
@@ -60,7 +60,7 @@ class CatalogConnection(ABC):
     """A connection to the catalog's database, for one thread at a time.
 
     Attributes:
-        decrypt_row: For an encrypted lake, restores the secret columns of each row that is read.
+        decrypt_row: For an encrypted lake, decrypts each row that is read with its column `sealed`.
         translate: For a catalog of an earlier format, rewrites a query to suit it.
         verified_key_ids: The encryption keys that the open transaction has made sure are stored.
     """
@@ -89,14 +89,17 @@ class CatalogConnection(ABC):
         return rows[0][0] if rows else None
 
     def poll(self, statement: sa.ClauseElement) -> Any:
-        """Like `value`, outside a transaction. It may reuse its answer until the next commit."""
+        """Like `value`, outside a transaction. The answer may be reused until anyone commits."""
         return self.value(statement)
 
     def expect(self, statement: sa.ClauseElement, value: object) -> None:  # noqa: B027
         """Tell `poll` what the statement will give once the open transaction has committed."""
 
     def write(self, statement: sa.ClauseElement, records: Sequence[Record]) -> None:
-        """Run a statement once for each record. It may be queued until the next one is sent."""
+        """Run a statement once for each record.
+
+        It may be queued, and so take effect or fail only with the next query or the commit.
+        """
         sql, constants = self._compiled(statement)
         self._write(sql, [constants | record for record in records])
 

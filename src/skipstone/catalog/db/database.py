@@ -1,4 +1,7 @@
-"""The catalog's database, as a pool of connections and their transactions."""
+"""The catalog's database, as a pool of connections and their transactions.
+
+All writers of a lake, in any process, take turns under one write lock. Readers do not take it.
+"""
 
 from __future__ import annotations
 
@@ -145,15 +148,19 @@ class Database:
         return _with_reconnects(self.reading, work)
 
     def write(self, work: Callable[[CatalogConnection], T]) -> T:
-        """Like `read`, in a write transaction. It is repeated only if surely nothing was stored."""
+        """Like `read`, in a write transaction.
+
+        `work` is run again only after a disconnect by which surely nothing was stored.
+        """
         return _with_reconnects(self.writing, work)
 
     def encrypt_record(
         self, connection: CatalogConnection, table: sa.Table, record: Record, owner_id: str
     ) -> Record:
-        """Return a record as it must be stored: with its secret columns encrypted, if the lake is.
+        """Return a record as it is stored: in an encrypted lake, with its secrets encrypted.
 
-        Call this in the write transaction that stores it. `owner_id` selects the encryption key.
+        Call this in the write transaction that stores the record. The encryption key is the one
+        that the record names as `key_id`, or else the active key of `owner_id`, such as a table.
         """
         if self.keyring is None:
             return record | {"key_id": None, "sealed": None}

@@ -1,6 +1,8 @@
 """The keys of an encrypted lake, and the encryption of the catalog's rows.
 
 Each key wraps (encrypts) the next: root, account, table, file. The catalog stores the middle two.
+The *owner* of a stored key is what the key is for, such as a table. New data goes under the
+owner's one *active* key, while its *retired* keys remain for the data that is still under them.
 
 A table's key is made when it is first needed, and stored by the first transaction that uses it.
 Every transaction makes sure under the write lock that its keys still exist, so nothing is ever
@@ -62,7 +64,7 @@ _FORMAT = RecordFormat(StoredKey, "id", "owner_id", "parent_id", "wrapped", "cre
 
 
 class _KeySet(NamedTuple):
-    """The stored keys at one value of the stamp `changes`: all by id, and the active by owner."""
+    """The stored keys while `key_changes` is `changes`: all by id, and the active by owner."""
 
     changes: int
     by_id: dict[str, StoredKey]
@@ -86,7 +88,7 @@ def first_account_key(root: RootKey, lake_id: str) -> StoredKey:
 def add_keys(connection: CatalogConnection, keys: list[StoredKey]) -> None:
     """Store new keys, if any, and make all connections read the keys again.
 
-    Every change to the keys must end with a call of this.
+    Every change to the keys must end with a call of this function.
     """
     connection.write(_ADD, list(map(_FORMAT.write, keys)))
     connection.write(_NOTE_CHANGE, [{"stamp": schema.new_stamp()}])
@@ -95,7 +97,7 @@ def add_keys(connection: CatalogConnection, keys: list[StoredKey]) -> None:
 class Keyring:
     """One lake's encryption keys, cached and unwrapped on demand. It is a `KeyProvider`.
 
-    Threads may share it. It reloads the keys when the catalog's stamp `key_changes` has changed.
+    Threads may share it. It reloads the keys when the catalog's column `key_changes` has changed.
     """
 
     def __init__(self, database: Database, root: RootKey, lake_id: str) -> None:
@@ -109,7 +111,8 @@ class Keyring:
     def stored(self, connection: CatalogConnection | None = None) -> list[StoredKey]:
         """Return all stored keys, oldest first.
 
-        Do not pass a `connection` whose transaction has changed the keys: they would be cached.
+        Do not pass a `connection` whose transaction has changed the keys: the uncommitted keys
+        would be cached.
         """
         return list(self._refresh(connection).by_id.values())
 
@@ -204,6 +207,7 @@ class Keyring:
         ciphertext = key.encrypt(
             _serialize({name: record[name] for name in names}), _context(record)
         )
+        # A blank is the empty value of its type, since the column may be NOT NULL. None stays.
         blanks = {name: record[name] and type(record[name])() for name in names}
         return record | blanks | {"key_id": key.id, "sealed": ciphertext}
 

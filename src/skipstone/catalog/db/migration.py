@@ -1,6 +1,6 @@
 """Upgrades a catalog of format version 1, or reads it as if it had been upgraded.
 
-Both follow from one query for each table that has changed, which gives that table's rows in the
+Both jobs use one query for each table that has changed, which gives that table's rows in the
 current form. Parquet files are the same in both versions.
 """
 
@@ -19,8 +19,8 @@ _old = sa.MetaData()
 _lake = sa.Table("lake", _old, *map(sa.Column, ["version", "time", *schema.lake.c.keys()]))
 _grants = sa.Table("grants", _old, *map(sa.Column, ["grantee_id", "privilege", "object_id"]))
 
-# Version 1 kept the latest version in `lake`. Without that column, a program of that release
-# which is still running can no longer commit.
+# Format 1 kept the lake's latest version in the column `lake.version`. Once that column is gone, a
+# program that was written for format 1, and is still running, can no longer commit.
 _UPGRADED_ROWS: dict[sa.Table, sa.Select[Any]] = {
     schema.lake: sa.select(*(_lake.c[column.name] for column in schema.lake.c)),
     schema.commits: sa.select(_lake.c.version, _lake.c.time, _lake.c.time.label("stamp")),

@@ -2,7 +2,7 @@
 
 A child would inherit SQLite's record of its locks without the locks, or keep its parent's lock in
 PostgreSQL alive. So a fork waits for the running transactions, and suspends every connection.
-The parent resumes them as it needs them.
+The parent reopens each connection when it next needs it.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 from skipstone.catalog.db.connection import LOCK_TIMEOUT_SECONDS, CatalogConnection, CatalogDriver
 
 # A thread that has a connection may be waiting for a thread that needs one. So a fork that is
-# waiting for the first must open the barrier now and then.
+# waiting for the first thread must open the barrier after this long, and then shut it again.
 _SHUT_SECONDS = 0.05
 _PAUSE_SECONDS = 0.002
 

@@ -1,8 +1,9 @@
 """The driver for a catalog in a schema of PostgreSQL.
 
 Statements whose answers nobody waits for, BEGIN among them, are sent with the next one that has an
-answer. So a small commit takes two round trips. Each commit also writes a *receipt*, from which a
-connection that has lost the reply to COMMIT learns whether it succeeded.
+answer. So a small commit takes two round trips. Each commit also writes a *receipt*, a row with the
+connection's count of commits. From that row, a connection that has lost the reply to COMMIT learns
+whether the commit succeeded.
 
 Nothing relies on the server's session, which a pooler such as PgBouncer may swap between
 transactions. Each table is named with its schema, and settings and locks last for one transaction.
@@ -160,10 +161,10 @@ class _PostgresConnection(CatalogConnection):
         return self._execute_all([(sql, values)])[0]
 
     def _execute_all(self, statements: Sequence[Statement]) -> list[RawResult]:
-        """Send the queued statements and these. Return the results of these.
+        """Send the queued statements and then `statements`. Return the results of the latter.
 
-        If the connection is lost before any of a transaction was answered, reconnect and send
-        again.
+        If the connection is lost, reconnect and send them again, unless an earlier batch had begun
+        a transaction: then raise ConnectionLostError.
         """
         batch, self._queued = [*self._queued, *statements], []
         deadline = time.monotonic() + RECONNECT_SECONDS
@@ -217,7 +218,7 @@ class _PostgresConnection(CatalogConnection):
         return self._exists("to_regclass", identifier(self._server.schema, "lake"))
 
     def prepare_new(self) -> None:
-        """Create the schema only if it is missing: its owner may lack the right to create one."""
+        """Create the schema only if it is missing: the user may lack the right to create one."""
         self.begin_writing(LOCK_TIMEOUT_SECONDS)
         if not self._exists("to_regnamespace", identifier(self._server.schema)):
             self._queued.append((f"CREATE SCHEMA {identifier(self._server.schema)}", None))
@@ -286,6 +287,7 @@ class _PostgresConnection(CatalogConnection):
         except psycopg.Error as error:
             if isinstance(error, codes.QueryCanceled):
                 check_interrupt()
+            # The SQLSTATE 08... is a failed connection, and 57P... a session that the server ended.
             if not (raw.closed or (error.sqlstate or "").startswith(("08", "57P"))):
                 raise
         raw.close()

@@ -1,7 +1,11 @@
 """The catalog's SQL tables. Their names and columns are the stored format, and must not change.
 
 A versioned row, or *metadata entry*, belongs to the versions from `added` up to, but not including,
-`removed`. docs/internals/storage-format.md describes every column.
+`removed`, which is NULL while the latest version has the entry. Its *owner* is the table, view or
+schema to whose history it belongs. In an encrypted lake, a row's *secret* columns are blank, and
+their values are encrypted together in the column `sealed`.
+
+docs/internals/storage-format.md describes every column.
 """
 
 import os
@@ -124,7 +128,7 @@ log = _versioned_table(
     secret=("checksum", "body"),
 )
 
-# Deletion vectors.
+# Deletion vectors: the ids of deleted rows.
 deletion_vectors = _versioned_table(
     "deaths",
     Column("id", Text, primary_key=True),
@@ -140,7 +144,7 @@ summaries = _versioned_table(
     *_required(BigInteger, "size"),
 )
 
-# The refresh states of materialized views.
+# For each materialized view, the state of its tables at its last refresh.
 refresh_states = _versioned_table(
     "coverages",
     Column("id", Text, primary_key=True),
@@ -150,8 +154,9 @@ refresh_states = _versioned_table(
 
 VERSIONED_TABLES = (definitions, cubes, log, deletion_vectors, summaries, refresh_states)
 
-# The data folders that are retained. `manifest` is a cube's manifest, or NULL if that is a file.
-# A folder's files are under the same encryption key as its row.
+# The data folders that VACUUM retains. `manifest` lists a cube's files and blocks. It is NULL if
+# that list is itself a file, or the folder is not a cube's. A folder's files are under the same
+# encryption key as its row, except as `rekey_leases` says.
 folders = Table(
     "folders",
     metadata,
@@ -190,7 +195,7 @@ pins = Table(
     Column("folder_id", Text, primary_key=True),
 )
 
-# The query history, by fingerprint. Not versioned.
+# The query history. Queries that differ only in their literals share a row. Not versioned.
 queries = Table(
     "queries",
     metadata,
@@ -217,7 +222,8 @@ keys = Table(
     Column("retired", BigInteger),
 )
 
-# REKEY's leases. Some files of the folder may be under this key, and not under that of its row.
+# REKEY's leases. Some files of the folder may be under the encryption key `key_id`, and not under
+# the one that the folder's row names.
 rekey_leases = Table(
     "claims",
     metadata,

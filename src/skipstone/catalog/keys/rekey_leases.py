@@ -1,8 +1,8 @@
-"""Keeps a key from being destroyed while REKEY re-encrypts the files of a folder under it.
+"""Keeps an encryption key from being destroyed while REKEY moves a data folder's files to it.
 
-Until the folder is finished, its row names the old key, and only the lease records that some files
-may be under the new one. So a run of REKEY takes a lease before its first write, and no key with a
-lease is destroyed.
+Until the folder is finished, its row in the catalog names the old key, though some files may be
+under the new one. So before its first write, a run of REKEY takes a *lease*: a row that names the
+folder and the new key. No key that a lease names is destroyed.
 
 The run renews its lease just before each new file replaces the old one, so nothing is written under
 an expired lease. An expired lease stays all the same, until a run that began later has gone through
@@ -62,7 +62,10 @@ def leased_folders(connection: CatalogConnection) -> set[str]:
 def acquire(
     connection: CatalogConnection, keyring: Keyring, folder_id: str, owner_id: str
 ) -> RekeyLease | None:
-    """Take a lease for the owner's active key. Return None if VACUUM has dropped the folder."""
+    """Take a lease on a folder, for the active key of the table `owner_id`.
+
+    Return None if VACUUM has dropped the folder.
+    """
     rows, expired = connection.run_together([_FOLDER, _EXPIRED], folder=folder_id, time=now())
     if not rows:
         return None

@@ -1,5 +1,9 @@
 """Retires encryption keys, moves the catalog's rows to new ones, and destroys unused keys.
 
+The root key wraps (encrypts) the account's key, which wraps those of the tables. The account and
+each table have one *active* key, for new data. A *retired* key stays until nothing is encrypted
+under it. `change_root` replaces the root key itself.
+
 Each function that changes the catalog runs in the caller's write transaction.
 """
 
@@ -55,7 +59,7 @@ def rotate(
 ) -> int:
     """Retire each active key that is due, and make its successor. Return how many were retired.
 
-    If the account's key is due, so are all the table keys.
+    If the account's key is due, all other active keys are retired with it.
     """
     active = [each for each in keyring.stored(connection) if each.retired is None]
     [account] = (each for each in active if each.parent_id is None)
@@ -81,7 +85,7 @@ def change_root(connection: CatalogConnection, keyring: Keyring, root: RootKey) 
     for each in (each for each in keyring.stored(connection) if each.parent_id is None):
         secret, context = keyring.secret_of(each), f"{keyring.lake_id} {each.id}"
         wrapped = root.encrypt(secret, context)
-        if root.decrypt(wrapped, context) != secret:  # KMS may allow the one and not the other
+        if root.decrypt(wrapped, context) != secret:  # KMS may allow only encrypting
             raise AccessError("The new root key cannot open what it has wrapped.")
         connection.write(_REWRAP, [{"key": each.id, "data": wrapped}])
     for account in accounts.read(connection).values():
@@ -102,7 +106,7 @@ def folders_of(connection: CatalogConnection, owner_id: str) -> set[str]:
 def move_rows(connection: CatalogConnection, keyring: Keyring, old: StoredKey) -> int:
     """Re-encrypt a batch of the rows under a retired key. Return how many, or 0 if none is left.
 
-    The rows of folders are left out, since each moves together with its files.
+    The rows of folders are left out, since each is re-encrypted together with the folder's files.
     """
     found = connection.run_together(list(_ROWS_UNDER_KEY.values()), key=old.id)
     for table, rows in zip(_ROWS_UNDER_KEY, found, strict=True):
@@ -118,7 +122,8 @@ def destroy_unused(
 ) -> int:
     """Destroy keys that nothing is encrypted under. Return how many.
 
-    The candidates are the keys in `retired_ids`, and all whose owner no longer exists.
+    The candidates are the keys in `retired_ids`, and all whose table no longer exists in any
+    version. A candidate stays if a row or a lease of REKEY names it, or it wraps a key that stays.
     """
     stored = keyring.stored(connection)
     connection.run(_DROP_ORPHANED_LEASES)

@@ -1,6 +1,7 @@
 """Reads earlier versions of the lake, for time travel, SHOW HISTORY and checks.
 
-Times are in microseconds since 1970.
+Times are in microseconds since 1970. An *owner* is a table, view or schema, each of which has a
+history of its own. A table's *horizon* is its first version that VACUUM has retained.
 """
 
 from __future__ import annotations
@@ -78,7 +79,7 @@ class History:
             )
 
     def last_change(self, owner_id: str) -> int:
-        """Return the last version in which a table or another owner changed, or 0."""
+        """Return the last version in which a table, view or schema changed, or 0."""
         with self._database.connect() as connection:
             return connection.value(_LAST_CHANGE, owner=owner_id) or 0
 
@@ -89,7 +90,10 @@ class History:
         return {row.pop("owner_id"): WriteCounts(*map(int, row.values())) for row in rows}
 
     def note_latest(self, version: int) -> None:
-        """Record that this version exists by now, whatever time its writer's clock gave it."""
+        """Record that this version exists by now, so `version_at` gives none older from now on.
+
+        Its writer's clock may have given it a time in the future.
+        """
         self._latest_seen = version, commit_times.now()
 
     def version_at(self, time: int) -> int:
@@ -99,7 +103,7 @@ class History:
             return max(commit_times.version_at(connection, time), seen if seen_at <= time else 0)
 
     def horizon(self, table_id: str) -> int:
-        """Return the table's first version that VACUUM has retained."""
+        """Return the table's first version that VACUUM has retained, or 0 if none is recorded."""
         with self._database.connect() as connection:
             return connection.value(_HORIZON, owner=table_id) or 0
 

@@ -71,18 +71,19 @@ def add(
 
 
 def remove(connection: CatalogConnection, table_id: str, below: int = 2**62) -> None:
-    """Delete the table's publications and their pins: all, or those numbered `below` this."""
+    """Delete the table's publications and their pins: all, or those numbered under `below`."""
     for statement in _REMOVE_BELOW:
         connection.run(statement, owner=table_id, number=below)
 
 
 def expire(connection: CatalogConnection, cutoff_of: Callable[[str], int | None]) -> None:
-    """Delete each publication whose successor is no later than its table's cutoff.
+    """Delete each publication whose successor was made at or before its table's cutoff.
 
     So a table's last publication always stays.
 
     Args:
-        cutoff_of: Returns that time for a table's id, or None to leave the table alone.
+        cutoff_of: Returns the cutoff for a table's id, in microseconds since 1970, or None to leave
+            the table alone.
     """
     for row in connection.run(_TIMES):
         if (cutoff := cutoff_of(row["owner_id"])) is not None and row["time"] <= cutoff:

@@ -1,6 +1,8 @@
 """Converts metadata entries to rows of the catalog, and back.
 
-The stored names are declared here, so that they stay when Python's names change.
+A *metadata entry* is one versioned item of a lake: a definition, a cube, a log entry, a deletion
+vector, a summary, or a materialized view's state at its last refresh. The stored names are declared
+here and in `definition_formats.py`, so that they stay when Python's names change.
 """
 
 import json
@@ -56,6 +58,7 @@ def _read_column_stats(stored: Mapping[str, Any]) -> dict[FieldId, ColumnStats]:
 
 
 def _write_sort_key(key: Key | None) -> int | str | None:
+    """Return a column's minimum or maximum for JSON: bytes as hex, and a number as it is."""
     return key.hex() if isinstance(key, bytes) else key
 
 

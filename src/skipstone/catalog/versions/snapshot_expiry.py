@@ -1,5 +1,8 @@
 """The catalog's part of VACUUM: it expires old versions, and lists the folders that this frees.
 
+Each *owner* (a table, view or schema) has a retention period, which gives it a *horizon*: its first
+version that stays readable. The metadata that only earlier versions have is deleted.
+
 A folder is recorded as garbage before its files are deleted, and forgotten only afterwards. So the
 next VACUUM finishes the work of one that was cut short.
 """
@@ -18,7 +21,10 @@ from skipstone.catalog.versions import publications, serialization
 from skipstone.model.schema.definitions import DEFAULT_RETENTION, Table
 
 _STAMP_SECONDS = 2 * 86_400
-"""How long a commit's stamp is kept. A transaction that is open for longer may fail to commit."""
+"""How long a commit's stamp is kept: the random number that shows the commit has not been lost.
+
+A transaction that is open for longer may fail to commit.
+"""
 
 _history, _horizons, _garbage = schema.history, schema.horizons, schema.garbage
 _folders, _definitions, _summaries = schema.folders, schema.definitions, schema.summaries
@@ -85,7 +91,7 @@ def expire(
 
     Args:
         table_id: The only table whose versions expire, or None for all.
-        retention: In seconds. If given, it overrides each table's own.
+        retention: In seconds. If given, it overrides each owner's retention period.
         dry_run: Roll the changes back.
     """
     with database.writing() as connection:

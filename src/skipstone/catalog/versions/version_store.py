@@ -1,6 +1,8 @@
 """Reads the metadata entries of a version, and stores those that a commit adds and removes.
 
-A commit deletes no row. It sets `removed`, so that earlier versions stay readable until VACUUM.
+A *metadata entry* is the catalog's row for a definition, a cube, a log entry or the like. A commit
+deletes no such row. It sets `removed`, so that earlier versions stay readable until VACUUM. The
+module also records each new data folder, which VACUUM would otherwise delete as a leftover.
 """
 
 from collections import defaultdict
@@ -26,7 +28,8 @@ class _Statements(NamedTuple):
         live: Finds the entries of the latest version.
         added_since: Finds those of the latest version that a given version lacks.
         removed_since: Finds those of a given version that the latest lacks.
-        past: Finds one owner's entries at a given version.
+        past: Finds the entries of one table or view at a given version.
+        retire: Marks one entry of the latest version as removed in a given version.
     """
 
     live: sa.Select[Any]

@@ -1,4 +1,7 @@
-"""The interface to a lake's storage, and the names of the files and folders in it."""
+"""The interface to a lake's storage, and the names of the files and folders in it.
+
+It also reads and writes the *marker*, the small file that makes a folder or an S3 prefix a lake.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,7 @@ SPILL = "spill-"
 OWN_FOLDER = re.compile(f"({DATA}/|{SPILL})[0-9a-f]{{32}}")
 """Matches a folder of data or of spill. Nothing else in a lake is ever deleted as a leftover."""
 
+# Prefixes, so that they also cover SQLite's companion files, and a marker that is being written.
 _ALLOWED_WITHOUT_MARKER = (CATALOG_FILE, MARKER, ".DS_Store", "lost+found", ".gitkeep")
 
 
@@ -72,9 +76,9 @@ class StorageBackend(ABC):
         return path if os.path.isabs(path) or "://" in path else f"{self.name}/{path}"
 
     def read_marker(self) -> LakeMarker | None:
-        """Return the lake's marker, or None if the location is absent or empty.
+        """Return the lake's marker, or None if the location is free to become a lake.
 
-        Raise if it has other files and no marker, since it must not become a lake then.
+        Raise if the location has no marker, but has files other than a catalog or the system's own.
         """
         names = self.list_names("")
         if MARKER in names:

@@ -20,10 +20,10 @@ from skipstone.store.backend.s3_client import (
 _TAIL_BYTES = 288 << 10  # most often the footer and the page index
 _REQUEST_BYTES = 8 << 20
 _THREADS = 16
-_LOCKS = 256
+_LOCKS = 256  # objects share these locks by hash
 
 Check = Callable[[FileInfo | None], None]
-"""Is given what S3 says of an object, or None if it is missing. Raises unless that is expected."""
+"""Is given an object's size and time, or None if it is missing. Raises if they are unexpected."""
 
 
 class _Watch:

@@ -1,9 +1,10 @@
 """A cache of byte ranges of remote files, on a local disk. Processes may share its folder.
 
 Each remote file has one sparse file here: a checksum for each page, and then the pages. A remote
-file's bytes never change under one name, so reading and filling pages takes no lock. A page with a
-wrong checksum counts as absent, whether it is yet to come, half written or damaged. Nothing that
-goes wrong in the cache fails a read.
+file's bytes are taken not to change under one name, so reading and filling pages takes no lock; a
+caller that finds otherwise must `evict` the file. A page with a wrong checksum counts as absent,
+whether it is yet to come, half written or damaged. Nothing that goes wrong in the cache fails a
+read.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ _USAGE_FILE = "used"
 _CACHE_FILE_NAME = re.compile("[0-9a-f]{40}")
 _DISK_PAGE_BYTES = 4096
 _MEMOIZED_PATHS = 4096
-_LEFT_AFTER_EVICTION = 0.8
+_LEFT_AFTER_EVICTION = 0.8  # as a share of the capacity
 _MAX_BRIDGED_PAGES = 8  # cached pages that are fetched again, to save a request
 
 
@@ -131,7 +132,7 @@ class RangeCache:
             return [None] * count
         if path != self._last_read[0] or time.monotonic() > self._last_read[1]:
             self._last_read = path, time.monotonic() + 1
-            with suppress(OSError):
+            with suppress(OSError):  # eviction takes the modification time for the last read
                 os.utime(path, ns=(now := time.time_ns(), now))
         pages = (data[at * self.page_bytes : (at + 1) * self.page_bytes] for at in range(count))
         return [

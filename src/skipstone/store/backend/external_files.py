@@ -1,6 +1,7 @@
 """Read-only access to files that the lake does not own, on a disk or in S3.
 
-These are the files that users load, and those of external tables.
+These are the files that users load, and those of external tables. Others may change them at any
+time, so each is known by its size and times (`FileInfo`), as well as by its path.
 """
 
 from __future__ import annotations
@@ -30,9 +31,8 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _THREADS = 16
-VERSIONED_PREFIX = (
-    "s3://~known/"  # starts a URL that has an object's size and time; no bucket has this name
-)
+VERSIONED_PREFIX = "s3://~known/"
+"""Starts a URL that includes an object's size and time. No bucket can have this name."""
 _VERSIONED_URL = re.compile(rf"{VERSIONED_PREFIX}([0-9]+)/([0-9]+)/(.*)")
 _CACHED_GLOB_RESULTS = 10_000
 _BUFFER_BYTES = 256 << 10
@@ -56,7 +56,7 @@ def in_parallel(work: Callable[[T], U], items: Sequence[T], location: str) -> li
 
 
 class ExternalFiles:
-    """Lists and reads external files. It is also DuckDB's mount for s3:// URLs.
+    """Lists and reads external files. It also serves s3:// URLs to DuckDB, as a `Mount`.
 
     Reading an S3 object raises ConflictError if the object no longer matches its `FileInfo`. A
     `FileInfo` whose time is 0 stands for a file that never changes.
@@ -170,9 +170,8 @@ class ExternalFiles:
         if pattern.startswith(VERSIONED_PREFIX):
             return [pattern]
         found = {info.path: info for info in self.matching_files(pattern)}
-        self._globbed.capacity = _CACHED_GLOB_RESULTS + len(
-            found
-        )  # DuckDB is about to open all of these
+        # DuckDB is about to open all of these.
+        self._globbed.capacity = _CACHED_GLOB_RESULTS + len(found)
         for path, info in found.items():
             self._globbed.put(path, info)
         return list(found)
@@ -186,7 +185,7 @@ class ExternalFiles:
         Times are compared in whole seconds. The inode's change time reveals such a change, since no
         program can set it.
         """
-        if not info.changed and info.modified:  # format 1 stored no change time
+        if not info.changed and info.modified:  # a catalog of format 1 has no change times
             info = self.file_info(info.path) or info
         key = info.path, info.modified // 10**9
         before = self._change_times.setdefault(key, info.changed)

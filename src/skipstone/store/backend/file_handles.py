@@ -1,6 +1,7 @@
 """Adapters that present Skipstone's virtual files in the forms that DuckDB and Arrow take.
 
-A virtual file is one that the operating system cannot open: in S3, encrypted, or a scratch file.
+A virtual file is one that the operating system cannot open: in S3, encrypted, or in Skipstone's own
+temporary space.
 """
 
 from __future__ import annotations

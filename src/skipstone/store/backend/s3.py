@@ -89,7 +89,10 @@ class S3Backend(StorageBackend):
         self.delete_folders({"": FolderListing(sizes, 0)})
 
     def _file_info(self, path: str, size: int) -> FileInfo:
-        """Return a file's description for the cache. It needs no time, since no path is reused."""
+        """Return a file's description for the cache. It needs no time, since no path is reused.
+
+        REKEY does rewrite files in place, but a reader that then fails to decrypt evicts the file.
+        """
         return FileInfo(self.display_path(path), size, 0)
 
     def _check(self, path: str, size: int, found: FileInfo | None) -> None:

@@ -61,7 +61,8 @@ class FileInfo(NamedTuple):
 
     Attributes:
         modified: The modification time in nanoseconds. It differs once the file has been replaced,
-            unless a program has set it back on a disk.
+            unless a program has set it back on a disk. For S3, the part below a second is a digest
+            of the ETag.
         changed: The inode's change time, which no program can set; 0 where it is unknown.
     """
 
@@ -269,6 +270,7 @@ def _translate_error(
         return AccessError(f"{start}: there are no credentials. Set AWS_ACCESS_KEY_ID."), False
     if status:
         kind = RangeNotSatisfiableError if status[:3] == "416" else OperationalError
+        # The comparison of texts picks the statuses 5xx as transient.
         return kind(f"{start}: S3 answers {status} {code}".strip() + "."), status >= "5"
     if "parse path" in text.lower() or "InvalidPath" in type(error).__name__:
         return OperationalError(

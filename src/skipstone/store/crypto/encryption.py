@@ -2,9 +2,12 @@
 
     page 0 | page 1 | ... | trailer: the table key's id, and the file's own key wrapped by that
 
-Each page is bound to its file's key and to its number, and that key to the lake, the path and the
-size. So a file that is changed, truncated or swapped fails to decrypt.
-docs/internals/storage-format.md has the details.
+Each file has a random key of its own, which its table's key *wraps* (encrypts). Each page is bound
+to the file key and to the page's number, and the file key to the lake, the path and the size. So a
+file that is changed, truncated or swapped fails to decrypt. docs/internals/storage-format.md has
+the details.
+
+The module also has `EncryptionKey`, which encrypts small values such as the catalog's rows.
 """
 
 from __future__ import annotations
@@ -22,7 +25,7 @@ from skipstone.store.backend.file_handles import Readable
 
 KEY_BYTES = 32
 
-_NONCE, _TAG, _ID = 12, 16, 16
+_NONCE, _TAG, _ID = 12, 16, 16  # sizes in bytes
 ENCRYPTED_PAGE_BYTES = PAGE_BYTES + _TAG
 _MAGIC = b"SKE1"
 _TRAILER = _ID + _NONCE + KEY_BYTES + _TAG + len(_MAGIC)
@@ -101,7 +104,7 @@ def plaintext_size(encrypted: int) -> int:
 
 
 class EncryptingStream:
-    """The chunks of a file's ciphertext, under a new file key. Each iteration gives the same.
+    """The chunks of a file's ciphertext, under a new file key. Iterating again repeats them.
 
     Args:
         key: The table key that wraps the file key.
@@ -213,6 +216,7 @@ class DecryptingReader:
 
 
 def _nonce(page_number: int) -> bytes:
+    """Return a page's nonce. The page number is enough, since no two files share a file key."""
     return page_number.to_bytes(_NONCE, "big")
 
 

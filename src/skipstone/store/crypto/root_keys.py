@@ -1,4 +1,8 @@
-"""Loads a lake's root key, from a key file or from AWS KMS."""
+"""Loads a lake's root key, from a key file or from AWS KMS, and creates key files.
+
+The root key is the one encryption key that the user holds. All others are stored encrypted, under
+the root key or under one another.
+"""
 
 from __future__ import annotations
 
@@ -109,6 +113,7 @@ class _Kms:
 
         settings, parts = self._settings, self._key_id.split(":")
         check_credentials(settings)
+        # A key's ARN, arn:aws:kms:REGION:ACCOUNT:key/ID, names its region.
         return boto3.session.Session().client(
             "kms",
             region_name=parts[3] if len(parts) > 5 else settings.get("region", "us-east-1"),

@@ -1,4 +1,8 @@
-"""Allocates space for scratch files: on the local disk up to a budget, and then in S3."""
+"""Allocates space for temporary ("scratch") files, in chunks of a fixed size.
+
+Chunks are on the local disk up to a budget. Further ones go to the lake's bucket if the lake is in
+S3 and writable, and are otherwise refused.
+"""
 
 from __future__ import annotations
 

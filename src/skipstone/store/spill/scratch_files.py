@@ -1,8 +1,10 @@
-"""Temporary files for a lake that is encrypted or in S3: DuckDB's spill, and pending files.
+"""Temporary files for a lake that is encrypted or in S3: DuckDB's spill, and new files.
+
+A new file of the lake waits here until it is encrypted or uploaded.
 
 A file is a list of *extents*, each a range of bytes as one write stored it. Extents are packed into
-the allocator's chunks, and a chunk is freed once no extent refers to it. If the lake is encrypted,
-so is each extent, under a key that exists only in memory.
+the large chunks that `allocator.py` hands out, and a chunk is freed once no extent refers to it.
+If the lake is encrypted, each extent is encrypted too, under a key that exists only in memory.
 """
 
 from __future__ import annotations
@@ -45,7 +47,7 @@ class _Extent(NamedTuple):
 
 
 class ScratchSpace:
-    """A set of scratch files by URL. It is also DuckDB's mount for URLs with the PREFIX."""
+    """A set of scratch files by URL. As a `Mount`, it serves DuckDB the URLs with the PREFIX."""
 
     def __init__(self, allocator: ScratchAllocator, encrypts: bool) -> None:
         self._store = _ExtentStore(allocator, encrypts)

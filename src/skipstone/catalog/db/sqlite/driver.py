@@ -93,7 +93,7 @@ class _SqliteConnection(CatalogConnection):
 
     def _execute(self, sql: str, values: Record) -> RawResult:
         if not self._locks.in_transaction:
-            self._locks.begin_reading()  # until the pool's rollback, when it gets this back
+            self._locks.begin_reading()  # held until the pool takes this connection back
         rows = self._handle.run(sql, values)
         return [column[0] for column in self._handle.cursor.description] if rows else [], rows
 

@@ -1,11 +1,12 @@
 """Opens and closes a SQLite catalog, so that no connection is left with files that others replace.
 
-The first connection checks the write-ahead log, and the last one moves the log into the database
-and deletes it. In between, each connection holds the locks of locks.py.
+The first connection checks SQLite's write-ahead log ("the log" here), and the last one moves the
+log into the database and deletes the log. In between, each connection holds the file locks of
+locks.py, which keep the log in place.
 
 The hard case is a program that also opens the catalog itself, through sqlite3. Closing any
-descriptor of a file drops all of the process's POSIX locks on it, so ours cannot always be closed
-at once.
+descriptor of a file drops all of the process's POSIX locks on that file, so Skipstone's descriptors
+cannot always be closed at once.
 """
 
 from __future__ import annotations
@@ -126,8 +127,8 @@ class SqliteHandle:
     def disown(self) -> None:
         """Give up the inherited handle in a forked child.
 
-        Unless it was suspended, the child may never open this catalog, since SQLite would share the
-        inherited state with the new connection.
+        Unless the handle was suspended, the child may never open this catalog, since SQLite would
+        share the inherited state with the new connection.
         """
         if not self.is_suspended:
             _inherited_inodes.add(self.locks.inode)
@@ -198,7 +199,7 @@ class SqliteHandle:
                 self._release_host()
 
         def end() -> None:
-            """Release the locks. Leave the log to the next connection: a copy may be under way."""
+            """Release the locks, but leave the log in place: a backup may be copying it."""
             at_exit()
             _open_handles.discard(self)
             self._close_resources()

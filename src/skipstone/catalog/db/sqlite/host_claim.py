@@ -2,8 +2,8 @@
 
 SQLite's connections share the index of the write-ahead log as mapped memory. Two hosts cannot share
 that, so each would overwrite the other's commits. Locks cannot prevent it, since many network file
-systems keep them to one host. So while a catalog is open, a file beside it names its host. That
-file is written on a local disk too, which other hosts may have mounted.
+systems keep them to one host. So while a catalog is open, a file beside it, the *claim*, names its
+host. The claim is written even on a local disk, since other hosts may have mounted that disk.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ class _Claim(NamedTuple):
     """The contents of the file -host. Processes share memory if they agree on `boot` and `device`.
 
     Attributes:
-        inode: That of the catalog's file.
+        inode: The inode of the catalog's file.
         time: When the claim was made, by the file system's clock.
     """
 
@@ -81,7 +81,11 @@ def release(database: Path) -> None:
 
 
 def _is_a_copy(file: Path, held: _Claim, own: _Claim) -> bool:
-    """Whether the claim came with a copy of the folder. Inodes alone may differ between hosts."""
+    """Whether the claim came with a copy of the folder, and so is about another catalog.
+
+    A different inode does not prove that, since hosts may number inodes differently. So the claim's
+    file must also have another change time than the one that it records.
+    """
     if held.time is None or held.inode == own.inode:
         return False
     return abs(file.stat().st_ctime - held.time) > _SAME_TIME_SECONDS

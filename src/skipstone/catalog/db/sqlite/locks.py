@@ -11,10 +11,10 @@ locks, which belong to its own descriptor. They conflict with SQLite's, also in 
     -shm      CHECKPOINT    shared     to read      no one overwrites the pages that are being read
     database  OPENING       exclusive  to open or close
     database  WRITING       exclusive  to write
-    both      PRESENT       shared     while open   a newcomer sees if only one file is in use
+    both      PRESENT       shared     while open   a newcomer notices if one of them was replaced
 
-The first three are SQLite's own bytes: see https://www.sqlite.org/walformat.html. Where the system
-has no such locks, SQLite's are all that there is.
+The first three are SQLite's own bytes: see https://www.sqlite.org/walformat.html. OFD locks are
+taken only on Linux. Elsewhere, SQLite's own locks are all that there is.
 """
 
 from __future__ import annotations
@@ -160,7 +160,10 @@ class CatalogLocks:
         return _has_descriptor(lambda each: os.readlink(f"{_DESCRIPTORS}/{each}") == deleted)
 
     def check_others(self) -> None:
-        """Raise unless the other open connections use these same files, and not deleted ones."""
+        """Raise unless the other open connections use these same files, and not deleted ones.
+
+        If they do, their PRESENT locks are on both the database and the index, or on neither.
+        """
         for _ in lock_attempts(_SETTLING_SECONDS):  # a process that ends drops its locks one by one
             has_log = self._is_index_locked(_PRESENT_IN_INDEX) and os.path.exists(self._log_path)
             if _is_locked(self._database, _PRESENT) == has_log:
@@ -214,7 +217,8 @@ class CatalogLocks:
     def check_index(self) -> None:
         """Raise if the index has been moved, replaced or deleted.
 
-        That is enough for a read: while the index is in place, no one writes to other files.
+        That is enough for a read: while the index is in place, no one commits to a replacement of
+        the database or of the log.
         """
         if self._is_pinned:
             self._check_file(self._index_path)
@@ -233,7 +237,7 @@ class CatalogLocks:
             self._lock(self._index, fcntl.F_RDLCK, _CHECKPOINT)
 
     def begin_writing(self, timeout: float) -> None:
-        """Take the write lock. Only a writer checkpoints, so that also protects what it reads."""
+        """Take the write lock. It also protects the writer's reads, as only writers checkpoint."""
         self.check_files()
         if self.may_write:  # otherwise SQLite itself refuses the write
             self._transaction_lock = self._database, _WRITING

@@ -6,8 +6,8 @@ and which the log's index (the file -shm) has not recorded. The formats are desc
 https://www.sqlite.org/fileformat2.html#walformat and https://www.sqlite.org/walformat.html.
 
 After a process has crashed, the index is exact. After a loss of power it may be behind the log, and
-in a copy of an open catalog it may also be ahead. An extended attribute on the index tells these
-cases apart.
+in a copy of an open catalog it may also be ahead. An extended attribute on the index, which
+`mark_index` sets, tells the first case from the other two.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ from skipstone.errors import CorruptionError
 
 _HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 _BYTE_ORDERS = {0x377F0682: "<u4", 0x377F0683: ">u4"}  # by magic number, of the checksums' input
-_INDEX_HEADER = struct.Struct("=8xI4xI12x8s8x")  # it is stored twice, and a count follows
+# The first three fields of `_IndexState`. The header is stored twice, and `checkpointed` follows.
+_INDEX_HEADER = struct.Struct("=8xI4xI12x8s8x")
 _ORIGIN = "user.skipstone.origin"
 
 Words = NDArray[np.uint32]
@@ -109,6 +110,7 @@ def _find_damage(log: Path, index_state: _IndexState) -> int | None:
     count = (len(data) - _HEADER_BYTES) // frame_bytes
     frame_data = np.asarray(data[_HEADER_BYTES : _HEADER_BYTES + count * frame_bytes])
     frames = frame_data.view(">u4").reshape(count, frame_bytes // 4)
+    # A frame's words: page number, database size (0 unless it commits), 2 salts, 2 checksums, page.
     salts, stored = frames[:, 2:4], frames[:, 4:6]
     previous = np.concatenate([header[:, 6:], stored])[:count]
     computed = _checksums([frames[:, :2].view(order), frames[:, 6:].view(order)], previous)
