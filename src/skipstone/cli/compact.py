@@ -108,8 +108,8 @@ def _run_job(db: Connection, interval: float | None, **scope: Any) -> None:
 def _watch(db: Connection, interval: float, scope: dict[str, Any]) -> None:
     """Compact whenever the lake has a new version, for ever.
 
-    An operational failure is logged once, and the work is tried again. A mistake such as a wrong
-    table name ends the job, but only in the first round.
+    After an operational failure, the work is tried again. The same failure is not logged twice in a
+    row. A mistake such as a wrong table name ends the job, but only in the first round.
     """
     log = logging.getLogger("skipstone.maintenance")
     tolerated: tuple[type[Exception], ...] = (OperationalError,)

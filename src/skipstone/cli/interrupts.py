@@ -1,4 +1,4 @@
-"""Makes Ctrl-C stop a query at once.
+"""Makes Ctrl-C, or SIGTERM, stop a running query without delay.
 
 DuckDB looks for signals only between tasks, and one task can last as long as the whole query. So
 a thread listens for the signal, and interrupts the engine.

@@ -40,7 +40,11 @@ def log_with_times(log: logging.Logger) -> None:
 
 
 def print_result(result: Result, output_format: str) -> None:
-    """Print a result in one of `FORMATS`. A receipt that would spoil the data goes to stderr."""
+    """Print a result in one of `FORMATS`.
+
+    A receipt, which only reports what a statement did, goes to stderr if it is a count of written
+    rows, or if it would spoil CSV or JSON output.
+    """
     if not result.columns:
         return
     if result.is_receipt and result.rowcount >= 0:
@@ -56,7 +60,7 @@ def print_result(result: Result, output_format: str) -> None:
 
 
 def _stream(result: Result, output_format: str) -> None:
-    """Print a result as CSV or JSON, without holding all of its text in memory.
+    """Print a result as CSV, TSV or JSON, without holding all of its text in memory.
 
     DuckDB writes to a pipe, from which a thread copies the text to standard output as it comes.
     """

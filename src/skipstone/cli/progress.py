@@ -42,7 +42,7 @@ def _painted(db: Connection, label: str) -> Iterator[None]:
 
 
 def _paint(db: Connection, label: str, done: threading.Event) -> None:
-    """Redraw the bar until `done` is set. Quick work does not even import the library."""
+    """Redraw the bar until `done` is set. Quick work does not even import Rich."""
     if done.wait(_DELAY_SECONDS):
         return
     from rich.console import Console

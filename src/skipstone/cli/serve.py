@@ -27,8 +27,8 @@ if TYPE_CHECKING:  # the server's modules need the "server" extra
 _WAKE_SECONDS = 0.05
 _PORT = click.IntRange(0, 65_535)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-_SHARE_OF_THE_MACHINE = 0.8
-_SHARE_OF_A_QUERY = 0.25
+_SHARE_OF_THE_MACHINE = 0.8  # the default of --memory-limit
+_SHARE_OF_A_QUERY = 0.25  # the default of --query-memory, as a share of --memory-limit
 _MIN_MEMORY, _MIN_QUERY_MEMORY = 10**9, 32 * 10**6
 _FIRST_USER = "CREATE USER me PASSWORD '...'; GRANT admin TO me"
 
@@ -81,6 +81,7 @@ def serve(
     require("server")
     from skipstone.server.listeners import Address
 
+    # The default is the next port, wrapping after 65535. Port 0, for any free port, stays 0.
     http_port = (port and port % 65_535 + 1) if http_port is None else http_port
     address = Address(host, port, http_port, (tls_cert, tls_key) if tls_cert and tls_key else None)
     limits = _limits(memory_limit, query_memory, query_seconds, concurrency, token_hours)

@@ -123,7 +123,7 @@ def _key_bindings() -> KeyBindings:
 
 
 class _History(FileHistory):
-    """The history file. It leaves out any entry that mentions a password."""
+    """The history file. It leaves out any entry that contains the word "password"."""
 
     def store_string(self, string: str) -> None:
         if "password" not in string.lower():

@@ -1,6 +1,8 @@
-"""Gets the input rows of a build to the workers.
+"""Gets the input rows of a build to a warehouse's worker processes.
 
-A build writes rows as the cubes of a layout: for a large INSERT, a merge or an index.
+A build writes rows as the cubes of a layout: for a large INSERT, a merge of cubes or an index. The
+coordinator is the connection's own process. This module also declines the builds that are too small
+to distribute, or that the workers cannot do.
 """
 
 from __future__ import annotations
@@ -61,12 +63,14 @@ class BuildInput:
 
         Args:
             is_large: Says whether so many rows, or bytes, are worth distributing.
-            may_split: False if only this connection can evaluate the source query.
+            may_split: False if only this connection can evaluate the source query, as when that
+                calls a temporary macro.
 
         Returns:
             A writer for each new cube, with its files written. Or the rows themselves, if they were
-            consumed and turned out to be few. Or None, if this process has to do the build. That
-            includes a value that fails on a worker, since this process can say where the value is.
+            consumed and turned out to be few. Or None, if this process has to do the build. None
+            is also returned if a worker fails on a value that it has read from a file, since this
+            process can say where the value is.
         """
         source, run = self._build.source, partial(self._coordinator.run, self._job_options)
         if any(part.id == "variant" for type_ in self._types for part in type_.walk()):
@@ -88,7 +92,7 @@ class BuildInput:
         return self._through_coordinator(cursor, is_large)
 
     def _from_the_lake(self, exchange: Exchange) -> list[CubeWriter]:
-        """Build from one scan of a table, as a merge or an index build does."""
+        """Build from one scan of a table, as a merge of cubes or an index build does."""
         [scan] = self._build.source.scans
         exchange.job.check_reachable(external_paths(scan.selections))
         source = self._exporter.source_of(scan)

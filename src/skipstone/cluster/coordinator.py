@@ -1,4 +1,9 @@
-"""Sets up a job on a warehouse for each piece of distributed work, and retries it."""
+"""Sets up a job for each piece of distributed work, and retries the work if Ray fails.
+
+A job is one query or build on a warehouse, which is a group of worker processes. The coordinator is
+the connection's own process. The work gets an `Exchange`, through which it runs SQL on the workers
+and moves rows between them.
+"""
 
 from __future__ import annotations
 
@@ -71,12 +76,14 @@ class Coordinator:
     ) -> T:
         """Call `work` with the exchange of a new job, and return its result.
 
-        The work starts over if shuffle data is lost or Ray fails. It also starts over if a worker
-        reports corruption and the encryption keys have changed, since the file may just have a key
-        that the worker was not given.
+        The work starts over if Ray fails, or if rows that the workers had stored are lost. It also
+        starts over if a worker reports corruption and the encryption keys have changed, since the
+        file may just have a key that the worker was not given. There are at most `_ATTEMPTS`
+        attempts.
 
         Args:
-            can_repeat: False if `work` consumes an input that can be read only once.
+            can_repeat: False if `work` consumes an input that can be read only once. It then gets
+                only one attempt.
         """
         for attempt in range(_ATTEMPTS, 0, -1):
             secrets = self._secrets()
@@ -121,7 +128,7 @@ class Coordinator:
             cache_dir=str(self._cache) if is_local or storage.options.cache_dir else None,
         )  # fmt: skip
         lake_id = self.lake.catalog.database.lake_id
-        workers_per_machine = warehouse.workers * is_local
+        workers_per_machine = warehouse.workers * is_local  # 0 means unknown
         config = WorkerConfig(
             lake_id, settings, tuple(exporter.statements), secrets, workers_per_machine
         )

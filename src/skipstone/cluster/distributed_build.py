@@ -1,4 +1,8 @@
-"""The coordinator's side of a build: it range-partitions the rows, and collects the files.
+"""The coordinator's side of a build, in which workers write rows as the cubes of a layout.
+
+The coordinator (the connection's own process) has the rows divided into ranges of the layout's
+order, and collects the files that the workers write for each range. The rows come as a fragment:
+SQL whose input is divided into splits, which workers can read separately.
 
 The workers' side is in `tasks/write_tasks.py`.
 """
@@ -32,6 +36,7 @@ _TARGET_FILE_FILL = 0.9
 
 
 def write_order_for(build: BuildRequest, stores_ids: bool) -> WriteOrder:
+    """Return the build's order. `build.order` is ignored for a layout along a curve."""
     layout = build.layout
     override = build.order if layout.kind in (None, "sorted") else None
     return WriteOrder(
@@ -93,8 +98,8 @@ class DistributedBuild:
     ) -> tuple[Fragment, WriteOrder]:
         """Return the rows as up to `count` splits, each of which is one range of the order.
 
-        The boundaries are quantiles of a sample. The order is returned too, with the curve that was
-        fitted to that sample, so that all workers use the same one.
+        The boundaries are quantiles of a sample. The order is returned too, with any curve (such as
+        a Z-order) that was fitted to that sample, so that all workers use the same curve.
         """
         layout, exchange = write_order.layout, self._exchange
         if count <= 1 and layout.kind in (None, "sorted"):

@@ -1,4 +1,7 @@
-"""Decides which work goes to a connection's warehouse.
+"""Decides which of a connection's work goes to its warehouse, a group of worker processes.
+
+By default, only large queries and builds (writes of cubes) go there. The statements that start and
+stop a warehouse's workers also act through this module.
 
 Every connection imports this module, so Ray is imported only once a warehouse is needed.
 """
@@ -63,7 +66,7 @@ class WarehouseExecutor(Executor):
 
     Attributes:
         name: The warehouse that USE WAREHOUSE has chosen, if any.
-        steals_files: Whether an idle worker may take splits that are queued for another.
+        steals_files: Whether an idle worker may take files, or other work, queued for another.
     """
 
     def __init__(self, lake: Lake, engine: Engine, planner_state: PlannerState) -> None:
@@ -87,7 +90,8 @@ class WarehouseExecutor(Executor):
         """Run the query on the warehouse, or return None to leave it to this process.
 
         A query that fails on a value is also left to this process, whose plan may never evaluate
-        that value. So is one that would only send every row back, unless `distribute` is 'always'.
+        that value. A query that would only send every row back is left to this process too, unless
+        `distribute` is 'always'.
         """
         coordinator, private = self._coordinator, self._planner_state.temp_objects
         from skipstone.cluster.query.distributed_query import DistributedQuery
@@ -166,6 +170,7 @@ class WarehouseExecutor(Executor):
             answered = self._coordinator.cluster_session.pool.stop(warehouse, kept, is_dropped)
             self.record_uptime()
         if not kept:
+            # A worker that did not answer is gone, so its recorded uptime must be ended here.
             write_off = partial(
                 warehouses.end_lost_uptimes, warehouse=warehouse, except_ids=answered
             )

@@ -1,4 +1,7 @@
-"""The `bitmap` index: a Roaring bitmap of the rows of each value. Best for few values."""
+"""The `bitmap` index: a Roaring bitmap of the rows of each value. Best for few values.
+
+Each file has such a summary. A probe is a function that tells from it which rows may match.
+"""
 
 import array
 from itertools import pairwise
@@ -17,8 +20,8 @@ from skipstone.index.postings import (
     wanted_values,
 )
 
-_MAX_BITMAPS = 4096
-_MAX_COMBINED = 64
+_MAX_BITMAPS = 4096  # for one key column of one file
+_MAX_COMBINED = 64  # the most bitmaps that one probe reads
 
 
 class Bitmap:

@@ -1,4 +1,7 @@
-"""The `bloom` index: a Bloom filter for each file, for `=` and `IN`."""
+"""The `bloom` index: a Bloom filter for each file, for `=` and `IN`.
+
+A probe is a function that tells from a file's filter whether the file may match.
+"""
 
 import math
 
@@ -21,7 +24,7 @@ class Bloom:
     """A summary that can tell that a file lacks a value, or a combination of values.
 
     All key columns are hashed together, so a query must give a value for each. The option `fpp` is
-    the probability of a false positive.
+    the probability of a false positive, for a query of up to `_VALUES_PER_QUERY` values.
     """
 
     kind = "bloom"

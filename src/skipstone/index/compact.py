@@ -1,4 +1,7 @@
-"""The `compact` index: the positions of the rows of each value. Best for rare values."""
+"""The `compact` index: the positions of the rows of each value. Best for rare values.
+
+Each file has such a summary. A probe is a function that tells from it which rows may match.
+"""
 
 import numpy as np
 from numpy.typing import NDArray

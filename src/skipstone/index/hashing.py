@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 Hashes = NDArray[np.uint64]
 
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2**64 divided by the golden ratio
 
 _ALL_BITS = ~np.uint64(0)
 
@@ -26,6 +26,7 @@ def hashes_of(values: pa.Array) -> Hashes:
     """Return a hash of each value of an int64 or large_binary array that has no NULL."""
     if pa.types.is_integer(values.type):
         return mixed(values.to_numpy().view(np.uint64) + GOLDEN)
+    # Cut each value into 8-byte words, pad its last with zeros, and sum their hashes by position.
     words, offsets = words_of(values)
     lengths = np.diff(offsets)
     counts = lengths // 8 + 1

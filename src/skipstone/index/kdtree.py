@@ -55,6 +55,7 @@ class _Tree:
             self._levels.append((axis, cut, mirrored[nodes, axis]))
             cell = self._descend(points, cell, level)
             mirrored = mirrored.repeat(2, axis=0)
+            # Each second child runs backwards along every axis except the one just cut.
             mirrored[2 * nodes + 1] ^= np.arange(width) != axis[:, None]
 
     def cells(self, points: NDArray[np.int64]) -> NDArray[np.int64]:

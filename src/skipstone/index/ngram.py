@@ -19,8 +19,11 @@ from skipstone.index.hashing import GOLDEN, words_of
 
 _LENGTHS = (3, 5)
 _LONGEST = 8
+# A bitmap has from 2**_MIN_BITS to 2**_MAX_BITS bits.
 _MAX_BITS = 25
 _MIN_BITS = 6
+# A bitmap is halved if at most the share _SPARSE of its bits would then be set. While it is larger
+# than _SHARE_OF_TEXT of the text's size, the limit is _DENSE instead.
 _SPARSE = 1 / 32
 _DENSE = 0.25
 _SHARE_OF_TEXT = 1 / 32
@@ -32,7 +35,7 @@ class Ngram:
     """A summary of the n-grams in one VARCHAR column.
 
     It uses n-grams of 3 and of 5 bytes, or of the one length that the option `n` gives. It cannot
-    help a search for a shorter text than that.
+    help a search for a text that is shorter than its shortest n-gram.
     """
 
     kind = "ngram"
@@ -62,8 +65,9 @@ class Ngram:
     def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
         """Return a probe for substrings, or for equality with a few values.
 
-        A file may match if it has every n-gram of at least one alternative. Bit positions are
-        computed once, for the largest bitmap, and shifted down to the size of each summary.
+        A file may match if it has every n-gram of all the substrings, or of at least one of the
+        values. Bit positions are computed once, for the largest bitmap, and shifted down to the
+        size of each summary.
         """
         if isinstance(question, Contains):
             alternatives = [pa.array(question.texts, pa.large_binary())]

@@ -66,6 +66,7 @@ def in_smallest_type(values: pa.Array | Numbers) -> pa.Array:
     values = pa.array(values)
     if pa.types.is_integer(values.type) and len(values):
         numbers = values.to_numpy()
+        # A negative number makes NumPy pick a signed type, and -n - 1 needs as many bits as n.
         widest = min(int(numbers.min()), -int(numbers.max()) - 1)
         return pa.array(numbers.astype(np.min_scalar_type(widest)))
     return values

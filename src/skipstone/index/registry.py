@@ -1,7 +1,7 @@
 """The kinds of index that this process knows, by name.
 
-A kind is built in, registered with `register_index`, or loaded on first use from an installed
-package's entry point.
+A kind's handler is the object that implements it. A kind is built in, registered with
+`register_index`, or loaded on first use from an installed package's entry point.
 """
 
 from collections.abc import Collection
@@ -96,7 +96,7 @@ def spec_of(layout: Layout) -> IndexSpec:
 
 
 def _kind_of(layout: Layout) -> str:
-    """Return the layout's kind, after checking that its handler is of the right sort."""
+    """Return the layout's kind, after checking that its handler fits: for copies or summaries."""
     handler_of(kind := layout.kind or "")
     if not is_known(layout):
         raise ProgrammingError(f'Index "{layout.name}" was made by another kind named "{kind}".')

@@ -28,7 +28,7 @@ class ZOrder:
         bits = min(_RANK_BITS, 64 // width)
         ranks = Ranks(spec, sample(), bits)
         every_rank = np.arange(1 << bits, dtype=np.uint64)
-        spaced_bits = np.zeros_like(every_rank)
+        spaced_bits = np.zeros_like(every_rank)  # each rank, with its bits spread `width` apart
         for bit in range(bits):
             spaced_bits |= ((every_rank >> bit) & 1) << (bit * width)
 

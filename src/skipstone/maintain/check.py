@@ -79,8 +79,8 @@ class _Checker:
         An index is compared with the table only if the table itself is intact.
 
         Args:
-            kind: What the messages call the table.
-            remedy: Advice that they give after its name.
+            kind: What the messages call the table: "View" if it stores a materialized view's rows.
+            remedy: Advice that the messages give after the table's name.
         """
         table_data, own_is_intact = self._snapshot.table_data(table), True
         layouts = self._snapshot.definitions.layouts(table)
@@ -109,7 +109,7 @@ class _Checker:
                         yield f"{title} (ALTER INDEX ... REBUILD mends it): {problem}"
 
     def _check_summary(self, index: Layout, cube: Cube, summary: Summary, compares: bool) -> None:
-        """Read a summary in full. If `compares`, also probe it for values that its files have."""
+        """Read a summary in full. If `compares`, check that it admits a sample of its own rows."""
         with self._lake.reading(summary.id):
             file_summaries = self._lake.summary_reader.read_all(summary)
             if compares and can_build(self._engine, index):
@@ -231,7 +231,7 @@ def _problems_from(check: Callable[[], object]) -> list[str]:
     try:
         check()
     except ConflictError:
-        pass  # VACUUM has removed it meanwhile.
+        pass  # VACUUM has removed the file meanwhile.
     except (CorruptionError, DataError, InternalError) as error:
         return [str(error)]
     return []

@@ -1,6 +1,7 @@
-"""Writes the Iceberg metadata files of published tables.
+"""Writes the Iceberg metadata files through which other engines read a published table.
 
-Their contents follow from the catalog alone, so the next call repairs a write that was lost.
+Each PUBLISH TABLE records a publication, one Iceberg snapshot, in the catalog. The files' contents
+follow from the catalog alone, so the next call repairs a write that was lost.
 """
 
 from __future__ import annotations

@@ -1,5 +1,8 @@
 """Rotates encryption keys, and encrypts files again under the new ones (REKEY).
 
+A key has an owner, such as a table. To rotate is to retire the owner's active key for a new one.
+Files stay under the retired key until a REKEY, which works one data folder at a time.
+
 Each file is replaced at its own path, so earlier versions and clones need no change. The work may
 be stopped or paused at any point: a file names the key that it is encrypted with, and
 `catalog/keys/rekey_leases.py` keeps that key from being destroyed.
@@ -45,7 +48,7 @@ def rekey(lake: Lake, keyring: Keyring, table_id: str | None) -> Rekeyed:
     """Encrypt again all that is under a retired key, and destroy the keys that are then unused.
 
     With a `table_id`, only that table's keys are replaced. If it is a clone, the files that it
-    shares with the original also move to its key.
+    shares with the original also move to the clone's key.
     """
     database = lake.catalog.database
     with lease(database, "rekey", inf):
@@ -56,6 +59,8 @@ def rekey(lake: Lake, keyring: Keyring, table_id: str | None) -> Rekeyed:
             folders = rotation.folder_keys(connection)
             own = rotation.folders_of(connection, table_id) if table_id else set()
             claimed = rekey_leases.leased_folders(connection)
+        # A folder is due if it is under a retired key, is the clone's but under another owner's
+        # key, or has been begun by another REKEY and not finished.
         due = {
             folder_id: table_id or stored[key_id].owner_id
             for folder_id, key_id in folders.items()
@@ -97,7 +102,7 @@ def _reencrypt_all(
             except (ConflictError, CorruptionError) as error:
                 with lake.catalog.database.connect() as connection:
                     is_kept = folder_id in rotation.folder_keys(connection)
-                failures += [error] if is_kept else []  # otherwise VACUUM has given it up
+                failures += [error] if is_kept else []  # otherwise VACUUM has dropped the folder
     finally:
         pool.shutdown(cancel_futures=True)
     return sizes, failures

@@ -1,4 +1,7 @@
-"""VACUUM: deletes the files that no retained version needs, and those of killed writers."""
+"""VACUUM: deletes the files that no retained version needs, and those of killed writers.
+
+It also rotates the encryption keys that are due, and updates published tables' Iceberg metadata.
+"""
 
 import time
 

@@ -1,4 +1,4 @@
-"""The operators of a query plan, whose expressions are SQL text.
+"""The operators of a query plan that is to be distributed. All expressions are SQL text.
 
 Each operator has the quoted names of its output `columns`, such as `"r2.column0"`. No two columns
 of a plan share a name, so a search of an expression's text finds the columns that it uses.
@@ -22,7 +22,7 @@ def columns_in(expressions: Iterable[str]) -> set[str]:
 
 
 class SourceScan(NamedTuple):
-    """A scan of the source for which the placeholder with this `tag` stood."""
+    """A scan of a table or of files. DuckDB planned it as a placeholder with this `tag`."""
 
     columns: Sequence[str]
     tag: str
@@ -76,7 +76,7 @@ class Lateral(NamedTuple):
 
 
 class Window(NamedTuple):
-    """A select list with window functions. `keys` are the PARTITION BY terms that all share."""
+    """A select list with window functions. `keys` are the PARTITION BY terms common to all."""
 
     columns: Sequence[str]
     source: Operator

@@ -2,6 +2,8 @@
 
 That SQL is generated, so it has few forms. Any other form raises UnplannableError, and is never
 guessed at. Start with `parse_plan`. The functions at the top take apart one operator's expressions.
+
+`placeholder` writes the SQL that stands for a table while DuckDB optimizes the query.
 """
 
 from __future__ import annotations
@@ -229,7 +231,7 @@ class _PlanParser:
         values = [
             expr[: expr.find("COLLATE") or expr.find("ASC") or expr.find("DESC")] for expr in terms
         ]
-        hidden = self._column_names(None, len(terms))
+        hidden = self._column_names(None, len(terms))  # extra columns, for the ORDER BY values
         if operator := self._computing_operator(
             [*columns, *hidden], source, [*items, *values], clauses
         ):
@@ -276,7 +278,7 @@ class _PlanParser:
             return op.CteScan(columns, source.text)
         function, arguments = source.nodes[0].token.value, source.inside(1)
         if len(source) == 2 and function == "repeat_row" and arguments:
-            tag = arguments.split()[-2].inside(1)
+            tag = arguments.split()[-2].inside(1)  # a placeholder, whose last column is its tag
             return op.SourceScan(columns[:-1], tag.nodes[0].token.value if tag else "")
         if function in _GENERATORS:
             return _constant_scan(source.text, columns)

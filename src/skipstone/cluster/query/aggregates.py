@@ -1,4 +1,9 @@
-"""Distributes an aggregate in two phases: partial results on each worker, then a final one."""
+"""Distributes an aggregate, if possible in two phases: partial results, then a final one.
+
+Its input and its result are fragments: SQL whose input is divided into splits, which workers read
+separately. Under GROUPING SETS or with no GROUP BY, the final phase runs on the coordinator (the
+connection's own process).
+"""
 
 from __future__ import annotations
 
@@ -14,9 +19,9 @@ from skipstone.sql.quoting import literal, literal_list, with_child_types
 
 _COUNTS = ("count", "count_star")
 _SELF_COMBINING = ("sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")
-# The two tables below give each function's number of arguments. These functions pick one row, so
-# their partial results must stay in order. last() is left out: DuckDB combines its states as if
-# they were those of first().
+# The two tables below give each function's number of arguments. The functions of the first table
+# pick one row, so their partial results must stay in order. last() is left out: DuckDB combines its
+# states as if they were those of first().
 _ORDER_DEPENDENT = {
     **dict.fromkeys(("first", "any_value", "arbitrary"), 1),
     **dict.fromkeys(("arg_min", "arg_max", "min_by", "max_by", "argmin", "argmax"), 2),
@@ -37,7 +42,8 @@ def aggregate(exchange: Exchange, plan: Aggregate, source: Fragment) -> Fragment
     """Return a fragment that computes the aggregate over `source`.
 
     If each group is already within one split, no shuffle is needed. Otherwise partial results are
-    shuffled by group. If a call has no partial form, such as `median`, the rows themselves are.
+    shuffled by group. If a call has no partial form, such as `median`, the input rows are shuffled
+    instead.
     """
     groups, calls = list(plan.groups), plan.calls
     source = source.select({name: name for name in source.columns} | dict(plan.groups))
@@ -60,7 +66,7 @@ def aggregate(exchange: Exchange, plan: Aggregate, source: Fragment) -> Fragment
 
 def _final_aggregate(plan: Aggregate, rows: Fragment, calls: Mapping[str, str]) -> Fragment:
     """Return the plan's select list over `rows`, with the SQL in `calls` for each call's name."""
-    names = re.compile("|".join(map(re.escape, calls)) or "^$")
+    names = re.compile("|".join(map(re.escape, calls)) or "^$")  # with no calls, match no item
     items = (names.sub(lambda name: calls[name[0]], item) for item in plan.items)
     grouping = f"GROUP BY {plan.sets}" if plan.sets else _group_by(list(plan.groups))
     fragment = rows.select(dict(zip(plan.columns, items, strict=True)), grouping)

@@ -1,4 +1,8 @@
-"""Runs one query on a warehouse: its whole plan if possible, or else only its scans."""
+"""Runs one query on a warehouse's workers: its whole plan if possible, or else only its scans.
+
+In both cases the outcome is SQL over the fetched rows, which the coordinator (the connection's own
+process) runs in place of the query.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +30,8 @@ class DistributedQuery:
     """One query on its way through a warehouse.
 
     The constructor binds the query, and raises any error that the query itself has. So a later
-    failure to plan or bind means only that it cannot be split. The workers then run just its scans,
-    and the coordinator does the rest.
+    failure to plan or bind means only that the plan cannot be distributed. The workers then run
+    just the query's scans, and the coordinator does the rest.
 
     Args:
         temp_tables: The names of the temporary tables that `cursor` has.
@@ -60,8 +64,8 @@ class DistributedQuery:
         """Run the workers' share, and return a query that finishes the work in this process.
 
         Args:
-            filters: By a scan's name, a query of those of its rows that can matter. They are used
-                only if the plan cannot be split.
+            filters: By a scan's name, a query of those of its rows that can matter. These queries
+                are used only if the whole plan cannot be distributed.
         """
         query, sql = self._query, None
         exchange.job.check_reachable(

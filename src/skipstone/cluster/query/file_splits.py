@@ -1,4 +1,8 @@
-"""Finds a query's calls of `read_parquet`, `read_csv` and `read_json`, and splits their files."""
+"""Finds a query's calls of `read_parquet`, `read_csv` and `read_json`, and splits their files.
+
+A split is a file, or a row group of a large Parquet file, that one worker can read alone. A call
+gets splits only if reading them separately gives the same rows as the call does.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,7 @@ from skipstone.sql.quoting import exact_path, literal, literal_list
 from skipstone.store.backend.external_files import is_remote
 
 _READERS = ("READ_PARQUET", "READ_CSV", "READ_JSON", "READ_JSON_OBJECTS")
-_BYTES_PER_ROW = 50  # a guess, which only has to be the same for all the files
+_BYTES_PER_ROW = 50  # a guess, used only to balance the work, where a file's rows are not counted
 _LARGE_FILE_BYTES = 16 << 20
 
 
@@ -38,7 +42,7 @@ class FileCall(NamedTuple):
 def file_calls(cursor: EngineCursor, query: TokenTree) -> Iterator[FileCall]:
     """Yield the query's calls that read files, each with its splits if it can have any.
 
-    That needs a literal list of files, and options that leave nothing to be inferred from all the
+    Splits need a literal list of files, and options that leave nothing to be inferred from all the
     files together. Nothing that can be read only once, such as a pipe, is opened here.
     """
     for phrase, at in query.walk():

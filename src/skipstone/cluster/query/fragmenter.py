@@ -1,4 +1,9 @@
-"""Cuts a plan into fragments wherever rows must be exchanged, and runs those as it goes."""
+"""Cuts a plan into fragments wherever workers must exchange rows, and runs those as it goes.
+
+A fragment is SQL whose input is divided into splits, which workers read separately. A stage is one
+run of a fragment, and a task is some splits on one worker. A fragment with no splits ("single")
+runs on the coordinator, which is the connection's own process.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +17,7 @@ from skipstone.cluster.query.joins import join
 from skipstone.cluster.scheduling.exchange import Exchange, StageOutput
 from skipstone.cluster.tasks.fragments import Fragment, combine_fragments
 
-_GROWTH = 4  # of each batch of splits over the last, for a LIMIT with no order
+_GROWTH = 4  # under a LIMIT with no order, each batch has this many times the splits of the last
 
 Scans = Callable[[op.SourceScan], Fragment]
 
@@ -21,7 +26,8 @@ class Fragmenter:
     """Turns a plan into its last fragment, by running all the stages before that.
 
     It works from the leaves up. An operator that can work on each split alone, such as a filter,
-    only wraps its source's SQL. Any other has its source run and shuffled first.
+    only wraps its source's SQL. For any other, the source is run and its rows are regrouped first,
+    unless they already are where the operator needs them.
 
     Args:
         scans: Gives the fragment that reads a source.
@@ -98,7 +104,7 @@ class Fragmenter:
 
         source = self.fragment(plan.source, needed | columns_in([*plan.keys, plan.order]))
         if not source.is_partitioned_by(plan.keys):
-            picks = not needed.issubset(plan.keys)
+            picks = not needed.issubset(plan.keys)  # whether it matters which duplicate is kept
             source = self._exchange.store(first_rows(source), plan.keys, in_order=picks).fragment()
         return replace(first_rows(source), is_ordered=False)
 

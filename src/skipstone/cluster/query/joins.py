@@ -1,4 +1,9 @@
-"""Distributes a join: by broadcasting one side, or by hash-partitioning both."""
+"""Distributes a join: by broadcasting one side to every worker, or by hash-partitioning both.
+
+The sides and the result are fragments: SQL whose input is divided into splits, which workers read
+separately. A fragment with no splits ("single") runs on the coordinator, which is the connection's
+own process.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,7 @@ from skipstone.cluster.plan.plan_parser import TYPED_JOINS
 from skipstone.cluster.scheduling.exchange import Exchange, StageOutput
 from skipstone.cluster.tasks.fragments import Fragment, PartitionKeys, combine_fragments
 
-BROADCAST_BYTES = 256 << 20
+BROADCAST_BYTES = 256 << 20  # a larger side is broadcast only if the join has no key to hash by
 _BUILD_COST = 3  # adding a row to a hash table costs this many times as much as shuffling it
 
 # A side can be broadcast only if the join outputs none of its rows for having no match, or just
@@ -51,8 +56,10 @@ class _JoinStrategy:
         """Return the join's fragment, by the first of these ways that applies.
 
         - Both sides are on the coordinator, or partitioned by the join's keys: join them in place.
-        - A side is small enough, and the kind of join allows it: broadcast that side.
-        - There is no key to hash: the left side is gathered, and the right stays split if it may.
+        - The right side, or a left side that is on the coordinator, is small enough, and the kind
+          of join allows it: broadcast that side.
+        - There is no key to hash: broadcast the right side, whatever its size, if the kind allows.
+          If not, gather the left side, and keep the right in splits if the kind allows that.
         - Otherwise, hash-partition both sides. A small side that cannot be broadcast first filters
           the other, so that fewer rows are shuffled.
         """

@@ -1,7 +1,9 @@
-"""Gets DuckDB's optimized plan for a query, without reading the query's sources.
+"""Gets DuckDB's optimized plan for a query that is to run on workers, without reading any rows.
 
-Each source is replaced by a placeholder that has its types and its number of rows. In the plan,
-subqueries have become joins, and the joins are ordered, so Skipstone needs no optimizer of its own.
+Each source is replaced by a placeholder that has its types and its estimated number of rows. In the
+plan, subqueries have become joins, and the joins are ordered, so Skipstone needs no optimizer of
+its own. For each source, this module also makes the fragment that reads it: the SQL, with its input
+divided among the workers. A query whose result could depend on where it runs is refused.
 """
 
 from __future__ import annotations
@@ -51,10 +53,10 @@ _HIDDEN_COLUMNS = frozenset({"filename", "file_index", "file_row_number"})
 _ENGINE_DEPENDENT = re.compile(
     r"current_(?!date|time|localtime)|duckdb_|pragma_|(getvariable|stats|txid_current|in_search_path)$"
 )
-_GUESSED_ROWS = 10_000
+_GUESSED_ROWS = 10_000  # for a source that only the coordinator can read
 
 CANNOT_DISTRIBUTE = (UnplannableError, ProgrammingError, NotSupportedError, InternalError)
-"""The errors which, from a query that is known to be valid, mean only that it cannot be split."""
+"""The errors which, from a query known to be valid, mean only that it cannot be distributed."""
 
 
 class PlanSource(NamedTuple):

@@ -1,4 +1,13 @@
-"""Runs fragments as stages, and stores their output for the next stage to read."""
+"""Runs the stages of a distributed query or build, and stores their output for later ones.
+
+A fragment is a piece of a plan, as SQL, whose input is divided into splits that workers can read
+separately. A stage is one run of a fragment. A fragment with no splits runs on the coordinator,
+which is the connection's own process.
+
+A stage's output is stored as shuffle blocks: batches of Arrow rows, each of one shuffle partition.
+They are kept in Ray's object store, or in files in the lake when the local disk has no room. The
+smallest stay in the coordinator's memory.
+"""
 
 from __future__ import annotations
 
@@ -38,10 +47,11 @@ from skipstone.model.values.types import SqlType
 from skipstone.table.lake import Lake
 
 SMALL_ROWS = 20_000
-"""A stage's output of at most this many rows is processed further by the coordinator."""
+"""The coordinator goes on with an output of at most this many rows and at most `_SMALL_BYTES`."""
 
 _SMALL_BYTES = 8 << 20
-_HELD_BYTES = 64 << 20
+_HELD_BYTES = 64 << 20  # `fetch` keeps this much in memory, and the rest in a scratch file
+# A shuffle has 4 partitions for each worker, up to 64 in all, but never fewer than the workers.
 _PARTITIONS_PER_WORKER, _ENOUGH_PARTITIONS = 4, 64
 
 
@@ -102,8 +112,9 @@ class StageOutput:
 class Exchange:
     """Moves rows between the stages of one job: by shuffle, by broadcast or to the coordinator.
 
-    A stage runs at once, and to its end. So the caller knows the true size of each output when it
-    plans the next stage.
+    A job is one query or build. Nothing is lazy or pipelined: a method that needs a stage returns
+    only when that stage has ended. So the caller knows the true size of each output when it plans
+    the next stage.
 
     Args:
         planner: A cursor that is used only to find the types of columns.
@@ -130,7 +141,7 @@ class Exchange:
         """Run the fragment and store its rows.
 
         Args:
-            keys: Expressions by whose hash the rows are partitioned, if any.
+            keys: SQL expressions by whose hash the rows are partitioned, if any.
             in_order: Whether to keep the rows' order, if the fragment has one.
         """
         if not keys:
@@ -171,7 +182,7 @@ class Exchange:
         return self._put(writer, writer.pack(batches, 0, is_partitioned=False))
 
     def gathered(self, fragment: Fragment, in_order: bool = True) -> Fragment:
-        """Return a fragment that has all the rows in one place. This runs a stage if need be."""
+        """Return a fragment that has all the rows on the coordinator. This may run a stage."""
         return (
             fragment if fragment.is_single else self.store(fragment, in_order=in_order).as_shared()
         )

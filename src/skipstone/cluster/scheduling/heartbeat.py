@@ -1,4 +1,8 @@
-"""Holds a connection's use of Ray, renews its jobs' leases, and records the workers' uptime."""
+"""Holds a connection's use of Ray, renews its jobs' leases, and records the workers' uptime.
+
+A job is one query or build on the workers. Its lease on a worker lasts `LEASE_SECONDS` from the
+last heartbeat, so the jobs of a process that has died end by themselves.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +28,7 @@ from skipstone.errors import Error, InterfaceError
 from skipstone.model.schema.warehouse import WorkerUptime
 
 _HEARTBEAT_SECONDS = LEASE_SECONDS / 6
-_STORE_SECONDS = 20
+_STORE_SECONDS = 20  # how often the workers' uptime is written to the catalog
 # A local worker's uptime is recorded only this far ahead. If this process is killed, its cluster
 # dies too, and nobody is left to record that.
 _LOCAL_UPTIME_SECONDS = 60
@@ -85,7 +89,7 @@ class ClusterSession:
             if self._pool and self._pool.cluster.is_connected:
                 self._calls += self._pool.request_statuses()
                 self._collect_replies(_ANSWER_SECONDS)
-        self._store()  # outside our lock: the holder of the catalog's lock may be waiting for it
+        self._store()  # outside `_lock`, which the holder of the catalog's lock may be waiting for
 
     def release(self) -> None:
         """Tell the thread to shut down, without waiting. The garbage collector may call this."""
@@ -96,7 +100,7 @@ class ClusterSession:
         self._thread.join()
 
     def _note_status(self, status: WorkerStatus) -> None:
-        """Remember a worker's latest uptime. It must be stored if it is new or its end moved."""
+        """Remember a worker's latest uptime. It is due to be stored if new, or if `ends` moved."""
         uptime = status.uptime
         if self._pool and self._pool.cluster.is_local:
             uptime = uptime._replace(ends=min(uptime.ends, uptime.seen + _LOCAL_UPTIME_SECONDS))

@@ -1,4 +1,9 @@
-"""Runs the stages of one job as tasks on workers, and describes the job for EXPLAIN ANALYZE."""
+"""Runs the stages of one job as tasks on workers, and describes the job for EXPLAIN ANALYZE.
+
+A job is one query or build. A stage runs one fragment (a piece of the plan, as SQL) over all its
+splits, which are the smallest shares of its input, such as files. A task is some of those splits,
+sent to one worker. The task's sink is what takes its rows: it stores them, or writes files.
+"""
 
 from __future__ import annotations
 
@@ -32,9 +37,9 @@ from skipstone.store.interrupts import check_interrupt
 
 _MIN_TASK_ROWS = 100_000
 _ROWS_PER_SHARED_ROW = 24  # each task builds its own hash table of the broadcast rows
-_MAX_TRIES = 4
-_DOWN_SECONDS = 60
-_STOP_SECONDS = 3
+_MAX_TRIES = 4  # the job fails when one split has been lost with a worker this many times
+_DOWN_SECONDS = 60  # the job fails when all the workers have been down this long
+_STOP_SECONDS = 3  # how long a failed job waits for the workers to clear up
 
 
 @dataclass
@@ -44,7 +49,7 @@ class WorkerMetrics:
     Attributes:
         stolen: How many of its `files` were queued for another worker.
         remote_files: How many of its `files` are in S3.
-        cache_hits: How many of those it read without a request to S3.
+        cache_hits: How many of its `remote_files` it read without a request to S3.
     """
 
     tasks: int = 0
@@ -126,7 +131,7 @@ class Job:
         return self._pool.known_handles(self.warehouse)
 
     def check_reachable(self, paths: Iterable[str]) -> None:
-        """Raise UnplannableError unless the workers can read these files from outside the lake."""
+        """Raise UnplannableError unless the workers can read these files, which are external."""
         machines = {self.status(number).machine for number in range(self.warehouse.workers)}
         are_here = self.cluster.is_local or machines == {ray.util.get_node_ip_address()}
         if not (are_here or all(map(is_remote, paths))):
@@ -203,7 +208,7 @@ class Job:
     def _collect(
         self, schedule: Schedule, call: Any, ended: _RunningTask, tries: Counter[int]
     ) -> TaskResult | None:
-        """Return an ended task's result. If its worker failed, queue it again and return None."""
+        """Return an ended task's result. If its worker failed, requeue its splits; return None."""
         worker, task, outputs = ended
         try:
             result = self._receive(call, outputs)
@@ -249,7 +254,7 @@ class Job:
         metrics.seconds += result.seconds
 
     def _is_cached(self, affinity: str | int) -> bool:
-        """Whether a split of this affinity reads a file in S3, which its worker may have cached."""
+        """Whether a split's affinity is the path of a file in S3, which a worker may cache."""
         return isinstance(affinity, str) and (self._is_remote or is_remote(affinity))
 
     def _probe(self, worker: int, since: float, look_up_again: bool = False) -> None:

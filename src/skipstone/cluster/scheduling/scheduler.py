@@ -1,5 +1,10 @@
 """Assigns the splits of a stage to workers, by affinity and with work stealing.
 
+A stage is one step of a distributed query or build, and a split is the smallest share of its input,
+such as one file. A task is the splits that a worker gets at one time. A split's affinity, its
+file's path or else a number, picks its preferred worker. So a file tends to go to the worker that
+has cached it.
+
 This module only computes: its caller sends the tasks, and tells it the time.
 """
 
@@ -12,10 +17,10 @@ from dataclasses import dataclass, field
 
 from skipstone.cluster.tasks.fragments import Split
 
-_FIRST_SHARE, _LATER_SHARE = 1 / 8, 1 / 2
+_FIRST_SHARE, _LATER_SHARE = 1 / 8, 1 / 2  # a task's part of its worker's share of the rows left
 _MIN_TASK_SECONDS = 0.1  # a task has an overhead of about 5 ms
-_SLOW_FACTOR = 3
-_MIN_DELAY_SECONDS = 0.25
+_SLOW_FACTOR = 3  # a worker that is this many times slower than another is far behind it
+_MIN_DELAY_SECONDS = 0.25  # cached files are not stolen from a queue that takes no longer than this
 
 
 def preferred_worker(affinity: str | int, workers: int) -> int:
@@ -40,7 +45,7 @@ class _Queue:
 
     Attributes:
         numbers: The positions of the waiting splits, which have `rows` rows in all.
-        in_flight: The rows of the task that it has been running `since` that time.
+        in_flight: The rows of its running task, which began at the time `since`.
         done: The rows of its finished tasks, which took `seconds` in all.
     """
 
@@ -57,7 +62,8 @@ class Schedule:
     """The queues of one stage's splits, one for each worker.
 
     A split waits in its preferred worker's queue, and is handed out once, unless it is given back.
-    Tasks shrink as the stage goes on, so that a slow worker has little left at the end.
+    A worker's first task is small, and shows its speed. Each later one takes half of the worker's
+    share of the remaining rows. Those tasks shrink, so a slow worker has little left at the end.
 
     Args:
         min_rows: The least size of a task, while enough rows are left.
@@ -129,7 +135,8 @@ class Schedule:
         """Return how many rows the worker's next task should have.
 
         That is a fraction of the worker's fair share of the remaining rows, given its speed. The
-        fraction is smaller for its first task, when that speed is still unknown.
+        fraction is smaller for its first task, when that speed is still unknown. A share that is
+        too small for two tasks is taken whole.
         """
         own = self._queues[worker]
         left = sum(
@@ -154,7 +161,7 @@ class Schedule:
                 rate = min(
                     rate, (queue.done + queue.in_flight) / (queue.seconds + now - queue.since)
                 )
-            rates.append(rate * (1e-9 if queue.is_down else 1))
+            rates.append(rate * (1e-9 if queue.is_down else 1))  # not 0, since rates are divisors
         return rates
 
     def _victim(self, thief: int, rates: Sequence[float]) -> _Queue | None:

@@ -1,4 +1,9 @@
-"""Plan fragments: SQL that has yet to run, with the splits into which its input divides."""
+"""Plan fragments: SQL that has yet to run, with the splits into which its input divides.
+
+Workers can run the SQL on any of the splits, with no exchange of rows between them. A fragment with
+no splits runs on the coordinator, which is the connection's own process. Nothing here runs a
+fragment: the methods only wrap its SQL or regroup its splits.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +14,10 @@ from typing import Any, NamedTuple
 from skipstone.cluster.tasks.task_inputs import InputReader, InputSplit, TaskInput
 
 Parts = Mapping[str, Sequence[Any]]
-"""The parts to read of each input, such as files or shuffle blocks, by the input's name."""
+"""The parts to read of each input, such as files or stored batches of rows, by the input's name."""
 
 PartitionKeys = tuple[frozenset[str], ...]
-"""For each key that rows are hash-partitioned by, the expressions that are known to equal it."""
+"""For each key that rows are hash-partitioned by, the SQL expressions known to equal that key."""
 
 DUMMY_COLUMN = '"r0.nothing"'
 """The only column of a fragment whose rows are just counted, since SQL needs at least one."""
@@ -36,7 +41,7 @@ class Fragment:
     """A piece of a plan that can run on each of its splits separately.
 
     Its rows are the union of what `sql` gives for each split. A task may also run `sql` over
-    several splits at once, so what follows must be right for any such grouping.
+    several splits at once, so the plan's later steps must be right for any such grouping.
 
     Attributes:
         columns: The quoted names of the result's columns.
@@ -134,6 +139,7 @@ class Fragment:
 
 
 def merge_splits(splits: Sequence[Split], affinity: int = 0) -> Split:
+    """Return one split that reads all the parts of these splits, in order."""
     parts: dict[str, list[Any]] = {}
     for split in splits:
         for name, own in split.parts.items():

@@ -1,8 +1,9 @@
 """Serializes what travels between processes, above all the rows of a shuffle.
 
-A shuffle block is an Arrow IPC stream with rows of one shuffle partition. It is unrelated to a
-block of a Parquet file. Small shuffle blocks are packed together into one shuffle object, which is
-an object in Ray's store.
+A shuffle stores the output of one step of a distributed query, divided into partitions, for the
+next step to read. A shuffle block is an Arrow IPC stream with rows of one such partition. It is
+unrelated to a block of a Parquet file. Small shuffle blocks are packed together into one shuffle
+object, which is normally an object in Ray's store.
 """
 
 from __future__ import annotations
@@ -78,7 +79,8 @@ class WireCodec:
     def dump(self, value: object) -> tuple[bytes, list[Any]]:
         """Return the encoded value, and the Ray object references that were taken out of it.
 
-        Pass the references to Ray beside the bytes. It keeps an object only while it sees one.
+        Pass the references to Ray beside the bytes: Ray keeps an object only while it can see a
+        reference to it.
         """
         references: dict[Any, int] = {}
 
@@ -148,7 +150,7 @@ class ShuffleWriter:
         """Add the rows of the split at this position, and yield each object that fills up.
 
         Args:
-            is_partitioned: Whether the last column is each row's partition. That is not stored.
+            is_partitioned: Whether the last column, which is then dropped, is each row's partition.
         """
         for number, rows in enumerate(_tables(batches)):
             for partition, part in _by_partition(rows) if is_partitioned else [(0, rows)]:

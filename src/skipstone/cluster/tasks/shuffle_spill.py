@@ -1,7 +1,7 @@
-"""Spills shuffle objects to the lake.
+"""Spills shuffle objects, which hold a distributed job's intermediate rows, to the lake.
 
-Ray itself spills from memory to the local disk. This is for when that disk is nearly full, or
-`spill_size` is used up.
+Ray itself spills from memory to the local disk. This is for when `spill_size` is used up or,
+without that setting, the disk is nearly full. A read-only connection never spills to the lake.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class ShuffleSpill:
         """Delete the job's folder, if this process has spilled.
 
         Args:
-            after_worker_failure: Delete it in any case, since a dead worker cannot.
+            after_worker_failure: Delete the folder in any case, since a dead worker cannot.
         """
         if self._is_used or after_worker_failure:
             with suppress(Error):  # VACUUM deletes what is left

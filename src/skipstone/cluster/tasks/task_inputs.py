@@ -1,7 +1,8 @@
-"""The sources of rows that a task can read: tables, external files and shuffle data.
+"""The sources of rows that a worker's task can read: tables, external files and shuffle data.
 
-An input says how to read, and its parts say what: files, slices of the log, or shuffle blocks. A
-task may get any subset of an input's parts.
+An input says how to read, and its parts say what: files, slices of the log, or shuffle blocks
+(batches of rows that an earlier step of the query has stored). A task may get any subset of an
+input's parts, for which the input then gives the SQL.
 """
 
 from __future__ import annotations
@@ -68,14 +69,14 @@ class InputSplit(NamedTuple):
 class TaskInput:
     """A source of rows with columns of these `types`. A fragment's SQL refers to it by `name`.
 
-    The base class is for rows that only the coordinator can read: its one part is a query.
+    The base class is for rows that only the coordinator can read: its one part is a query's SQL.
     """
 
     types: Sequence[SqlType]
     name: str = field(default_factory=lambda: f"input_{next(_numbers)}", kw_only=True)
 
     def query(self, parts: Sequence[Any], reader: InputReader | None) -> str:
-        """Return a query of the rows of these parts. With no parts or no reader, it is empty."""
+        """Return a query of the rows of these parts. It gives none without parts or reader."""
         if parts and reader:
             return self._query(parts, reader)
         nulls = (
@@ -144,7 +145,7 @@ class FileRows(NamedTuple):
 
 @dataclass(frozen=True)
 class FileFunctionInput(TaskInput):
-    """A call such as `read_csv([files], options)`. Its parts are FileRows."""
+    """A call such as `read_csv([files], options)`. `options` is SQL, and the parts are FileRows."""
 
     function: str
     options: str

@@ -1,4 +1,9 @@
-"""A task, which is what a worker is asked to run, and the result that it sends back."""
+"""A task, which is what a worker is asked to run, and the result that it sends back.
+
+A stage runs one piece of a plan, as SQL, over splits: the smallest shares of its input, such as
+files. A task has some of those splits, and a sink that takes the rows. The sink defined here,
+`ShuffleWrite`, stores them for a later stage, in partitions that a `Partitioner` assigns.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +53,7 @@ class TaskContext:
     """What a running task reads with and writes to.
 
     Attributes:
-        written: The folders that the job has written to from here. They are deleted if it fails.
+        written: The folders that this worker has written to for the job. A failure deletes them.
         results: Values for the coordinator, each with the position of its split.
     """
 
@@ -122,7 +127,7 @@ class Partitioner(Protocol):
 
 
 class HashPartitioner(NamedTuple):
-    """Assigns rows with equal `keys` to the same partition."""
+    """Assigns rows with equal values of the SQL expressions `keys` to the same partition."""
 
     keys: Sequence[str]
     partition_count: int

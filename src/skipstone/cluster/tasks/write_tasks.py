@@ -1,4 +1,10 @@
-"""The workers' side of a build: range partitioning, and the sinks that work on files."""
+"""The workers' side of a build, which writes rows as the cubes of a layout.
+
+`RangePartitioner` divides the rows into ranges of the layout's order. Each range is then one split
+(a worker's unit of input), which `CubeWrite` sorts and writes as files. `FileWorkSink` is for other
+work that goes file by file, such as building summaries. Those two are sinks: what a worker's task
+does with its input.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +31,15 @@ _DIRECTION_WORDS = 3  # at the end of each ORDER BY term, such as ASC NULLS LAST
 
 
 class WriteOrder(NamedTuple):
-    """The order in which a build's rows are written. All its workers must use the same.
+    """The order in which a build's rows are written. All its workers must use the same order.
 
     Attributes:
-        override: ORDER BY terms to use instead of the layout's own order.
+        stores_ids: Whether the files have a column of row ids.
+        override: ORDER BY terms to use instead of the layout's own order. With None, that order is
+            used; if empty, the rows are not sorted.
         partition: The table partition of all the rows, or None if they may be of any.
-        curve: For a layout that is ordered along a curve, that curve as fitted to a sample.
+        curve: For a layout that is ordered along a curve, such as a Z-order, that curve as fitted
+            to a sample.
     """
 
     layout: Layout
@@ -106,6 +115,7 @@ class CubeWrite(NamedTuple):
     Attributes:
         key: The id and the secret of the encryption key, if the lake is encrypted.
         rows: The number of rows in the whole build, if it is known.
+        is_minor: Whether the cube is small beside the layout's others, which affects block sizes.
     """
 
     write_order: WriteOrder
@@ -148,7 +158,7 @@ class CubeWrite(NamedTuple):
         finally:
             for each in pending:
                 each.discard()
-        yield from ()
+        yield from ()  # a sink is a generator, and this one has no shuffle objects to yield
 
 
 class FileWorkSink(NamedTuple):

@@ -20,14 +20,15 @@ from skipstone.store.backend.disk import translating_os_errors
 SLOT = "skipstone_worker"
 """The Ray resource that a local worker reserves instead of CPUs, so workers may outnumber cores."""
 
-SLOT_BYTES = 512 << 20  # the machine has one slot for this much of its memory
+SLOT_BYTES = 512 << 20  # the machine gets one slot for each such amount of its memory
+# Ray's environment variables that keep it on loopback, and stop it from reporting usage.
 ON_LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
 }
 
-_LONGEST_FOLDER = 38  # Ray's sockets are in it, and a socket's path has at most 107 bytes
+_LONGEST_FOLDER = 38  # Ray's folder holds its sockets, and a socket's path has at most 107 bytes
 _STOP_SECONDS = 20
 
 

@@ -1,4 +1,4 @@
-"""The process's one connection to Ray, which all its connections to lakes share."""
+"""The process's one connection to Ray, which all the process's connections to lakes share."""
 
 from __future__ import annotations
 
@@ -70,6 +70,7 @@ class RayConnection:
 
     def watch(self) -> None:
         """Disconnect if the cluster does not answer. After a minute, Ray would end the process."""
+        # Ask twice, so that a single failed attempt does not end the connection.
         if (
             not self._is_borrowed
             and _why_unreachable(self.address)
@@ -123,7 +124,8 @@ class RayConnection:
                 joined.set_exception(error)
 
         private_api.redirect_messages(_log)
-        # The program keeps its signal handlers: Ray sets the others only from the main thread.
+        # The program keeps its signal handlers. This disables Ray's handlers for fatal signals,
+        # and Ray sets its other handlers only when `ray.init` runs on the main thread.
         private_api.disable_failure_signal_handler()
         threading.Thread(target=init, daemon=True).start()
         try:

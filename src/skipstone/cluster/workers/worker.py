@@ -1,7 +1,11 @@
-"""The Ray actor that is one worker of a warehouse.
+"""The Ray actor that is one worker process of a warehouse.
 
-Ray calls its public methods by name, as in `handle.heartbeat.remote(...)`, which no type checker
-verifies.
+A worker runs tasks, each of which is a share of a job (one distributed query or build). A job holds
+a lease on the worker, and renews it by heartbeats from the coordinator, the process that started
+the job. When the lease runs out, the job's tasks are stopped.
+
+Ray calls the actor's public methods by name, as in `handle.heartbeat.remote(...)`, which no type
+checker verifies.
 """
 
 from __future__ import annotations
@@ -35,7 +39,7 @@ LEASE_SECONDS = 30
 _TASKS_AT_ONCE = 4
 _MAX_RUNTIMES = 4
 _TICK_SECONDS = 0.2
-_REMEMBERED_JOBS = 1024
+_REMEMBERED_JOBS = 1024  # finished jobs, whose late calls must not start a new lease
 
 
 class WorkerStatus(NamedTuple):
@@ -50,8 +54,8 @@ class WorkerStatus(NamedTuple):
 class Worker:
     """One process of a warehouse, which runs tasks for any connection that uses that warehouse.
 
-    It ends itself after `auto_suspend` idle seconds, so nothing has to watch it. It never ends
-    itself while a job has a lease on it.
+    It ends itself once retired, or after `auto_suspend` idle seconds if that is set, so nothing has
+    to watch it. It never ends itself while a job has a lease on it.
     """
 
     def __init__(self, warehouse: Warehouse, number: int) -> None:
@@ -90,7 +94,7 @@ class Worker:
         """Run a task. Yield its shuffle objects, and last its encoded TaskResult, even if it fails.
 
         Args:
-            secret: The key of the WireCodec that has encoded `config` and `task`.
+            secret: The encryption key, if any, of the WireCodec that encoded `config` and `task`.
             references: The Ray object references that belong in `task`.
         """
         codec = WireCodec(secret)
@@ -165,7 +169,7 @@ class Worker:
             time.sleep(_TICK_SECONDS)
             for job, lease in self._leases.copy().items():
                 if lease.until < time.time():
-                    self.finish(job, has_failed=False)  # it may have committed: keep its files
+                    self.finish(job, has_failed=False)  # the job may have committed its files
             with self._lock:
                 if self._stop_time() <= time.time():
                     self._runtimes.clear()  # DuckDB then removes its folder for spilling

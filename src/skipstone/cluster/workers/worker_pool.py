@@ -1,4 +1,8 @@
-"""Starts, finds and stops the workers of warehouses."""
+"""Starts, finds and stops the worker processes of warehouses, which are Ray actors.
+
+It also checks that the cluster has room for the workers, and that encryption keys can reach them
+safely.
+"""
 
 from __future__ import annotations
 
@@ -84,6 +88,8 @@ class WorkerPool:
 
     def start(self, warehouse: Warehouse, jobs: Sequence[str], check: Callable[[], None]) -> None:
         """Make sure that all the warehouse's workers run, and give these jobs a lease on each.
+
+        A lease keeps the worker from ending while the job (a query or a build) runs.
 
         This waits for workers that have to be started, but not for a known one that is only slow.
 
@@ -208,5 +214,5 @@ class WorkerPool:
 
 
 def actor_name(warehouse: Warehouse, number: int) -> str:
-    """Return a worker's name in Ray. It has the threads, so changing those gives new workers."""
+    """Return a worker's name in Ray. It includes `threads`, so changing that gives new workers."""
     return f"{warehouse.id}-{warehouse.threads}-{number}"

@@ -1,4 +1,9 @@
-"""Runs tasks inside a worker, and tracks what each job has in progress there."""
+"""Runs tasks inside a worker, and tracks what each job has in progress there.
+
+A job is one distributed query or build, and a task is a share of it: SQL over some of its input. A
+worker has no catalog. All that it knows of the lake, including the encryption keys, comes with its
+tasks.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +44,7 @@ _OWN_SETTINGS = (
     "SET disabled_optimizers = 'join_order,build_side_probe_side'",
     "SET enable_progress_bar = false",
 )
-_SHARE_OF_MEMORY = 0.6  # Ray's object store takes up to 0.3
+_SHARE_OF_MEMORY = 0.6  # for all of a machine's workers; Ray's object store takes up to 0.3
 
 
 class JobLease:

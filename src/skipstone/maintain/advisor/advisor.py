@@ -1,4 +1,8 @@
-"""ADVISE: which indexes and views to create within a budget, and which are unused."""
+"""ADVISE: which indexes and materialized views to create within a budget, and which to drop.
+
+The advice comes from the recorded queries, and the budget limits storage. Creating something is
+advised only if it clearly speeds up a query, and saves more time than it costs the writes.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +56,7 @@ class Advisor:
     """Derives advice from the query history, for one snapshot. It changes nothing in the lake.
 
     Args:
-        namespace: Where its statements will run. That decides how names are qualified in them.
+        namespace: Where the advised statements will run, which decides how they qualify names.
     """
 
     def __init__(
@@ -144,7 +148,7 @@ class Advisor:
             yield Advice(statement, -size, 0, 1.0, table, extra.is_advised)
 
     def _serves_otherwise(self, table: Table, extra: Index | View) -> bool:
-        """Whether it has a use besides queries: upserts probe it, or another view names it."""
+        """Whether `extra` has a use besides queries: it speeds up upserts, or a view names it."""
         if isinstance(extra, Index):
             return extra.is_summary and extra.input_ids <= {
                 each.id for each in table.primary_key_columns

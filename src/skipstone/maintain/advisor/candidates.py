@@ -1,4 +1,8 @@
-"""A candidate index or view with its costs and savings, and the names in its statement."""
+"""An index or view that the advisor might propose, with its costs and savings.
+
+Savings are in "work", the planner's measure of a scan: roughly its bytes, plus one for each row.
+`SqlNames` writes the names in the advised statements.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +23,7 @@ _LONGEST_NAME = 60
 
 
 class Saving(NamedTuple):
-    """A cheaper way to run part of a query: `work` replaces its scans at these positions."""
+    """A cheaper way to run part of a query: `work` replaces the `scans` at these positions."""
 
     scans: tuple[int, ...]
     work: float
@@ -32,7 +36,7 @@ class Candidate:
     Attributes:
         table: The table whose budget it counts against.
         stem: A suggestion for its name.
-        definition: What follows the name in its CREATE statement.
+        definition: The SQL that follows the name in its CREATE statement.
         maintenance_seconds: The time that it would have added to the recorded writes.
     """
 

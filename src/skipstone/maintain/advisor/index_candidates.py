@@ -1,4 +1,9 @@
-"""Lists the copies and summaries that might speed up a table's scans, and costs each."""
+"""Lists the copies and summaries that might speed up a table's scans, and costs each.
+
+This is part of the advisor. The scans are those of the workload, the recorded queries. Nothing is
+built in the lake: sizes and savings are estimated from samples. "Work" is the planner's measure of
+a scan: roughly its bytes, plus one for each row.
+"""
 
 from __future__ import annotations
 
@@ -25,8 +30,8 @@ from skipstone.read.scan_plan import QueryContext
 from skipstone.sql.codegen.projection import Projection
 from skipstone.table.format.sort_key_arrays import read_sort_keys
 
-_MAX_COLUMNS = 4
-_MAX_ORDERS = 24
+_MAX_COLUMNS = 4  # the most filtered columns of one scan that are tried as sort keys
+_MAX_ORDERS = 24  # the most orders that are costed for one table
 _SAMPLED_FILES = 4
 # What an index costs writes. Measured on TPC-H, allowing for merges to rewrite a row three times.
 _SECONDS_A_COPIED_BYTE = 60e-9
@@ -117,7 +122,7 @@ class IndexCandidates:
     def _copies(
         self, kind: str, keys: tuple[Column, ...], wanted_by: Sequence[_QueryScan]
     ) -> Iterator[Candidate]:
-        """Yield copies in this order: one for each scan's columns, and one for all of them."""
+        """Yield copies with these sort keys: one for each scan's columns, and one for them all."""
         table, key_ids = self._table, frozenset(column.id for column in keys)
         sample = self._samples.for_table(table)
         if not sample.rows:
@@ -191,6 +196,7 @@ class IndexCandidates:
             share = statistics.mean(hits[query.recorded.key, at])
             left = select_blocks(own, scan.condition, context.lake.manifest)
             unpruned = scan_work(left, scan_cost(left, scan.request))
+            # At least one file's worth of rows is counted, even if no sampled file matched.
             work = unpruned * max(share, whole / max(whole, sum(each.rows() for each in left)))
             work += own.files * PROBE_COST
             candidate.add_saving(query, Saving((at,), work))

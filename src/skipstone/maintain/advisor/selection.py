@@ -1,6 +1,8 @@
 """Chooses the candidates that together save the most time within a storage budget.
 
-A design is a set of candidates that would all be built.
+A candidate is an index or a materialized view that the advisor might propose. A design is a set of
+candidates that would all be built. The choice is greedy, so it may miss the best design. Recorded
+queries that differ only in their literals share a fingerprint.
 """
 
 from __future__ import annotations
@@ -16,8 +18,8 @@ from skipstone.sql.ast_statements import AdviceBudget
 
 Fits = Callable[[Sequence[Candidate]], bool]
 
-_MIN_SPEEDUP = 1.5
-_WORTH_MORE_SPACE = 1.2
+_MIN_SPEEDUP = 1.5  # a candidate must make some fingerprint this many times faster
+_WORTH_MORE_SPACE = 1.2  # the design chosen by saving alone must be this many times faster
 
 
 class Gain(NamedTuple):
@@ -29,10 +31,10 @@ class Gain(NamedTuple):
 
 
 def choose(candidates: Sequence[Candidate], fits: Fits) -> list[Gain]:
-    """Return the best design that `fits`, with the candidate that saves the most first.
+    """Return a good design that `fits`, with the candidate that saves the most first.
 
-    Greedy selection by saving per byte can be far from the best, and so can that by saving alone.
-    So both are run, and the second is taken only if it is clearly faster.
+    Greedy selection by saving per byte can be far from the best, and so can greedy selection by
+    saving alone. So both are run, and the second is taken only if it is clearly faster.
     """
     workload = {query for candidate in candidates for query in candidate.savings}
     designs = [_greedy(candidates, fits, by_size) for by_size in (True, False)]
@@ -111,6 +113,7 @@ def _plan(query: WorkloadQuery, design: Sequence[Candidate]) -> tuple[float, set
     """Return a query's seconds under a design, and the candidates that it would use.
 
     A view of a join must beat its tables as they are with their indexes, so it is considered last.
+    None among the candidates stands for a scan that stays as it is.
     """
     works = [scan.work for scan in query.scans]
     users: list[Candidate | None] = [None] * len(works)

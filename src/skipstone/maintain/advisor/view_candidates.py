@@ -3,6 +3,8 @@
 A view groups by all that a query groups and filters by, so it serves any values in the filter. For
 `SELECT a, sum(x) FROM t WHERE b = 1 GROUP BY a`, it groups by b and a. A second kind of view has
 the conditions that never varied built in.
+
+A query block here is one SELECT of a query, and not a row group.
 """
 
 from __future__ import annotations
@@ -30,8 +32,8 @@ from skipstone.plan.expr.expressions import (
 from skipstone.plan.expr.predicates import HOLDS, comparisons_in, predicate_of
 from skipstone.plan.matviews.canonical_form import readable
 
-# A condition that never varied is taken for a constant after this many runs. It takes fewer if the
-# query's other literals did vary.
+# A condition that never varied is taken for a constant after this many runs of its query. Fewer
+# are needed if the query's other literals did vary.
 _RUNS_IF_OTHERS_VARY = 3
 _RUNS_IF_NONE_VARY = 20
 
@@ -46,7 +48,7 @@ class Grouping(NamedTuple):
 
 @dataclass
 class ViewCandidate:
-    """The query of a possible view, in parts. It has not been matched or costed yet.
+    """The query of a possible view, in parts of SQL text. It is not yet matched or costed.
 
     Attributes:
         keys: A column name for each grouping expression, by the expression's SQL.

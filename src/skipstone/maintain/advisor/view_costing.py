@@ -1,4 +1,10 @@
-"""Costs the candidate views: which queries each really matches, its size and its savings."""
+"""Costs the materialized views that the advisor might propose for the recorded queries.
+
+For each view, it finds which query blocks (single SELECTs) the view really matches, and estimates
+from samples the view's size, the work that it saves and the time that its refreshes take. "Work" is
+the planner's measure of a scan: roughly its bytes, plus one for each row. A view's backing table is
+the hidden table that would store its rows.
+"""
 
 from __future__ import annotations
 
@@ -31,8 +37,8 @@ from skipstone.sql.codegen.projection import Projection
 from skipstone.write.coercion import conform
 
 _MAX_CANDIDATES = 40
-_MAX_FAN_OUT = 16
-_SMALL_SHARE = 1 / 20
+_MAX_FAN_OUT = 16  # a view whose joins multiply its largest table's rows by more is not proposed
+_SMALL_SHARE = 1 / 20  # a query block is well served by a view that leaves this share of its work
 _SECONDS_A_REFRESH = 0.02
 _SECONDS_A_ROW_READ = 30e-9
 
@@ -134,7 +140,7 @@ class ViewCosting:
     def _groups(self, storage_plan: ViewStoragePlan, sampled: Table) -> Sample | None:
         """Return a sample of the view's rows, computed from a sample of the table `sampled`.
 
-        Returns None if that has no rows, or if the joins multiply the table's rows too much.
+        Returns None if the view's sample is empty, or if joins multiply the table's rows too much.
         """
         cursor, block, backing_table = (
             self._context.cursor,

@@ -1,7 +1,9 @@
 """What-if analysis: estimates the size and the cost of a layout that does not exist.
 
 A sample of the rows is arranged as the layout would be. The planner's own code then prunes and
-costs it like a real cube.
+costs it like a real cube. The cost is in "work": roughly a scan's bytes, plus one for each row.
+
+`Samples` draws the samples, as temporary tables.
 """
 
 from __future__ import annotations
@@ -36,9 +38,9 @@ from skipstone.table.writer.sort_order import fit_curve, layout_order
 
 _SAMPLE_ROWS = 120_000  # about one block, so that the sample compresses as real data does
 _MAX_BLOCKS_READ = 512
-_MIN_ROWS_A_BLOCK = 8
+_MIN_ROWS_A_BLOCK = 8  # the fewest sampled rows from which a block's min/max are estimated
 _KEY_RANGES = 4
-_ROWS_THAT_SHOW_A_KEY = 20
+_ROWS_THAT_SHOW_A_KEY = 20  # with this many rows to a value, the ordinary sample is good enough
 
 
 class Sample(NamedTuple):
@@ -108,7 +110,7 @@ class Samples:
         return self._key_ranges[table.id, key.id]
 
     def _rows(self, table: Table) -> tuple[str, int]:
-        """Return a query of every n-th block of the table and of its log, and n."""
+        """Return a query of every n-th block of the table plus its whole log, and n."""
         context, table_data = self._context, self._context.snapshot.table_data(table)
         step = math.ceil(max(1, table_data.own_cubes.blocks) / _MAX_BLOCKS_READ)
         whole = select_blocks(table_data.own_cubes, None, context.lake.manifest)

@@ -1,7 +1,11 @@
-"""The workload: the recorded queries, planned again on the lake as it is now.
+"""The advisor's workload: the recorded queries, planned again on the lake as it is now.
 
-A query's time is modelled as a floor, plus a rate for each unit of work. The floor is measured by
-running the query on one row of each table, and the rate follows from its full time.
+Queries that differ only in their literals share a fingerprint, of which a few examples are
+recorded.
+
+A query's time is modelled as a floor, plus a rate for each unit of work (roughly the bytes that it
+scans, plus one for each row). The floor is measured by running the query on one row of each table,
+and the rate follows from the query's full time.
 """
 
 from __future__ import annotations
@@ -32,7 +36,7 @@ _MAX_FINGERPRINTS = 100
 _SHORT_SECONDS = 0.5
 _TIMED_RUNS = 3
 _TIMED_ROWS = 100_000
-_USUAL_RATE = 0.5e-9
+_USUAL_RATE = 0.5e-9  # seconds for each unit of work
 _MIN_RATE = _USUAL_RATE / 8  # a streamed result is timed only up to its first rows
 _WEIGHT_OF_THE_USUAL = 1e6  # pulls a short query's unreliable rate towards the usual one
 
@@ -137,9 +141,8 @@ def _replanned(
     analyzed = plan_cache.inspect(
         parameterized, context.cursor.parse, partial(views.is_fresh, snapshot=context.snapshot)
     )
-    may_not_end = (
-        "recursive" in plan_cache.mentioned_names(sql).names
-    )  # when it is timed on one row
+    # A recursive query may never end when it is timed on one row of each table.
+    may_not_end = "recursive" in plan_cache.mentioned_names(sql).names
     if (
         analyzed.unplannable_reason
         or analyzed.reads_catalog

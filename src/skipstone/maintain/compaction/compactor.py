@@ -1,4 +1,11 @@
-"""Runs compaction: a bounded amount after each write, and more on request."""
+"""Runs compaction: a bounded amount after each write, and more on request.
+
+Compaction flushes the log into cubes, merges cubes, builds missing summaries, and extends each copy
+by its tail, the table's rows that it lacks. If too many cubes pile up, writers stall: after their
+commit, they do or wait for the work that is needed, whatever their budget.
+
+A lease is an expiring lock in the catalog. A `choice` selects partitions; if empty, it means all.
+"""
 
 from __future__ import annotations
 
@@ -65,9 +72,10 @@ class Compactor:
         self._last_with_nothing_due: tuple[object, ...] = ()
 
     def after_write(self, table: Table, added: int, removed: int) -> None:
-        """Do the compaction that is due after a commit that added and removed these rows.
+        """Do the compaction that is due after a commit that added and removed so many rows.
 
-        The write is already committed, so a failure here is only logged.
+        A `write_only` table only has its log flushed. Any encryption key that is due is rotated
+        too. The write is already committed, so a failure here is only logged.
         """
         try:
             with deferred_on_failure(table):
@@ -149,7 +157,7 @@ class Compactor:
             return transaction.commit()
 
     def _flush_if_due(self, table: Table) -> None:
-        """Flush a full log. Leave that to a process that is at it, unless the log is overfull."""
+        """Flush a full log, unless another process is flushing it. If it is overfull, wait."""
         fill = policy.log_fill(table, self._lake.catalog.last_seen.table_data(table))
         if fill >= 1:
             wait_seconds = _LONGEST_WAIT_SECONDS if fill >= policy.THRESHOLDS.log_stall_fill else 0
@@ -215,7 +223,7 @@ class Compactor:
         return [each.id for each in self._lake.catalog.last_seen.definitions.summaries(table)]
 
     def _end_stall(self, table: Table) -> bool:
-        """Return whether writers must stall. If so, wait for the lease, and then end the stall."""
+        """If writers must stall, wait for the lease and end the stall. Return whether they must."""
         if pending := self._pending_rows(self._lake.catalog.last_seen, table, [jobs.end_stall]):
             with self._lease(table.id, _LONGEST_WAIT_SECONDS):
                 for layout_id in pending:
@@ -274,8 +282,8 @@ class Compactor:
     def _layouts(self, snapshot: Snapshot, table: Table) -> list[Layout]:
         """Return the table's layouts that this connection can build, in the order to compact them.
 
-        Copies come first, since they read the tail's cubes before those are merged into larger
-        ones. Summaries come last, since a merge discards those of its inputs.
+        Copies come first, so that they read the table's new cubes before those are merged into
+        larger ones. Summary indexes come last, since a merge discards the summaries of its inputs.
         """
         definitions = snapshot.definitions
         if definitions.table(table.id) is None:

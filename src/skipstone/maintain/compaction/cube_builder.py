@@ -1,4 +1,8 @@
-"""Builds cubes and summaries from rows that are already stored."""
+"""Builds cubes and summaries from rows that are already stored, for compaction and indexes.
+
+A copy has the table's rows up to a row id, its watermark. The table's cubes with later rows are the
+copy's tail.
+"""
 
 from __future__ import annotations
 
@@ -36,8 +40,9 @@ class CubeBuilder:
     """Carries out flushes, merges and index builds within a transaction.
 
     Each method reads the transaction's snapshot, writes files with no lock held, and adds an
-    operation to the transaction. At commit, that operation does nothing unless the cubes or log
-    entries that it replaces are still current.
+    operation to the transaction: a function that gives the change from the state at commit. That
+    operation does nothing if another commit has made the new files useless, as by replacing the
+    cubes or log entries that they were to replace.
 
     Rows that are deleted meanwhile need no care. Deletions are recorded by row id, and rows keep
     their ids in the new cubes.
@@ -96,7 +101,10 @@ class CubeBuilder:
         self._replace("MERGE CUBES", layout, [_with_write_history(merged, cubes)], replaced)
 
     def rebuild(self, copy: Layout, operation: str = "REBUILD INDEX") -> None:
-        """Replace a copy's cubes by one that is built from the table, which also repairs damage."""
+        """Replace a copy's cubes by one that is built from the table, which also repairs damage.
+
+        Rows in the log, in cubes after the log's start, or from this transaction are left out.
+        """
         committed_end = self._transaction.first_provisional_id(copy.table)
         table_data = self._table_data(copy.table)
         inputs = [
@@ -259,5 +267,5 @@ class CubeBuilder:
 
 
 def _with_write_history(cube: Cube, old: Sequence[Cube]) -> Cube:
-    """Return the cube with the writes of the `old` ones added, for its write amplification."""
+    """Return the cube with the `rows_written` of the `old` ones, to track write amplification."""
     return replace(cube, rows_written=cube.rows + sum(each.rows_written for each in old))

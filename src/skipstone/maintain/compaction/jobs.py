@@ -1,7 +1,8 @@
-"""Turns the policy's picks into jobs.
+"""Turns what the compaction policy finds due into jobs: flushes, merges and index builds.
 
 Each public function returns the jobs of one kind that a layout needs at one version, and does none
-of the work.
+of the work. A copy's tail is the part of the table that the copy lacks, and to extend the copy is
+to add those rows. Writers stall when too many cubes have piled up.
 """
 
 from __future__ import annotations
@@ -37,7 +38,10 @@ JobPlanner = Callable[[Layout, TableData], list[CompactionJob]]
 
 
 def flush(layout: Layout, table_data: TableData, due_at: float = 0) -> list[CompactionJob]:
-    """Return the job that flushes the log, unless that is empty or less than `due_at` full."""
+    """Return the job that flushes the log, unless it is empty or its fill is below `due_at`.
+
+    A fill of 1 is a full log.
+    """
     log, fill = table_data.log, policy.log_fill(layout.table, table_data)
     if not log or fill < due_at:
         return []
@@ -87,9 +91,9 @@ def end_stall(layout: Layout, table_data: TableData) -> list[CompactionJob]:
 
 
 def rebuild(copy: Layout, table_data: TableData) -> list[CompactionJob]:
-    """Return the job that rebuilds a copy as one cube, unless it already is just that.
+    """Return the job that rebuilds a copy as one cube, if that would change anything.
 
-    A copy is also rebuilt if it has a tail, deleted rows or a dropped column.
+    That is so if the copy has several cubes, a tail, deleted rows or a dropped column.
     """
     cubes = table_data.cubes(copy.id)
     is_whole = len(cubes.cubes) <= 1 and cubes.end_row == table_data.cubes_before_log.end_row

@@ -1,5 +1,9 @@
 """Decides what compaction is due: flushes, merges, and the extension of indexes.
 
+A copy has the table's rows up to a row id, its watermark, and the rest are its tail. To extend an
+index is to add the tail to a copy, or to build missing summaries. A budget limits the work, except
+when so many cubes pile up that writers stall: they then wait until the cubes are merged or copied.
+
 These functions look only at the catalog's description of a table, and do no I/O. One size-tiered
 rule picks the merges for every layout.
 """
@@ -30,6 +34,8 @@ class CompactionThresholds:
     each lookup, so merges come sooner. And upserts never stop deleting rows, so the usual share of
     deleted rows would cause constant rewriting.
 
+    A table's `file_rows` caps both `log_rows` (after scaling) and `tail_rows`.
+
     Attributes:
         log_entries, log_rows, log_bytes: The log is flushed when it reaches any of these. They are
             low since every new process replays the log, and a query that may match it reads all.
@@ -39,11 +45,12 @@ class CompactionThresholds:
         merge_at, keyed_merge_at: The fewest adjacent cubes that are worth merging.
         size_ratio: A cube joins a merge if it has at most this many times the rows of the newer
             cubes in that merge.
-        stall_at: Writers stall when a lookup has to read this many cubes of one partition.
+        stall_at: Writers stall when a lookup has to read this many cubes of one partition: cubes
+            that overlap in the first sort key, or those of a copy's tail.
         deleted_rows, deleted_share, keyed_deleted_share: A cube is rewritten when its deleted rows
-            reach both this number and this share.
-        cubes_per_deletion: With this many cubes, deleted rows are counted only at every second
-            deletion; with twice as many, at every third; and so on.
+            reach both this number and this share, or are all of its rows.
+        cubes_per_deletion: With this many cubes, a writer counts each cube's deleted rows only at
+            every second deleted row; with twice as many, at every third; and so on.
         budget_floor, budget_per_row: A writer may rewrite the floor, or this many rows for each row
             that it changed, whichever is more.
         summary_scale: Multiplies a budget for summaries, which cost less than merges.
@@ -145,8 +152,8 @@ def cubes_to_copy(
 ) -> CompactionPick | None:
     """Return the table's cubes by which a copy should be extended, or None if none are due.
 
-    The tail is the part of the table that the copy lacks. It is due once it is large or scattered
-    enough to slow a lookup. The pick is as much of its start as the budget allows.
+    The tail is due once it is large or scattered enough to slow a lookup, and always under an eager
+    budget. The pick is as much of the tail's start as the budget allows.
     """
     watermark = table_data.cubes(copy.id).end_row
     tail, rows = (
@@ -285,8 +292,9 @@ def _size_tiers(
     """Return the groups of at least `min_cubes` adjacent cubes of similar size, newest first.
 
     A group grows from its newest cube backwards, while the next cube has at most `size_ratio` times
-    the rows of the group so far. Of cubes with 9000, 2000, 1000 and 1000 rows, oldest first, the
-    last three form a group.
+    the rows of the group so far, or at most the budget's `cheap_rows`. Of cubes with 9000, 2000,
+    1000 and 1000 rows, oldest first, the last three form a group. No group has more than the
+    budget's `max_rows`, or a cube of more than `max_cube_rows`.
     """
     windows, end = [], len(cubes.cubes)
     while end >= min_cubes:

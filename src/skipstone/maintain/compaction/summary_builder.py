@@ -1,6 +1,8 @@
 """Builds the summaries of a table's cube, one file at a time.
 
-A summary is a data-skipping index, such as a Bloom filter. The keys here are the index's keys.
+A summary is a data-skipping index, such as a Bloom filter. The keys here are the index's keys, and
+a handler is the code of one kind of index. This module also tests a summary against its file, and
+tells whether a connection can build an index at all.
 """
 
 from __future__ import annotations
@@ -31,7 +33,7 @@ _MAX_DISTINCT_ROWS = 1_000_000
 _MAX_DISTINCT_BYTES = 64 << 20
 # A whole cube's summary may have this share of the cube's rows, and of the other summaries' bytes.
 _CUBE_SUMMARY_SHARE = 0.2
-_CHECKED_ROWS = 16
+_CHECKED_ROWS = 16  # the most rows of a file that `has_false_negative` tests
 
 
 def can_build(engine: Engine, index: Layout) -> bool:
@@ -80,8 +82,9 @@ class _SummarizeFile:
 def build_file_summaries(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[bytes]:
     """Yield the summary of each of the cube's files, and last one of the whole cube.
 
-    That last one lets a query rule out all the files with one probe. It is empty unless the keys
-    repeat so often that it is much smaller than the others together.
+    That last one lets a query rule out all the files with one test. It is empty unless the cube has
+    several files, and its distinct keys are few enough to hold in memory and to give a summary that
+    is much smaller than the others together.
     """
     most = min(_MAX_DISTINCT_ROWS, cube.rows * _CUBE_SUMMARY_SHARE) if cube.files > 1 else 0
     work, files = _SummarizeFile(index, summary_handler(index), most), files_of(lake, cube)

@@ -1,4 +1,10 @@
-"""Decides when materialized views are refreshed without being asked."""
+"""Decides when materialized views are refreshed without being asked.
+
+A view's rows are stored in a hidden backing table. A refresh is normally due once the view's tables
+have had enough changes (their `Lag`), and the compaction budget covers the rows that it must read.
+This module also compacts backing tables, and under a full compaction discards stored rows that
+cannot be refreshed.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +35,7 @@ _log = logging.getLogger("skipstone.maintenance")
 # A refresh is due at this many added, or removed, rows. Until then, queries apply the changes.
 ADDED_ROWS = 4096
 REMOVED_ROWS = 16
-_MIN_CHANGES_TO_RECOMPUTE = 64
+_MIN_CHANGES_TO_RECOMPUTE = 64  # for a view that cannot just apply the changes
 _MAX_ROWS_READ_PER_CHANGE = 1024
 _SCATTERED_ROWS = 4096  # fewer removed rows are not worth caching the table's columns for
 _FEW_ROWS = 250_000  # a refresh that reads no more than this is always affordable
@@ -43,9 +49,9 @@ class AutoRefresher:
     Each refresh is a commit of its own. Skipping one never changes an answer.
 
     Args:
-        with_settings: Gives the refresher of another connection, which has these settings. A view
-            is refreshed under the settings, such as the time zone, that its rows were computed
-            with.
+        with_settings: Gives the refresher of another connection, which has the settings passed to
+            it. A view is refreshed under the settings, such as the time zone, that its rows were
+            computed with.
     """
 
     def __init__(
@@ -133,7 +139,7 @@ class AutoRefresher:
             transaction.commit()
 
     def _try_refresh(self, view: View, budget: CompactionBudget) -> bool:
-        """Refresh a view if it is due and nobody else is at it. Return whether that happened."""
+        """Refresh a view if it is due and no one else is refreshing it. Return whether it was."""
         with deferred_on_failure(view), lease(self._lake.catalog.database, view.id, 0) as granted:
             return granted and self.refresh([view], budget) > 0
         return False
@@ -202,8 +208,12 @@ def _is_due(
 ) -> bool:
     """Whether a view has enough changes to refresh, and the budget covers the rows to read.
 
+    Under an eager budget, any change is enough. If the stored rows are usable, every budget covers
+    `_FEW_ROWS` rows.
+
     Args:
-        lags: The changes to each of its tables, or else why its stored rows cannot be used.
+        lags: The changes to each of the view's tables. A string instead is the reason why its
+            stored rows cannot be used: then only the budget matters.
     """
     rows: float = sum(snapshot.table_data(table).live_rows for table in storage_plan.tables)
     max_rows_read = budget.max_rows * _READING_SCALE

@@ -1,4 +1,10 @@
-"""Brings a materialized view's stored rows up to date, incrementally or in full."""
+"""Brings a materialized view's stored rows up to date, incrementally or in full.
+
+The rows are in a hidden backing table. They are committed together with a refresh state, which
+records the state of each of the view's tables that they reflect. A `Lag` counts the rows that one
+table has gained and lost since then. Where a string stands in place of the lags, it says why the
+stored rows cannot be used, and the view must be computed in full.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +41,8 @@ from skipstone.write.transaction import Transaction
 
 OPERATION = "REFRESH"
 
+# A backing table of up to this many rows is rewritten whole. An incremental refresh that reads
+# fewer rows than this also counts as cheap, however small the view's tables are.
 _SMALL_BACKING_TABLE_ROWS = 65_536
 
 
@@ -54,8 +62,8 @@ class Refresher:
     """Refreshes materialized views within a transaction, as of its snapshot.
 
     The rows are written with no lock held. At commit they are dropped if another refresh has come
-    first, or the view has changed. Concurrent writes to its tables need no care, since the refresh
-    state records which state of each table the rows reflect.
+    first, or the view's definition has changed. Concurrent writes to the view's tables need no
+    care, since the refresh state records which state of each table the rows reflect.
     """
 
     def __init__(
@@ -69,8 +77,12 @@ class Refresher:
     def refresh(self, view: View, in_full: bool = False, operation: str = OPERATION) -> str:
         """Refresh the view, and return a phrase that says how, or "" if nothing was done.
 
-        Nothing is done if the transaction has itself changed one of the view's tables, since its
-        rows have only provisional ids.
+        Nothing is done in three cases:
+
+        - The view's rows cannot be stored, so it has no backing table.
+        - The transaction has itself changed one of the view's tables. Rows that it has written have
+          only provisional ids.
+        - The stored rows are usable and up to date, and `in_full` is false.
         """
         snapshot, base = self._transaction.snapshot, self._transaction.base
         views = self._planner_state.matviews(snapshot.definitions)
@@ -119,7 +131,7 @@ class Refresher:
         storage_plan: ViewStoragePlan,
         query_for: Callable[[QueryContext, ViewStoragePlan, ExitStack], _NewRows],
     ) -> tuple[PendingRows, BitMap64 | None]:
-        """Write the rows that `query_for` gives. Return them, and the ids of those they replace."""
+        """Write the rows that `query_for` gives. Return them, and `_NewRows.deleted`."""
         lake, snapshot = self._lake, self._transaction.snapshot
         assert storage_plan.backing_table is not None
         try:
@@ -157,7 +169,10 @@ class Refresher:
         batch: PendingRows,
         deleted: BitMap64 | None,
     ) -> None:
-        """Add the operation that stores the new rows together with their refresh state."""
+        """Add the operation that stores the new rows together with their refresh state.
+
+        `deleted` has the ids of the stored rows to remove, or is None to remove all.
+        """
         old, backing_table = (
             self._transaction.snapshot.table_data(view).refresh_state,
             new.backing_table,
@@ -189,7 +204,14 @@ class Refresher:
 def _is_incremental_cheaper(
     storage_plan: ViewStoragePlan, lags: Sequence[Lag], are_cached: bool
 ) -> bool:
-    """Whether the view can be refreshed incrementally, by reading fewer rows than in full."""
+    """Whether the view can be refreshed incrementally, and that reads few enough rows.
+
+    It must read fewer than the view's tables have in all, or fewer than
+    `_SMALL_BACKING_TABLE_ROWS`.
+
+    Args:
+        are_cached: Whether the values of removed rows can come from the row cache.
+    """
     most = max(sum(lag.rows for lag in lags), _SMALL_BACKING_TABLE_ROWS)
     return (
         bool(storage_plan.query_block)
@@ -205,7 +227,7 @@ def _incremental_rows(
     A group whose new totals do not follow from the changes alone is computed again from the tables.
     """
     cursor, changes, parts = context.cursor, DeltaQueries(context, storage_plan), []
-    if storage_plan.partials_by_expr:
+    if storage_plan.partials_by_expr:  # the view aggregates
         merged = stack.enter_context(cursor.scratch_table())
         cursor.run(f"CREATE TEMP TABLE {merged} AS {changes.merged()}")
         deleted, groups = stored_row_ids(cursor, merged), live_groups(storage_plan, merged)
