@@ -52,7 +52,7 @@ _FIRST_USER = "CREATE USER me PASSWORD '...'; GRANT admin TO me"
 @click.option(
     "--query-memory",
     metavar="SIZE",
-    help="For one statement. Default: a quarter of --memory-limit.",
+    help="For one session. Default: a quarter of --memory-limit.",
 )
 @click.option(
     "--concurrency", type=click.IntRange(min=1), default=8, show_default=True,
