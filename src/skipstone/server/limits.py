@@ -6,14 +6,15 @@ MAX_SESSIONS = 256
 """How many sessions of one account may have a DuckDB open."""
 
 MAX_LOGINS = 1024
-"""How many logins one user may have. One more ends the least recently used."""
+"""How many sessions one user may have. One more login ends the least recently used."""
 
 # For each session. One transaction too many is refused; an old result or statement is evicted.
 MAX_TRANSACTIONS = 64
 MAX_RESULTS = 32
 MAX_PREPARED = 1024
 
-# How long each may go unused: a login, a DuckDB that holds no state, and a result (at most).
+# How long each may go unused: a login, a DuckDB that holds no state, and a result. A result's time
+# is cut to `Limits.query_seconds` if that is less, but not to below IDLE_ENGINE.
 IDLE_SESSION = 3600
 IDLE_ENGINE = 60
 IDLE_RESULT = 600

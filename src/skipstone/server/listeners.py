@@ -1,7 +1,7 @@
 """Starts and stops the two front ends of a server: Flight SQL, and HTTP for the console.
 
-Flight's clients connect to a relay process, which ends TLS and forwards to the Flight server on a
-private socket. The relay is there to limit the size of messages, which PyArrow's server cannot do.
+Flight's clients connect to a relay process, which terminates TLS and forwards to the Flight server
+on a private socket. The relay limits the size of messages, which PyArrow's server cannot do.
 """
 
 from __future__ import annotations
@@ -107,7 +107,7 @@ class Listeners:
         self.console_url = f"http{'s' * bool(tls)}://{address.with_port(self._http.bind_addr[1])}"
 
     def close(self) -> bool:
-        """Stop both. Return False if a client that does not read still holds a call open."""
+        """Stop both front ends. Return False if a stalled client still holds a call open."""
         stops = [
             threading.Thread(target=s, daemon=True)
             for s in (self._flight.shutdown, self._http.stop)

@@ -1,4 +1,4 @@
-"""Checks passwords, and slows down guessing. No response reveals whether a login exists."""
+"""Checks passwords, and slows down guessing. No response reveals whether a user exists."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from skipstone.server import metrics
 from skipstone.server.tenants import Tenant, Tenants
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
-_LONGEST_WAIT = 30
+_LONGEST_WAIT = 30  # seconds, for the earlier attempts at the same name
 _FORGET_AFTER_SECONDS = 900
-_LONGEST_LOGIN = 300
+_LONGEST_LOGIN = 300  # characters of "account/user"
 _MAX_WAITING = 512  # each has a thread, even after its caller has hung up
 _TOO_MANY = "There have been too many attempts to log in. Try again later."
 _CONCURRENT_HASHES = 2  # each hash takes 64 MB

@@ -1,8 +1,8 @@
 """Keeps the whole server process under its memory limit, on Linux.
 
-DuckDB's own limit counts what it can spill, but not single values or the rows that it holds. With
-this one, an allocation beyond the limit fails, and so does its statement. Without it, the system
-would kill the server.
+DuckDB's own limit counts what it can spill, but not single values or the rows that it holds. Under
+the process's limit, an allocation that is too large fails, and so does its statement. Without that
+limit, the system would kill the server.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
 """Opens Flight's public port, and supervises the relay process that serves it.
 
-The `relay` package explains why there is a relay.
+The relay is a proxy that refuses oversized messages before they reach the Flight server. The
+`relay` package explains why it is needed.
 """
 
 from __future__ import annotations

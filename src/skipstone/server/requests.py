@@ -1,4 +1,8 @@
-"""Requests, and the watchdog thread that stops those which are overdue or cancelled."""
+"""Requests, and the watchdog thread that stops those which are overdue or cancelled.
+
+A *request* is one piece of work on a login's DuckDB, such as a statement or one batch of its
+result. All the requests of one statement share one time limit.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The query results that a session retains until its client has fetched them."""
+"""The query results that a session retains until its client has fetched them.
+
+The client names a result by its *ticket*, a random id. A result is also dropped if it goes unused
+for too long, or if the session has more than `MAX_RESULTS`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The core of a server, which its front ends share: accounts, logins and sessions."""
+"""The core of a server, which Flight and the web console share: accounts, logins, sessions.
+
+Each login gets a `ServerSession`, which later calls find by its token. A *tenant* is an account
+that the server has open.
+"""
 
 from __future__ import annotations
 

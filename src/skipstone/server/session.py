@@ -1,7 +1,8 @@
 """A server's session: one login, with a DuckDB of its own that runs one request at a time.
 
-So a memory limit or an interruption affects only one statement, and nothing that one user's DuckDB
-has seen can reach another user.
+A *request* is one piece of work, such as a statement or one batch of its result. Since no DuckDB is
+shared, a memory limit or an interruption affects only one statement, and nothing that one user's
+DuckDB has seen can reach another user.
 """
 
 from __future__ import annotations
@@ -192,7 +193,8 @@ class ServerSession:
     ) -> T:
         """Call `read` on the lake as this session sees it, in a request of its own.
 
-        If the session has exactly one transaction open, `read` runs in that.
+        If the session has exactly one transaction open, `read` runs in that. Otherwise it runs in
+        the default scope.
         """
         with self.serving(is_cancelled):
             return self.scope(list(self._scopes) if len(self._scopes) == 1 else [""]).inspect(read)
@@ -213,7 +215,11 @@ class ServerSession:
         self._interrupt_count += 1
 
     def end(self) -> None:
-        """Invalidate the token. Results that are already being fetched may finish."""
+        """Invalidate the token, and drop the results that nobody has begun to fetch.
+
+        Results that are being fetched may finish. If there are none, running requests are
+        cancelled.
+        """
         self._is_ended = True
         self.results.drop_idle(0, spare_streams=True)
         if not self.results:

@@ -1,4 +1,8 @@
-"""The accounts that a server has open, each with one lake for all its sessions."""
+"""The accounts that a server has open, which are its *tenants*.
+
+An account is a separate part of a lake, with its own tables and users. All its sessions share one
+open `SharedLake`, and the server compacts its tables in the background.
+"""
 
 from __future__ import annotations
 
@@ -39,8 +43,8 @@ class Tenant:
     def maintain(self) -> None:
         """Start the compaction that is due, as `skipstone compact --watch` would.
 
-        It runs on a thread of its own, so that it holds up no other account. Nothing starts if it
-        is still running, or if it found nothing to do at the current version.
+        It runs on a thread of its own, so that it holds up no other account. Nothing starts if the
+        last compaction is still running, or found nothing to do at the current version.
         """
         if (
             not self._job.is_alive()

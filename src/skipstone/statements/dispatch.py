@@ -1,5 +1,9 @@
 """Parses a script, and runs each statement with its handler, in a transaction.
 
+A *scope* (`TransactionScope`) is where one thread or cursor runs its statements: in the transaction
+that it has open, or else each in one of its own. Every handler runs inside `admitted`, which checks
+a remote user's privileges.
+
 Only the handler of queries is imported at once, so that a program which just reads starts quickly.
 """
 
@@ -94,7 +98,7 @@ def admitted(
     _poll_sources(context, statement)
     token = STATEMENT.set(statement.original or STATEMENT.get())
     try:
-        if context.privileges is None:
+        if context.privileges is None:  # the lake's local owner, whom nothing limits
             yield
             return
         from skipstone.statements.auth.permissions import Permissions
@@ -106,7 +110,7 @@ def admitted(
 
 
 def _poll_sources(context: TransactionContext, statement: Statement) -> None:
-    """Poll the sources of the external tables that the statement may read."""
+    """Look for changes in the sources of the external tables that the statement may read."""
     if (tables := context.snapshot.definitions.external) and statement.reads != "none":
         if statement.reads == "named":
             tables = context.external_tables_in(statement.text)

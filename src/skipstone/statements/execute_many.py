@@ -1,4 +1,8 @@
-"""`executemany`: runs one text with many sets of parameters."""
+"""`executemany`: runs one SQL text with many sets of parameters.
+
+All the runs of a single INSERT, UPDATE, DELETE or MERGE commit together. Any other text is run as a
+separate script for each set.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,10 +18,7 @@ from skipstone.statements.results import StatementResult
 
 
 def run_many(scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:
-    """Run the text once for each set of parameters, and return the number of rows written.
-
-    If the text is a single INSERT, UPDATE, DELETE or MERGE, all its runs commit together.
-    """
+    """Run the text once for each set of parameters, and return the number of rows written."""
     match parse_statements(scope, text):
         case [st.Insert() | st.Modify() as statement] if runs:
             work = partial(_run_all, statement=statement, runs=runs)
@@ -35,7 +36,7 @@ def _run_all(
             return insert.insert_many(context, statement, runs)
         if context.namespace.is_temporary(statement.table):
             cursor = stack.enter_context(context.engine.session_cursor())
-            # Sync the shadow catalog first, so that DuckDB's rollback cannot undo the sync.
+            # Update DuckDB's empty copies of the lake's tables first, or a rollback would undo it.
             context.shadow_catalog.sync()
             stack.enter_context(cursor.transaction())
         return StatementResult(

@@ -1,8 +1,11 @@
 """The table of handlers: which function runs each kind of statement.
 
-Importing it imports every handler, so `dispatch` does that only for a statement that is no query. A
-new kind of statement needs an entry here, and a rule in `auth/permissions.py` if remote users may
-run it.
+Importing this module imports every handler, so `dispatch` does that only for a statement that is
+not a query. Queries have no entry, and nor have BEGIN, COMMIT, ROLLBACK and USE ACCOUNT, which
+`run_session_control` runs.
+
+A new kind of statement needs more than an entry here. "Add a statement" in
+docs/internals/contributing.md lists all the places.
 """
 
 from skipstone.sql import ast_statements as st

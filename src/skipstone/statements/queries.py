@@ -1,4 +1,4 @@
-"""Handlers of SELECT and EXPLAIN."""
+"""Handlers of SELECT and EXPLAIN. The planning and running are left to `QueryRunner`."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ def query(context: TransactionContext, statement: Query, params: Params) -> Stat
 
 
 def explain(context: TransactionContext, statement: Explain, params: Params) -> StatementResult:
-    """Return Skipstone's account of the scans, followed by DuckDB's plan.
+    """Return Skipstone's report on the scans, followed by DuckDB's plan.
 
-    A remote user's plan has no paths of files. Unless the user is an admin, it also has no
-    constants if it reads files with deleted rows, since those constants may be values of such rows.
+    A remote user's plan has no paths of files. Unless that user is an admin, a plan that reads
+    files with deleted rows also has no constants, since those may be values of such rows.
     """
     started, traffic = time.perf_counter(), context.lake.storage.traffic
     before = traffic.copy()

@@ -48,7 +48,7 @@ class StatementResult:
 def report(
     engine: Engine, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]
 ) -> StatementResult:
-    """Return rows that were computed in Python, as by SHOW. Times are given in microseconds."""
+    """Return rows computed in Python, as by SHOW. Give timestamps as microseconds since 1970."""
     return StatementResult(engine.constant_rows(columns, rows))
 
 

@@ -1,13 +1,17 @@
 """Has DuckDB judge whether a write or a definition is valid, before any of it is stored.
 
 A write runs as queries that Skipstone generates, and a query allows more than the write would: an
-aggregate in RETURNING, a window in SET. So the statement itself is first bound on the empty tables
-of the shadow catalog. What those cannot supply, such as an older version of a table, is replaced by
-a *stand-in*: a subquery with the same columns and no stored rows.
+aggregate in RETURNING, a window in SET. So the statement itself is first bound on the *shadow
+catalog*, which has the lake's tables as empty tables in DuckDB. What those cannot supply, such as
+an older version of a table, is replaced by a *stand-in*: a subquery with the same columns and no
+stored rows.
 
-That a statement is valid is cached by its fingerprint, the text without its literals, for as long
-as the definitions and the settings stay the same. Long lists of literals are shortened first. What
-is wrong with a literal shows when the generated queries run.
+That a write is valid is cached by its *fingerprint*, the text without its literals, for as long as
+the definitions and the settings stay the same. Long lists of literals are shortened first. What is
+wrong with a literal shows when the generated queries run.
+
+For CREATE and ALTER, the `with_checked_*` wrappers have DuckDB check only the parts that it would
+otherwise never see, such as new names.
 """
 
 from __future__ import annotations
@@ -55,7 +59,7 @@ from skipstone.statements.context.transaction_context import Handler, Transactio
 from skipstone.statements.results import StatementResult
 
 _MAX_VERDICTS = 512
-_LONGEST_KEY = 512
+_LONGEST_KEY = 512  # a longer fingerprint is cached by its hash
 _VALID: WeakKeyDictionary[PlanCache, LruCache[str | bytes, None]] = WeakKeyDictionary()
 _BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(", ":")
 _AFTER_A_CTES_COLUMNS = ("AS (", "AS MATERIALIZED", "AS NOT", "USING KEY")
@@ -107,7 +111,7 @@ def check_modification(
         if statement.source and source and (not is_exact or _may_time_travel(short)):
             end = statement.source_at + len(statement.source)
             is_exact, judged = False, f"{text[: statement.source_at]}{source}{text[end:]}"
-        # A list that is cut short may have another type, so only the whole text can be refused.
+        # A shortened list may have another type, so only an error in the full text counts.
         with suppress(*_REFUSALS):
             if short != text and _bind(context, with_short_lists(judged), params, is_exact):
                 return
@@ -212,8 +216,9 @@ def _bind(
 ) -> bool:
     """Bind the text, and raise what DuckDB finds wrong. Return False if DuckDB cannot tell.
 
-    A text with a stand-in is not exact, and may fail through the stand-in's fault. It is refused
-    only for an expression in the wrong place. The write's own queries find all other errors.
+    A text with a stand-in, or one that is only a part of a statement, is not exact: it may fail
+    though the statement is valid. It is refused only for an expression in the wrong place. The
+    write's own queries find all other errors.
     """
     time_travels = _may_time_travel(text)
     try:

@@ -1,4 +1,8 @@
-"""The Flask application: its routes, its security headers and its error pages."""
+"""The Flask application: its routes, its security headers and its error pages.
+
+The pages come from `auth`, `worksheet`, `tables` and `warehouses`. Only the health check and the
+metrics are served here, and they need no login.
+"""
 
 from __future__ import annotations
 

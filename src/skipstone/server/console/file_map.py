@@ -69,7 +69,7 @@ def draw_file_map(
 ) -> FileMap:
     """Plot the files of these cubes or, if there are over `MAX_BOXES`, an even sample."""
     files = [(run, m, at) for run, m in enumerate(manifests) for at in range(len(m.files))]
-    drawn = files[:: -(-len(files) // MAX_BOXES) or 1]
+    drawn = files[:: -(-len(files) // MAX_BOXES) or 1]  # the step is the quotient, rounded up
     across, up = (_axis(cursor, [_stats(m, at, c) for _, m, at in drawn], c) for c in (x, y))
     boxes = []
     for i, (run, manifest, at) in enumerate(drawn):
@@ -119,7 +119,7 @@ def _axis(cursor: EngineCursor, column_stats: list[ColumnStats], column: Column)
 
 
 def _positions(keys: NDArray[Any], column: Column) -> NDArray[np.float64]:
-    """Return the positions of sort keys along an axis, from 0 to 1.
+    """Return the positions along an axis, from 0 to 1, of values encoded as sort keys.
 
     Text is positioned by the first bytes after the prefix that all the keys share.
     """
@@ -129,6 +129,7 @@ def _positions(keys: NDArray[Any], column: Column) -> NDArray[np.float64]:
         start = next((at for at, (least, most) in pairs if least != most), len(min(keys)))
         keys = np.array([int.from_bytes(key[start : start + 7].ljust(7, b"\0")) for key in keys])
     elif space and space.family is TypeFamily.FLOAT:
+        # A float's sort key is the bits of its magnitude as an integer, with the float's sign.
         keys = np.copysign(np.abs(keys).view(np.float64), keys)
     halves = keys.astype(np.float64) / 2  # whose differences cannot overflow
     finite = halves[np.isfinite(halves)]

@@ -1,6 +1,7 @@
 """Formats rows for the console: as a grid on a page, or as a CSV or Parquet download.
 
-DuckDB casts the values to text, so they read as they do in SQL.
+For the grid and for CSV, DuckDB casts the values to text, so they read as they do in SQL.
+`query_records` runs the statements that the pages themselves need.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ _LONGEST_CELL = 500
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 _AS_TEXT = r"'\1"
 PAGE_SCOPE = "pages"
-"""The scope of the statements that pages run, which keeps them out of a worksheet's transaction."""
+"""The transaction scope in which pages run statements, apart from the worksheet's transaction."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def query_records(
 ) -> list[dict[str, Any]]:
     """Run a statement that a page needs, and return its first `count` rows as dicts.
 
-    Its warnings are appended to `notices`.
+    A `count` of None means all rows. The statement's warnings are appended to `notices`.
     """
     with session.serving() as request:
         rows = session.backend.sql(session.scope([PAGE_SCOPE]), sql, None).rows

@@ -92,7 +92,7 @@ def _layout_row(
         ends = first + in_file + (manifest.block_ends[each.blocks] - offsets) / rows
         starts = ends - manifest.block_rows[each.blocks] / rows
         left = np.minimum(starts * width, WIDTH - _MIN_MARK).astype(int)
-        np.add.at(edges, left, 1)
+        np.add.at(edges, left, 1)  # +1 where a mark starts, -1 where it ends; summed below
         np.add.at(edges, np.clip(np.round(ends * width).astype(int), left + _MIN_MARK, WIDTH), -1)
         numbers += (first + number for number in each.file_numbers())
     changes = np.flatnonzero(np.diff(edges.cumsum() > 0, prepend=False)).tolist()

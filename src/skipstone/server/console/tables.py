@@ -1,4 +1,8 @@
-"""The console's list of tables, and each table's page with its file map and its advice."""
+"""The console's list of tables, and each table's page.
+
+That page has the table's layouts, indexes and history, its *file map* (a plot of each file's min
+and max on two columns), and the advisor's proposals, which the user can apply.
+"""
 
 from __future__ import annotations
 
@@ -97,7 +101,7 @@ def _table(context: TransactionContext, table_id: str) -> Table:
     """Return the table with this id, if the user may read it."""
     if not isinstance(table := context.namespace.definitions.by_id.get(table_id), Table):
         abort(404, "There is no such table.")
-    if context.privileges:
+    if context.privileges:  # None would be the lake's local owner, whom nothing limits
         # The snapshot may be an old one, since the worksheet may have run BEGIN.
         privileges = context.privileges.at(context.snapshot.version)
         require(privileges, Privilege.SELECT, table, context.snapshot.definitions)
@@ -142,7 +146,7 @@ def _map_variables(context: TransactionContext, table_id: str) -> dict[str, Any]
     """Return the template variables of the file map, for the layout and axes in the URL.
 
     A cube's statistics still reflect its deleted rows, so cubes that have any are shown only to
-    users who may see deleted values.
+    admins.
     """
     table, arguments = _table(context, table_id), request.args
     layouts = context.namespace.definitions.layouts(table)

@@ -1,4 +1,4 @@
-"""The console's page of warehouses and usage."""
+"""The console's page of warehouses, the pools of workers. An admin also sees recent usage."""
 
 from __future__ import annotations
 

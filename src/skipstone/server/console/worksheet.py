@@ -1,4 +1,8 @@
-"""The console's worksheet, which runs SQL, and shows its result and what it skipped."""
+"""The console's worksheet, the page on which a user types SQL.
+
+It shows the result, and charts of what each scan read and skipped. The session retains the last
+result under a *ticket* (an id), so that a download need not run the statement again.
+"""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ def ticket_of(data: bytes) -> str:
 
     A Flight SQL client sends a TicketStatementQuery, and Skipstone's own client the bare id.
     """
-    is_bare = data.isalnum()
+    is_bare = data.isalnum()  # a packed message has a URL in it
     return (data if is_bare else messages.unpack(data).statement_handle).decode("latin-1")
 
 

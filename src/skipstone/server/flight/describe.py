@@ -1,4 +1,9 @@
-"""Finds the parameters and the result schema of a statement, without running it."""
+"""Finds the parameters and the result schema of a statement, for a Flight SQL client.
+
+The statement is bound but not run, except for a SHOW, which changes nothing. The module also casts
+results to the *portable* types that a description promises: those that any Arrow client reads
+correctly.
+"""
 
 from __future__ import annotations
 
@@ -60,7 +65,7 @@ def portable_schema(engine: Engine, columns: Columns) -> pa.Schema:
 
 
 def describe(context: TransactionContext, text: str) -> Description:
-    """Describe a statement. This never raises its errors: running it will report them."""
+    """Describe a script's last statement. Its errors are not raised: running it reports them."""
     names, types, columns, is_update = list[str](), dict[str, SqlType](), None, False
     with suppress(Error):
         *earlier, last = parse_script(text) or [st.Statement("")]

@@ -1,7 +1,7 @@
-"""The handlers of Flight's RPCs.
+"""The handlers of Flight's RPCs, which route each call to Flight SQL or the native protocol.
 
-A query runs in GetFlightInfo as far as its first rows, and goes on in DoGet as the client fetches
-the rest.
+The *native protocol* is that of Skipstone's own client. A Flight SQL query runs in GetFlightInfo as
+far as its first rows, and goes on in DoGet as the client fetches the rest.
 """
 
 from __future__ import annotations
@@ -31,7 +31,8 @@ from skipstone.server.session import ServerSession
 class FlightServer(flight.FlightServerBase):  # type: ignore[misc]
     """The Flight service. It serves on the Unix socket at `path` as soon as it is made.
 
-    Clients reach it only through the relay. In the handlers, `context` is PyArrow's call context.
+    Clients reach it only through the relay, the proxy process that limits the size of messages. In
+    the handlers, `context` is PyArrow's call context.
     """
 
     def __init__(self, service: Service, path: str) -> None:

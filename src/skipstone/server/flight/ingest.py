@@ -1,4 +1,8 @@
-"""Flight SQL's bulk ingestion, CommandStatementIngest."""
+"""Flight SQL's bulk ingestion, CommandStatementIngest: writes uploaded rows to a table.
+
+An append to a table of the lake, or its creation, goes through `write_data`. A replacement, and any
+write to a temporary table, runs as SQL over the uploaded rows.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +28,7 @@ from skipstone.statements.dml.write_data import write_data
 from skipstone.statements.results import StatementResult
 from skipstone.write.lossless_cast import cast_unchanged
 
+# The values of TableNotExistOption, and then of TableExistsOption, in FlightSql.proto.
 _CREATE, _FAIL_IF_MISSING = 1, 2
 _FAIL, _APPEND, _REPLACE = 1, 2, 3
 
@@ -37,7 +42,7 @@ def ingest(
     """Write uploaded rows to a table, and return their number. Call this within a request.
 
     The command says whether to create, append to or replace the table. A table that is replaced
-    keeps its grants, and those of its indexes that still fit.
+    keeps its grants, and the indexes that still fit.
     """
     definition = command.table_definition_options
     if_missing, if_exists = definition.if_not_exist, definition.if_exists
@@ -49,7 +54,7 @@ def ingest(
     name, connection_state = (*parts, command.table), session.backend.connection_state
     scope = transactions.scope(
         session, command.transaction_id or transactions.current()
-    )  # ADBC names none
+    )  # ADBC names no transaction when it ingests
 
     def check(context: TransactionContext) -> bool:
         """Apply the command's conditions, and return whether the table exists as a temporary."""

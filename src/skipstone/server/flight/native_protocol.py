@@ -1,4 +1,9 @@
-"""The server's side of the native protocol, which `client/protocol.py` describes."""
+"""The server's side of the native protocol, which Skipstone's own client speaks.
+
+A call is JSON, in a Flight action or, if it carries rows, in the command of a DoPut. The response
+is a line of JSON, the *header*, followed by the rows if they are few. `client/protocol.py` has the
+details.
+"""
 
 from __future__ import annotations
 
@@ -49,7 +54,7 @@ def handle_upload(
     """Receive the rows of a call that came as a DoPut, run it, and return the response."""
     call = json.loads(body)
     rows = receive(stream, session, is_cancelled, has_end_mark=True)
-    if call["call"] == SPLIT:
+    if call["call"] == SPLIT:  # a call too large for one message, whose list came as rows
         return _respond(session, lambda: _run_call(session, join_split(call, rows)), is_cancelled)
     return _respond(session, partial(_run_upload, session, call, rows), is_cancelled)
 
@@ -100,7 +105,7 @@ def _run_call(session: ServerSession, call: Call) -> object:
 def _run_upload(session: ServerSession, call: Call, rows: pa.Table | SpooledUpload) -> object:
     """Run a call that carries rows: "write" or "register"."""
     backend, data = session.backend, rows
-    if "types" in call:
+    if "types" in call:  # an encoded data frame; "forms" is the wire name of its dtype metadata
         dtype_metadata = {
             name: json.dumps(dict(json.loads(metadata))) for name, metadata in call["forms"].items()
         }
@@ -141,9 +146,10 @@ def _columns(context: TransactionContext, name: Name) -> dict[str, object]:
 def _encode_result(
     session: ServerSession, request: Request, result: StatementResult
 ) -> tuple[dict[str, Any], Any]:
-    """Return the header of a result, and its rows as an Arrow stream if they fit one message.
+    """Return the header of a result, and its rows as an Arrow stream if they can go with it.
 
-    Other rows are retained in the session, and the header has the ticket to fetch them with.
+    They can if they are already computed in Arrow, and fit one message. Other rows are retained in
+    the session, and the header has the ticket to fetch them with.
     """
     header: dict[str, Any] = {
         "rowcount": result.rowcount,

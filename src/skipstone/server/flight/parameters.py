@@ -1,4 +1,8 @@
-"""Converts a Flight SQL client's parameters from Arrow to values that DuckDB binds exactly."""
+"""Converts a Flight SQL client's parameters from Arrow to values that DuckDB binds exactly.
+
+A column becomes Python values if that loses nothing, and otherwise texts that the statement casts
+back.
+"""
 
 from __future__ import annotations
 

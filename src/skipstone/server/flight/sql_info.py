@@ -11,7 +11,7 @@ import pyarrow as pa
 from skipstone.sql.lexer.size_limits import MAX_STATEMENT_LENGTH
 from skipstone.statements.context.transaction_context import TransactionContext
 
-_TEXT, _FLAG, _NUMBER, _CODE, _TEXTS = range(5)
+_TEXT, _FLAG, _NUMBER, _CODE, _TEXTS = range(5)  # positions in _KINDS, the members of a union
 _KINDS = {
     "string_value": pa.string(),
     "bool_value": pa.bool_(),

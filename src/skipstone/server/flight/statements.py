@@ -1,4 +1,8 @@
-"""Runs Flight SQL's statements, both direct and prepared."""
+"""Runs Flight SQL's statements, both direct and prepared.
+
+A prepared statement is only stored text, with a description and its bound parameters: each run goes
+through the ordinary path for SQL. A session keeps the `MAX_PREPARED` most recently used.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +32,8 @@ class FlightStatement:
     Attributes:
         text: The SQL to run. It is `original_text`, with casts for the parameters that are bound as
             text.
-        transaction_id: Empty for the session's default scope.
+        transaction_id: The id from BeginTransaction. If empty, the statement autocommits, or joins
+            a transaction that SQL's BEGIN has opened.
         description: Its parameters and its result's schema, once it has been described.
         runs: The parameters, one set for each time that it is to run.
     """
@@ -151,7 +156,7 @@ class StatementRunner:
         Drivers keep a prepared statement past COMMIT, and then mean the transaction that follows.
         """
         id_ = statement.transaction_id
-        if id_ and statement.description:
+        if id_ and statement.description:  # a prepared statement has been described
             id_ = self._transactions.current(id_)
         return self._transactions.scope(self._session, id_)
 

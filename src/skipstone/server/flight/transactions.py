@@ -1,4 +1,8 @@
-"""The transactions that a Flight SQL client has begun with BeginTransaction."""
+"""The transactions that a Flight SQL client has begun with BeginTransaction.
+
+Each runs in a *scope* of the session: a named place to run statements, with at most one open
+transaction.
+"""
 
 from __future__ import annotations
 
@@ -47,6 +51,7 @@ class ClientTransactions:
         """Commit or roll back. Committing a transaction that has already ended is an error."""
         id_ = transaction_id.decode("latin-1")
         if session.has_scope(id_) or (commits and self._has_started.get(id_, True)):
+            # "none" is an unknown id, so that an empty id cannot end the default scope's work.
             self.scope(session, transaction_id or b"none").end(commits)
         self._has_started.pop(id_, None)
 
@@ -70,7 +75,10 @@ class ClientTransactions:
         return session.scope([id_])
 
     def current(self, named: bytes = b"") -> bytes:
-        """Return the `named` id if the client still has it, or else its only id, or else b""."""
+        """Return the `named` id if the client still has it, or else the client's only id.
+
+        Return b"" if the client has no id, and raise if it has several.
+        """
         if named.decode("latin-1") in self._has_started:
             return named
         if len(self._has_started) > 1:

@@ -57,6 +57,7 @@ def receive(
     scratch, in_memory, size = session.tenant.lake.storage.scratch, [], 0
     for batch in batches:
         in_memory.append(batch)
+        # The 1024 allows for a batch's overhead, so that many tiny batches count too.
         if (size := size + batch.nbytes + 1024) > _IN_MEMORY_BYTES:
             return _spooled(stream.schema, chain(in_memory, batches), scratch.create_unnamed())
     return pa.Table.from_batches(in_memory, stream.schema)

@@ -1,4 +1,8 @@
-"""Limits on how many calls, and how many bytes of messages, the server gets at once."""
+"""Limits on how many gRPC calls, and how many bytes of messages, the server gets at once.
+
+The relay, the proxy in front of the Flight server, has one budget for the connections that have not
+logged in yet, and one for all the others.
+"""
 
 from __future__ import annotations
 

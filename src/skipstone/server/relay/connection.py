@@ -1,7 +1,8 @@
 """Forwards the HTTP/2 frames of a client's connection to the server, and back.
 
-The relay never decodes headers. It follows only the start and the end of each stream, and the data
-that the client sends.
+The relay is a proxy that refuses a gRPC call if a message is too large, or the server has too many
+calls or bytes at once. It never decodes headers. It follows only the start and the end of each
+stream, and the data that the client sends.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ _LARGEST_FRAME = 64 << 10
 _MAX_BEFORE_LOGIN = 512
 """The limit on unauthenticated connections, and also on all their calls together."""
 _MAX_CALLS = 2048
-_MESSAGES_AT_ONCE = 3
+_MESSAGES_AT_ONCE = 3  # logged-in calls share the bytes of this many messages of the largest size
 _HANDSHAKE_SECONDS = 30
 
 

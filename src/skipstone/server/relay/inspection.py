@@ -100,7 +100,7 @@ class Inspector:
             elif number == _BODY_FIELD and size:
                 has_body = True
                 yield from self._body(_compressed_buffers(header), after)
-            yield self._position - after
+            yield self._position - after  # skip what is left of the field
         raise _RefusalError(_MALFORMED)
 
     def _body(self, offsets: Counter[int], end: int) -> Parser[None]:
@@ -152,6 +152,8 @@ def _compressed_buffers(header: bytes) -> Counter[int]:
         return at + number("<I", at)
 
     message = pointed_at(0)
+    # The fields used: of Message, 1 header_type and 2 header; of DictionaryBatch, 1 data; of
+    # RecordBatch, 2 buffers and 3 compression.
     kind, batch = number("B", field(message, 1)), pointed_at(field(message, 2))
     if kind == _DICTIONARY_BATCH:
         batch = pointed_at(field(batch, 1))

@@ -1,4 +1,7 @@
-"""The entry point of the relay process."""
+"""The entry point of the relay process, the proxy in front of the Flight server.
+
+It listens on sockets that it inherits from the server, and ends when the server does.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Handlers of SHOW QUERIES and ADVISE: the query history, and the indexes that it suggests."""
+"""Handlers of SHOW QUERIES, which lists the query history, and of ADVISE.
+
+From that history, ADVISE proposes indexes and materialized views to create or drop. With APPLY it
+also runs the proposals, each in a commit of its own.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +61,10 @@ def show_queries(
 
 
 def advise(context: TransactionContext, statement: st.Advise, params: Params) -> StatementResult:
-    """Return the advisor's statements. With APPLY, run them, and leave out those that fail."""
+    """Return the advisor's statements. With APPLY, run them, and leave out those that fail.
+
+    A proposal to drop what a user has created is returned, but never run.
+    """
     if statement.applies:
         context.check_autocommit("ADVISE ... APPLY")
     snapshot, namespace, history = (

@@ -1,4 +1,8 @@
-"""Handlers of SHOW FILES, SHOW LAYOUTS, CHECKPOINT and OPTIMIZE, and `Connection.compact`."""
+"""Handlers of SHOW FILES, SHOW LAYOUTS, CHECKPOINT and OPTIMIZE, and `Connection.compact`.
+
+The two SHOWs report how tables are stored. The others have the `Compactor` flush logs and merge
+cubes, in commits of its own, so they cannot run inside a transaction.
+"""
 
 from __future__ import annotations
 
@@ -48,7 +52,8 @@ def show_files(
 ) -> StatementResult:
     """List the files of a table's layouts and summaries.
 
-    The partition of a cube with no live row is a deleted value, which not every user may see.
+    If all of a cube's rows are deleted, its partition value is shown only to admins and to the
+    lake's local owner, since it reveals a value of those rows.
     """
     lake = context.lake
     snapshot = context.query_snapshot
@@ -171,7 +176,7 @@ def compact(
 
 
 def _stored_table(namespace: Namespace, name: Name) -> Table:
-    """Return the table of that name, or the backing table of the materialized view."""
+    """Return the table of that name or, for a materialized view, the table that has its rows."""
     view = None if namespace.is_temporary(name) else namespace.find(name)
     if isinstance(view, View) and view.materialization and not view.backing_table:
         raise ProgrammingError(f'Materialized view "{view.name}" has no stored rows.')
@@ -179,7 +184,10 @@ def _stored_table(namespace: Namespace, name: Name) -> Table:
 
 
 def _views_to_refresh(snapshot: Snapshot, tables: Sequence[Table], are_all: bool) -> list[View]:
-    """Return the materialized views that read these tables or are backed by them, or all views."""
+    """Return the materialized views that read these tables, or store their rows in them.
+
+    With `are_all`, return every materialized view.
+    """
     definitions = snapshot.definitions
     ids = {view.id for table in tables for view in definitions.views_of(table)}
     ids |= {table.id for table in tables}
@@ -209,7 +217,10 @@ def _tables(
 
 
 def _layout_row(layout: Layout, table_data: TableData) -> tuple[object, ...]:
-    """Return a layout's row of SHOW LAYOUTS. Its runs are those of the partition with the most."""
+    """Return a layout's row of SHOW LAYOUTS.
+
+    Its `runs` are the non-empty cubes of the partition that has the most of them.
+    """
     cubes = table_data.cubes(layout.id)
     partitions = ([c for c in each.cubes if c.rows] for each in cubes.partitions.values())
     runs = max(partitions, key=len, default=[])

@@ -1,6 +1,7 @@
 """Handlers of ROTATE KEYS, ROTATE ROOT KEY, REKEY and SHOW KEYS, for an encrypted lake.
 
-None of them makes a version of the lake.
+Rotating retires encryption keys and makes new ones. REKEY encrypts again what still uses a retired
+key. None of these statements makes a version of the lake.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ _REKEY_COLUMNS = dict.fromkeys(("files", "bytes", "keys_destroyed"), BIGINT)
 
 
 def rotate(context: TransactionContext, statement: RotateKeys, params: Params) -> StatementResult:
-    """Replace the active encryption keys of one table, or all of them, by new ones."""
+    """Replace the active encryption keys of one table, or of the whole account, by new ones."""
     context.check_autocommit("ROTATE KEYS")
     keyring, owner_id = _keyring(context.lake), _owner_id(context.namespace, statement.table)
     count = context.lake.catalog.database.write(
@@ -46,7 +47,7 @@ def rotate_root(
 ) -> StatementResult:
     """Wrap the accounts' keys with a new root key, which this connection uses from then on."""
     context.check_autocommit("ROTATE ROOT KEY")
-    if context.lake.account.id:
+    if context.lake.account.id:  # only the default account's id is empty
         raise ProgrammingError("The root key is the whole lake's. USE ACCOUNT default first.")
     keyring = _keyring(context.lake)
     root = root_key(statement.key, context.lake.store.external_files.settings)

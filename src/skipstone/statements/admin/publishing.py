@@ -1,6 +1,7 @@
 """Handlers of PUBLISH, UNPUBLISH and SHOW PUBLICATIONS, which offer tables as Iceberg.
 
-None of them makes a version of the lake, apart from the flush that PUBLISH starts with.
+A *publication* is an Iceberg snapshot of a table's rows at one moment, for other engines to read.
+None of these statements makes a version of the lake, apart from the flush that PUBLISH starts with.
 """
 
 from __future__ import annotations
@@ -75,7 +76,7 @@ def publish(context: TransactionContext, statement: Publish, params: Params) -> 
 
 
 def unpublish(context: TransactionContext, statement: Unpublish, params: Params) -> StatementResult:
-    """Withdraw a table's publication, even if it was dropped. VACUUM may then delete the files."""
+    """Withdraw a table's publications, even a dropped table's. VACUUM may then delete the files."""
     context.check_autocommit("UNPUBLISH")
     namespace, name = context.namespace, statement.table
     wanted = (

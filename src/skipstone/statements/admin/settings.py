@@ -1,7 +1,11 @@
 """The handler of SET, RESET and USE. A setting holds for one connection.
 
 Skipstone has a few settings of its own, and ignores Hive's. One of DuckDB's is applied to all of
-the connection's cursors if it is known to be safe. Any other may only be set to the value it has.
+the connection's cursors if it is known to be safe. Any other may only be set to the value it has,
+except that those in `ADVISORY` are accepted and have no effect.
+
+The *session cursor* is the connection's long-lived DuckDB cursor, which holds its temporary
+objects. Every new cursor repeats the SETs that have been applied.
 """
 
 from contextlib import suppress
@@ -112,7 +116,10 @@ def _check_new_cursors(engine: Engine, name: str) -> None:
 
 
 def _keep_scopes_alike(engine: Engine, session_cursor: EngineCursor, name: str) -> None:
-    """Give new cursors the session cursor's value, which a SET GLOBAL may have left in force."""
+    """Give new cursors the value that the session cursor has, if theirs would differ.
+
+    That happens where a SET GLOBAL leaves an earlier SESSION value in force on the session cursor.
+    """
     own = _current(session_cursor, name)
     with engine.cursor() as cursor:
         is_alike = _current(cursor, name) == own
@@ -121,7 +128,7 @@ def _keep_scopes_alike(engine: Engine, session_cursor: EngineCursor, name: str) 
 
 
 def _check_unchanged(session_cursor: EngineCursor, statement: Set) -> None:
-    """Accept RESET, and a SET of the value that the setting already has."""
+    """Accept RESET, a SET of the value in force, or a well-typed value of an ADVISORY setting."""
     name, value = statement.name, statement.value
     try:
         current = _current(session_cursor, name)

@@ -1,6 +1,8 @@
 """Handlers of SHOW HISTORY, CLONE, RESTORE, UNDROP and VACUUM.
 
-None of them copies a table's rows: a clone or a restored table shares the files that exist.
+None of them copies a table's rows: a clone or a restored table shares the files that exist. It is
+given the *metadata entries* of those files, the catalog's records of cubes, summaries, log entries
+and deleted rows. VACUUM deletes the files that no retained version needs.
 """
 
 from __future__ import annotations
@@ -48,6 +50,7 @@ def show_history(
 ) -> StatementResult:
     owner_id = _known_table(context, statement.table).id if statement.table else None
     lines = context.lake.catalog.history.rows(context.snapshot.version, owner_id)
+    # The lake's local owner, whose `privileges` are None, sees every table, as an admin does.
     if context.privileges and not (owner_id or context.privileges.is_admin):
         known = {
             each.id
@@ -84,11 +87,11 @@ def clone(context: TransactionContext, statement: CloneTable, params: Params) ->
 def restore(context: TransactionContext, statement: Restore, params: Params) -> StatementResult:
     """Take a table's rows, columns, primary key, partitions and order back to an earlier version.
 
-    Its name, properties and indexes stay as they are.
+    Its name and properties stay as they are, and so do the indexes that fit the earlier columns.
     """
     context.transaction.check_writable()
     table = context.namespace.table(statement.table)
-    table = context.snapshot.definitions.table(table.id) or table  # not an external source's schema
+    table = context.snapshot.definitions.table(table.id) or table  # as stored, not as last polled
     then, snapshot = _table_at(context, statement.table, statement.at, params)
     kept = ("schema", "name", "properties", "last_column_id", "creator_id")
     new = replace(then, generation=new_id(), **{name: getattr(table, name) for name in kept})
@@ -141,7 +144,8 @@ def run_vacuum(context: TransactionContext, statement: Vacuum, params: Params) -
 def _may_have_read(snapshot: Snapshot, table: Relation, query: QueryStats) -> bool:
     """Whether a query of the history may have read the table.
 
-    If what it read is no longer all defined, as with a dropped index, naming the table is enough.
+    If the query's sources are unknown, or one has been dropped (such as an index), it is enough
+    that its text names the table.
     """
     definitions = snapshot.definitions
     ids = {table.id}
@@ -180,7 +184,10 @@ def _still_retained(lake: Lake, entries: Iterable[MetadataEntry]) -> list[Metada
 
 
 def _known_table(context: TransactionContext, name: Name) -> Table:
-    """Return the table or backing table of that name or, if there is none, the last one dropped."""
+    """Return the table of that name or, if there is none, the last one dropped.
+
+    For a materialized view, return the table that has its rows.
+    """
     found = context.namespace.find(name)
     if isinstance(found, View) and found.backing_table:
         return found.backing_table
@@ -193,7 +200,8 @@ def _known_table(context: TransactionContext, name: Name) -> Table:
 def _last_dropped(context: TransactionContext, name: Name) -> tuple[Table, Sequence[MetadataEntry]]:
     """Return the last table to be dropped under that name, with its metadata entries.
 
-    Of the tables that earlier transactions dropped, a remote user finds only those that they own.
+    Of the tables that earlier transactions dropped, a remote user who is no admin finds only those
+    that they created. The lake's local owner, whose `privileges` are None, finds all.
     """
     wanted = fold_case(context.namespace.schema_for_new(name)), fold_case(name[-1])
 

@@ -27,10 +27,10 @@ _COLUMNS = {
 def show_usage(
     context: TransactionContext, statement: ShowUsage, params: Params
 ) -> StatementResult:
-    """Report on this account. In the default account, the lake's owner sees all accounts."""
+    """Report on this account. In the default account, the lake's local owner sees all accounts."""
     context.connection_state.warehouse_executor.record_uptime()
     context.query_log.flush()
-    if context.privileges or context.lake.account.id:
+    if context.privileges or context.lake.account.id:  # a remote user, or not the default account
         return report(context.engine, _COLUMNS, list(_rows(context.lake.shared)))
     tenancy, rows = Tenancy(context.lake.shared), list[tuple[object, ...]]()
     for account in tenancy.all().values():

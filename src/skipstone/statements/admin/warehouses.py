@@ -1,6 +1,7 @@
 """Handlers of the statements on warehouses, the named pools of workers that run large jobs.
 
-They take effect at once, and make no version of the lake.
+The statements take effect at once, and make no version of the lake. Where `privileges` is None, the
+caller is the lake's local owner, who may use every warehouse.
 """
 
 from __future__ import annotations
@@ -105,7 +106,7 @@ def drop(
 
 
 def use(context: TransactionContext, name: str | None) -> None:
-    """Make the connection send its large jobs to the warehouse, or with None, to none."""
+    """Make the connection send its large jobs to the warehouse. With None, it runs them itself."""
     if name is not None:
         name = usable(context.lake, context.privileges, name).name
         require("ray")
@@ -123,6 +124,7 @@ def usable(lake: Lake, privileges: UserPrivileges | None, name: str) -> Warehous
 
 
 def _may_use(privileges: UserPrivileges | None, warehouse: Warehouse) -> bool:
+    """Whether the user may use the warehouse. The lake's local owner (None) may use any."""
     return privileges is None or privileges.holds(Privilege.USAGE, warehouse.id)
 
 
@@ -149,7 +151,7 @@ def show(
 def _find_workers(context: TransactionContext, warehouse: Warehouse) -> bool:
     """Join the Ray cluster if there is one, and return whether the warehouse is running.
 
-    If it is running, a cluster that is out of reach fails the statement before anything changes.
+    For a running warehouse, an unreachable cluster fails the statement before anything changes.
     """
     is_running = _running_workers(context)[warehouse.id] > 0
     context.connection_state.warehouse_executor.connect_to_cluster(must=is_running)

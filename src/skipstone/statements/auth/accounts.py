@@ -1,6 +1,8 @@
 """Handlers of the statements on accounts, users and roles.
 
-They take effect at once, outside any transaction, and make no version of the lake.
+An *account* is a separate part of a lake, with its own tables, users and roles. A *principal* is a
+user or a role. The statements take effect at once, outside any transaction, and make no version of
+the lake. Only the lake's local owner may reach an account other than the current one.
 """
 
 from __future__ import annotations
@@ -59,7 +61,7 @@ def show_accounts(
 ) -> StatementResult:
     """List all accounts for the lake's owner, and only the current one for a remote user."""
     accounts = [current := context.lake.account]
-    if context.privileges is None:  # the lake's owner, whom no privileges limit
+    if context.privileges is None:  # the lake's local owner, whom nothing limits
         with _tenancy(context) as tenancy:
             accounts = list(tenancy.all().values())
     rows = [(each.name, each.id == current.id) for each in accounts]
@@ -148,7 +150,7 @@ def _edit_principals(
 @contextmanager
 def _tenancy(context: TransactionContext) -> Iterator[Tenancy]:
     """Yield the lake's accounts. They are listed in the default account, which may need opening."""
-    assert context.privileges is None
+    assert context.privileges is None  # only the lake's local owner gets here
     if not context.lake.account.id:  # the default account's id is empty
         yield Tenancy(context.lake.shared)
         return

@@ -33,6 +33,7 @@ _REFUSED_NAMES = (
     "|pg_settings|pg_views|sqlite_(temp_)?(master|schema)"
 )
 _SECRET_SETTINGS = r"http_proxy\w*|\w+_director(y|ies)"
+# After these words, `name (` starts a list of columns, and is not a call.
 _BEFORE_A_NEW_NAME = frozenset({"EXISTS", "INTO", "TABLE", "VIEW", "WITH"})
 _IS_REFUSED_NAME = re.compile(_REFUSED_NAMES).fullmatch
 _END = Token("end", "", 0)
@@ -69,7 +70,7 @@ def _starts_column_list(tokens: list[Token], at: int) -> bool:
 
 
 def _check_call(name: str, before: Token, argument: Token, after: Token) -> None:
-    """Refuse the call, unless it is `current_setting` of a literal that remote users may set."""
+    """Refuse the call, unless it is `current_setting('x')` and remote users may set x."""
     takes_one_literal = before.text != "." and argument.kind == "string" and after.text == ")"
     if not (
         name == "current_setting"

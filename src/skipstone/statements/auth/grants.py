@@ -1,6 +1,7 @@
 """Handlers of GRANT, REVOKE and SHOW GRANTS.
 
-Grants refer to objects by id, so they survive a rename. They take effect at once.
+Grants refer to objects by id, so they survive a rename. GRANT and REVOKE take effect at once, and
+cannot run inside a transaction.
 """
 
 from __future__ import annotations
@@ -69,7 +70,10 @@ def change_grants(
 def show_grants(
     context: TransactionContext, statement: ShowGrants, params: Params
 ) -> StatementResult:
-    """List grants, including those through roles, and ownerships. Only an admin sees others'."""
+    """List grants, including those through roles, and ownerships.
+
+    Only admins and the lake's local owner, whose `privileges` are None, see those of other users.
+    """
     acl, privileges = context.lake.catalog.principal_store.latest(), context.privileges
     ids, objects = list(acl.by_id), _all_objects(context.lake, context.snapshot, acl)
     if privileges and not privileges.is_admin:

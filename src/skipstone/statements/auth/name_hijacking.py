@@ -1,7 +1,9 @@
 """Keeps one user from changing what the names in another user's view mean.
 
 A view resolves its names each time that it is read. So if an admin's view reads `t`, a user who
-could create a `t` that the view finds first would decide what the view returns.
+could create a `t` that the view finds first would decide what the view returns. `check_new_name`
+refuses such a name. `check_new_view` refuses a view whose names could mean something that its
+creator may not read.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
 """The privileges that each kind of statement needs of a remote user.
 
-A statement with no rule here is refused, so only the lake's owner, on a local connection, can run
-it. Reading needs no rule: the planner checks SELECT on each table that it is about to read.
+A remote user is one who has logged in to a server. A statement with no rule here is refused, even
+to an admin. Only the lake's local owner can run it, whose statements never come here. SELECT on the
+tables that a query reads is not checked here: the planner checks each one that it is about to read.
 """
 
 from __future__ import annotations
@@ -38,7 +39,9 @@ _FOR_ANYONE = (
     st.Query, st.Explain, st.SetVariable, st.ShowDatabases, st.ShowMaterializedViews,
     st.ShowWarehouses, ac.ShowAccounts,
 )  # fmt: skip
+# These need SELECT on the table, if they name one.
 _FOR_READERS = (st.ShowFiles, st.ShowHistory, st.ShowIndexes, st.ShowLayouts, st.ShowPartitions)
+# These are for the creator of the table that they name, or an admin. With no table, only an admin.
 _FOR_CREATORS = (st.Optimize, st.RefreshTable, st.Rekey, st.Restore, st.RotateKeys, st.Vacuum)
 _FOR_ADMINS = (
     st.Advise, st.AlterWarehouse, st.Checkpoint, st.CreateWarehouse, st.DropWarehouse, st.ShowKeys,
@@ -57,7 +60,7 @@ class Permissions:
     """Checks one statement, or one write from the API, against a remote user's privileges.
 
     A grant of SELECT does not reach versions from before it was made. So the privileges are first
-    narrowed to the version that the transaction reads, and the planner is given the same ones.
+    narrowed to the version that the transaction reads, and the planner is given the narrowed ones.
     """
 
     def __init__(self, context: TransactionContext, privileges: UserPrivileges) -> None:
@@ -177,7 +180,7 @@ class Permissions:
         return False
 
     def _find(self, name: Name) -> Relation | None:
-        """Return the relation that the statement will find, or else a hidden one of that name."""
+        """Return the relation that the statement will find, or else one hidden from the user."""
         namespace = self._context.namespace
         return namespace.find(name) or replace(namespace, definitions=self._all_definitions).find(
             name

@@ -42,8 +42,8 @@ class ConnectionState:
     A `Session` owns it, until the session closes or switches accounts. Each `TransactionContext` of
     the session borrows its parts.
 
-    If the restrictions name a user, DuckDB is sandboxed and SQL cannot read files by path. Such a
-    connection must run one statement at a time, as a `ServerSession` ensures.
+    If `restrictions` has a remote user, DuckDB is sandboxed and SQL cannot read files by path. Such
+    a connection must run one statement at a time, as a `ServerSession` ensures.
 
     Args:
         options: The options of the whole lake, even if `shared` is only one account of it.
@@ -86,7 +86,7 @@ class ConnectionState:
 
     @staticmethod
     def for_owner(options: ConnectOptions, account: str) -> ConnectionState:
-        """Open an account with no user, so with every privilege, as a local connection does."""
+        """Open an account as the lake's local owner, who is not a user and whom nothing limits."""
         restrictions = Restrictions.for_owner(read_only=options.read_only)
         if fold_case(account) == DEFAULT_ACCOUNT:
             return ConnectionState(options, None, restrictions, owns_lake=True)
@@ -96,6 +96,7 @@ class ConnectionState:
 
     @property
     def user_id(self) -> str | None:
+        """The remote user's id, or None for the lake's local owner."""
         return self.lake.restrictions.user_id
 
     @cached_property

@@ -43,7 +43,7 @@ class Session:
 
     @property
     def has_state(self) -> bool:
-        """Whether it has transactions, settings or temporary objects that a new one would lack."""
+        """Whether the session has open transactions, changed settings or temporary objects."""
         connection_state = self.connection_state
         return bool(
             self.active_scopes

@@ -1,4 +1,10 @@
-"""`TransactionContext`, the argument through which every handler reaches its transaction."""
+"""`TransactionContext`, the argument through which every handler reaches its transaction.
+
+A handler reads through `snapshot` and `namespace`. It changes the lake by giving
+`transaction.apply` a *pending operation*: a function from a snapshot to a change, which runs again
+at the commit if others have committed meanwhile. The `note_*` methods record what decides whether a
+commit conflicts, and whether the statement may then be retried.
+"""
 
 from __future__ import annotations
 
@@ -50,9 +56,10 @@ class TransactionContext:
         is_autocommit: Whether the transaction is a single statement's own, with no BEGIN.
         now: The time that `now()` and its like return, or None while the clock is not stopped.
         temp_undo: Restores temporary tables and views at a rollback.
-        refreshed_views: Materialized views to refresh again after the commit, with its own writes.
+        refreshed_views: Materialized views to refresh again after the commit, so that they take in
+            the transaction's own writes.
         source_snapshots: What the transaction has seen of the sources of external tables.
-        dropped_tables: The tables that it has dropped, with their metadata entries, for UNDROP.
+        dropped_tables: The tables dropped in this transaction, with their entries, for UNDROP.
     """
 
     def __init__(
@@ -85,7 +92,11 @@ class TransactionContext:
 
     @property
     def privileges(self) -> UserPrivileges | None:
-        """The remote user's privileges, or None for the lake's owner, who may do anything."""
+        """The remote user's privileges, or None for the lake's local owner, whom nothing limits.
+
+        None never means "no rights". So `if context.privileges:` asks whether this is a remote
+        user.
+        """
         return self.planner_state.privileges
 
     def with_creator(self, created: R) -> R:
@@ -111,7 +122,7 @@ class TransactionContext:
     def shadow_catalog(self) -> ShadowCatalogSync:
         """The transaction's definitions as empty tables in DuckDB, for binding statements."""
         base, read_file = self.transaction.base, self.connection_state.read_file
-        if self.privileges:
+        if self.privileges:  # a remote user, who may not see every definition
             visible = self.planner_state.plan_cache(base.definitions).namespace.definitions
             base = Snapshot(base.version, visible, lineage=base.lineage)
         return ShadowCatalogSync(
@@ -201,7 +212,7 @@ class TransactionContext:
                 self.expect_paths(value)
 
     def stop_clock(self) -> None:
-        """Fix the transaction's time, for work that takes DuckDB several statements."""
+        """Fix the value of `now()`, for work that takes DuckDB several statements."""
         self.now = self.now or commit_times.now()
 
     def row_writer(
@@ -210,8 +221,8 @@ class TransactionContext:
         """Return a writer of new rows for the table.
 
         Args:
-            policy: How rows that share a primary key are resolved. None if there is nothing to
-                resolve.
+            policy: How rows that share a primary key are resolved. None if there is no primary key,
+                or the rows cannot repeat one.
             may_log: Whether a few rows may become a log entry, and not a cube.
         """
         from skipstone.write.row_writer import RowWriter
@@ -252,7 +263,7 @@ class TransactionContext:
             self.transaction.guard(table)
 
     def check_autocommit(self, verb: str) -> None:
-        """Refuse a statement that commits by itself, if read-only or inside a transaction."""
+        """Refuse a statement that commits by itself, on a read-only connection or after BEGIN."""
         self.transaction.check_writable()
         if not self.is_autocommit:
             raise NotSupportedError(f"{verb} cannot run inside a transaction.")

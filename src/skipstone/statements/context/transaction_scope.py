@@ -1,4 +1,8 @@
-"""Transaction control: BEGIN, COMMIT, ROLLBACK, and autocommit with its retries."""
+"""Transaction control: BEGIN, COMMIT, ROLLBACK, and autocommit with its retries.
+
+Only an autocommit statement is run again after a conflict. After a commit, the committing thread
+also does the compaction and the view refreshes that its writes have made due.
+"""
 
 from __future__ import annotations
 
@@ -164,9 +168,10 @@ class TransactionScope:
 def run_autocommit(connection_state: ConnectionState, work: StatementFn) -> StatementResult:
     """Run a statement in a transaction of its own, and commit it.
 
-    After a conflict the statement is run again, unless it has had a side effect. The first attempts
-    are optimistic. If they lose and the statement is short, the next one holds the write lock while
-    it runs, and so cannot lose.
+    After a conflict the statement is run again, up to `_ATTEMPTS` times in all, unless it has had a
+    side effect. The first `_OPTIMISTIC_ATTEMPTS` take no lock while they run. After those, if the
+    last attempt had changes to commit and took under `LONGEST_LOCK_SECONDS`, the next one holds the
+    write lock while it runs, and so cannot lose.
     """
     locks = False
     for attempts_left in reversed(range(_ATTEMPTS)):

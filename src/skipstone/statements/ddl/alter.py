@@ -1,7 +1,9 @@
 """The handler of ALTER TABLE and ALTER VIEW.
 
 Files and log entries refer to columns by id, so most changes touch only the definition. The rows
-are rewritten for a new type, and for a new column whose default is not one constant.
+are rewritten for a new type, and for a new column whose default is not one constant. ALTER cannot
+change the primary key, the merge properties, the partitioning or the order: its error then gives a
+CREATE OR REPLACE TABLE that can.
 """
 
 from __future__ import annotations
@@ -206,7 +208,7 @@ def _redefine(transaction: Transaction, old: Table, new: Table, cascades: bool =
 
 
 def add_column(context: TransactionContext, table: Table, column: Column) -> None:
-    """Add a column. Older rows read a constant for it if they can, and else are rewritten."""
+    """Add a column. Older rows read its default as a constant, or else are rewritten with it."""
     is_constant, fill = _constant_default(context, column)
     columns = (*table.columns, replace(column, fill=fill))
     new = replace(table, columns=columns, last_column_id=column.id)
@@ -223,8 +225,8 @@ def add_column(context: TransactionContext, table: Table, column: Column) -> Non
 def _constant_default(context: TransactionContext, column: Column) -> tuple[bool, str | None]:
     """Return whether one literal can stand for the default in all older rows, and that literal.
 
-    The literal is None for NULL. No literal will do if the default is volatile, such as `random()`,
-    or if its value does not survive a cast to text and back.
+    The literal is SQL text, or None for NULL. No literal will do if the default is volatile, such
+    as `random()`, or if its value does not survive a cast to text and back, or has a NUL character.
     """
     if column.default is None:
         return True, None
@@ -266,8 +268,8 @@ def set_type(
     """Rewrite the table with a new type for one column.
 
     Args:
-        type_: The new type. If it is empty, the type is that of `using`.
-        using: The expression, over the old row, of the column's new value.
+        type_: The new type, as SQL. If it is empty, the type is that of `using`.
+        using: The SQL expression, over the old row, of the column's new value.
     """
     _check_may_change(table, column)
     if type_:
@@ -295,7 +297,7 @@ def set_type(
 def _rewrite(
     context: TransactionContext, old: Table, new: Table, column: Column, value: str
 ) -> None:
-    """Rewrite all rows as a new generation. `column` gets `value`, an expression of the old row."""
+    """Replace all the table's rows. `column` gets `value`, an SQL expression of the old row."""
     new = for_new_generation(new)
     items = (
         f'{subquery(value) if each.id == column.id else identifier(each.name)} AS "value {each.id}"'

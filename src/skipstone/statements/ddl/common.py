@@ -1,4 +1,9 @@
-"""Helpers that the handlers share for creating, dropping and naming tables and views."""
+"""Helpers that the handlers share for creating, dropping and naming tables and views.
+
+A *relation* is a table or a view; in a schema, the two share one set of names. A relation's
+*metadata entries* are the catalog's records of its definition, its indexes and its data. A `Change`
+adds and removes such entries.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +43,7 @@ def check_name_available(
     """Return the relation that has the name now, if any.
 
     It is an error if there is one, unless `if_not_exists` is set, or `or_replace` is set and the
-    relation is of the same `kind`.
+    relation is of the same `kind` and does not belong to an index. A missing schema is an error.
     """
     if fold_case(schema) not in snapshot.definitions.schemas:
         raise ProgrammingError(f'Schema "{schema}" does not exist.')

@@ -1,4 +1,8 @@
-"""The handler of CREATE [OR REPLACE] TABLE, with a list of columns or AS a query."""
+"""The handler of CREATE [OR REPLACE] TABLE, with a list of columns or AS a query.
+
+A table that is replaced keeps its id, and so its history and its grants. The module also has
+`with_known_columns`, by which INSERT too learns the columns of a query.
+"""
 
 from __future__ import annotations
 
@@ -92,7 +96,8 @@ def _rearrange(
 ) -> tuple[RowWriter, str]:
     """Return the row writer, and the query that feeds it, for a table that is rearranged.
 
-    See `replace_options`. If the query is just `FROM t`, the table also keeps its creator and its
+    That is, it is made from its own rows with another primary key, partitioning or order: see
+    `replace_options`. If the query is just `FROM t`, the table also keeps its creator and its
     columns' definitions.
     """
     stated, copied = statement.options, copied_name(statement.query or "")
@@ -150,7 +155,7 @@ def with_known_columns(
 
     Args:
         stack: Keeps the scratch table.
-        staged: Whether to run any query so, which also counts its rows.
+        staged: Whether to use a scratch table whatever the query is, which also counts its rows.
     """
     cursor, source = prepared.cursor, f"SELECT * FROM {subquery(prepared.sql)}"
     is_read = staged or prepared.reads_pipe

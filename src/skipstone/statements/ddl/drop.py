@@ -1,4 +1,8 @@
-"""Handlers of DROP and TRUNCATE."""
+"""Handlers of DROP, for tables, views, schemas, indexes and macros, and of TRUNCATE.
+
+Neither deletes a file of the lake: that is left to VACUUM. DuckDB itself runs the statement for a
+temporary object.
+"""
 
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.state.change import Change

@@ -1,7 +1,9 @@
 """Handlers of CREATE EXTERNAL TABLE and REFRESH TABLE.
 
-An external table reads files that the lake does not own. Queries see its source as it is now, while
-the catalog records the source as it was at the last refresh.
+An external table reads files that the lake does not own, its *source*. Queries see the source as it
+is now, while the catalog records it as it was at the last refresh. A `SourceDiff` is the difference
+between the two. Compaction and the building of indexes and materialized views record it too, with
+`record_source_changes`.
 """
 
 from __future__ import annotations

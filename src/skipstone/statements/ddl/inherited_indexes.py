@@ -1,7 +1,8 @@
 """Carries a table's indexes over when its rows are replaced.
 
-An index refers to columns by id. A clone brings the ids of its source, since its files have those,
-so the same column may have another id afterwards. The index then follows its columns.
+An index refers to columns by id. A clone that replaces a table brings the column ids of its source,
+since its files have those. So the same column may have another id afterwards, and the index is
+renumbered to match. An index whose keys no longer fit the table is not carried over.
 """
 
 from __future__ import annotations
@@ -34,10 +35,10 @@ def inherited_index(index: Index, old: Table, new: Table) -> Index | None:
 
 
 def _renumbered(index: Index, ids: Mapping[int, int], generation: str) -> Index:
-    """Return the index with its column ids mapped by `ids`, under a new id of its own.
+    """Return the index with its column ids mapped by `ids`, and with a new index id.
 
-    The new id keeps RESTORE from taking an earlier cube or summary for one of this index. It is not
-    random, since a commit may compute the change a second time.
+    The new id keeps RESTORE from taking an earlier cube or summary for one of this index. The id is
+    not random, since a commit may compute the change a second time.
     """
 
     def known(old_ids: Iterable[int]) -> tuple[int, ...]:

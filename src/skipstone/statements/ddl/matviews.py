@@ -1,4 +1,9 @@
-"""Handlers of CREATE, REFRESH and SHOW for materialized views."""
+"""Handlers of CREATE, REFRESH and SHOW for materialized views.
+
+A view is defined, and its rows are computed, in the statement's own transaction. The refresh itself
+is done by `maintain/matviews`. A view's *storage plan* says what rows it stores, and whether they
+can be refreshed incrementally.
+"""
 
 from __future__ import annotations
 
@@ -92,7 +97,7 @@ def define_matview(
         lacking := _only_on_the_path(context, view)
     ):
         raise ProgrammingError(f'A {_KIND} does not follow USE. Name the schema of "{lacking}".')
-    if privileges := context.privileges:  # check now, since a refresh checks no privileges
+    if privileges := context.privileges:  # a remote user; check now, since a refresh does not
         for read in query.relations:
             if read.id != trial.id:
                 require(privileges, Privilege.SELECT, read, context.snapshot.definitions)
@@ -139,6 +144,7 @@ def show(
         )
         table_data = snapshot.table_data(view)
         tables = ", ".join(table.name for table in storage_plan.tables)
+        # `lags` has how far the view is behind each table, or is a string: why it is unusable.
         pending = None if isinstance(lags, str) else sum(lag.changes for lag in lags)
         refresh_kind = (
             "incremental"

@@ -62,7 +62,7 @@ def partition_choice(engine: Engine, table: Table, values: PartitionValues) -> P
     """Return the partitions that a PARTITION (...) clause selects.
 
     The result maps the position of each named partition field to its value, as canonical text. It
-    is empty, and so selects all partitions, if the clause is.
+    is empty, and so selects all partitions, if the clause is empty. A value of None is NULL.
     """
     if values:
         _check_partitioned(table)
@@ -179,7 +179,7 @@ def _listing_order(table: Table, partition: Partition) -> list[tuple[bool, float
 
 
 def _fields_named(table: Table, name: PartitionFieldSpec) -> list[int]:
-    """Return the positions of the partition fields with this name, as in `ts_day`, or column."""
+    """Return the positions of the partition fields of this name (`ts_day`), or on this column."""
     fields, wanted = list(enumerate(table.partition_by)), fold_case(name.column)
     names = [field_name(table, field) for _, field in fields]
     found = [at for at, _ in fields if fold_case(names[at]) == wanted and not name.period] or [

@@ -3,10 +3,11 @@
     CREATE OR REPLACE TABLE t PARTITIONED BY (day) AS FROM t
 
 A statement *rearranges* a table if its query reads the table that it replaces, and it has a PRIMARY
-KEY, PARTITIONED BY or CLUSTER BY clause, or a merge property. The table then keeps all that the
-statement does not mention. An empty clause, such as `PARTITIONED BY ()` or `sequence_field = ''`,
-says that there is to be none. With no such clause the statement means what it does in DuckDB, and
-makes a table that has none of them.
+KEY, PARTITIONED BY or CLUSTER BY clause, or a *merge property*: one that says how rows with the
+same primary key are merged. The table then keeps all that the statement does not mention. An empty
+clause, such as `PARTITIONED BY ()` or `sequence_field = ''`, removes what the table had. A
+statement that does not rearrange means what it does in DuckDB: the new table has only the clauses
+that it states.
 """
 
 from __future__ import annotations
@@ -127,7 +128,10 @@ def warn_of_losses(old: Table, new: Table, stated: TableOptions) -> None:
 
 
 def merges_alike(old: Table, new: Table) -> bool:
-    """Whether the old rows' hidden column, which has the age of each value, suits the new table."""
+    """Whether the old rows' hidden column suits the new table, since both merge rows alike.
+
+    That column has, for each value of a merged row, the sequence value of the write that gave it.
+    """
     if not (old.primary_key and new.primary_key and old.hidden_column):
         return False
     functions = {

@@ -1,7 +1,10 @@
-"""Replaces all rows of a table, which starts a new generation with row ids from 0.
+"""Replaces all rows of a table, which starts a new *generation*: row ids begin again at 0.
 
-TRUNCATE, overwrites, CREATE OR REPLACE, RESTORE and an ALTER that rewrites all come here. The table
-keeps its id, and those of its indexes that still fit.
+TRUNCATE, overwrites of a whole table, CREATE OR REPLACE, RESTORE and an ALTER that rewrites all
+come here. The table keeps its id, and keeps the indexes that still fit.
+
+The module also creates a table from files that exist already, for CLONE and external tables.
+*Metadata entries* are the catalog's records of such files and of their indexes.
 """
 
 from __future__ import annotations
@@ -50,7 +53,7 @@ def start_generation(
     entries: Sequence[MetadataEntry] = (),
     inherits: bool = False,
 ) -> int:
-    """Replace the table `old` by `new`, rebuild its indexes, and return the number of `rows`.
+    """Replace the table `old` by `new`, rebuild its indexes, and return how many `rows` has.
 
     An index is dropped only if its keys no longer fit, or an index among the `entries` has its
     name.
@@ -58,8 +61,8 @@ def start_generation(
     Args:
         rows: A writer that holds the new rows.
         entries: The metadata entries of rows whose files exist already, as for RESTORE.
-        inherits: Whether CREATE INDEX may define each surviving index again, as a script that
-            recreates the table will.
+        inherits: Whether to mark the surviving indexes as inherited. CREATE INDEX may define such
+            an index again, as a script that recreates the table will.
     """
     brought = {fold_case(each.name): each.id for each in entries if isinstance(each, Index)}
 

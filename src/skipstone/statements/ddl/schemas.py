@@ -1,4 +1,8 @@
-"""Handlers of CREATE SCHEMA, DROP SCHEMA and SHOW DATABASES."""
+"""Handlers of CREATE SCHEMA, DROP SCHEMA and SHOW DATABASES.
+
+Each `pending_op` turns a snapshot into a change. It runs again at the commit if others have
+committed meanwhile, so it checks again what it relies on.
+"""
 
 from skipstone.common.identifiers import (
     CATALOG,

@@ -1,6 +1,8 @@
 """Builds and checks a table's definition: columns, primary key, partitions and sort order.
 
-Nothing here touches a transaction. `define_table` is the entry point.
+Nothing here touches a transaction. `define_table` is the entry point. A primary key may have a
+*merge engine*, the rule that combines rows with the same key, and a *sequence field*, the column
+that orders those rows.
 """
 
 from __future__ import annotations

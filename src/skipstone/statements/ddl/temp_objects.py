@@ -1,7 +1,8 @@
 """Runs statements on temporary tables, views, macros and variables.
 
-DuckDB keeps these objects on the connection's session cursor, and runs the statements itself. This
-module supplies the lake's tables to them, and records changes for ROLLBACK.
+DuckDB keeps these objects on the *session cursor*, the connection's long-lived cursor, and runs the
+statements itself. This module supplies the lake's tables to those statements, and records changes
+to temporary tables and views for ROLLBACK. Macros and variables are not rolled back.
 """
 
 from collections.abc import Iterator
@@ -33,7 +34,8 @@ def run_temp_statement(
     Args:
         table: The table that it changes, or None for a variable.
         query: The query in which the text ends, if the statement reads nothing else. That query is
-            planned like any other. Without one, the statement takes the full-scan fallback.
+            planned like any other. Without one, the statement runs as written, and scans the lake's
+            tables in full.
     """
     head = text.removesuffix(query) if query else ""
     clock = context.namespace.temp_objects.clock_functions

@@ -1,4 +1,8 @@
-"""The handler of CREATE VIEW, and the checks that a view's query is valid."""
+"""The handler of CREATE VIEW, and the checks that a view's query is valid.
+
+`check_dependent_views` also checks again the materialized views that read a table or view which has
+been replaced.
+"""
 
 from dataclasses import replace
 from functools import partial

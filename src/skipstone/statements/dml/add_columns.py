@@ -37,7 +37,7 @@ def widen(context: TransactionContext, table: Table, incoming: Columns) -> Table
         return table
     context.transaction.check_writable()
     table.check_changeable()
-    if context.privileges:
+    if context.privileges:  # a remote user; nothing limits the lake's local owner
         Permissions(context, context.privileges).check_alter(table)
     for id_, type_ in wider.items():
         column = table.columns_by_id[id_]

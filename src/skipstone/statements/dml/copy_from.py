@@ -1,4 +1,8 @@
-"""Loads files into a table: the handler of COPY FROM, and `Connection.load`."""
+"""Loads files into a table: the handler of COPY FROM, and `Connection.load`.
+
+Both append. Only `load` creates a table that is missing. `interop/load` turns the files into a
+query, and `write_data` writes its rows.
+"""
 
 from __future__ import annotations
 

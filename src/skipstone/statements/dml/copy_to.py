@@ -112,7 +112,7 @@ def _as_text(expressions: Sequence[str]) -> str:
 
 
 def _with_literals(statement: CopyTo, params: Params) -> str:
-    """Return the options with their parameters replaced by literals, where the values have any."""
+    """Return the options with their parameters as literals, if their values have literals."""
     named, values = _with_named_parameters(statement, params)
     return (
         inline_parameters(named.options, values_used_in(named.options, values)) or statement.options

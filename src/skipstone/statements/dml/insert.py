@@ -1,8 +1,11 @@
 """The handler of INSERT.
 
-Rows reach the `RowWriter` in one of three ways. A few values that already have their columns' types
-are converted in Python. A query is wrapped in casts, and written directly. Other lists of VALUES,
-batches and RETURNING are first staged in a DuckDB table like the real one.
+Rows reach the `RowWriter`, which stores them in the log or as a cube, in one of three ways:
+
+- A few VALUES that already have their columns' types are converted in Python.
+- Other VALUES of several rows, batches from `executemany`, and statements with RETURNING are first
+  *staged*: DuckDB inserts them into a scratch table like the real one.
+- Any other query, or single row, is wrapped in casts and written.
 """
 
 from __future__ import annotations
@@ -90,7 +93,11 @@ def _insert_hive_style(
 
 
 def can_batch(plan_cache: PlanCache, statement: Insert) -> bool:
-    """Whether the runs of `executemany` can be one write: none depends on an earlier one's rows."""
+    """Whether the runs of `executemany` can be one write.
+
+    They cannot if a run may depend on an earlier one's rows, nor for Hive's forms of INSERT or a
+    temporary table.
+    """
     clause = statement.on_conflict
     reads_tables = plan_cache.tables(plan_cache.mentioned_names(statement.query or ""))
     updates = clause is not None and clause.verb == "UPDATE"
@@ -125,7 +132,7 @@ def insert_many(
     rows, access_paths, returned = _collect_rows(context, table, raw, runs, verb)
     added = add_rows("INSERT", rows)
     if resolves_keys and (verb == "IGNORE" or statement.returning):
-        context.note_read(table)  # the result depends on its rows, and must hold at the commit
+        context.note_read(table)  # the result depends on the old rows, so they must not change
         with in_users_words(context, statement.text, runs[0]):
             returned = _returned(context, statement, table, added.pending_rows)
     if returned:

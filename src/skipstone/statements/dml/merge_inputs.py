@@ -2,7 +2,8 @@
 
 The source is what follows FROM or USING. It is handled in one of three ways:
 
-- A small source is read first, so that its join keys can prune the target whatever its query is.
+- A small source (up to `_SMALL_ROWS`), or a pipe, is read first. Its join keys can then prune the
+  target, whatever the source's query is.
 - A large source stays a query. It is materialized if a MERGE has to join it more than once.
 - A source stays as it was written if it is a join, or if the statement names one of its columns in
   a way that rows read in advance would not allow: as `schema.table.column`, or as `rowid`.
@@ -109,7 +110,8 @@ class MergeInputs:
     def _source(self, node: Node, alias: str) -> Source:
         """Return a source that is one FROM item, and read it in advance if that is possible.
 
-        It is not if the statement uses `schema.table.column`, or a virtual column such as `rowid`.
+        That is impossible if the statement uses `schema.table.column`, or a virtual column such as
+        `rowid`.
         """
         statement, item = self._statement, node["from_table"]
         self._check_deterministic(statement.condition)
@@ -144,7 +146,7 @@ class MergeInputs:
             return as_written  # the error may be in rows or columns that the statement never reads
 
     def _read(self, prepared: PreparedQuery, params: Params, as_written: Source) -> Source:
-        """Read the source's first rows, and use them in its place if they are all of it.
+        """Read the source's first rows, and use them as the source if there are no more.
 
         Standard input or another pipe can be read only once, so it is read whole. A large source
         stays a query, which is materialized if it is joined twice.
@@ -167,7 +169,7 @@ class MergeInputs:
 
     @property
     def _joins_twice(self) -> bool:
-        """Whether there are several kinds of match, whose joins must all see the same rows."""
+        """Whether there are several kinds of WHEN clause, whose joins must see the same rows."""
         return len({action.match for action in self._statement.actions}) > 1
 
     def _check_deterministic(self, text: str) -> None:

@@ -1,8 +1,8 @@
 """INSERT ... ON CONFLICT: checks the clause, and runs DO UPDATE.
 
 DO UPDATE runs as a MERGE. Its source is the incoming rows, and its target is those of the table's
-rows that may have the same primary keys. The other conflict actions are merge policies, which the
-row writer applies.
+rows that may have the same primary keys. DO NOTHING, OR IGNORE and OR REPLACE need no MERGE: the
+row writer itself chooses among the rows that share a primary key.
 """
 
 from __future__ import annotations
@@ -56,6 +56,7 @@ ReadRows = Callable[
     [Insert, Sequence[Params], str | None], tuple[RowWriter, Sequence[AccessPath], object]
 ]
 
+# The alias of the MERGE's source, and of its one struct column. Random, so no user's name clashes.
 _NEW, _ROW = (identifier(f"{name} {new_id()}") for name in ("new", "excluded"))
 
 

@@ -171,7 +171,8 @@ def run_changes_query(
 def _may_write_new_keys(statement: Modification, table: Table) -> bool:
     """Whether the statement may write a new value of the primary key, which must then be unique.
 
-    Its rows pass through no merge engine, so a key that already exists is an error.
+    Unlike an INSERT's rows, these are never merged into an old row, so a primary key that already
+    exists is an error.
     """
     keys = {fold_case(column.name) for column in table.primary_key_columns}
     return bool(keys) and any(
@@ -183,7 +184,10 @@ def _may_write_new_keys(statement: Modification, table: Table) -> bool:
 def _deleted_ids(
     cursor: EngineCursor, changes: str, is_small: bool, params: Params = None
 ) -> tuple[BitMap64, int, int]:
-    """Return the row ids that the changes name, how often they do, and the number of inserts."""
+    """Return the row ids that the changes name, how often they do, and the number of inserts.
+
+    `changes` is the SQL of a query of changes.
+    """
     ids, mentions, inserts = BitMap64(), 0, 0
     query = f"SELECT {OLD_ROW_ID} FROM ({changes})"
     # A stream takes longer to set up than a few rows take to fetch.
@@ -251,7 +255,7 @@ def _returned(
 def _copied_target(
     lake: Lake, snapshot: Snapshot, prepared: PreparedQuery, target: Target
 ) -> Iterator[Target]:
-    """Replace the target's view by a DuckDB table of its rows, for the full-scan fallback.
+    """Replace the target's view by a DuckDB table of its rows, for a query that is not planned.
 
     The query then runs as written, so it cannot be given a column of row ids: a star would include
     that. The copy's own `rowid` leads to the ids instead, through a scratch table.
@@ -277,4 +281,4 @@ def _copied_target(
         found = f'"the ids".place = {target.qualifier}.rowid'
         yield replace(target, row_id=f'(SELECT id FROM {ids} AS "the ids" WHERE {found})')
     cursor.run(f"DROP TABLE {name}")
-    cursor.run(f"CREATE VIEW {name} AS SELECT 1")  # the shadow catalog expects a view to drop
+    cursor.run(f"CREATE VIEW {name} AS SELECT 1")  # whoever made the view will drop it

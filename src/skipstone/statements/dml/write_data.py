@@ -56,7 +56,7 @@ _OPERATION_BY_MODE = {
 RowSource = Callable[
     [EngineCursor, Sequence[Column] | None], AbstractContextManager[tuple[str, bool]]
 ]
-"""Yields a query of the rows, and whether its columns are matched by name and not by position.
+"""Yields an SQL query of the rows, and whether its columns are matched by name, not by position.
 
 It is given the columns to fill, or None if the table has yet to be created.
 """
@@ -95,7 +95,7 @@ def write_data(
         mode: One that `check_mode` accepts.
         add_columns: Whether an existing table gains the columns that only the data has.
     """
-    if context.privileges:
+    if context.privileges:  # a remote user; nothing limits the lake's local owner
         Permissions(context, context.privileges).check_write(name, mode)
     operation, namespace = _OPERATION_BY_MODE[mode], context.namespace
     table = None if namespace.is_temporary(name) else namespace.find(name)
@@ -147,8 +147,8 @@ def _check_table_suits_mode(mode: str, name: Name, table: Table | None) -> None:
 def _write_dicts(target: WriteTarget, rows: Sequence[Mapping[str, object]]) -> StatementResult:
     """Write dicts to an existing table.
 
-    Under some merge policies, a column that a dict omits keeps its old value. If the dicts differ
-    in their keys, each row then lists the columns that it omits, in an extra column.
+    In some writes to a table with a primary key, a column that a dict omits keeps its old value. If
+    the dicts differ in their columns, each row then lists those that it omits, in an extra column.
     """
     table = target.table
     check_rows(rows)
@@ -176,7 +176,7 @@ def _write_dicts(target: WriteTarget, rows: Sequence[Mapping[str, object]]) -> S
 def _write_converted(
     target: WriteTarget, given: Sequence[Column] | None, rows: pa.Table
 ) -> StatementResult:
-    """Write rows that are already in their stored form, without DuckDB."""
+    """Write rows that are already encoded as the lake stores them, without DuckDB."""
     writer = target.start(given)
     writer.set_rows(rows)
     return target.report(writer)
@@ -247,6 +247,7 @@ def write_or_create(
         has_no_options = not (
             other.cluster_by or other.properties or other.primary_key or other.partition_by
         )
+        # None is the lake's local owner, who may write to any table.
         is_own = context.privileges is None or context.privileges.owns(other)
         return has_no_options and is_own and context.is_autocommit and operation != OVERWRITE
 

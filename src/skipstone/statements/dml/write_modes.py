@@ -1,4 +1,8 @@
-"""How new rows join a table: appended, upserted, or replacing some partitions or all rows."""
+"""How new rows join a table: appended, upserted, or replacing some partitions or all rows.
+
+`WriteTarget` carries out each mode. `PartitionedTarget` derives one from Hive's OVERWRITE and
+PARTITION clauses.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +46,11 @@ class WriteTarget:
     optional: Sequence[Column] = ()
 
     def merge_policy(self, given: Sequence[Column] | None) -> MergePolicy | None:
-        """Return the merge policy for rows that have the `given` columns; None means all."""
+        """Return how rows that share a primary key are resolved, or None if there is no such key.
+
+        Args:
+            given: The columns that the new rows have. None means all.
+        """
         verb = UPSERT if self.operation == UPSERT else None
         policy = merge_policy_for(self.table, verb, given, self.optional)
         return (

@@ -1,4 +1,9 @@
-"""Handlers of CREATE, ALTER and DROP INDEX."""
+"""Handlers of CREATE, ALTER and DROP INDEX.
+
+An index is built from the table's cubes, in the statement's own transaction, unless Hive's WITH
+DEFERRED REBUILD leaves it empty until ALTER INDEX ... REBUILD. Hive's aggregate indexes are passed
+on to `hive_aggregate`.
+"""
 
 from __future__ import annotations
 
@@ -177,7 +182,11 @@ def _redefine(
 
 
 def _check_no_clash(snapshot: Snapshot, table: Table, index: Index) -> None:
-    """Refuse an index whose index table's name, or whose expression key's id, is already taken."""
+    """Refuse an index whose index table's name, or whose expression key's id, is already taken.
+
+    An index table is the table through which an index in Hive's form is queried. The id of a key
+    that is an expression is a checksum, which another expression may have too.
+    """
     shown = index_table(table, index)
     if shown and (
         other := check_name_available(snapshot, shown.schema, shown.name, "", if_not_exists=True)

@@ -1,4 +1,8 @@
-"""Finds the index that a statement names, and builds the definition of a new one."""
+"""Finds the index that a statement names, and builds the definition of a new one.
+
+An index's name is unique only within its table. Each key of an index is a column, or a
+deterministic expression of the row's columns. Nothing here changes the lake.
+"""
 
 from __future__ import annotations
 
@@ -250,4 +254,5 @@ def _with_hive_clauses(
         location,
     )  # fmt: skip
     options = handler_options(index.kind, given.properties)
+    # `only_for` lists the partitions that the index is built for: () is none yet, and None is all.
     return replace(index, options=options, only_for=() if given.is_deferred else None, hive=hive)

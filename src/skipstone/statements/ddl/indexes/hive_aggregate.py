@@ -1,6 +1,7 @@
 """Hive's aggregate index, which is stored as a materialized view.
 
-The view has the name of the index's table, and groups the indexed table by the index keys.
+Hive keeps an index's rows in an *index table*, which IN TABLE may name. Here the view has that
+name, and groups the indexed table by the index keys and the partition columns.
 """
 
 from __future__ import annotations

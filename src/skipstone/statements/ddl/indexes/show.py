@@ -1,4 +1,8 @@
-"""Reports on indexes: SHOW INDEX, SHOW IDXPROPERTIES, EXPLAIN, and the receipt of a build."""
+"""Reports on indexes: SHOW INDEX, SHOW IDXPROPERTIES, and EXPLAIN of an index statement.
+
+It also makes the *receipt* of a build: the one row, with the index's size, that CREATE INDEX and
+REBUILD return.
+"""
 
 from __future__ import annotations
 
@@ -143,7 +147,7 @@ def _aggregate(context: TransactionContext, statement: st.Statement) -> View | N
 def _aggregate_coverage(context: TransactionContext, view: View) -> float:
     """Return the share of the table's rows that an aggregate index's last refresh has seen."""
     if isinstance(lags := context.matviews.lags(view, context.query_snapshot), str):
-        return 0.0
+        return 0.0  # a string says why the view is unusable
     return max(0.0, 1 - lags[0].added / lags[0].rows) if lags[0].rows else 1.0
 
 
