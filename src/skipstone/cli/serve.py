@@ -101,7 +101,7 @@ def _limits(
     if (memory is not None and memory < _MIN_MEMORY) or (
         per_query is not None and per_query < _MIN_QUERY_MEMORY
     ):
-        raise ProgrammingError("A server needs at least 1GB of memory, and a query 32MB.")
+        raise ProgrammingError("A server needs at least 1GB of memory, and a session 32MB.")
     memory = memory or int(memory_bytes() * _SHARE_OF_THE_MACHINE)
     return Limits(
         seconds, per_query or int(memory * _SHARE_OF_A_QUERY), memory, concurrency, hours * 3600

@@ -136,3 +136,14 @@ def test_json_keeps_digits_with_any_option(db, tmp_path, options):
 def test_json_takes_no_option_of_csv(db, tmp_path):
     with pytest.raises(skipstone.ProgrammingError, match="header"):
         db.sql(f"COPY (SELECT '1'::JSON) TO '{tmp_path}/t.json' (HEADER)")
+
+
+@pytest.mark.parametrize(
+    "value", ["[{}]", "[{}]::INTERVAL[1]", "{{'x': {}, 'n': 1::HUGEINT}}", "MAP {{1: {}}}"]
+)
+def test_a_nested_interval_is_not_cut_for_parquet(db, tmp_path, value):
+    path = tmp_path / "a.parquet"
+    db.sql(f"COPY (SELECT {value.format('INTERVAL 2 MILLISECONDS')} AS v) TO '{path}'")
+    assert "00:00:00.002" in db.sql(f"SELECT v::VARCHAR FROM '{path}'").fetchone()[0]
+    with pytest.raises(skipstone.DataError, match="whole milliseconds"):
+        db.sql(f"COPY (SELECT {value.format('INTERVAL 1500 MICROSECONDS')} AS v) TO '{path}'")

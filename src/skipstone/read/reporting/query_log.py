@@ -135,7 +135,9 @@ class QueryLog:
                     query_history.add(self._lake.catalog.database, all_stats, days)
             except Error:
                 with self._lock:
-                    self._pending = pending | self._pending
+                    for key in pending.keys() & self._pending.keys():  # it ran again meanwhile
+                        pending[key][0].add(self._pending[key][0])
+                    self._pending |= pending
                     for day, spent in days.items():
                         self._usage_by_day[day] = spent.plus(self._usage_by_day.get(day, _NOTHING))
                     self._flush_soon()

@@ -7,12 +7,14 @@ query itself if nothing needs to change.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier, literal, subquery, with_child_types
 
 Columns = Sequence[tuple[str, SqlType]]
+_ChangeTest = Callable[[str, SqlType], str | None]
+"""Returns SQL for whether a conversion changes a scalar value, or None if it never does."""
 
 TEXT_TYPES = ("varchar", "enum", "blob")
 # DuckDB would write the integers as DOUBLE, and the time without its offset.
@@ -68,16 +70,22 @@ def may_look_like_rows(columns: Columns) -> str | None:
 def for_parquet(query: str, columns: Columns) -> str:
     """Return the query with casts for the types that DuckDB's Parquet writer would change.
 
-    The new query fails if an INTERVAL column has a value that is finer than milliseconds.
+    The new query fails at an INTERVAL, at any depth, that is finer than milliseconds.
     """
-    values = {}
+    values, checks = {}, []
     for at, (name, type_) in enumerate(columns, 1):
-        if type_.id == "interval":
-            failure = literal(f'Parquet keeps whole milliseconds. Cast "{name}" to VARCHAR.')
-            values[at] = f"if(microsecond(#{at}) % 1000 <> 0, error({failure}), #{at})"
-        elif any(part.id in _FOR_PARQUET for part in type_.walk()):
+        if any(part.id in _FOR_PARQUET for part in type_.walk()):
             values[at] = f"CAST(#{at} AS {with_types_replaced(type_, _FOR_PARQUET)})"
-    return with_values(query, columns, values) if values else query
+        if is_too_fine := any_scalar(f"#{at}", type_, _finer_than_milliseconds):
+            failure = literal(f'Parquet keeps whole milliseconds. Cast "{name}" to VARCHAR.')
+            checks.append(f"if({is_too_fine}, error({failure}), true)")
+    if checks:
+        query = f"FROM {subquery(query)} WHERE {' AND '.join(checks)}"
+    return with_values(query, columns, values) if values or checks else query
+
+
+def _finer_than_milliseconds(value: str, type_: SqlType) -> str | None:
+    return f"microsecond({value}) % 1000 <> 0" if type_.id == "interval" else None
 
 
 def for_arrow(query: str, columns: Columns) -> str:
@@ -137,3 +145,19 @@ def with_values(
         for at, (name, _) in enumerate(columns, 1)
     )
     return f"SELECT {', '.join([*items, *more])} FROM {subquery(query)}"
+
+
+def any_scalar(value: str, type_: SqlType, test: _ChangeTest) -> str | None:
+    """Return SQL for whether `test` holds for any scalar within the value; None if it cannot."""
+    if not type_.children:
+        return test(value, type_)
+    tests, item = [], f"item_{type_.depth}"
+    for at, (name, child) in enumerate(type_.children):
+        if type_.id == "union":
+            tests.append(any_scalar(f"union_extract({value}, {literal(name)})", child, test))
+        elif type_.id in ("struct", "tuple"):
+            tests.append(any_scalar(f"struct_extract_at({value}, {at + 1})", child, test))
+        elif each := any_scalar(item, child, test):
+            items = f"{('map_keys', 'map_values')[at]}({value})" if type_.id == "map" else value
+            tests.append(f"list_bool_or(list_transform({items}, lambda {item}: {each}))")
+    return " OR ".join(f"({each})" for each in tests if each) or None

@@ -6,19 +6,17 @@ If a column's usual dtype would change one of its values, the column gets anothe
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from skipstone.model.values.sort_keys import decimal_size
 from skipstone.model.values.types import DECIMAL_DIGITS, DOUBLE_DIGITS, EXACT_POWERS, SqlType
 from skipstone.sql.codegen.exports import (
     FOR_ARROW,
     Columns,
+    any_scalar,
     with_types_replaced,
     with_values,
     without_enums,
 )
 from skipstone.sql.codegen.storage_encoding import map_children
-from skipstone.sql.quoting import literal
 
 _LISTS = ("list", "array")
 _NOT_IN_NUMPY = ("uhugeint", "time with time zone", "bignum")
@@ -26,9 +24,6 @@ _WITH_NANOSECONDS = ("time_ns", "timestamp_ns", "timestamptz_ns")
 _DAYS = ("date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp with time zone")
 _NOT_IN_PYTHON = dict.fromkeys((*_WITH_NANOSECONDS, *_DAYS, "time", "interval"), "VARCHAR")
 _NOT_IN_POLARS = dict.fromkeys(("hugeint", "time", "time_ns", "timestamp_s"), "VARCHAR")
-
-_ChangeTest = Callable[[str, SqlType], str | None]
-"""Returns SQL for whether a conversion changes a scalar value, or None if it never does."""
 
 
 def for_pandas(query: str, columns: Columns, checks_floats: bool) -> tuple[str, list[int]]:
@@ -50,7 +45,7 @@ def for_pandas(query: str, columns: Columns, checks_floats: bool) -> tuple[str, 
             values[at], tests[at] = "CAST(NULL AS VARCHAR)", "true"
         elif item.id == "enum" and item is not type_:  # DuckDB would give their numbers
             values[at] = f"CAST(#{at} AS {without_enums(type_)})"
-        elif test := _any_scalar(
+        elif test := any_scalar(
             f"#{at}", type_, _changed_in_python if item.children else changed_in_array
         ):
             tests[at] = test
@@ -83,7 +78,7 @@ def as_python(at: int, type_: SqlType) -> str:
 
 def changed_by_polars(at: int, type_: SqlType) -> str | None:
     """Return SQL for whether Polars would change a column's value, or None if it never does."""
-    return _any_scalar(f"#{at + 1}", type_, _changed_in_polars)
+    return any_scalar(f"#{at + 1}", type_, _changed_in_polars)
 
 
 def as_polars_text(at: int, type_: SqlType) -> str:
@@ -137,19 +132,3 @@ def _as_doubles(value: str, type_: SqlType) -> str:
     if type_.children:
         return map_children(value, type_, _as_doubles)
     return f"CAST(CAST({value} AS VARCHAR) AS DOUBLE)"
-
-
-def _any_scalar(value: str, type_: SqlType, test: _ChangeTest) -> str | None:
-    """Return SQL for whether `test` holds for any scalar within the value; None if it cannot."""
-    if not type_.children:
-        return test(value, type_)
-    tests, item = [], f"item_{type_.depth}"
-    for at, (name, child) in enumerate(type_.children):
-        if type_.id == "union":
-            tests.append(_any_scalar(f"union_extract({value}, {literal(name)})", child, test))
-        elif type_.id in ("struct", "tuple"):
-            tests.append(_any_scalar(f"struct_extract_at({value}, {at + 1})", child, test))
-        elif each := _any_scalar(item, child, test):
-            items = f"{('map_keys', 'map_values')[at]}({value})" if type_.id == "map" else value
-            tests.append(f"list_bool_or(list_transform({items}, lambda {item}: {each}))")
-    return " OR ".join(f"({each})" for each in tests if each) or None
