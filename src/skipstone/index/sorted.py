@@ -6,7 +6,11 @@ from skipstone.index.handler import IndexSpec, Keys
 
 
 class Sorted:
-    """A copy handler that needs no curve: the rows are sorted by the keys themselves."""
+    """The index kind of a copy whose rows are sorted by the index keys themselves.
+
+    Other kinds of copy sort by a *curve*, which maps several keys to one position. This one has
+    none.
+    """
 
     kind = "sorted"
     options = ()

@@ -32,15 +32,16 @@ from skipstone.write.transaction import Transaction
 
 ENTRY_ROWS = 2048
 ENTRY_BYTES = 256 << 10
-"""With ENTRY_ROWS, the limit of a log entry of a table that has no primary key.
+"""The most bytes of a log entry that is kept inside the catalog.
 
-Other tables may have larger entries. One of more bytes is stored as a file, and not in the catalog.
+Without a primary key, an entry has at most ENTRY_ROWS rows and ENTRY_BYTES bytes. With a primary
+key it may be larger, and an entry of over ENTRY_BYTES is stored as a file.
 """
 
 KEYED_SCALE = 16
-"""The factor on ENTRY_ROWS for a table with a primary key. That on ENTRY_BYTES is twice this.
+"""With a primary key, a log entry may have 16 times the rows, and 32 times the bytes.
 
-Such a table logs more, since its cubes all overlap.
+Such a table logs more, since its cubes all overlap in their keys, and a lookup may read each one.
 """
 
 
@@ -56,13 +57,15 @@ def _max_entry_bytes(table: Table) -> int:
 class RowWriter:
     """Stores the new rows of one statement, which are not yet part of the table.
 
-    Give it the rows with `write` or `set_rows`, and then call `finish`. If it has a `policy`, the
-    rows' primary keys are yet to be resolved: take them with `unresolved_rows` instead.
+    Give it the rows with `write` or `set_rows`. Without a `policy`, then call `finish`. With one,
+    rows that share a primary key must first be *resolved*: merged or refused. So call
+    `unresolved_rows` in place of `finish`, and give the outcome to the writer from
+    `for_resolved_rows`.
 
     Args:
         may_log: Whether a few rows may become a log entry. If not, `write` always makes cubes.
-        rule: The `policy`: what becomes of rows that share a primary key. None if the table has
-            no primary key, or if the keys need no resolving.
+        policy: What becomes of rows that share a primary key. None if the table has no primary key,
+            or if the keys need no resolving.
     """
 
     def __init__(
@@ -72,13 +75,13 @@ class RowWriter:
         transaction: Transaction,
         table: Table,
         may_log: bool = True,
-        rule: MergePolicy | None = None,
+        policy: MergePolicy | None = None,
     ) -> None:
         transaction.check_writable()
         table.check_changeable()
         self.lake, self.engine, self.transaction, self.table = lake, engine, transaction, table
-        self.policy = rule
-        self._raw_table = with_omitted_column(table) if rule and rule.optional_ids else table
+        self.policy = policy
+        self._raw_table = with_omitted_column(table) if policy and policy.optional_ids else table
         self.may_log = may_log
         self._in_memory: pa.Table | None = None
         self._cubes: PartitionedWriter | None = None

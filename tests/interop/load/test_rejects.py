@@ -85,3 +85,14 @@ def test_rejects_never_cost_a_file_or_a_row(db, save, tmp_path, lake):
         db.load("t", path, rejects=tmp_path / "absent" / "bad.csv")
     assert (path.read_bytes(), db.sql("FROM t").fetchall()) == (MESSY.encode(), [])
     assert not list(lake.glob("spill-*"))
+
+
+@pytest.mark.parametrize("columns", ["", "(id, name, n)"])
+def test_a_null_that_the_stored_row_fills_is_not_rejected(db, save, tmp_path, columns):
+    db.sql(
+        "CREATE TABLE merged (id INT PRIMARY KEY, name TEXT NOT NULL, n INT) "
+        "WITH (merge_engine = 'partial-update'); INSERT INTO merged VALUES (1, 'tea', 5)"
+    )
+    path = save("id,name,n\n1,,6\n")
+    db.sql(f"COPY merged {columns} FROM '{path}' (rejects '{tmp_path}/bad.csv')")
+    assert db.sql("FROM merged").fetchall() == [(1, "tea", 6)]

@@ -120,5 +120,5 @@ class SourceText:
         }
 
     def slot(self, constant: Node) -> tuple[LiteralSlot, str] | None:
-        """Return a parameterized constant's slot and the sign before it, or None for any other."""
+        """Return the slot and sign that `parameterize` gave a constant, even if pinned since; or None."""
         return self._slot_of.get(id(constant))

@@ -96,8 +96,9 @@ class DeltaCache:
         if (delta := self.cached(context.snapshot, storage_plan)) is None:
             try:
                 delta = _compute_delta(context, storage_plan)
-            except (ConflictError, OperationalError):  # a lost file will show in the tables' scan
-                return "VACUUM has taken the rows that were deleted since its refresh"
+            except (ConflictError, OperationalError):
+                # The query falls back to the tables, whose scan reports any damage that matters.
+                return "the changes since its refresh cannot be read, as after a VACUUM"
             except SQL_ERRORS:
                 if context.cursor.in_transaction:  # the error has aborted the transaction
                     raise

@@ -24,7 +24,8 @@ _REFORMATTING_OPTIONS = frozenset({
 def export_format(path: str, options: str) -> str:
     """Return the format that COPY TO writes, such as "parquet". TSV counts as "csv".
 
-    Return "" for CSV with an option, such as NULL or DATEFORMAT, that changes how it is written.
+    Return "" for CSV with an option, such as NULL, DATEFORMAT or PARTITION_BY, under which the
+    query must not be rewritten by `for_csv`.
     """
     words = [fold_case(token.value) for token in tokenize(options)]
     format_ = _format(path, options).replace("tsv", "csv")
@@ -90,7 +91,7 @@ def written_options(options: str) -> dict[str, str]:
 
 
 def only_appends(options: str) -> bool:
-    """Whether COPY TO only adds files of unique names, in folders that are named by partition."""
+    """Whether COPY TO has APPEND and no PARTITION_PATH, and so only adds files of new names."""
     names = {name for name, _ in _options_in(options)}
     return "append" in names and "partition_path" not in names
 

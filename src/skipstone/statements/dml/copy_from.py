@@ -46,8 +46,7 @@ def copy_from(context: TransactionContext, statement: CopyFrom, params: Params) 
     table = context.namespace.table(statement.table)
     context.transaction.check_writable()
     with _LoadedFiles(context, patterns, options, names_may_differ=True) as files:
-        if statement.columns is None:
-            table = files.widen(table)
+        table = files.prepare(table, may_add_columns=statement.columns is None)
         listed = columns_named(table, statement.columns) if statement.columns else table.columns
         return write_source(WriteTarget(context, "COPY", table), listed, files.source)
 
@@ -59,7 +58,7 @@ def load_files(
     context.transaction.check_writable()
     with _LoadedFiles(context, paths, options, names_may_differ=False) as files:
         if context.namespace.is_temporary(name) or context.namespace.find(name):
-            files.widen(context.namespace.table(name))
+            files.prepare(context.namespace.table(name))
         return write_or_create(context, "LOAD", name, files.source)
 
 
@@ -93,8 +92,12 @@ class _LoadedFiles:
     def __exit__(self, *failure: object) -> None:
         self._temp_files.__exit__(*failure)
 
-    def widen(self, table: Table) -> Table:
-        """Return the table to load into: with `add_columns`, altered to have the files' columns."""
+    def prepare(self, table: Table, may_add_columns: bool = True) -> Table:
+        """Return the table to load into: with `add_columns`, altered to have the files' columns.
+
+        Also note whether its merge engine fills NULLs from the stored row, so that `source` lets
+        them through.
+        """
         context = self._context
         table.check_changeable()
         self._takes_nulls = bool(
@@ -102,7 +105,7 @@ class _LoadedFiles:
             and table.primary_key.engine
             and table.primary_key.engine.merges_columns
         )
-        if not self._options.add_columns:
+        if not (may_add_columns and self._options.add_columns):
             return table
         with context.engine.cursor() as cursor:
             found = self._loader(cursor).other_columns(table.columns)
@@ -112,7 +115,11 @@ class _LoadedFiles:
     def source(
         self, cursor: EngineCursor, columns: Sequence[Column] | None
     ) -> Iterator[tuple[str, bool]]:
-        """Yield the query of the files' rows. This method is a `RowSource`."""
+        """Yield the query of the files' rows, and True: its columns are matched by name.
+
+        `columns` is None if the table has yet to be created. This is a `RowSource` of
+        write_data.py.
+        """
         if columns is None:
             yield self._loader(cursor).query(), True
             return
