@@ -205,8 +205,8 @@ class ScanPlan:
     def _gains_by_lookup(self) -> bool:
         """Whether reading a block's sort keys is likely to pay.
 
-        It does if the table has a primary key, where that may rule out a file. It also does if
-        several of the selected cubes have deleted rows, where that may spare their delete filters.
+        With a primary key, the lookup may rule out a whole file. If several of the selected
+        cubes have deleted rows, it may narrow their files to rows that need no delete filter.
         """
         deleted = self.access_path.table_data.deleted
         selections = self.access_path.chosen.selections

@@ -1,7 +1,8 @@
 """Spills shuffle objects, which hold a distributed job's intermediate rows, to the lake.
 
-Ray itself spills from memory to the local disk. This is for when `spill_size` is used up or,
-without that setting, the disk is nearly full. A read-only connection never spills to the lake.
+Ray itself spills from memory to the local disk. That happens once this process has produced over
+`spill_size` bytes for the job or, without that setting, once the disk is nearly full. A read-only
+connection never spills to the lake.
 """
 
 from __future__ import annotations

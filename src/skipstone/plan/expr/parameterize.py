@@ -120,5 +120,8 @@ class SourceText:
         }
 
     def slot(self, constant: Node) -> tuple[LiteralSlot, str] | None:
-        """Return the slot and sign that `parameterize` gave a constant, even if pinned since; or None."""
+        """Return the slot and sign that `parameterize` gave a constant, or None.
+
+        A constant that has been pinned since then still has them.
+        """
         return self._slot_of.get(id(constant))

@@ -4,7 +4,9 @@ Those functions parse a fraction as a DOUBLE and print it anew, so 1.50 would be
 that, each number is first marked: made a string behind a prefix, as in "MARK1.50". The quotes and
 the prefix are taken off afterwards.
 
-A long number is one that a DOUBLE may not hold exactly. Every function here takes and returns SQL.
+A *long* number may change its value when it is parsed as a DOUBLE and printed: it has over 15
+digits, counting the point, or an exponent of over two digits. Every function here takes and returns
+SQL.
 """
 
 import secrets
@@ -16,7 +18,7 @@ MARK = secrets.token_hex(8)
 
 STRING_PATTERN = r'"(?:[^"\\]|\\.)*"'
 SHORT_NUMBER_PATTERN = "-?[0-9.]{1,15}(?:[eE][+-]?[0-9]{1,2})?"
-"""Matches the numbers that are not long, each of which a DOUBLE holds."""
+"""Matches the numbers that are not long, which keep their value when parsed and printed."""
 
 _BEFORE = r"(^|[:,\[])\s*"
 _LONG = "-?([0-9.]{16}|[0-9.]+[eE][+-]?[0-9]{3})"

@@ -1,7 +1,7 @@
 """The statements about accounts, users, roles and grants, and their parsers.
 
-Except for `parse_show` and `parse_grant`, each parser starts after the words by which its caller
-recognized the statement.
+`parse_show` and `parse_grant` start at the statement's first word. The others start after the words
+in their names, such as `parse_create` after CREATE. `parse_use` starts after USE ACCOUNT.
 """
 
 from __future__ import annotations

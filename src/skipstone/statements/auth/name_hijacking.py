@@ -51,8 +51,8 @@ def check_new_name(
 ) -> None:
     """Refuse a name for a new table or view if another user's view would then resolve to it.
 
-    Admins are exempt. So is the owner of the relation that last had the name, if the view finds
-    nothing else under it now.
+    Admins are exempt. A user may also create again a relation that they owned, if it was the last
+    to have the name and the view's reference now resolves to nothing.
     """
     definitions, newcomer = context.snapshot.definitions, View("", schema, name, "")
     if privileges.is_admin or (fold_case(schema), fold_case(name)) in definitions.relations:

@@ -255,10 +255,11 @@ def _returned(
 def _copied_target(
     lake: Lake, snapshot: Snapshot, prepared: PreparedQuery, target: Target
 ) -> Iterator[Target]:
-    """Replace the target's view by a DuckDB table of its rows, for a query that is not planned.
+    """Load the target's rows into a DuckDB table, for a query that cannot be planned.
 
-    The query then runs as written, so it cannot be given a column of row ids: a star would include
-    that. The copy's own `rowid` leads to the ids instead, through a scratch table.
+    Such a query runs as written, over views that stand for the lake's tables. This table replaces
+    the target's view. It cannot have a column of row ids, which `SELECT *` would show, so a scratch
+    table maps DuckDB's `rowid` to them.
     """
     table, cursor = target.table, prepared.cursor
     if ROWID in table.columns_by_name:
