@@ -1,8 +1,8 @@
 """Spills shuffle objects, which hold a distributed job's intermediate rows, to the lake.
 
-Ray itself spills from memory to the local disk. An object goes to the lake instead once this process
-has produced over `spill_size` bytes for the job or, without that setting, once the disk is nearly
-full. A read-only connection never spills to the lake.
+Ray itself spills from memory to the local disk. An object goes to the lake instead once this
+process has produced over `spill_size` bytes for the job or, without that setting, once the disk is
+nearly full. A read-only connection never spills to the lake.
 """
 
 from __future__ import annotations
