@@ -95,7 +95,7 @@ def _exclude_the_upper_end(monkeypatch):
 
 
 def _forget_nulls(monkeypatch):
-    from_arrays = ColumnStatsArray.with_ends
+    from_arrays = ColumnStatsArray.from_arrays
     monkeypatch.setattr(
         ColumnStatsArray,
         "from_arrays",
