@@ -143,6 +143,28 @@ def test_a_warehouse_is_resized_while_queries_run(db, workers):
     db.sql("DROP WAREHOUSE w")
 
 
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("change", "kept"), [("ALTER WAREHOUSE w SET (size = 'xsmall')", 1), ("DROP WAREHOUSE w", 0)]
+)
+def test_a_query_that_is_just_starting_does_not_undo_a_change_of_its_warehouse(
+    db, workers, monkeypatch, change, kept
+):
+    def change_and_begin(job):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as pool:
+            pool.submit(db.sql, change).result()
+        job.begin()
+
+    db.sql(f"{TABLE}; CREATE WAREHOUSE w WITH (size = 'small', auto_suspend = 0)")
+    db.sql("USE WAREHOUSE w; SET distribute = 'always'; ALTER WAREHOUSE w RESUME")
+    monkeypatch.setattr("skipstone.cluster.scheduling.job.Job.begin", change_and_begin)
+    processes = report(db, SUM).processes
+    wait_until(lambda: not any(map(is_alive, processes[kept:])))
+    assert [is_alive(each) for each in processes] == [kept == 1, False]
+    db.sql("DROP WAREHOUSE IF EXISTS w")
+
+
 def test_a_file_is_cached_once_and_mostly_stays_with_its_worker(s3_lake, workers):
     with s3_lake.connect() as db:
         db.sql(TABLE)

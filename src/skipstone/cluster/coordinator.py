@@ -10,12 +10,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TypeVar
 
 from ray.exceptions import RayError
 
+from skipstone.catalog.admin import warehouses
 from skipstone.cluster.query.optimizer import PlanExporter
 from skipstone.cluster.scheduling.exchange import Exchange
 from skipstone.cluster.scheduling.heartbeat import ClusterSession
@@ -25,9 +26,11 @@ from skipstone.cluster.tasks.shuffle_data import WireCodec
 from skipstone.cluster.tasks.task_inputs import external_paths
 from skipstone.cluster.tasks.tasks import ShuffleDataLostError, WorkerConfig
 from skipstone.cluster.tasks.write_tasks import FileWorkSink
+from skipstone.cluster.workers.worker_pool import WorkerPool
+from skipstone.common.identifiers import fold_case
 from skipstone.engine.engine import Engine
-from skipstone.errors import CorruptionError, OperationalError
-from skipstone.model.schema.warehouse import JobOptions
+from skipstone.errors import CorruptionError, Error, OperationalError
+from skipstone.model.schema.warehouse import JobOptions, Warehouse
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.sql.quoting import literal
 from skipstone.store.config import cache_folder
@@ -133,12 +136,28 @@ class Coordinator:
             lake_id, settings, tuple(exporter.statements), secrets, workers_per_machine
         )
         job = Job(pool, warehouse, config, self._codec, may_steal)
-        with self.cluster_session.running(job), exporter.cursor() as planner:
-            exchange = Exchange(job, self.lake, self.engine, planner)
+        with ExitStack() as stack:
+            stack.callback(self._apply_later_changes, pool, warehouse)
+            stack.enter_context(self.cluster_session.running(job))
+            exchange = Exchange(job, self.lake, self.engine, stack.enter_context(exporter.cursor()))
             try:
                 yield exchange
             finally:
                 exchange.spill.clear(after_worker_failure=job.retried_tasks > 0)
+
+    def _apply_later_changes(self, pool: WorkerPool, warehouse: Warehouse) -> None:
+        """Repeat an ALTER or DROP WAREHOUSE that came after a job had read this definition.
+
+        The job may have started workers that the statement had just retired, and they would go on
+        running. A failure here must not hide the job's own outcome.
+        """
+        with suppress(Error, RayError):
+            with self.lake.catalog.database.connect() as connection:
+                current = warehouses.read(connection).get(fold_case(warehouse.name))
+            if current is None or current.id != warehouse.id:
+                pool.stop(warehouse, 0, is_dropped=True)
+            elif current != warehouse:
+                pool.stop(current, current.workers, is_dropped=False)
 
     def _secrets(self) -> Mapping[str, bytes] | None:
         """Return the tables' encryption keys by id, or None if the lake is not encrypted."""

@@ -98,8 +98,9 @@ def drop(
         return StatementResult()
     warehouse = _named(context.lake, statement.name)
     _find_workers(context, warehouse)
-    compute.stop_workers(warehouse, 0, is_dropped=True)
+    # The catalog goes first, so that a query that starts the workers again then sees the drop.
     context.lake.catalog.database.write(lambda each: warehouses.remove(each, warehouse.name))
+    compute.stop_workers(warehouse, 0, is_dropped=True)
     if fold_case(compute.name or "") == fold_case(warehouse.name):
         compute.name = None
     return StatementResult()
