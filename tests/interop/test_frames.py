@@ -155,10 +155,22 @@ def test_a_stream_of_4_gb_passes_in_and_out_in_bounded_memory(lake):
     assert (rows, megabytes < 1500) == (4_000_000, True), megabytes
 
 
-def test_zoned_times_in_a_list_are_written_back_in_any_zone(db):
-    db.sql("SET TimeZone = 'America/New_York'")
-    db.sql("CREATE TABLE t AS SELECT [TIMESTAMPTZ '2024-01-01 10:00:00+00'] AS times")
-    db.write("t", db.sql("FROM t").df())
+@pytest.mark.parametrize("zone", ["UTC", "America/New_York"])
+@pytest.mark.parametrize(
+    "times",
+    [
+        "[TIMESTAMPTZ '2024-01-01 10:00:00+00', NULL]",
+        "[['2024-01-01 10:00:00+00']]::TIMESTAMPTZ[1][]",
+        "['2024-01-01 10:00:00+00', 'infinity']::TIMESTAMPTZ[]",
+        "['2024-01-01 10:00:00.123456+00']::TIMESTAMPTZ_NS[]",
+        "['2024-01-01 10:00:00.123456789+00']::TIMESTAMPTZ_NS[]",
+    ],
+)
+def test_zoned_times_in_a_list_are_written_back_in_any_zone(db, zone, times):
+    db.sql(f"SET TimeZone = '{zone}'; CREATE TABLE t AS SELECT {times} AS times")
+    frame = db.sql("FROM t").df()
+    db.sql("SET TimeZone = 'Asia/Tokyo'")
+    db.write("t", frame)
     assert db.sql("SELECT count(*), count(DISTINCT times) FROM t").fetchone() == (2, 1)
 
 

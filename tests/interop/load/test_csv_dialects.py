@@ -1,6 +1,7 @@
 """A messy CSV file gives the rows of the clean file, or an error that names the cause."""
 
 import bz2
+import csv
 import gzip
 import io
 import lzma
@@ -48,6 +49,8 @@ def test_what_surrounds_the_table_makes_no_difference(db, save):
         "Trips\nMay 3, 2023\n\n",
         "Trips, by city, all years, draft\n\n",
         "Printed,2023-05-03\nPage,1\n\n",
+        "All trips,,\n",
+        "Trips,,\n,,\n",
         "Trips,,\nPrinted,2023-05-03,\n,,\n",
         "# made by hand, sorry\n",
         "# made by hand, twice, sorry\n# in May\n",
@@ -91,15 +94,29 @@ def test_the_first_line_is_a_row_or_a_header(db, save):
 
 
 def test_amounts_of_mixed_scales_are_numbers(db, save):
-    assert _read(db, save("price\n2.5\n2.50\n10.05\n"))[1] == [(2.5,), (2.5,), (10.05,)]
+    assert _read(db, save("price\n2.5\n2.40\n10\n1\n"))[1] == [(2.5,), (2.4,), (10,), (1,)]
     db.load("t", save("price\n2.5\n2.50\n"), decimal_separator=".")
     assert db.sql("FROM t").fetchall() == [(2.5,), (2.5,)]
 
 
-def test_labels_that_would_be_equal_as_numbers_stay_text(db, save, caplog):
-    path = save("version,price\n" + "1.25,2.50\n" * 3000 + "1.1,3.5\n1.10,4.25\n")
-    assert _read(db, path)[1][-2:] == [("1.1", 3.5), ("1.10", 4.25)]
-    assert "1.1 and 1.10 would be equal" in caplog.text
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["1.25", "1.1", "1.10"],
+        ["1.05", "1.12", "1.120"],
+        ["2.5", "3", "3.0"],
+        ["250.01", "250.0", "250.00"],
+        ["2,5", "1,1", "1,10"],
+    ],
+)
+def test_labels_that_would_be_equal_as_numbers_stay_text(db, save, caplog, labels):
+    other, short, long = labels
+    for first, last in [(other, [short, long]), (short, [other, long]), (long, [other, short])]:
+        caplog.clear()
+        texts = [first] * 3000 + last
+        path = save("n;version\n" + "".join(f"1;{text}\n" for text in texts))
+        assert _read(db, path)[1] == [(1, text) for text in texts]
+        assert f"{short} and {long} would be equal" in caplog.text
 
 
 def test_json_with_a_utf16_byte_order_mark(db, save):
@@ -138,6 +155,9 @@ def test_what_is_in_doubt_or_damaged_is_refused(db, save):
         ("Al,1\nBo,2\nCy,none,ill\nDi,3,ok\nEd,4,ok\n", "line 1: .*--skip 2"),
         ("Trips\n\nid\n1\n2\n", "line 1: .*--skip 2"),
         ("May 3, 2023\nname,city,land\nAnn,Oslo,NO\n", "line 1: .*--skip 1"),
+        ("Movie genres\n\nAction|Drama\nComedy|War\nWar|Drama\n", "line 1: This has one field"),
+        ("report,final\nid,amount\n1,2\n", "line 1: .*--skip 1"),
+        ("report,final\n\nname,city\nAnn,Oslo\n", "line 1: .*--skip 2"),
         ("Guests,\nname,city\nAnn,Oslo\n", "line 1: .*--skip 1"),
         (CLEAN + '4,"",8,\n', "line 5: It has 4 fields"),
         (CLEAN + "0,Bern,\n" * 30_000 + "4,Bern,8,\n", "line 30005: It has 4 fields"),
@@ -165,10 +185,10 @@ def test_an_extra_field_that_is_null_goes_to_the_rejects(db, save, tmp_path):
 
 def test_quotes_in_tsv(db, save, caplog):
     start = "id\tsize\n" + "0\tnone\n" * 300
-    path = save(start + '1\t"wide\n2\ttall\n3\t7"\n', "a.tsv")
-    assert _read(db, path)[1][300:] == [(1, '"wide'), (2, "tall"), (3, '7"')]
+    path = save(start + '1\t"wide\n2\ttall\n3\t7"\n4\tlow\n', "a.tsv")
+    assert _read(db, path)[1][300:] == [(1, '"wide'), (2, "tall"), (3, '7"'), (4, "low")]
     assert "line 302" in caplog.text
-    assert db.load("told", path, quote='"').rowcount == 301
+    assert db.load("told", path, quote='"').rowcount == 302
     assert _read(db, save(start + '1\t"two\nlines"\n', "a.tsv"))[1][-1] == (1, "two\nlines")
 
 
@@ -281,6 +301,7 @@ def test_rows_of_nulls_that_copy_cannot_mark(db, tmp_path, written, read):
     "text",
     [
         "Name,Score,\nAl,1,\nAnn,absent,ill\nBob,3,\nCy,4,\n",
+        "Name,,\nAnn,absent,ill\nBob,3,ok\nCy,4,ok\n",
         "#,name,score\nA1,Ann,absent\nA2,Bob,3\nA3,Cy,4\n",
         "# id, name, score\nA1, Ann, absent\nA2, Bob, 3\nA3, Cy, 4\n",
         "Name, Score,\nAnn, absent, ill\nBob, 3, ok\nCy, 4, ok\n",
@@ -303,12 +324,21 @@ def test_rows_above_the_header_are_not_skipped_as_titles(db, save):
         db.load("t", save("1,Oslo,5\nid,city,qty\n2,Bonn,6\n"))
 
 
-def test_a_quoted_value_whose_lines_may_be_rows_is_not_split(db, save):
-    path = save('name\tcode\nk\t"def f():\n\treturn 1"\nm\tpass\n', "rows.tsv")
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("k", "def f():\n\treturn 1"), ("m", "pass")],
+        [(1, "bought\n2\tapples\n3\tpears"), (2, "nothing")],
+        [(1, "bought\n2\tapples")],
+    ],
+)
+def test_a_quoted_value_whose_lines_may_be_rows_is_not_split(db, save, rows):
+    csv.writer(text := io.StringIO(), "excel-tab").writerows([("name", "code"), *rows])
+    path = save(text.getvalue(), "rows.tsv")
     with pytest.raises(skipstone.DataError, match="line 2"):
         db.load("t", path)
     db.load("t", path, quote='"')
-    assert db.sql("FROM t").fetchall() == [("k", "def f():\n\treturn 1"), ("m", "pass")]
+    assert db.sql("FROM t").fetchall() == rows
 
 
 @pytest.mark.thorough

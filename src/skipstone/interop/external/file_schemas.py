@@ -149,7 +149,7 @@ class FileSchemaCache:
             v for each in files for k, v in each.constants.items() if fold_case(k) == fold_case(key)
         }
         registered = self._cursor.register(pa.table({"value": pa.array(values, pa.string())}))
-        kinds = profile_columns(self._cursor, f"FROM {registered.name}", {key: "value"})[key]
+        kinds = profile_columns(self._cursor, f"FROM {registered.name}", {key: "value"})[key].kinds
         is_number = kinds not in ABSENT and kinds in PLAIN_NUMBERS
         type_ = plain_type(kinds) or (is_number and "DOUBLE")
         if kinds & (ValueKinds.MISSING | ValueKinds.EMPTY) or not type_:

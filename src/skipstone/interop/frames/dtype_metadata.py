@@ -23,6 +23,7 @@ from skipstone.interop.durations import INTERVAL_PARTS
 from skipstone.model.schema.definitions import Table
 from skipstone.model.values.sort_keys import DAY
 from skipstone.model.values.types import SqlType
+from skipstone.sql.codegen.frame_exports import is_zoned_list
 
 DtypeMetadata = Mapping[str, Any]
 """The details of one column: `unit`, `zone`, `categories`, `ordered`, `dictionary` or `dtype`."""
@@ -112,8 +113,10 @@ def pandas_frame(rows: Rows, as_arrow: Callable[[], pa.Table], metadata: ResultM
     import pandas
 
     frame, exact = rows.data_frame()
-    for at in exact:
-        frame.isetitem(at, pandas.Series(rows.python_column(at, times_as_text=True), dtype=object))
+    for at, (_, type_) in enumerate(rows.columns):
+        if at in exact or is_zoned_list(type_):
+            objects = rows.python_column(at, times_as_text=at in exact)
+            frame.isetitem(at, pandas.Series(objects, dtype=object))
     for at, details in metadata.items():
         if at in exact and not details.get("dtype", "").endswith("[pyarrow]"):
             continue

@@ -29,9 +29,9 @@ from skipstone.interop.load.inference.value_profile import (
     ANY,
     ISO_DATES,
     MISSING,
-    MIXED_SCALES,
     ZONED,
     ValueKinds,
+    equal_numbers,
     is_present,
     profile_columns,
     trimmed,
@@ -82,12 +82,13 @@ class TextColumns:
         self._source = source = reader.rows(cursor, reader.inputs)
         texts = self._texts(reader.texts)
         first = profile_columns(cursor, f"FROM ({source}) LIMIT {_FIRST_ROWS}", texts)
-        undecided = [name for name in texts if self._needs_all_rows(name, first[name])]
+        undecided = [name for name in texts if self._needs_all_rows(name, first[name].kinds)]
         whole = profile_columns(cursor, source, self._texts(undecided), first)
         if texts and not undecided:
             cursor.run(f"SELECT count({next(iter(texts.values()))}) FROM ({source})")
-        self.kinds, self._known = first | whole, whole.keys()
-        own = (kinds for name, kinds in whole.items() if name in reader.file_column_names)
+        self._profiles, self._known = first | whole, whole.keys()
+        self.kinds = {name: profile.kinds for name, profile in self._profiles.items()}
+        own = (self.kinds[name] for name in whole if name in reader.file_column_names)
         self.may_have_empty_rows = all(
             kinds & (ValueKinds.NULL | ValueKinds.EMPTY) for kinds in own
         )
@@ -107,7 +108,8 @@ class TextColumns:
             if ValueKinds.NANOSECONDS in self.kinds[name] and not type_.endswith("_NS"):
                 type_ = "TIMESTAMPTZ_NS" if type_ == "TIMESTAMPTZ" else "TIMESTAMP_NS"
             conversions[name] = f"CAST({formats.as_iso(identifier(name))} AS {type_})"
-        for name in (name for name in names if not self._has_equal_numbers(name)):
+        labels = self._with_equal_numbers(names)
+        for name in (name for name in names if name not in labels):
             kinds = self.kinds[name]
             is_free = name not in conversions and kinds in reader.texts[name].may_be
             if is_free and kinds not in ABSENT and (sql := self._typed(name, kinds)):
@@ -187,26 +189,32 @@ class TextColumns:
         test = f"({reader.texts[name].sql}) = '' AND ({' OR '.join(others) or 'true'})"
         return bool(self._cursor.run(f"SELECT 1 FROM ({self._source}) WHERE {test} LIMIT 1"))
 
-    def _has_equal_numbers(self, name: str) -> bool:
-        """Whether a column has two texts for one fraction, such as the versions 1.1 and 1.10."""
-        column, kinds = self._reader.texts[name], self.kinds[name]
-        may_be_labels = MIXED_SCALES in kinds in numbers.PLAIN_NUMBERS and column.may_be == ANY
-        are_amounts = ValueKinds.ZERO_LED in kinds or self._reader.options.decimal_separator
-        if are_amounts or not may_be_labels:
-            return False
-        texts = f"SELECT DISTINCT trim({column.sql}) AS text FROM ({self._source})"
-        fractions = f"FROM ({texts}) WHERE regexp_full_match(text, '.*[.]0*[1-9][0-9]*')"
-        pairs = f"SELECT min(text), max(text) FROM ({fractions}) GROUP BY rtrim(text, '0')"
-        found = self._cursor.run(f"{pairs} HAVING count(*) > 1 ORDER BY 1 LIMIT 1")
-        for pair in found:
+    def _with_equal_numbers(self, names: Sequence[str]) -> set[str]:
+        """Return those columns that have two texts for one number, such as 1.1 and 1.10.
+
+        They may be versions or codes, unless the user has given a decimal separator.
+        """
+        reader = self._reader
+        marks = {
+            name: mark
+            for name in names
+            if self._profiles[name].may_have_equal_numbers and reader.texts[name].may_be == ANY
+            if (mark := self._marks.mark_for(self.kinds[name]))
+        }
+        if reader.options.decimal_separator or not marks:
+            return set()
+        texts, suspects = list(self._texts(marks).values()), list(marks)
+        found = equal_numbers(self._cursor, self._source, texts, list(marks.values()))
+        for at, one, other in found:
             _log.warning(
                 'Column "%s" stays text: as numbers, %s and %s would be equal. '
                 "If they are amounts, give %s.",
-                name,
-                *pair,
-                how_to_give("decimal_separator", "."),
+                suspects[at],
+                one,
+                other,
+                how_to_give("decimal_separator", marks[suspects[at]]),
             )
-        return bool(found)
+        return {suspects[at] for at, _, _ in found}
 
     def _typed(self, name: str, kinds: ValueKinds) -> str | None:
         """Return SQL that casts a column to the type of its kinds, or None to keep it text."""

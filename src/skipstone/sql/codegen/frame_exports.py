@@ -21,6 +21,7 @@ from skipstone.sql.codegen.storage_encoding import map_children
 _LISTS = ("list", "array")
 _NOT_IN_NUMPY = ("uhugeint", "time with time zone", "bignum")
 _WITH_NANOSECONDS = ("time_ns", "timestamp_ns", "timestamptz_ns")
+_ZONED = ("timestamp with time zone", "timestamptz_ns")
 _DAYS = ("date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp with time zone")
 _NOT_IN_PYTHON = dict.fromkeys((*_WITH_NANOSECONDS, *_DAYS, "time", "interval"), "VARCHAR")
 _NOT_IN_POLARS = dict.fromkeys(("hugeint", "time", "time_ns", "timestamp_s"), "VARCHAR")
@@ -37,9 +38,7 @@ def for_pandas(query: str, columns: Columns, checks_floats: bool) -> tuple[str, 
     for at, (_, type_) in enumerate(columns, 1):
         if not checks_floats and float_limit(type_) is not None:
             continue
-        item = type_
-        while item.id in _LISTS:
-            item = item.children[0][1]
+        item = _innermost_item(type_)
         changed_in_array = _changed_in_numpy if item is type_ else _changed_in_list
         if item.id in _NOT_IN_NUMPY:
             values[at], tests[at] = "CAST(NULL AS VARCHAR)", "true"
@@ -55,6 +54,14 @@ def for_pandas(query: str, columns: Columns, checks_floats: bool) -> tuple[str, 
         return query, []
     flags = [f"coalesce({test}, false)" for test in tests.values()]
     return with_values(query, columns, values, flags), [at - 1 for at in tests]
+
+
+def is_zoned_list(type_: SqlType) -> bool:
+    """Whether the type is a list of times with a zone, which need Python's own objects.
+
+    DuckDB would give them as NumPy's times in UTC, which have no zone.
+    """
+    return type_.id in _LISTS and _innermost_item(type_).id in _ZONED
 
 
 def float_limit(type_: SqlType) -> float | None:
@@ -86,6 +93,11 @@ def as_polars_text(at: int, type_: SqlType) -> str:
     return f"CAST(#{at + 1} AS {with_types_replaced(type_, _NOT_IN_POLARS | FOR_ARROW)})"
 
 
+def _innermost_item(type_: SqlType) -> SqlType:
+    """Return the type itself, or that of the items if it is a list or a list of lists."""
+    return _innermost_item(type_.children[0][1]) if type_.id in _LISTS else type_
+
+
 def _changed_in_numpy(value: str, type_: SqlType) -> str | None:
     if type_.id == "hugeint":
         return f"{value} NOT BETWEEN {-(2**53)} AND {2**53}"
@@ -98,13 +110,8 @@ def _changed_in_numpy(value: str, type_: SqlType) -> str | None:
 
 
 def _changed_in_list(value: str, type_: SqlType) -> str | None:
-    """Return SQL for whether NumPy changes a value that is inside a list.
-
-    There DuckDB gives a timestamp with a time zone as the time in UTC, without the zone.
-    """
-    if type_.id in ("timestamp with time zone", "timestamptz_ns"):
-        return f"timezone(CAST({value} AS TIMESTAMPTZ)) <> 0"
-    return _changed_in_numpy(value, type_)
+    """Return SQL for whether a value inside a list is changed. See `is_zoned_list`."""
+    return (_changed_in_python if type_.id in _ZONED else _changed_in_numpy)(value, type_)
 
 
 def _changed_in_python(value: str, type_: SqlType) -> str | None:

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from skipstone.errors import DataError
 from skipstone.interop.load.formats.csv_sniffer import CsvDialect
-from skipstone.interop.load.formats.csv_titles import DATUM
 from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.load.line_chunks import (
     HOW_TO_QUOTE,
@@ -35,6 +35,8 @@ _OPENING, _CLOSING = rb'"(?<![^\t\r\n]")', rb'"(?![^\t\r\n])'
 _QUOTED = re.compile(_OPENING + rb'[^"\r\n]*+' + _CLOSING)
 _ESCAPING = re.compile(_OPENING + rb'(?:[^"\r\n]*+"")++[^"\r\n]*+' + _CLOSING)
 _SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|"")*+' + _CLOSING + rb"[^\r\n]*+")
+_NEXT_LINE = re.compile(rb"[\r\n]++([^\r\n]++)")
+_ROW_NUMBER = re.compile("[0-9]{1,18}")
 
 
 class PrescanResult(NamedTuple):
@@ -113,18 +115,19 @@ def _has_empty_string(chunk: bytes, dialect: CsvDialect) -> bool:
     return bool((is_edge[codes[pairs - 1]] & is_edge[codes[pairs + 2]]).any())
 
 
-def _is_datum(cell: str) -> bool:
-    """Whether a cell looks like a number, a date or a time."""
-    return bool(DATUM.fullmatch(cell)) and any(map(str.isdigit, cell))
+def _count_up(cells: Sequence[str]) -> bool:
+    """Whether the cells are consecutive whole numbers, as 7, 8 and 9 are."""
+    are_numbers = all(map(_ROW_NUMBER.fullmatch, cells))
+    return are_numbers and all(int(one) + 1 == int(other) for one, other in pairwise(cells))
 
 
 def _quotes_are_text(source: InputFile, dialect: CsvDialect, may_guess: bool) -> bool:
     """Whether a TSV file quotes nothing, and has quotes that would join rows into one.
 
-    That is so if each line between such quotes has as many fields as a row. A doubled quote, or
-    any other value of several lines, shows that the file does quote. Unless those lines also share
-    a column of numbers or dates, they may as well be one value, and that is an error. It is also an
-    error if some field is quoted within one line, or if `may_guess` is false.
+    That is so if the lines between such quotes are as wide as a row, and some column numbers them
+    and the next row consecutively. Lines of that width without such numbers may as well be one
+    value, and are an error. So they are if some field is quoted within one line, or if `may_guess`
+    is false. A doubled quote, or any other value of several lines, shows that the file does quote.
     """
     lines, joining, is_doubtful = 0, 0, not may_guess
     for chunk in _chunks(source, dialect):
@@ -136,8 +139,9 @@ def _quotes_are_text(source: InputFile, dialect: CsvDialect, may_guess: bool) ->
             rows = [row.decode(errors="replace").split("\t") for row in joined]
             if any(len(row) != dialect.width for row in rows):
                 return False
-            columns = zip(*rows, strict=True)
-            is_doubtful |= not any(all(map(_is_datum, cells)) for cells in columns)
+            below = _NEXT_LINE.match(chunk, found.end())
+            rows.append(below[1].decode(errors="replace").split("\t") if below else [])
+            is_doubtful |= not any(map(_count_up, zip(*rows, strict=False)))
             joining = joining or lines + count_lines(chunk[:start]) + 1
         is_doubtful = is_doubtful or bool(_QUOTED.search(chunk))
         lines += count_lines(chunk)

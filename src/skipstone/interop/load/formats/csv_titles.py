@@ -62,10 +62,15 @@ def count_titles(records: Sequence[CsvRecord], expected: Sequence[str]) -> int:
 
 
 def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> CsvRecord | None:
-    """Return a later record that may be the header, if the first one reads like a title."""
+    """Return a later record that may be the header, if the first one may be a title."""
     if len(records) < 2 or names_any(records[0].fields, expected):
         return None
     first, second = records[:2]
+    starts_table = (
+        len(second.fields) > 1 and _is_set_apart(records, 1) and _has_names(second.fields)
+    )
+    if _overlap(first, second) and (starts_table or _heads_values(records, 1)):
+        return second
     if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
         return None
     is_prose = len(_filled(first)) > 1 and _is_prose(first) and not _is_prose(records[-1])
@@ -98,9 +103,8 @@ def may_be_one_column(
     `is_usual` for the kind of file, unless it uses another one, as it may for `Smith, John`.
     """
     first, second = records[:2]
-    is_title = _is_comment(first) or (b" " in first.text and second.lines_above > 1)
     would_be_quoted = is_usual and not _is_prose(second)
-    is_table = is_title or would_be_quoted or _stands_out(records, 1, expected)
+    is_table = _is_comment(first) or would_be_quoted or _stands_out(records, 1, expected)
     return len(first.fields) == 1 and not is_table
 
 
@@ -158,7 +162,8 @@ def _stands_out(records: Sequence[CsvRecord], at: int, expected: Sequence[str]) 
 def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
     """Whether every line above a header is of one of the three kinds that are skipped.
 
-    - It has one value: `Trips`, or `Trips,,` as a spreadsheet saves it.
+    - It has one value: `Trips`, or `All trips,,` as a spreadsheet saves it. One word, as in
+      `Name,,`, may be a header with unnamed columns if it stands alone right above the next line.
     - It is a comment. The last one must differ in width, since `#id,name` may be the header.
     - It has a date, a number or a phrase, differs in width, and a blank line ends the titles.
     """
@@ -167,7 +172,8 @@ def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
 
     def is_title(line: CsvRecord) -> bool:
         if len(_filled(line)) == 1:
-            return True
+            is_name = len(line.fields) > 1 and " " not in line.fields[0].strip()
+            return not (is_name and at == 1 and header.lines_above == line.lines_above + 1)
         if _is_comment(line):
             return not _overlap(line, header) or (line is not last and _is_comment(last))
         is_narrower = len(_filled(above[0])) == 1 and len(_filled(line)) < len(_filled(header))

@@ -176,7 +176,7 @@ class JsonReader(FormatReader):
         items = ", ".join(f"unnest({long_numbers(keys[n].json)}) AS {c}" for n, c in texts.items())
         numbers = f"SELECT {items} FROM {plan.parsed(long, with_digits=True)}"
         first = profile_columns(cursor, f"{numbers} LIMIT 2048", texts)
-        for name, kinds in profile_columns(cursor, numbers, texts, first).items():
+        for name, (kinds, *_) in profile_columns(cursor, numbers, texts, first).items():
             json, found, target = keys[name]
             has_fractions = any(FRACTION in each.kinds for each in found.walk())
             if ValueKinds.TEXT not in kinds and not (

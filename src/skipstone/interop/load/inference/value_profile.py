@@ -1,11 +1,11 @@
 """Classifies every value of text columns, inside DuckDB, as an integer, a date and so on.
 
-A column's profile is the set of all the kinds that it has. column_types.py turns that into a type.
+A column's profile has all the kinds that occur in it. column_types.py turns that into a type.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from enum import IntFlag, auto
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
 """NULL among numbers and dates, and text among text."""
 
 _WHOLE = "[+-]?(0|[1-9][0-9]*)"
+_DIGITS = "[+-]?[0-9.,]+"  # any number without an exponent
 _LEADING = "[+-]?[1-9][0-9]{0,2}"
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _SECONDS = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
@@ -39,17 +40,14 @@ _LONGEST_TYPED = 400  # enough for any DOUBLE that is written without an exponen
 class ValueKinds(IntFlag):
     """A set of kinds of text value.
 
-    Each value has one main kind. SPACED, ONE_DECIMAL, PADDED and ZERO_LED only come on top of one.
-    As for any flag, `a in b` tests that all the kinds of `a` are in `b`.
+    Each value has one kind, and may be SPACED on top of that. As for any flag, `a in b` tests that
+    all the kinds of `a` are in `b`.
     """
 
     NULL = auto()
     MISSING = auto()
     EMPTY = auto()  # ""
     SPACED = auto()  # with spaces around it
-    ONE_DECIMAL = auto()  # 1.1; beside FRACTION
-    PADDED = auto()  # 1.10; beside FRACTION or ONE_POINT
-    ZERO_LED = auto()  # 1.05, which is no label; beside FRACTION or ONE_POINT
     INTEGER = auto()
     LONG_INTEGER = auto()  # too long for a DOUBLE
     FRACTION = auto()  # 1.5
@@ -73,10 +71,7 @@ class ValueKinds(IntFlag):
 
 
 ANY = ~ValueKinds(0)
-MIXED_SCALES = ValueKinds.ONE_DECIMAL | ValueKinds.PADDED
-"""A column with both may have labels such as 1.1 and 1.10, which a number would make equal."""
-_ON_TOP = ValueKinds.SPACED | MIXED_SCALES | ValueKinds.ZERO_LED
-ABSENT = ValueKinds.NULL | ValueKinds.MISSING | ValueKinds.EMPTY | _ON_TOP
+ABSENT = ValueKinds.NULL | ValueKinds.MISSING | ValueKinds.EMPTY | ValueKinds.SPACED
 """The kinds that rule out no type."""
 NUMERIC = (
     ABSENT
@@ -92,24 +87,36 @@ TEMPORAL = (
 )
 
 
-_DECIMALS = {
-    ValueKinds.ONE_DECIMAL: "[1-9]",
-    ValueKinds.PADDED: "[1-9][0-9]*0",
-    ValueKinds.ZERO_LED: "0[0-9]+",
-}
+class ColumnProfile(NamedTuple):
+    """The kinds of value in a column, and the scales of its numbers.
+
+    A number's *scale* is how many digits it has after its decimal mark.
+
+    Attributes:
+        padded_scale: The largest scale of a number that ends in a zero, as 1.10 does, or else 0.
+    """
+
+    kinds: ValueKinds
+    smallest_scale: int = _LONGEST_TYPED
+    padded_scale: int = 0
+
+    @property
+    def may_have_equal_numbers(self) -> bool:
+        """Whether two of the texts may differ only in trailing zeros, as 1.1 and 1.10 do."""
+        return self.smallest_scale < self.padded_scale
 
 
 def profile_columns(
     cursor: EngineCursor,
     source: str,
     texts: Mapping[str, str],
-    seen: Mapping[str, ValueKinds] | None = None,
-) -> dict[str, ValueKinds]:
-    """Return the kinds of value in each column of `source`, over all its rows.
+    seen: Mapping[str, ColumnProfile] | None = None,
+) -> dict[str, ColumnProfile]:
+    """Return the profile of each column of `source`, over all its rows.
 
     Args:
         texts: The SQL of each column, by name.
-        seen: The kinds in the first rows. A quick test passes over rows that only repeat those.
+        seen: The profiles of the first rows. A quick test passes over rows that add nothing.
     """
     if not texts:
         return {}
@@ -118,17 +125,37 @@ def profile_columns(
         source = f"FROM ({source}) WHERE NOT ({' AND '.join(tests)})"
     rows = _cells(source, texts.values())
     spaced = f"CASE WHEN cell <> given THEN {ValueKinds.SPACED.value} ELSE 0 END"
-    scales = " ".join(
-        f"WHEN regexp_full_match(cell, '{_WHOLE}[.]{decimals}') THEN {kind.value}"
-        for kind, decimals in _DECIMALS.items()
+    digits_after_mark = "strlen(regexp_extract(cell, '[.,]([0-9]*)$', 1))"
+    scale = f"CASE WHEN regexp_full_match(cell, '{_DIGITS}') THEN {digits_after_mark} END"
+    query = (
+        f"SELECT column_at, bit_or({_kind_of()} | {spaced}), "
+        f"coalesce(min(scale), {_LONGEST_TYPED}), coalesce(max(scale) FILTER (cell LIKE '%0'), 0) "
+        f"FROM (SELECT *, {scale} AS scale FROM ({rows})) GROUP BY 1"
     )
-    kinds = f"{_kind_of()} | {spaced} | CASE {scales} ELSE 0 END"
-    query = f"SELECT column_at, bit_or({kinds}) FROM ({rows}) GROUP BY 1"
-    found = {row[0]: row[1] for row in cursor.run(query)}
-    before = seen or dict.fromkeys(texts, ValueKinds(0))
+    found = {at: ColumnProfile(ValueKinds(kinds), *rest) for at, kinds, *rest in cursor.run(query)}
+    nothing = ColumnProfile(ValueKinds(0))
     return {
-        name: _with_codes_resolved(before[name] | found.get(at, 0)) for at, name in enumerate(texts)
+        name: _merged(seen[name] if seen else nothing, found.get(at, nothing))
+        for at, name in enumerate(texts)
     }
+
+
+def equal_numbers(
+    cursor: EngineCursor, source: str, texts: Sequence[str], marks: Sequence[str]
+) -> list[tuple[int, str, str]]:
+    """Find the columns in which two numbers differ only in trailing zeros.
+
+    Return the position of each in `texts`, with such a pair. `marks` are their decimal marks.
+    """
+    cells = f"SELECT DISTINCT column_at, cell FROM ({_cells(source, texts)})"
+    mark = f"{literal(''.join(marks))}[column_at + 1]"
+    number = f"CASE WHEN contains(cell, {mark}) THEN rtrim(rtrim(cell, '0'), {mark}) ELSE cell END"
+    pairs = (
+        f"SELECT column_at, min(cell) AS one, max(cell) AS other FROM ({cells}) "
+        f"WHERE regexp_full_match(cell, '{_DIGITS}') GROUP BY 1, {number} HAVING count(*) > 1"
+    )
+    query = f"SELECT column_at, min(one), arg_min(other, one) FROM ({pairs}) GROUP BY 1 ORDER BY 1"
+    return [(at, one, other) for at, one, other in cursor.run(query)]
 
 
 def classify_cells(source: str, texts: Collection[str], skipping: ValueKinds | None = None) -> str:
@@ -137,7 +164,8 @@ def classify_cells(source: str, texts: Collection[str], skipping: ValueKinds | N
     `column_at` is the position of its column. Cells of the kinds in `skipping` may be left out.
     """
     rows = _cells(source, texts)
-    is_wanted = f"NOT ({_is_nothing_new('cell', skipping)})" if skipping else "true"
+    any_scale = ColumnProfile(skipping or ValueKinds(0), 0, _LONGEST_TYPED)
+    is_wanted = f"NOT ({_is_nothing_new('cell', any_scale)})"
     return f"SELECT column_at, cell, {_kind_of()} AS kind FROM ({rows}) WHERE {is_wanted}"
 
 
@@ -146,6 +174,14 @@ def _cells(source: str, texts: Collection[str]) -> str:
     cells = f"unnest([{', '.join(texts)}]) AS cell, unnest(range({len(texts)})) AS column_at"
     items = f"{trimmed('cell')} AS cell, cell AS given, column_at"
     return f"SELECT {items} FROM (SELECT {cells} FROM ({source}))"
+
+
+def _merged(one: ColumnProfile, other: ColumnProfile) -> ColumnProfile:
+    return ColumnProfile(
+        _with_codes_resolved(one.kinds | other.kinds),
+        min(one.smallest_scale, other.smallest_scale),
+        max(one.padded_scale, other.padded_scale),
+    )
 
 
 def _with_codes_resolved(kinds: ValueKinds) -> ValueKinds:
@@ -171,18 +207,22 @@ def is_present(text: str) -> str:
     return f"(strlen({text}) > {max(map(len, MISSING))} OR ({others}))"
 
 
-def _is_nothing_new(text: str, seen: ValueKinds) -> str:
-    """Return a quick SQL test, never NULL, for the commonest values of the kinds seen."""
+def _known_decimals(seen: ColumnProfile) -> str:
+    """Return a pattern for the digits after a mark that cannot change `may_have_equal_numbers`."""
+    if seen.may_have_equal_numbers:
+        return "[0-9]+"
+    before_last = f"[0-9]{{{max(seen.smallest_scale - 1, 0)}}}"
+    is_padded = seen.padded_scale > 0  # then it equals the smallest scale
+    return f"{before_last}([0-9]*[1-9]{'|0' * is_padded})"
+
+
+def _is_nothing_new(text: str, seen: ColumnProfile) -> str:
+    """Return a quick SQL test, never NULL, for the commonest values that add nothing to `seen`."""
 
     def reads_back(type_: str) -> str:
         return f"CAST(TRY_CAST({text} AS {type_}) AS VARCHAR) = {text}"
 
-    decimals = [
-        "[1-9][0-9]*[1-9]",
-        "0",
-        *(each for kind, each in _DECIMALS.items() if kind in seen),
-    ]
-    fraction = literal(f"-?(0|[1-9][0-9]*)[.]({'|'.join(decimals)})")
+    fraction = literal(f"-?(0|[1-9][0-9]*)[.]{_known_decimals(seen)}")
     tests = {
         ValueKinds.FRACTION: f"regexp_full_match({text}, {fraction}) AND "
         f"(strlen({text}) <= {_SURE_DIGITS + 1} OR {reads_back('DOUBLE')})",
@@ -198,7 +238,9 @@ def _is_nothing_new(text: str, seen: ValueKinds) -> str:
         ValueKinds.MISSING: f"{text} = 'NA'",
         ValueKinds.NULL: f"{text} IS NULL",
     }
-    whens = " ".join(f"WHEN {test} THEN true" for kinds, test in tests.items() if kinds in seen)
+    whens = " ".join(
+        f"WHEN {test} THEN true" for kinds, test in tests.items() if kinds in seen.kinds
+    )
     return f"CASE {whens} ELSE false END" if whens else "false"
 
 
