@@ -6,6 +6,7 @@ import sys
 from decimal import Decimal
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import polars.testing
@@ -181,3 +182,40 @@ def test_a_short_float_goes_into_a_decimal_as_it_is_printed(db):
         "t", pa.table({"a": pa.array([1234.56], short), "b": pa.array([[19.99]], pa.list_(short))})
     )
     assert db.sql("SELECT a = 1234.56, b[1] = 19.99 FROM t").fetchone() == (True, True)
+
+
+def test_an_index_that_differs_from_the_column_of_its_name_is_refused(db):
+    frame = pd.DataFrame({"city": ["Oslo", "Oslo", "Rome"]})
+    with pytest.raises(skipstone.DataError, match='both called "city"'):
+        db.write("t", frame.groupby("city").agg({"city": "count"}))
+    assert db.write("t", frame.set_index("city", drop=False)).rowcount == 3
+
+
+def test_parquet_that_only_pandas_can_restore_is_refused(db, tmp_path):
+    path = tmp_path / "rows.parquet"
+    indexed = pd.DataFrame({"x": [7, 8]}, pd.RangeIndex(101, 103, name="id"))
+    for frame in (indexed, pd.DataFrame({"id": pd.period_range("2024-01", periods=2, freq="M")})):
+        frame.to_parquet(path)
+        with pytest.raises(skipstone.NotSupportedError, match=r'pandas .* "id"'):
+            db.load("t", path)
+    indexed.to_parquet(path, index=True)
+    db.load("t", path)
+    assert db.sql("SELECT id, x FROM t").fetchall() == [(101, 7), (102, 8)]
+
+
+def test_objects_keep_their_own_spelling_in_a_text_column(db):
+    db.sql("CREATE TABLE t (v VARCHAR)")
+    db.write("t", [{"v": v} for v in (250, 250.0, Decimal("1.5"), Decimal("1.25"))])
+    db.write("t", pd.DataFrame({"v": pd.Categorical([1, "a"])}))
+    db.write("t", [{"v": "café".encode()}])
+    texts = ["250", "250.0", "1.5", "1.25", "1", "a", "café"]
+    assert db.sql("FROM t").fetchall() == [(text,) for text in texts]
+
+
+def test_times_that_arrow_would_change_are_refused(db):
+    for times in (
+        [np.datetime64("9999-12-31"), np.datetime64(1, "ns")],
+        [pd.Timestamp(np.datetime64("-0043-03-15", "s"))],
+    ):
+        with pytest.raises(skipstone.DataError, match=r"range|years"):
+            db.write("t", [{"v": time} for time in times])

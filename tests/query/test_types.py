@@ -13,6 +13,7 @@ NOT_AS_IN_DUCKDB = (
     "time",
     "time_ns",
     "time_tz",
+    "timestamptz_array",
     "interval",
     "dec_18_6",
     "dec38_10",

@@ -117,8 +117,15 @@ def _cast(value: str, type_: SqlType, target: SqlType) -> str:
         # As it is printed. The cast would fill the digits beyond a DOUBLE's with noise.
         direct, printed = (f"TRY_CAST({v} AS {target.text})" for v in (value, f"{value}::VARCHAR"))
         return f"CASE WHEN {_is_short(value, target)} THEN {direct} ELSE {printed} END"
-    targets, has_floats = part_targets(type_, target), _FLOATS & {p.id for p in type_.walk()}
-    if not any(is_temporal(t) or (has_floats and t.id == "decimal") for t in target.walk()):
+    if type_.id == "blob" and target == VARCHAR:  # the cast would write escapes such as \xC3
+        return f"TRY(decode({value}))"
+    targets, parts = part_targets(type_, target), {part.id for part in type_.walk()}
+    if not any(
+        is_temporal(t)
+        or (t.id == "decimal" and parts & _FLOATS)
+        or (t == VARCHAR and "blob" in parts)
+        for t in target.walk()
+    ):
         value = given[0] if given[1] == VARCHAR else value
     elif targets and type_.id == "union" and type_ != target:
         members = (
@@ -146,6 +153,8 @@ def _is_short(double: str, decimal: SqlType) -> str:
 
 def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
     """Return SQL for whether a value that is not NULL fits. None if a plain cast can tell."""
+    if type_.id == "blob" and target == VARCHAR:
+        return f"{_cast(value, type_, target)} IS NOT NULL"
     if type_ == target or type_.id == "null" or target.id == "varchar":
         return None
     if target.id == "variant":

@@ -252,3 +252,12 @@ def test_no_number_in_a_list_overflows_or_loses_units(db, save):
     db.sql("CREATE TABLE t (v FLOAT[2])")
     with pytest.raises(skipstone.DataError, match="cannot hold"):
         db.load("t", save('{"v":[0.5,16777217]}', "a.jsonl"))
+
+
+@pytest.mark.parametrize("type_", ["DOUBLE", "DECIMAL(9, 3)"])
+def test_a_decimal_separator_does_not_apply_to_json_numbers(db, save, type_):
+    db.sql(f"CREATE TABLE t (v {type_})")
+    db.load("t", save('{"v": 1.234}\n{"v": "2,5"}\n', "a.json"), decimal_separator=",")
+    assert db.sql("SELECT v::DOUBLE FROM t").fetchall() == [(1.234,), (2.5,)]
+    db.load("new", save('{"v": 1.234}\n{"v": "3"}\n', "a.json"), decimal_separator=",")
+    assert db.sql("SELECT v::DOUBLE FROM new").fetchall() == [(1.234,), (3,)]

@@ -19,6 +19,7 @@ from skipstone.interop.frames.dicts import column_of, table_of
 from skipstone.interop.frames.time_zones import check_zones
 from skipstone.interop.frames.wire_format import ReceivedFrame, decoding_query
 from skipstone.model.schema.definitions import Column
+from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
 from skipstone.write.lossless_cast import cast_unchanged, lacks_zone
 
@@ -166,6 +167,10 @@ def _with_index(frame: Any) -> Any:
     A level that only numbers the rows is no data, and stays out.
     """
     index = frame.index
+    for at, name in enumerate(index.names):
+        is_twice = name is not None and list(frame.columns).count(name) == 1
+        if is_twice and not index.get_level_values(at).equals(frame.set_index(name).index):
+            raise DataError(f'The index and a column are both called "{name}". Rename one.')
     levels = [
         at
         for at, name in enumerate(index.names)
@@ -198,7 +203,7 @@ def _from_pandas(frame: Any, columns: Sequence[Column] | None) -> Any:
             if isinstance(dtype.categories, pandas.IntervalIndex | pandas.PeriodIndex):
                 frame.isetitem(at, column.cat.rename_categories(str))  # as cut() makes them
             elif not (dtype.ordered and dtype.categories.dtype.kind == "O"):
-                values = (encoded := pa.array(column)).cast(encoded.type.value_type)
+                values = _category_values(name, column, targets.get(fold_case(str(name))))
         elif isinstance(dtype, pandas.DatetimeTZDtype) and (column.dt.nanosecond > 0).any():
             values = pa.array(column)
         elif dtype.kind == "m":
@@ -208,6 +213,14 @@ def _from_pandas(frame: Any, columns: Sequence[Column] | None) -> Any:
         if values is not None:
             frame.isetitem(at, pandas.arrays.ArrowExtensionArray(values))
     return frame
+
+
+def _category_values(name: object, column: Any, target: SqlType | None) -> pa.Array:
+    """Return the values of a pandas column of categories, without their codes."""
+    try:
+        return (encoded := pa.array(column)).cast(encoded.type.value_type)
+    except pa.ArrowException:  # they are of several types
+        return column_of(name, column.tolist(), target)
 
 
 def _has_nanosecond_durations(data: Any) -> bool:

@@ -157,13 +157,20 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
 
 def _scalars(values: list[Any], kinds: set[type], target: SqlType | None) -> pa.Array:
     """Return values that are not nested as an array. `kinds` are their Python types."""
+    is_text = target is not None and target.id == "varchar"
+    if is_text and _families(kinds) == {"number"} and (len(kinds) > 1 or Decimal in kinds):
+        return _converted(values, str)  # one type for all would turn 250 into 250.0
     if len(kinds) > 1 and _families(kinds) == {"number"}:
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
         kinds = _kinds(values)
     if kinds == {uuid.UUID}:
         return _converted(values, lambda value: value.bytes, pa.uuid())
     if kinds == {np.datetime64}:  # Arrow reads days only from an array
-        return pa.array(np.array(values, "datetime64"), from_pandas=True)
+        times = np.array(values, "datetime64")
+        pairs = zip(values, times, strict=True)
+        if any(old is not None and new.astype(old.dtype) != old for old, new in pairs):
+            raise ValueError(f"one is beyond the range of {times.dtype}, which another needs")
+        return pa.array(times, from_pandas=True)
     if kinds and all(issubclass(kind, PurePath) for kind in kinds):
         return _converted(values, str)
     if kinds == {int} and max(abs(value or 0) for value in values) >= 2**63:
@@ -171,6 +178,8 @@ def _scalars(values: list[Any], kinds: set[type], target: SqlType | None) -> pa.
     if any(issubclass(kind, dt.datetime) for kind in kinds):
         if len({getattr(value, "tzinfo", None) is None for value in values if value}) > 1:
             raise ValueError("some have a time zone, and some have none")
+        if any(value and not dt.MINYEAR <= value.year <= dt.MAXYEAR for value in values):
+            raise TypeError("a pandas Timestamp is outside the years 1 to 9999")  # Arrow gives 1970
         zoned = (v for v in values if getattr(v, "tzinfo", None) and v.utcoffset())
         if target and lacks_zone(target) and (example := next(zoned, None)):
             raise ValueError(
@@ -250,7 +259,7 @@ def _is_sparse(dicts: list[Any]) -> bool:
 
 def _structs(dicts: Sequence[Any], target: SqlType | None) -> pa.Array:
     types = {fold_case(name): child for name, child in target.children} if target else {}
-    dicts = in_one_case(dicts) if types else dicts
+    dicts = in_one_case(dicts)
     names = _keys(dicts)
     if target and target.id == "struct" and not types.keys() & set(map(fold_case, names)):
         names += [name for name, _ in target.children]  # DuckDB's cast needs a field in common

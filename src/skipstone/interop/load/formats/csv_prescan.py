@@ -31,7 +31,9 @@ from skipstone.interop.load.options import FileOptions
 _log = logging.getLogger("skipstone")
 
 # Quoted fields of a TSV file. Each pattern starts with the quote, which makes the search quick.
-_OPENING, _CLOSING = rb'"(?<![^\t\r\n]")', rb'"(?![^\t\r\n])'
+# DuckDB allows one space before a quoted field, and any number after it.
+_OPENING = rb'"(?:(?<![^\t\r\n]")|(?<= ")(?<![^\t\r\n] "))'
+_CLOSING = rb'" *+(?![^\t\r\n])'
 _QUOTED = re.compile(_OPENING + rb'[^"\r\n]*+' + _CLOSING)
 _ESCAPING = re.compile(_OPENING + rb'(?:[^"\r\n]*+"")++[^"\r\n]*+' + _CLOSING)
 _SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|"")*+' + _CLOSING + rb"[^\r\n]*+")

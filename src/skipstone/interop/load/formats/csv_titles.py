@@ -30,6 +30,7 @@ _VALUE = re.compile(
     f"[$€£]?({DATUM.pattern})|[0-9]+[ -][a-z]{{3}}[ -][0-9]+|{'|'.join(map(re.escape, MISSING))}",
     re.IGNORECASE,
 )
+_WORD = re.compile(r"(?!(nan|inf|infinity|n[./]?a\.?|null|none)$)[^\W\d][^\d]*$", re.IGNORECASE)
 _DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
 _YEAR = re.compile("(19|20)[0-9]{2}")
@@ -66,10 +67,7 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
     if len(records) < 2 or names_any(records[0].fields, expected):
         return None
     first, second = records[:2]
-    starts_table = (
-        len(second.fields) > 1 and _is_set_apart(records, 1) and _has_names(second.fields)
-    )
-    if _overlap(first, second) and (starts_table or _heads_values(records, 1)):
+    if _overlap(first, second) and _starts_table(records):
         return second
     if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
         return None
@@ -89,9 +87,7 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
         if _has_names(record.fields) and is_odd and is_set_apart:
             return record
     is_remark = first.text.startswith(b"# ") or (is_prose and (has_datum or _is_comment(first)))
-    is_padded = len(_filled(first)) == 1 and not COLUMN_NAME.fullmatch(first.fields[0])
-    is_title = is_remark or (is_padded and len(_filled(second)) > 1)
-    return second if is_title and _overlap(first, second) and _has_names(second.fields) else None
+    return second if is_remark and _overlap(first, second) and _has_names(second.fields) else None
 
 
 def may_be_one_column(
@@ -162,8 +158,7 @@ def _stands_out(records: Sequence[CsvRecord], at: int, expected: Sequence[str]) 
 def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
     """Whether every line above a header is of one of the three kinds that are skipped.
 
-    - It has one value: `Trips`, or `All trips,,` as a spreadsheet saves it. One word, as in
-      `Name,,`, may be a header with unnamed columns if it stands alone right above the next line.
+    - It has one value: `Trips`, or `Trips,,` as a spreadsheet saves it.
     - It is a comment. The last one must differ in width, since `#id,name` may be the header.
     - It has a date, a number or a phrase, differs in width, and a blank line ends the titles.
     """
@@ -172,8 +167,7 @@ def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
 
     def is_title(line: CsvRecord) -> bool:
         if len(_filled(line)) == 1:
-            is_name = len(line.fields) > 1 and " " not in line.fields[0].strip()
-            return not (is_name and at == 1 and header.lines_above == line.lines_above + 1)
+            return True
         if _is_comment(line):
             return not _overlap(line, header) or (line is not last and _is_comment(last))
         is_narrower = len(_filled(above[0])) == 1 and len(_filled(line)) < len(_filled(header))
@@ -204,6 +198,20 @@ def _candidates(records: Sequence[CsvRecord]) -> range:
     """
     comments = next((at for at, record in enumerate(records) if not _is_comment(record)), 0)
     return range(max(comments - 1, 1), min(len(records), comments + _TITLE_LINES))
+
+
+def _starts_table(records: Sequence[CsvRecord]) -> bool:
+    """Whether the second record has several names, and something else shows it to be a header.
+
+    That is a first record of one value, a blank line between the two, or words above several
+    columns of numbers. One word above numbers is too common in a row, as in `Ann,absent`.
+    """
+    first, second, *rest = records
+    if len(_filled(second)) < 2 or not _has_names(second.fields[1:]) or _has_datum(second):
+        return False
+    typed = _typed(second.fields, [row.fields for row in rest], _VALUE)
+    heads_numbers = len(typed) > 1 and all(map(_WORD.match, typed))
+    return len(_filled(first)) == 1 or _is_set_apart(records, 1) or heads_numbers
 
 
 def _heads_values(records: Sequence[CsvRecord], at: int) -> bool:

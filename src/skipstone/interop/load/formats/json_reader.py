@@ -110,6 +110,8 @@ class JsonReader(FormatReader):
         for name, key in plan.keys.items():
             if text := _text_of(identifier(name), key):
                 self.texts[name] = text
+                if self.options.decimal_separator == "," and FRACTION in key.found.kinds:
+                    self._spell_numbers_with_commas(name)
         self._keep_long_numbers(cursor, with_long_numbers)
         [(call, names, _), *_] = self._calls(cursor, self.inputs)
         return list(zip(names, (t for _, t in cursor.columns(f"FROM {call}") or ()), strict=False))
@@ -156,6 +158,16 @@ class JsonReader(FormatReader):
         for name in names:
             json, found, _ = self._plan.keys[name]
             self._plan.extractions[name] = json_extraction.as_json(json, found)
+
+    def _spell_numbers_with_commas(self, name: str) -> None:
+        """Give a column's JSON numbers its strings' decimal comma, so that 1.234 is no thousand."""
+        json, _, target = self._plan.keys[name]
+        text, extraction = self.texts[name], self._plan.extractions[name]
+        if target is None:
+            self.texts[name] = text._replace(sql=_with_decimal_comma(identifier(name), text.sql))
+        elif target.id not in ("varchar", "enum", "blob"):
+            value = _with_decimal_comma(unmarked(json), extraction.value)
+            self._plan.extractions[name] = extraction._replace(value=value)
 
     def _keep_long_numbers(self, cursor: EngineCursor, long: str) -> None:
         """Change the extraction of each column in which a number would be rounded.
@@ -250,6 +262,11 @@ def _text_of(column: str, key: _Key) -> UntypedColumn | None:
         return UntypedColumn(column, TEMPORAL)
     is_mixed = len(kinds) != 1 and kinds != NUMBERS
     return UntypedColumn(json_extraction.unquoted(column), NUMERIC) if is_mixed else None
+
+
+def _with_decimal_comma(json: str, text: str) -> str:
+    """Return SQL for the text of a JSON value, with a comma for the point if it is no string."""
+    return f"""if(starts_with({json}, '"'), {text}, replace({text}, '.', ','))"""
 
 
 def _ending(source: InputFile) -> bytes:

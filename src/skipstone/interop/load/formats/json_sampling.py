@@ -5,7 +5,7 @@ recognizes such a row several times faster than DuckDB describes it, and also pr
 key twice. Only the other rows are described, and need checking. If there are few rows, or the first
 ones are irregular, all are described.
 
-A *structure* says which kinds of value and which keys occur at each *place*, or path, in the rows.
+A *structure* says which kinds of value and which keys occur at each path in the rows.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ from skipstone.sql.codegen.json_numbers import (
 from skipstone.sql.quoting import literal
 
 _SAMPLE_ROWS = 1024
-_MAX_PLACES = 300  # with more, the expression outgrows RE2's memory for its fast matcher
+_MAX_PATHS = 300  # with more, the expression outgrows RE2's memory for its fast matcher
 _WITH_SHORT_NUMBERS = {
     STRING: STRING_PATTERN,
     BOOLEAN: "true|false",
@@ -67,9 +67,9 @@ def profile_rows(cursor: EngineCursor, values: str, file: str) -> RowProfile:
     sample = f"(FROM {values} LIMIT {_SAMPLE_ROWS})"
     first, _ = structure_of(cursor, sample, file)
     if first.count < _SAMPLE_ROWS:
-        return RowProfile(first, values, _long(values))
+        return RowProfile(first, values, _with_long_numbers(values))
     if not _is_regular(first):
-        return RowProfile(structure_of(cursor, values, file)[0], values, _long(values))
+        return RowProfile(structure_of(cursor, values, file)[0], values, _with_long_numbers(values))
     has_long = bool(cursor.run(f"SELECT 1 FROM {sample} WHERE {has_long_number('json')} LIMIT 1"))
     pattern = _pattern(first, _WITH_LONG_NUMBERS if has_long else _WITH_SHORT_NUMBERS)
     is_known = f"regexp_full_match(json, {literal(pattern)})"
@@ -84,27 +84,27 @@ def profile_rows(cursor: EngineCursor, values: str, file: str) -> RowProfile:
         raise too_many_keys(file)
     if others.count:
         sample = f"(FROM {sample} UNION ALL FROM {values} WHERE NOT {is_known})"
-    return RowProfile(root, sample, _long(values if has_long else sample))
+    return RowProfile(root, sample, _with_long_numbers(values if has_long else sample))
 
 
-def _long(values: str) -> str:
+def _with_long_numbers(values: str) -> str:
     """Return an item of FROM with the rows that may have a number that a DOUBLE changes."""
     return f"(FROM {values} WHERE {may_have_inexact_number('json')})"
 
 
 def _is_regular(root: Structure) -> bool:
-    """Whether the rows are objects with few places, one kind at each, and keys that are names."""
-    places = list(root.walk())
+    """Whether the rows are objects with few paths, one kind at each, and keys that are names."""
+    paths = list(root.walk())
     return (
         root.kinds == {OBJECT}
-        and len(places) <= _MAX_PLACES
+        and len(paths) <= _MAX_PATHS
         and all(
             (len(each.kinds) <= 1 or each.kinds == NUMBERS)
             and each.kinds <= {OBJECT, ARRAY, *_WITH_SHORT_NUMBERS}
             and not each.overflow
             and len(each.by_name()) == len(each.fields)
             and "" not in each.fields
-            for each in places
+            for each in paths
         )
     )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -146,6 +146,25 @@ def _is_zoned(type_: SqlType) -> bool:
     return type_.id.startswith("timestamp") and ("zone" in type_.id or "tz" in type_.id)
 
 
+def _check_pandas_metadata(schema: pa.Schema, path: str) -> None:
+    """Refuse a file whose values only pandas can restore, from what it has noted in the footer."""
+    noted: dict[str, Any] = {}
+    with suppress(ValueError):  # another writer's text under that key
+        noted = schema.pandas_metadata or {}
+    for column in noted.get("columns", ()):
+        if str(column.get("numpy_type")).startswith("period["):
+            raise NotSupportedError(
+                f'"{path}" has pandas periods in "{column.get("name")}", which SQL lacks. Convert '
+                "them with astype(str)."
+            )
+    for index in noted.get("index_columns", ()):
+        if isinstance(index, dict) and index.get("name") not in (None, *schema.names):
+            raise NotSupportedError(
+                f'"{path}" has no column for the pandas index "{index["name"]}". Save it with '
+                "index=True, or read it with read_parquet(...) to do without."
+            )
+
+
 def _kind_of(source: InputFile) -> _Kind:
     with source.open() as file, suppress(pa.ArrowException, OSError):
         try:
@@ -159,6 +178,7 @@ def _kind_of(source: InputFile) -> _Kind:
             ) from None
         footer = opened.metadata
         check_decimals(schema := schema_text(footer), source.name)
+        _check_pandas_metadata(opened.schema_arrow, source.name)
         return _Kind(
             schema, columns_with_unsafe_stats(footer), duration_columns(opened.schema_arrow)
         )
