@@ -14,7 +14,11 @@ of DB-API 2.0, and the interface for index plug-ins. The sub-packages are intern
 code, start with `model`, which defines the terms, and docs/internals/architecture.md.
 """
 
-from skipstone.client.connection import Connection, connect
+from skipstone.common.startup import collector_paused
+
+with collector_paused():
+    from skipstone.client.connection import Connection, connect  # this imports nearly all the rest
+
 from skipstone.client.cursor import Cursor
 from skipstone.client.dbapi import (
     Binary,

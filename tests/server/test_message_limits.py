@@ -26,10 +26,10 @@ MB = 10**6
 thorough = pytest.mark.thorough
 
 
-def small_server(lake):
+def small_server(lake, memory="1GB"):
     with skipstone.connect(lake) as db:
         add_users(db, admin="boss")
-    return closing(Server(lake, "--memory-limit", "1GB"))
+    return closing(Server(lake, "--memory-limit", memory))
 
 
 @pytest.fixture(scope="module")
@@ -106,8 +106,13 @@ def test_a_compressed_message_is_refused(server):
 
 
 @pytest.mark.parametrize(("calls", "size"), [(2, LIMIT), (513, 100)])
-def test_unfinished_unauthenticated_calls_make_room_for_others(server, remote, calls, size):
-    with raw(server) as connection:
+def test_unfinished_unauthenticated_calls_make_room_for_others(lake, calls, size):
+    # Each call has a thread, whose stack counts against the memory limit as it is made.
+    with (
+        small_server(lake, "1GB" if size == LIMIT else "8GB") as server,
+        server.connect("boss") as remote,
+        raw(server) as connection,
+    ):
         for stream in range(1, 2 * calls, 2):
             connection.sendall(opening(stream) + frame(0, 0, stream, struct.pack(">BI", 0, size)))
         expect(connection, b"too many calls or large messages")

@@ -158,6 +158,7 @@ class Connection:
     @property
     def in_transaction(self) -> bool:
         """Whether this thread has a transaction open."""
+        self._owner.check()
         return self._thread_scope().is_open
 
     def sql(self, text: str, params: Parameters | None = None) -> Result:

@@ -83,6 +83,8 @@ _UNPLANNED_TIME_TRAVEL = (
     "Binder Error: Catalog type does not support time travel"
     "|Catalog Error: Table Function with name changes does not exist"
 )
+# Generated SQL reports a broken constraint with error(), which DuckDB takes for invalid input.
+_OWN_CHECK = "(?s)Invalid Input Error: (Constraint Error: (NOT NULL constraint|Merge error) .*)"
 _NO_S3 = "s3://.* requires the extension httpfs"
 _SANDBOX_REFUSAL = (
     rf"^Binder Error: Macro ({'|'.join(sandbox.SHADOWED_FUNCTIONS)})\(\)"
@@ -163,6 +165,8 @@ class ErrorTranslator:
             raise errors.AccessError(sandbox.NO_FILES) from None
         if isinstance(error, duckdb.Error) and re.search(_NO_S3, message):
             errors.require("s3")
+        if isinstance(error, duckdb.Error | OSError) and (broken := re.match(_OWN_CHECK, message)):
+            raise errors.IntegrityError(re.sub(_SQL_QUOTATION, "", broken[1]).strip()) from None
         if isinstance(error, MemoryError):
             raise OutOfMemoryError("Out of Memory Error: an allocation failed.") from None
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):

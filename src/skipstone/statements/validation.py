@@ -32,7 +32,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import SqlType
 from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.plan.analysis.time_travel import CHANGES
-from skipstone.read.query_runner import INTERNAL_QUERY
+from skipstone.read.query_runner import INTERNAL_QUERY, QueryRunner
 from skipstone.sql.ast_statements import (
     Alter,
     CreateIndex,
@@ -222,7 +222,7 @@ def _bind(
     """
     time_travels = _may_time_travel(text)
     try:
-        judged = _without_time_travel(context, text, params) if time_travels else text
+        judged = _without_time_travel(context.query_runner, text, params) if time_travels else text
         return _bind_on_shadow_catalog(context, judged, params)
     except _REFUSALS as error:
         if (is_exact and not time_travels) or is_misplaced_expression(error):
@@ -307,14 +307,12 @@ def _may_time_travel(text: str) -> bool:
     )
 
 
-def _without_time_travel(context: TransactionContext, text: str, params: NamedParameters) -> str:
+def _without_time_travel(runner: QueryRunner, text: str, params: NamedParameters) -> str:
     """Return the text with a stand-in for each table that has AT, and for each changes()."""
     for start, end, alias in reversed(list(_time_travel_references(text))):
         query = f"FROM {text[start:end]}"
         used = values_used_in(query, params)
-        with context.query_runner.prepare(
-            query, used, INTERNAL_QUERY._replace(may_distribute=False)
-        ) as prepared:
+        with runner.prepare(query, used, INTERNAL_QUERY._replace(may_distribute=False)) as prepared:
             columns = prepared.cursor.columns(prepared.sql, used) or []
         text = f"{text[:start]}({_stand_in(columns)}) {alias}{text[end:]}"
     return text

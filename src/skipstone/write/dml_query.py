@@ -17,7 +17,7 @@ from skipstone.sql.quoting import identifier, identifiers, literal, subquery
 from skipstone.write.coercion import columns_named
 
 ACTION, OLD_ROW_ID = '"the action"', '"the row"'
-MERGE_ERROR = "Merge error condition"
+_MERGE_ERROR = "Constraint Error: Merge error condition"
 
 
 def value_name(column: Column) -> str:
@@ -119,7 +119,7 @@ class _SelectBuilder:
         if action.verb == "NOTHING":
             return "NULL"
         if action.verb == "ERROR":
-            parts = [literal(f"{MERGE_ERROR} WHEN {action.match.value}")]
+            parts = [literal(f"{_MERGE_ERROR} WHEN {action.match.value}")]
             parts += (f"': ', {subquery(message or '')}" for message in action.values or ())
             return f"error(concat({', '.join(parts)}))"
         fields = (f"{name} := {value}" for name, value in self._fields(action).items())

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.errors import DataError, IntegrityError
 from skipstone.model.schema.definitions import ROW_ID, Table
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
@@ -25,7 +24,6 @@ from skipstone.table.upsert.merge_policy import MergePolicy, with_omitted_column
 from skipstone.table.upsert.merge_sql import with_defaults_as_oldest
 from skipstone.table.writer.cube_writer import CubeWriter
 from skipstone.table.writer.sort_order import key_order, tie_breakers
-from skipstone.write.coercion import NOT_NULL_FAILED
 from skipstone.write.partitioned_writer import PartitionedWriter
 from skipstone.write.row_changes import PendingRows
 from skipstone.write.transaction import Transaction
@@ -126,17 +124,11 @@ class RowWriter:
         """
         if self.policy and self.policy.kept_ids and self.table.hidden_column:
             source = with_defaults_as_oldest(self.table, self.policy.kept_ids, source)
-        try:
-            is_few = self.may_log and rows is not None and rows <= max_entry_rows(self.table)
-            if is_few and (in_memory := cursor.arrow_if_small(source, params)) is not None:
-                self.set_rows(in_memory)
-            else:
-                self._write_files(cursor, source, params, rows, in_order)
-        except DataError as error:
-            _, failed, column = str(error).partition(NOT_NULL_FAILED)
-            if failed:
-                raise IntegrityError(failed + column) from None
-            raise
+        is_few = self.may_log and rows is not None and rows <= max_entry_rows(self.table)
+        if is_few and (in_memory := cursor.arrow_if_small(source, params)) is not None:
+            self.set_rows(in_memory)
+        else:
+            self._write_files(cursor, source, params, rows, in_order)
 
     def unresolved_rows(self) -> MemtableBatch | Cube | None:
         """Return the rows for key resolution, or None if there are none.

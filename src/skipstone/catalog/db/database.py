@@ -125,7 +125,7 @@ class Database:
                 f'The catalog "{self.name}" has an earlier format, and this connection may not '
                 "upgrade it. Open the lake once as the owner of the catalog's tables or files."
             )
-        timeout = timeout or LOCK_TIMEOUT_SECONDS
+        timeout = LOCK_TIMEOUT_SECONDS if timeout is None else timeout
         waited = 0.0
         while not self._write_lock.acquire(timeout=_INTERRUPT_POLL_SECONDS):
             check_interrupt()

@@ -18,6 +18,7 @@ from skipstone.common.identifiers import CATALOG, fold_case
 from skipstone.engine.cursor import Columns
 from skipstone.errors import Error
 from skipstone.model.schema.definitions import Relation, Table
+from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.values.sort_keys import decimal_size
 from skipstone.server.flight import sql_info
 from skipstone.server.flight.describe import portable_schema
@@ -68,7 +69,7 @@ def _schemas(context: TransactionContext, command: Any) -> pa.Table:
 
 def _tables(context: TransactionContext, command: Any) -> pa.Table:
     kinds, rows = {each.upper().removeprefix("BASE ") for each in command.table_types}, []
-    for relation in _relations(context, command):
+    for relation in _relations(context.namespace, command):
         kind = "TABLE" if isinstance(relation, Table) else "VIEW"
         is_named = _is_like(command, "table_name_filter_pattern", relation.name)
         if (
@@ -89,7 +90,7 @@ def _tables(context: TransactionContext, command: Any) -> pa.Table:
 def _primary_keys(context: TransactionContext, command: Any) -> pa.Table:
     rows = [
         (CATALOG, table.schema, table.name, column.name, f"{table.name}_pkey", number)
-        for table in _relations(context, command)
+        for table in _relations(context.namespace, command)
         if isinstance(table, Table) and fold_case(table.name) == fold_case(command.table)
         if not command.HasField("db_schema")
         or fold_case(command.db_schema) == fold_case(table.schema)
@@ -98,10 +99,8 @@ def _primary_keys(context: TransactionContext, command: Any) -> pa.Table:
     return _table(_schema(*_TABLE, "column_name", "key_name?", ("key_sequence", pa.int32())), rows)
 
 
-def _relations(context: TransactionContext, command: Any) -> Iterator[Relation]:
-    relations = (
-        context.namespace.definitions.relations.values() if _names_our_catalog(command) else ()
-    )
+def _relations(namespace: Namespace, command: Any) -> Iterator[Relation]:
+    relations = namespace.definitions.relations.values() if _names_our_catalog(command) else ()
     return iter(sorted(relations, key=lambda each: (each.schema, each.name)))
 
 

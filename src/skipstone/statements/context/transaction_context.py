@@ -31,13 +31,10 @@ from skipstone.statements.results import StatementResult
 from skipstone.table.scan.checksums import mostly_read, verify
 from skipstone.write.transaction import Transaction
 
-if TYPE_CHECKING:
-    from skipstone.read.matviews.registry import MatviewRegistry
-
-
 if TYPE_CHECKING:  # a program that only reads imports none of these
     from skipstone.maintain.compaction.cube_builder import CubeBuilder
     from skipstone.maintain.matviews.refresh import Refresher
+    from skipstone.read.matviews.registry import MatviewRegistry
     from skipstone.table.upsert.merge_policy import MergePolicy
     from skipstone.write.row_writer import RowWriter
 

@@ -17,6 +17,7 @@ from skipstone.model.schema.definitions import DefinerView, Materialization, Sor
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Definitions
 from skipstone.model.values.types import BIGINT, VARCHAR
+from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.read.visibility import readable, require
 from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.parameters import Params
@@ -94,7 +95,7 @@ def define_matview(
     )
     query, dependencies = views.storage_plan(trial).query, views.dependencies(trial)
     if (query.unplannable_reason or query.reads_catalog) and (
-        lacking := _only_on_the_path(context, view)
+        lacking := _only_on_the_path(context.plan_cache, view)
     ):
         raise ProgrammingError(f'A {_KIND} does not follow USE. Name the schema of "{lacking}".')
     if privileges := context.privileges:  # a remote user; check now, since a refresh does not
@@ -189,9 +190,9 @@ def _is_ordered(engine: Engine, view: View) -> bool:
         return any("orders" in each for each in (cursor.parse(view.sql) or {}).get("modifiers", ()))
 
 
-def _only_on_the_path(context: TransactionContext, view: View) -> str | None:
+def _only_on_the_path(plan_cache: PlanCache, view: View) -> str | None:
     """Return a name in the view that resolves only through the connection's search path, if any."""
-    namespace = context.namespace
+    namespace = plan_cache.namespace
     own = replace(namespace, search_path=(fold_case(view.schema),))
-    names = sorted(context.plan_cache.mentioned_names(view.sql).names)
+    names = sorted(plan_cache.mentioned_names(view.sql).names)
     return next((name for name in names if namespace.find((name,)) and not own.find((name,))), None)

@@ -16,7 +16,7 @@ from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.error_translation import without_suggestion
 from skipstone.engine.results import Rows
-from skipstone.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
+from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.deletion_vectors import id_set
 from skipstone.model.state.snapshot import Snapshot
@@ -46,7 +46,6 @@ from skipstone.table.upsert.merge_policy import UNIQUE
 from skipstone.write.coercion import stored_form
 from skipstone.write.dml_query import (
     ACTION,
-    MERGE_ERROR,
     OLD_ROW_ID,
     Target,
     changes_query,
@@ -84,11 +83,6 @@ def in_users_words(context: TransactionContext, text: str, params: Params) -> It
     except ProgrammingError as error:
         context.shadow_catalog.check(without_backticks(text), params)
         raise ProgrammingError(without_suggestion(error, OWN_ROW_ID)) from None
-    except DataError as error:
-        _, failed, message = str(error).partition(MERGE_ERROR)
-        if failed:
-            raise IntegrityError(f"Constraint Error: {failed}{message}") from None
-        raise
 
 
 def _modify(

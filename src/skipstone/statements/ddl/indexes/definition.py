@@ -44,6 +44,7 @@ from skipstone.plan.expr.expressions import (
     with_fields,
 )
 from skipstone.plan.expr.parameterize import SourceText
+from skipstone.read.shadow_catalog_sync import ShadowCatalogSync
 from skipstone.sql.ast_statements import CreateIndex, HiveIndex, Options, SortColumnSpec
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.projection import expression_key_column
@@ -153,7 +154,7 @@ def _index_key(
 
     def type_of(part: Expr) -> SqlType:
         found = context.planner_state.evaluator.type_of(_sql(part), types, None)
-        return found or _raise_duckdbs_error(context, table, key.column)
+        return found or _raise_duckdbs_error(context.shadow_catalog, table, key.column)
 
     zone = None
     for part in subexpressions(expr):
@@ -184,7 +185,7 @@ def _parse_key_expression(context: TransactionContext, table: Table, text: str) 
     with context.engine.cursor() as cursor:
         node = cursor.parse(query)
     if node is None or "alias" in node["select_list"][0] or node["from_table"]["type"] != "EMPTY":
-        _raise_duckdbs_error(context, table, text)
+        _raise_duckdbs_error(context.shadow_catalog, table, text)
     builder = ExprBuilder(
         lambda each: parse_constant(each, SourceText(query)), context.engine.is_pure
     )
@@ -205,7 +206,7 @@ def _parse_key_expression(context: TransactionContext, table: Table, text: str) 
     ]
     has_parameter = any(isinstance(piece, Parameter) for piece in pieces)
     if not is_understood(expr) or not columns_in(expr) or reads_clock(expr) or has_parameter:
-        _bind(context, table, text)
+        _bind(context.shadow_catalog, table, text)
         raise NotSupportedError(
             f"An index cannot be on {text}. An expression must be of the row's columns, through "
             "DuckDB's own functions, and always give the same value."
@@ -213,14 +214,14 @@ def _parse_key_expression(context: TransactionContext, table: Table, text: str) 
     return expr
 
 
-def _raise_duckdbs_error(context: TransactionContext, table: Table, text: str) -> NoReturn:
+def _raise_duckdbs_error(shadow_catalog: ShadowCatalogSync, table: Table, text: str) -> NoReturn:
     """Raise DuckDB's error for a key that cannot be read, or else a general one."""
-    _bind(context, table, text)
+    _bind(shadow_catalog, table, text)
     raise ProgrammingError(f"{text} is neither a column nor an expression that can be a key.")
 
 
-def _bind(context: TransactionContext, table: Table, text: str) -> None:
-    context.shadow_catalog.check(f"SELECT {subquery(text)} FROM {full_name(table)}", None)
+def _bind(shadow_catalog: ShadowCatalogSync, table: Table, text: str) -> None:
+    shadow_catalog.check(f"SELECT {subquery(text)} FROM {full_name(table)}", None)
 
 
 def _with_hive_clauses(
