@@ -188,7 +188,9 @@ def test_an_index_that_differs_from_the_column_of_its_name_is_refused(db):
     frame = pd.DataFrame({"city": ["Oslo", "Oslo", "Rome"]})
     with pytest.raises(skipstone.DataError, match='both called "city"'):
         db.write("t", frame.groupby("city").agg({"city": "count"}))
-    assert db.write("t", frame.set_index("city", drop=False)).rowcount == 3
+    with pytest.raises(skipstone.DataError, match='both called "city"'):
+        db.write("t", frame.groupby("city").agg({"city": ["count"]}))
+    assert db.write("t", frame.set_index("city", drop=False).convert_dtypes()).rowcount == 3
 
 
 def test_parquet_that_only_pandas_can_restore_is_refused(db, tmp_path):
@@ -198,13 +200,16 @@ def test_parquet_that_only_pandas_can_restore_is_refused(db, tmp_path):
         frame.to_parquet(path)
         with pytest.raises(skipstone.NotSupportedError, match=r'pandas .* "id"'):
             db.load("t", path)
+        with pytest.raises(skipstone.NotSupportedError, match=r'pandas .* "id"'):
+            db.write("t", pa.Table.from_pandas(frame))
     indexed.to_parquet(path, index=True)
     db.load("t", path)
     assert db.sql("SELECT id, x FROM t").fetchall() == [(101, 7), (102, 8)]
 
 
-def test_objects_keep_their_own_spelling_in_a_text_column(db):
-    db.sql("CREATE TABLE t (v VARCHAR)")
+@pytest.mark.parametrize("type_", ["VARCHAR", "VARCHAR COLLATE NOCASE"])
+def test_objects_keep_their_own_spelling_in_a_text_column(db, type_):
+    db.sql(f"CREATE TABLE t (v {type_})")
     db.write("t", [{"v": v} for v in (250, 250.0, Decimal("1.5"), Decimal("1.25"))])
     db.write("t", pd.DataFrame({"v": pd.Categorical([1, "a"])}))
     db.write("t", [{"v": "café".encode()}])
@@ -219,3 +224,6 @@ def test_times_that_arrow_would_change_are_refused(db):
     ):
         with pytest.raises(skipstone.DataError, match=r"range|years"):
             db.write("t", [{"v": time} for time in times])
+    db.sql("CREATE TABLE t (v TIMESTAMP)")
+    db.write("t", [{"v": np.datetime64("2024-01-01T01:00")}, {"v": dt.datetime(2024, 1, 1, 1)}])
+    assert db.sql("FROM t").fetchall() == [(dt.datetime(2024, 1, 1, 1),)] * 2

@@ -260,4 +260,4 @@ def test_a_decimal_separator_does_not_apply_to_json_numbers(db, save, type_):
     db.load("t", save('{"v": 1.234}\n{"v": "2,5"}\n', "a.json"), decimal_separator=",")
     assert db.sql("SELECT v::DOUBLE FROM t").fetchall() == [(1.234,), (2.5,)]
     db.load("new", save('{"v": 1.234}\n{"v": "3"}\n', "a.json"), decimal_separator=",")
-    assert db.sql("SELECT v::DOUBLE FROM new").fetchall() == [(1.234,), (3,)]
+    assert db.sql("FROM new").fetchall() == [(1.234,), (3,)]

@@ -156,7 +156,7 @@ def test_a_row_is_not_taken_for_a_title(db, save):
     assert db.load("t", save("x,,\ny,p,q\nz,r,s\n"), header=False).rowcount == 3
     assert db.load("t", save(",,\n1,2,3\n4,5,6\n"), keep_empty_rows=True).rowcount == 3
     assert db.load("one", save("tags\na;b\nc;d\n")).rowcount == 2
-    assert db.load("new", save("id,,\nx,1,z\nu,2,w\n")).rowcount == 2
+    assert db.load("new", save("id,,\nx,y,z\nu,v,w\n"), header=True).rowcount == 2
 
 
 def test_a_file_means_the_same_in_every_statement(db, save):

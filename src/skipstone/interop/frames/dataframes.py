@@ -18,6 +18,7 @@ from skipstone.interop.frames import dtype_metadata, wide_integers
 from skipstone.interop.frames.dicts import column_of, table_of
 from skipstone.interop.frames.time_zones import check_zones
 from skipstone.interop.frames.wire_format import ReceivedFrame, decoding_query
+from skipstone.interop.pandas_metadata import check_pandas_metadata
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
@@ -91,6 +92,8 @@ def readable(data: Any, columns: Sequence[Column] | None = None, repeatedly: boo
     if isinstance(data, list | tuple):
         return table_of(data, columns or ())
     library = _library_of(data)
+    if library in (None, "pyarrow") and isinstance(getattr(data, "schema", None), pa.Schema):
+        check_pandas_metadata(data.schema, "The data")
     if library and any(lacks_zone(t) for column in columns or () for t in column.type.walk()):
         check_zones(_zoned_schema(data), columns or ())
     if library == "pandas":
@@ -168,8 +171,7 @@ def _with_index(frame: Any) -> Any:
     """
     index = frame.index
     for at, name in enumerate(index.names):
-        is_twice = name is not None and list(frame.columns).count(name) == 1
-        if is_twice and not index.get_level_values(at).equals(frame.set_index(name).index):
+        if name is not None and name in frame.columns and not _repeats_level(frame, at):
             raise DataError(f'The index and a column are both called "{name}". Rename one.')
     levels = [
         at
@@ -178,6 +180,16 @@ def _with_index(frame: Any) -> Any:
         or (name is None and len(frame) and index.get_level_values(at).dtype.kind not in "iu")
     ]
     return frame.reset_index(levels) if levels else frame
+
+
+def _repeats_level(frame: Any, at: int) -> bool:
+    """Whether the column that is named as a level of the index has that level's values."""
+    level = frame.index.get_level_values(at)
+    column = frame[level.name]
+    return bool(
+        column.ndim == 1
+        and column.astype(object).equals(level.to_series(frame.index).astype(object))
+    )
 
 
 def _from_pandas(frame: Any, columns: Sequence[Column] | None) -> Any:

@@ -178,7 +178,7 @@ def _scalars(values: list[Any], kinds: set[type], target: SqlType | None) -> pa.
     if any(issubclass(kind, dt.datetime) for kind in kinds):
         if len({getattr(value, "tzinfo", None) is None for value in values if value}) > 1:
             raise ValueError("some have a time zone, and some have none")
-        if any(value and not dt.MINYEAR <= value.year <= dt.MAXYEAR for value in values):
+        if any(not dt.MINYEAR <= getattr(value, "year", 1) <= dt.MAXYEAR for value in values):
             raise TypeError("a pandas Timestamp is outside the years 1 to 9999")  # Arrow gives 1970
         zoned = (v for v in values if getattr(v, "tzinfo", None) and v.utcoffset())
         if target and lacks_zone(target) and (example := next(zoned, None)):

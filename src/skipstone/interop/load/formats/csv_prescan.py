@@ -36,7 +36,7 @@ _OPENING = rb'"(?:(?<![^\t\r\n]")|(?<= ")(?<![^\t\r\n] "))'
 _CLOSING = rb'" *+(?![^\t\r\n])'
 _QUOTED = re.compile(_OPENING + rb'[^"\r\n]*+' + _CLOSING)
 _ESCAPING = re.compile(_OPENING + rb'(?:[^"\r\n]*+"")++[^"\r\n]*+' + _CLOSING)
-_SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|"")*+' + _CLOSING + rb"[^\r\n]*+")
+_SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|" *+")*+' + _CLOSING + rb"[^\r\n]*+")
 _NEXT_LINE = re.compile(rb"[\r\n]++([^\r\n]++)")
 _ROW_NUMBER = re.compile("[0-9]{1,18}")
 

@@ -67,6 +67,11 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
     if len(records) < 2 or names_any(records[0].fields, expected):
         return None
     first, second = records[:2]
+    if len(_filled(first)) == 1 < len(first.fields) and not _has_datum(first):
+        # As a header, it would leave all other columns unnamed.
+        wider = (each for each in records[1:] if len(_filled(each)) > 1 and _overlap(first, each))
+        if found := next(wider, None):
+            return found
     if _overlap(first, second) and _starts_table(records):
         return second
     if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
@@ -203,15 +208,15 @@ def _candidates(records: Sequence[CsvRecord]) -> range:
 def _starts_table(records: Sequence[CsvRecord]) -> bool:
     """Whether the second record has several names, and something else shows it to be a header.
 
-    That is a first record of one value, a blank line between the two, or words above several
-    columns of numbers. One word above numbers is too common in a row, as in `Ann,absent`.
+    That is a blank line above it, or words above several columns of numbers. One word above
+    numbers is too common in a row, as in `Ann,absent`.
     """
-    first, second, *rest = records
+    _, second, *rest = records
     if len(_filled(second)) < 2 or not _has_names(second.fields[1:]) or _has_datum(second):
         return False
     typed = _typed(second.fields, [row.fields for row in rest], _VALUE)
-    heads_numbers = len(typed) > 1 and all(map(_WORD.match, typed))
-    return len(_filled(first)) == 1 or _is_set_apart(records, 1) or heads_numbers
+    heads_numbers = len(set(typed)) > 1 and all(map(_WORD.match, typed))
+    return _is_set_apart(records, 1) or heads_numbers
 
 
 def _heads_values(records: Sequence[CsvRecord], at: int) -> bool:

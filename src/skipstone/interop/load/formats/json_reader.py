@@ -164,7 +164,9 @@ class JsonReader(FormatReader):
         json, _, target = self._plan.keys[name]
         text, extraction = self.texts[name], self._plan.extractions[name]
         if target is None:
-            self.texts[name] = text._replace(sql=_with_decimal_comma(identifier(name), text.sql))
+            commas = ValueKinds.COMMA_FRACTION | ValueKinds.ONE_COMMA
+            sql = _with_decimal_comma(identifier(name), text.sql)
+            self.texts[name] = UntypedColumn(sql, text.may_be | commas)
         elif target.id not in ("varchar", "enum", "blob"):
             value = _with_decimal_comma(unmarked(json), extraction.value)
             self._plan.extractions[name] = extraction._replace(value=value)

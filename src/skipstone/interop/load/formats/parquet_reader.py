@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,6 +19,7 @@ from skipstone.errors import NotSupportedError
 from skipstone.interop.durations import Durations, duration_columns, with_intervals
 from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.input_files import InputFile
+from skipstone.interop.pandas_metadata import check_pandas_metadata
 from skipstone.interop.parquet_footers import (
     check_decimals,
     columns_with_unsafe_stats,
@@ -146,25 +147,6 @@ def _is_zoned(type_: SqlType) -> bool:
     return type_.id.startswith("timestamp") and ("zone" in type_.id or "tz" in type_.id)
 
 
-def _check_pandas_metadata(schema: pa.Schema, path: str) -> None:
-    """Refuse a file whose values only pandas can restore, from what it has noted in the footer."""
-    noted: dict[str, Any] = {}
-    with suppress(ValueError):  # another writer's text under that key
-        noted = schema.pandas_metadata or {}
-    for column in noted.get("columns", ()):
-        if str(column.get("numpy_type")).startswith("period["):
-            raise NotSupportedError(
-                f'"{path}" has pandas periods in "{column.get("name")}", which SQL lacks. Convert '
-                "them with astype(str)."
-            )
-    for index in noted.get("index_columns", ()):
-        if isinstance(index, dict) and index.get("name") not in (None, *schema.names):
-            raise NotSupportedError(
-                f'"{path}" has no column for the pandas index "{index["name"]}". Save it with '
-                "index=True, or read it with read_parquet(...) to do without."
-            )
-
-
 def _kind_of(source: InputFile) -> _Kind:
     with source.open() as file, suppress(pa.ArrowException, OSError):
         try:
@@ -178,7 +160,7 @@ def _kind_of(source: InputFile) -> _Kind:
             ) from None
         footer = opened.metadata
         check_decimals(schema := schema_text(footer), source.name)
-        _check_pandas_metadata(opened.schema_arrow, source.name)
+        check_pandas_metadata(opened.schema_arrow, f'"{source.name}"')
         return _Kind(
             schema, columns_with_unsafe_stats(footer), duration_columns(opened.schema_arrow)
         )
