@@ -258,7 +258,7 @@ def blank(path):
 @pytest.mark.parametrize("damage", [Path.unlink, cut, blank])
 def test_a_damaged_data_file_is_named(db, lake, damage):
     query = "SELECT sum(id) FROM trips"
-    db.sql(query)
+    db.sql(f"DROP INDEX by_fare; {query}")
     path = Path(db.sql("SHOW FILES FROM trips").fetchone()[3])
     damage(path)
     with skipstone.connect(lake) as fresh:
@@ -273,10 +273,9 @@ def test_a_damaged_data_file_is_named(db, lake, damage):
 
 def test_rebuild_repairs_a_damaged_copy(db):
     cut(Path(db.sql("SHOW FILES FROM trips").fetchall()[-1][3]))
-    with pytest.raises(CorruptionError):
-        db.sql("SET use_indexes = 'always'; FROM trips")
-    db.sql("ALTER INDEX by_fare REBUILD")
-    assert len(db.sql("FROM trips").fetchall()) == 100
+    assert db.sql("SET use_indexes = 'always'; FROM trips").scans[0].source == "trips"
+    result = db.sql("ALTER INDEX by_fare REBUILD; FROM trips")
+    assert (result.scans[0].source, len(result.fetchall())) == ("by_fare", 100)
 
 
 @contextmanager

@@ -67,7 +67,7 @@ def test_the_last_connection_leaves_only_the_catalog(lake):
         one.sql("CREATE TABLE t (n INT)")
     script = f"import skipstone; (db := skipstone.connect({str(lake)!r})).sql('FROM t')"
     subprocess.run([sys.executable, "-c", script], check=True)  # it does not close
-    assert sorted(os.listdir(lake)) == ["skipstone.db", "skipstone.json"]
+    assert sorted(os.listdir(lake)) == ["skipstone.db", "skipstone.db-reserve", "skipstone.json"]
 
 
 @pytest.mark.parametrize(

@@ -327,8 +327,7 @@ def test_bad_statements(twins, statement, message):
 def test_a_damaged_backing_table_is_named_and_repaired(twins):
     create(twins, TOTALS)
     Path(twins.db.sql("SHOW FILES FROM m").fetchall()[0][3]).unlink()
-    with pytest.raises(skipstone.CorruptionError, match="is missing"):
-        twins.db.sql(TOTALS)
+    assert source(twins, TOTALS) == "t"
     assert "REFRESH MATERIALIZED VIEW ... FULL" in twins.db.check()[0]
     twins.db.sql("REFRESH MATERIALIZED VIEW m FULL")
     assert source(twins, TOTALS) == "m"

@@ -14,4 +14,4 @@ def test_against_the_model(lake, monkeypatch, seed):
         print(*simulation.trace[-40:], simulation.counts, sep="\n")
     assert simulation.counts["commits"] > 10
     if USING_DEFAULT_SEEDS:  # an odd seed may drop its tables at the wrong time
-        assert simulation.counts["versions compared"] > 10
+        assert simulation.counts["versions compared"] > 10 and simulation.counts["checkpoints"]

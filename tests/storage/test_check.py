@@ -1,12 +1,11 @@
 """`skipstone check` finds each kind of damage, and says where it is."""
 
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
+from catalog_edits import editing
 
 import skipstone
 from skipstone.table.writer import cube_writer
@@ -68,7 +67,7 @@ def test_a_merge_does_not_hide_damage(db):
     ],
 )
 def test_a_damaged_catalog(db, lake, damage, message):
-    with closing(sqlite3.connect(lake / "skipstone.db")) as catalog, catalog:
+    with editing(lake / "skipstone.db") as catalog:
         catalog.create_function("other_value", 1, lambda body: body.replace(b"8\0\0", b"9\0\0"))
         catalog.execute(damage)
     with skipstone.connect(lake) as fresh:

@@ -4,21 +4,25 @@ import json
 import sqlite3
 import tarfile
 import time
+import zlib
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sqlalchemy as sa
+from catalog_edits import editing
 from format_reader import Reader, read_key_file
+from moving_clock import DAY, MovingClock
 from server_process import Server
 
 import skipstone
 from skipstone.catalog.admin import passwords
 from skipstone.catalog.db.connection import CatalogConnection
 from skipstone.catalog.db.schema import FORMAT_VERSION
+from skipstone.maintain.vacuum.auto_vacuum import AutoVacuum
 from skipstone.store.backend.base import StorageBackend
 
 pytestmark = pytest.mark.plain_folder
@@ -34,6 +38,7 @@ class Unpacked:
         with tarfile.open(FIXTURES / f"{name}.tar.xz") as archive:
             archive.extractall(folder, filter="data")
         self.answers = json.loads((folder / "answers.json").read_text())
+        self.is_current = name.startswith(f"format-{FORMAT_VERSION}-")
         self.lake, self.key = folder / "lake", next(folder.glob("*.key"), None)
         if not self.key:
             relocate(self.lake, f"{self.answers['made_in']}/outside", str(folder / "outside"))
@@ -55,7 +60,7 @@ def relocate(lake, old, new):
 
     No statement does that, and a test cannot put the files back where they were made.
     """
-    with closing(sqlite3.connect(lake / "skipstone.db")) as catalog, catalog:
+    with editing(lake / "skipstone.db") as catalog:
         for table, column in ("definitions", "body"), ("summaries", "id"), ("folders", "id"):
             catalog.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", [old, new])
         found = "SELECT id, manifest FROM folders WHERE instr(manifest, ?)"
@@ -66,6 +71,7 @@ def relocate(lake, old, new):
             with pa.ipc.new_stream(sink, rows.schema) as stream:
                 stream.write(pa.Table.from_pylist([row], rows.schema))
             moved = sink.getvalue().to_pybytes()
+            moved += zlib.crc32(moved).to_bytes(4, "little") * ("file_tails" in row)
             catalog.execute("UPDATE folders SET manifest = ? WHERE id = ?", [moved, id_])
 
 
@@ -76,6 +82,8 @@ def bag(rows):
 @pytest.fixture(params=NAMES)
 def old(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # By now its history would expire at the first write.
+    monkeypatch.setattr(AutoVacuum, "after_write", lambda _: None)
     return Unpacked(request.param, tmp_path)
 
 
@@ -141,9 +149,30 @@ def test_a_read_only_connection_reads_an_old_lake_as_it_is(old):
         assert format_versions(old.lake) == before
         with old.connect("default") as writer:
             assert writer.sql("SHOW GRANTS").fetchall() == grants
-        with pytest.raises(skipstone.OperationalError, match="upgraded or restored the lake"):
+        refusal = pytest.raises(skipstone.OperationalError, match="upgraded or restored the lake")
+        with nullcontext() if old.is_current else refusal:
             reader.sql("SELECT 1")
     assert format_versions(old.lake) == (FORMAT_VERSION, FORMAT_VERSION)
+
+
+@pytest.mark.parametrize("name", ["format-1-plain", "format-1-encrypted"])
+def test_the_history_of_an_upgraded_lake_does_not_go_unasked(tmp_path, monkeypatch, name):
+    old = Unpacked(name, tmp_path)
+    MovingClock(monkeypatch).advance(30 * DAY)
+    with old.connect("default") as db:
+        db.sql("CREATE TABLE new (n INT)")
+        db.compact()
+        for answer in old.answers["accounts"]["default"]["past"]:
+            old.compare(db, answer)
+
+
+def test_a_file_of_format_1_is_verified_whole(tmp_path):
+    old = Unpacked("format-1-plain", tmp_path)
+    with old.connect("default", read_only=True) as db:
+        path = Path(db.sql("SHOW FILES FROM swept").fetchone()[3])
+        path.write_bytes(b"Q" + path.read_bytes()[1:])
+        with pytest.raises(skipstone.CorruptionError, match=path.parent.name):
+            db.sql("FROM swept")
 
 
 def test_an_upgrade_that_is_cut_short_is_finished_later(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ import base64
 import itertools
 import json
 import sqlite3
+import struct
 import tempfile
 import zlib
 from pathlib import Path
@@ -16,6 +17,7 @@ import duckdb
 import pyarrow as pa
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pyroaring import BitMap64
+from xxhash import xxh3_64_intdigest
 
 FORMAT_VERSION = 2
 NONCE, TAG, PAGE, TRAILER = 12, 16, 32 * 1024, 80
@@ -38,7 +40,8 @@ class Reader:
         if marker["uuid"] != self.uuid or lake["format_version"] > FORMAT_VERSION:
             self.catalog.close()
             raise ValueError(f"{folder} is not a lake of format {FORMAT_VERSION}")
-        versions = "lake" if lake["format_version"] == 1 else "commits"
+        self.format_version = lake["format_version"]
+        versions = "lake" if self.format_version == 1 else "commits"
         [(self.version,)] = self.catalog.execute(f"SELECT max(version) FROM {versions}")
         self.is_encrypted = marker["is_encrypted"]
         self.duck = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
@@ -72,34 +75,42 @@ class Reader:
             raise ValueError(f"{name} is at {table['external']['location']}")
 
         columns, sources, watermark = table["columns"], [], 0
-        cubes = self._metadata_entries("cubes", version, table["id"])
+        stored = self._checkpoint(table["id"], version)
+        cubes = self._metadata_entries("cubes", stored, table["id"])
         if copy:
             index = self._index(version, table, copy)
             if index["include"] is not None:
                 included = {*index["include"], *(key["column_id"] for key in index["keys"])}
                 columns = [column for column in columns if column["id"] in included]
-            for cube in (cube for cube in cubes if cube["layout_id"] == index["id"]):
-                sources += self._cube(cube, columns)
-                watermark = max(watermark, cube["end_row"])
-        own = (c for c in cubes if c["layout_id"] == table["id"] and c["end_row"] > watermark)
+            for cube in sorted(cubes, key=lambda cube: cube["first_row"]):
+                is_next = cube["layout_id"] == index["id"] and cube["first_row"] == watermark
+                if is_next and stored == version:
+                    sources += self._cube(cube, columns)
+                    watermark = cube["end_row"]
+        own = [c for c in cubes if c["layout_id"] == table["id"] and c["end_row"] > watermark]
+        own += self._undo_entries("cubes", table["id"], version, stored)
         tail = [
             *(source for cube in own for source in self._cube(cube, columns)),
             *(
                 self._log_entry(entry, columns)
-                for entry in self._metadata_entries("log", version, table["id"])
+                for entry in self._metadata_entries("log", stored, table["id"])
             ),
         ]
         sources += (f"FROM ({source}) WHERE _row_id >= {watermark}" for source in tail)
         sources.append(f"SELECT {select_list(columns, lambda _: None)}, 0 AS _row_id WHERE false")
 
         deleted = BitMap64()
-        for vector in self._metadata_entries("deaths", version, table["id"]):
+        for vector in self._metadata_entries("deaths", stored, table["id"]):
             deleted |= BitMap64.deserialize(checked(vector["body"], vector["checksum"]))
+        for vector in self._undo_entries("deaths", table["id"], version, stored):
+            deleted -= BitMap64.deserialize(checked(vector["body"], vector["checksum"]))
+        is_older = "true" if stored == version else f"_row_id < {self._next_row(table, version)}"
         ids = self._register(pa.table({"id": pa.array(list(deleted), pa.int64())}))
         rows = " UNION ALL ".join(f"({source})" for source in sources)
         self.duck.execute(
             f"""CREATE OR REPLACE TABLE live AS
-                SELECT * EXCLUDE (_row_id) FROM ({rows}) WHERE _row_id NOT IN (FROM {ids})"""
+                SELECT * EXCLUDE (_row_id) FROM ({rows})
+                WHERE _row_id NOT IN (FROM {ids}) AND {is_older}"""
         ).fetchall()
         return self.duck.sql("FROM live")
 
@@ -136,6 +147,26 @@ class Reader:
         )
         return [self._decrypted(row) for row in rows]
 
+    def _checkpoint(self, table_id, version):
+        """Return the version whose entries stand for this one: a later one, or itself."""
+        query = "SELECT * FROM checkpoints WHERE owner_id = ? ORDER BY version"
+        for row in self.catalog.execute(query, [table_id]) if self.format_version > 1 else ():
+            if row["first_version"] <= version < row["version"]:
+                version = row["version"]
+        return version
+
+    def _undo_entries(self, table, owner_id, version, checkpoint):
+        rows = self.catalog.execute(
+            f"""SELECT * FROM {table}
+                WHERE owner_id = ? AND added = removed AND added > ? AND added <= ?""",
+            [owner_id, version, checkpoint],
+        )
+        return [self._decrypted(row) for row in rows]
+
+    def _next_row(self, table, version):
+        query = "SELECT * FROM history WHERE owner_id = ? AND version <= ? ORDER BY version DESC"
+        return self.catalog.execute(query, [table["id"], version]).fetchone()["next_row"]
+
     def _cube(self, cube, columns):
         """Yield a query for each file of the cube."""
         if not cube["rows"]:
@@ -149,9 +180,12 @@ class Reader:
             columns, lambda c: str(c["id"]) in statistics and quote(c["stored_name"])
         )
         files = (manifest[f"file_{field}"] for field in ("paths", "rows", "checksums"))
-        for path, rows, checksum in zip(*files, strict=True):
+        tails = manifest.get("file_tails") or [0] * len(manifest["file_paths"])
+        if "file_tails" in manifest:
+            checked(stream[:-4], int.from_bytes(stream[-4:], "little"))
+        for path, rows, checksum, tail in zip(*files, tails, strict=True):
             plain = Path(self.plain_files.name, path.replace("/", "-"))
-            plain.write_bytes(checked(self._file(path), checksum))
+            plain.write_bytes(checked_parquet(self._file(path), tail, checksum))
             row_id = "_row_id" if cube["stores_ids"] else f"{first_row} + file_row_number"
             yield f"SELECT {values}, {row_id} AS _row_id FROM read_parquet({literal(str(plain))})"
             first_row += rows
@@ -179,6 +213,8 @@ class Reader:
     def _decrypted(self, row):
         """Return a catalog row as a dict, with its encrypted fields filled in."""
         row = dict(row)
+        if "row_checksum" in row:
+            checked(row_bytes(row), row["row_checksum"])
         if row["sealed"] is None:
             return row
         context = f"{row.get('owner_id', '')} {row['id'] if 'id' in row else row['first_row']}"
@@ -215,6 +251,35 @@ def checked(data, checksum):
     if zlib.crc32(data) != checksum:
         raise ValueError("a checksum does not match")
     return data
+
+
+def checked_parquet(data, tail, checksum):
+    """Return a data file, if its tail and all the pages before that have their checksums."""
+    checked(data[tail:], checksum)
+    if tail:
+        end = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+        columns, offsets = struct.unpack_from("<qq", data, end - 16)
+        pages = [data[at : min(at + PAGE, tail)] for at in range(0, tail, PAGE)]
+        first = end - 8 * (2 + offsets + columns + len(pages))
+        if struct.unpack_from(f"<{len(pages)}Q", data, first) != tuple(
+            map(xxh3_64_intdigest, pages)
+        ):
+            raise ValueError("the hash of a page does not match")
+    return data
+
+
+def row_bytes(row):
+    """Return the bytes of which a catalog row's checksum is taken."""
+    left_out = ("row_checksum", "removed", "key_id", "sealed")
+    return b"\0".join(tagged(value) for name, value in row.items() if name not in left_out)
+
+
+def tagged(value):
+    if isinstance(value, int):
+        return b"i%d" % value
+    if isinstance(value, str):
+        return b"t" + value.encode()
+    return b"n" if value is None else b"b" + value
 
 
 def quote(name):

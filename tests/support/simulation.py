@@ -1,5 +1,7 @@
 """Interleaves writers, transactions and maintenance at random, over storage that fails.
 
+The clock jumps ahead at times, so that writers vacuum by themselves.
+
 The statements come from generators/random_writes.py, and each read is compared with the model of
 reference_model.py. All runs in one thread, in an order that the seed decides.
 """
@@ -10,19 +12,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 import random_writes
+from moving_clock import DAY, HOUR, MovingClock
 from reference_model import Model
 
 import skipstone
 from skipstone import ConflictError, OperationalError
 from skipstone.catalog.catalog import Catalog
 from skipstone.catalog.db.connection import UnknownOutcomeError
-from skipstone.catalog.versions import version_store
+from skipstone.catalog.versions import checkpoints, version_store
 from skipstone.maintain.compaction import policy
 from skipstone.store.backend.disk import DiskBackend
 from skipstone.store.backend.s3 import S3Backend
 from skipstone.store.direct_store import DirectStore
 from skipstone.store.staged_store import StagedStore
-from skipstone.table import lake
 from skipstone.table.caches import delete_positions
 from skipstone.table.writer.cube_writer import CubeWriter
 from skipstone.write import row_writer as new_rows
@@ -55,7 +57,8 @@ def shrink_limits(monkeypatch, entry_rows=12, as_if_huge=False):
     monkeypatch.setattr(new_rows, "ENTRY_ROWS", entry_rows)
     monkeypatch.setattr(new_rows, "ENTRY_BYTES", 2000)
     if as_if_huge:
-        monkeypatch.setattr(lake, "key_cache_bytes", lambda _: 0)
+        monkeypatch.setattr("skipstone.table.caches.primary_key_cache._SHARE", 0)
+        monkeypatch.setattr("skipstone.table.caches.row_cache._SHARE", 0)
         monkeypatch.setattr(delete_positions, "SMALL_FILE_ROWS", 0)
         monkeypatch.setattr(delete_positions, "NARROW_ROWS", 8)
 
@@ -106,7 +109,7 @@ class Simulation:
         self._versions = {0: {}}
         self._vacuumed_at = 0
         self._dropped = {}
-        self._failure_rate = 0
+        self._failure_rate, self._clock = 0, MovingClock(monkeypatch)
         self._observer, self._is_maintaining = self._connect(), False
         self._writers = [Writer(self._connect()) for _ in range(3)]
         self._patch(monkeypatch)
@@ -129,6 +132,13 @@ class Simulation:
 
     def _patch(self, monkeypatch):
         shrink_limits(monkeypatch)
+        store = checkpoints.store
+
+        def counted(*arguments):
+            self.counts["checkpoints"] += 1
+            store(*arguments)
+
+        monkeypatch.setattr(checkpoints, "store", failing(counted, OperationalError, self._fails))
         for owner, name in FALLIBLE:
             monkeypatch.setattr(
                 owner, name, failing(getattr(owner, name), OperationalError, self._fails)
@@ -162,7 +172,9 @@ class Simulation:
         elif choice < 0.29 and not is_open:
             writer.db.close()
             writer.db = self._connect()
-        elif choice < 0.45 and writer.tables:
+        elif choice < 0.33:
+            self._pass_time()
+        elif choice < 0.48 and writer.tables:
             self._read(writer)
         else:
             self._write(writer)
@@ -256,6 +268,16 @@ class Simulation:
             self._vacuumed_at = self._observer.version
             self._dropped.clear()
         assert self._attempt(writer, sql)[1] is None
+
+    def _pass_time(self):
+        """Move the clock, so that a later write vacuums: to checkpoint, or at times to expire."""
+        if self._rng.random() < 0.1 and all(each.began is None for each in self._writers):
+            self._compare_all_versions()
+            self._vacuumed_at = self._observer.version
+            self._dropped.clear()
+            self._clock.advance(8 * DAY)
+        else:
+            self._clock.advance(self._rng.choice([0.6, 1.5]) * HOUR)
 
     def _read(self, writer):
         name = self._rng.choice(sorted(writer.tables))

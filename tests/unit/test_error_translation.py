@@ -18,7 +18,7 @@ _TOO_MUCH_MEMORY = "SELECT len(list(range)) FROM range(100_000_000)"
 
 @pytest.fixture
 def engine(tmp_path):
-    return Engine(str(tmp_path / "spill"), "32MB", 1)
+    return Engine(str(tmp_path / "spill"), 32_000_000, 1)
 
 
 def error_of(engine, sql):

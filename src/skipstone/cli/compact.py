@@ -17,6 +17,7 @@ from skipstone.cli.output import log_with_times, note
 from skipstone.client.connection import Connection, connect, is_server
 from skipstone.errors import OperationalError, ProgrammingError
 from skipstone.maintain.compaction.policy import STRATEGIES
+from skipstone.maintain.vacuum.auto_vacuum import look_number
 from skipstone.model.schema.partitions import NULL_NAME
 
 
@@ -106,7 +107,7 @@ def _run_job(db: Connection, interval: float | None, **scope: Any) -> None:
 
 
 def _watch(db: Connection, interval: float, scope: dict[str, Any]) -> None:
-    """Compact whenever the lake has a new version, for ever.
+    """Compact whenever the lake has a new version, or a VACUUM may be due, for ever.
 
     After an operational failure, the work is tried again. The same failure is not logged twice in a
     row. A mistake such as a wrong table name ends the job, but only in the first round.
@@ -117,7 +118,7 @@ def _watch(db: Connection, interval: float, scope: dict[str, Any]) -> None:
     while True:
         commits = 0
         try:
-            if (version := db.version) != idle_version:
+            if (version := (db.version, look_number())) != idle_version:
                 commits = db.compact(**scope)
                 idle_version = None if commits else version
             last_failure = ""

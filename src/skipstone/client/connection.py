@@ -69,7 +69,8 @@ def connect(
             to its bucket, unless `read_only` is set.
         key: The root encryption key, as file:PATH or aws-kms:KEY_ID.
         read_only: Refuse every statement that writes.
-        memory_limit: DuckDB's memory limit, such as "2GB". Larger sorts spill to disk.
+        memory_limit: The limit on all that Skipstone holds in memory, such as "2GB". Larger sorts
+            spill to disk. By default, it follows the machine's or the container's memory.
         threads: The number of DuckDB's threads.
         account: The account to use instead of the default one.
         user: For a server: the user to log in as, either "user" or "account/user".
@@ -267,12 +268,16 @@ class Connection:
         return self._backend.compact(scope, database, name, partition or {}, strategy)
 
     @_interruptible
-    def check(self) -> list[str]:
+    def check(self, *, repair: bool = False) -> list[str]:
         """Read all the data of the account, and return a description of each problem found.
 
         The list is empty if nothing is damaged.
+
+        Args:
+            repair: Rebuild what is damaged from what is whole, and return only the problems that
+                are left. The logger "skipstone" reports each repair.
         """
-        return self._backend.check()
+        return self._backend.check(bool(repair))
 
     @contextmanager
     def transaction(self) -> Iterator[Self]:

@@ -80,15 +80,23 @@ class LocalBackend(Session):
             lambda context: compact(context, database, table, partition, strategy)
         ).rowcount
 
-    def check(self) -> list[str]:
-        from skipstone.maintain.check import find_problems
+    def check(self, repair: bool) -> list[str]:
+        from skipstone.maintain.integrity.check import find_problems
+        from skipstone.maintain.integrity.repair import Repairer
 
         connection_state = self.connection_state
         connection_state.refresh_privileges()
         require_admin(connection_state.planner_state.privileges)
         if connection_state.lake.catalog.snapshot().definitions.mentions_s3:
             connection_state.mount_s3()
-        return list(find_problems(connection_state.lake, connection_state.engine))
+        lake, engine = connection_state.lake, connection_state.engine
+        if repair:
+            lake.check_writable()
+        problems = list(find_problems(lake, engine))
+        if repair and problems:
+            Repairer(lake, engine, connection_state.planner_state).repair(problems)
+            problems = list(find_problems(lake, engine))
+        return [each.text for each in problems]
 
     def interrupt(self) -> None:
         self.connection_state.engine.interrupt_reading()

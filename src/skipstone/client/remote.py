@@ -159,8 +159,8 @@ class RemoteBackend:
             self._call(scope, "compact", partition=to_json(partition), **given).header["value"]
         )
 
-    def check(self) -> list[str]:
-        return list(self.client.call("check").header["value"])
+    def check(self, repair: bool) -> list[str]:
+        return list(self.client.call("check", repair=repair).header["value"])
 
     def interrupt(self) -> None:
         self.client.interrupt()

@@ -5,21 +5,12 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, Protocol, TypeVar
-
-_ENTRY_OVERHEAD_BYTES = 256
-
-
-class SizedInBytes(Protocol):
-    """A value that knows how much memory it takes."""
-
-    @property
-    def nbytes(self) -> int: ...
-
+from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
-SizedValue = TypeVar("SizedValue", bound=SizedInBytes)
+
+_FINALIZER_WAIT_SECONDS = 0.05  # the finalizer may have interrupted the holder of the lock
 
 
 class LruCache(Generic[Key, Value]):
@@ -70,29 +61,54 @@ class LruCache(Generic[Key, Value]):
         return value
 
     def put(self, key: Key, value: Value) -> None:
+        """Cache the value, unless it alone exceeds the capacity."""
         weight = self._weigh(value)
         with self._lock:
             # Dropped values outlive the lock, since destroying one may run arbitrary code.
             dropped = [self._entries.pop(key, (None, 0))]
-            self._entries[key] = value, weight
-            self._total_weight += weight - dropped[0][1]
-            while self._total_weight > self.capacity and self._entries:
-                dropped.append(self._entries.popitem(last=False)[1])
-                self._total_weight -= dropped[-1][1]
+            self._total_weight -= dropped[0][1]
+            if weight <= self.capacity:
+                self._entries[key] = value, weight
+                self._total_weight += weight
+            dropped += self._evict()
+
+    def resize(self, capacity: int) -> None:
+        with self._lock:
+            self.capacity = capacity
+            dropped = self._evict()
+        dropped.clear()
+
+    def weights(self) -> list[tuple[Key, int]]:
+        """Return each key with its share of the capacity."""
+        with self._lock:
+            return [(key, weight) for key, (_, weight) in self._entries.items()]
+
+    def try_discard(self, is_unwanted: Callable[[Key], bool]) -> None:
+        """Drop the entries with such keys, unless the cache is busy. A finalizer may call this."""
+        if self._lock.acquire(timeout=_FINALIZER_WAIT_SECONDS):
+            try:
+                dropped = [
+                    self._entries.pop(key) for key in list(self._entries) if is_unwanted(key)
+                ]
+                self._total_weight -= sum(weight for _, weight in dropped)
+            finally:
+                self._lock.release()
 
     def clear(self) -> None:
         with self._lock:
             dropped, self._entries, self._total_weight = self._entries, OrderedDict(), 0
         dropped.clear()
 
+    def renew_lock(self) -> None:
+        """Replace the lock in a forked child, which lacks any thread that was holding it."""
+        self._lock = threading.Lock()
+
+    def _evict(self) -> list[tuple[Value, int]]:
+        dropped = []
+        while self._total_weight > self.capacity and self._entries:
+            dropped.append(self._entries.popitem(last=False)[1])
+            self._total_weight -= dropped[-1][1]
+        return dropped
+
     def _weigh(self, value: Value) -> int:
         return 1
-
-
-class ByteLruCache(LruCache[Hashable, SizedValue]):
-    """An LruCache whose `capacity` is in bytes. A larger value evicts all, and itself too."""
-
-    __slots__ = ()
-
-    def _weigh(self, value: SizedValue) -> int:
-        return value.nbytes + _ENTRY_OVERHEAD_BYTES

@@ -224,6 +224,11 @@ class EngineCursor:
                 self.run(drop)
                 self._pending_drops.remove(drop)
 
+    def memory_per_thread(self) -> int:
+        """Return DuckDB's memory limit divided by its number of threads, in bytes."""
+        limit = "parse_formatted_bytes(current_setting('memory_limit'))"
+        return int(self.run(f"SELECT {limit} // current_setting('threads')")[0][0])
+
     def scratch_table(self) -> AbstractContextManager[str]:
         return self.temporary("TABLE", f"scratch_{new_id()}")
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -24,7 +24,7 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.error_translation import translated
 from skipstone.engine.introspection import BuiltinFunctions
 from skipstone.engine.results import ArrowRows, Rows
-from skipstone.errors import Error, ProgrammingError
+from skipstone.errors import CorruptionError, Error, OperationalError, ProgrammingError
 from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.types import (
     BIGINT,
@@ -38,7 +38,9 @@ from skipstone.model.values.types import (
 from skipstone.sql.quoting import literal
 from skipstone.store.backend.file_handles import Mount
 from skipstone.store.forks import never_destroy_in_forks
-from skipstone.store.interrupts import uninterrupted
+from skipstone.store.interrupts import is_interrupted, uninterrupted
+
+T = TypeVar("T")
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -56,6 +58,7 @@ _REPORTED_TYPES = {
 }
 _SPILL_SETTINGS = ("temp_directory", "temp_file_encryption")
 _READ_THREADS_PER_CORE = 3
+_SORT_BYTES, _SORT_BYTES_PER_THREAD = 3 << 30, 512 << 20
 _MIN_READ_SETTING = "external_file_cache_remote_min_block_size"
 _FUNCTIONS: list[BuiltinFunctions] = []  # a cache of one item, for the whole process
 
@@ -117,14 +120,17 @@ class Engine:
         has_async_reads: Whether `enable_async_reads` has been called.
     """
 
-    def __init__(self, spill_folder: str, memory_limit: str | None, threads: int | None) -> None:
+    def __init__(self, spill_folder: str, memory_bytes: int | None, threads: int | None) -> None:
         with translated:
             root = duckdb.connect(config=_CONFIG | {"temp_directory": spill_folder})
             root.execute(f"ATTACH ':memory:' AS {CATALOG}; USE {CATALOG}; DETACH memory")
             root.execute("SET GLOBAL parquet_metadata_cache = true")
             # Column statistics are Gregorian, whatever the machine's locale.
             root.execute("SET GLOBAL Calendar = 'gregorian'")
-        for name, value in {"memory_limit": memory_limit, "threads": threads}.items():
+        for name, value in {
+            "memory_limit": memory_bytes and f"{memory_bytes} B",
+            "threads": threads,
+        }.items():
             try:
                 if value is not None:
                     root.execute(f"SET {name} = {literal(value)}")
@@ -133,6 +139,8 @@ class Engine:
                 raise ProgrammingError(f"{name} cannot be {value!r}. {cause}") from None
         self.threads = threads or os.cpu_count() or 1
         self._instance = _Instance(root)
+        self._memory_bytes, self._is_lowered = memory_bytes, False
+        self._limit_lock = threading.Lock()
         self._spill_location = spill_folder
         self._types: dict[str, sqltypes.DuckDBPyType] = {}
         self._arrow_types: dict[tuple[str, str], pa.DataType] = {}
@@ -159,6 +167,8 @@ class Engine:
         If a result is still streaming from the cursor afterwards, that result keeps the cursor.
         """
         idle = self._idle
+        if self._is_lowered:
+            self._restore_memory_limit()
         try:
             cursor = idle.pop()
         except IndexError:
@@ -175,6 +185,8 @@ class Engine:
     @contextmanager
     def session_cursor(self) -> Iterator[EngineCursor]:
         """Lend the cursor that owns the temporary objects. Other threads wait; it is reentrant."""
+        if self._is_lowered:
+            self._restore_memory_limit()
         with self._session_lock:
             self._session_depth += 1
             try:
@@ -201,6 +213,45 @@ class Engine:
             self._instance.settings = others | {name: statement}
             self.renew_cursors()
             self.expr_settings = _expr_settings(cursor)
+
+    def set_memory_limit(self, memory_bytes: int) -> None:
+        with self._limit_lock:
+            self._apply_memory_limit(memory_bytes)
+            self._memory_bytes, self._is_lowered = memory_bytes, False
+
+    def sort_sparingly(self, sort: Callable[[], T]) -> T:
+        """Return what `sort` gives, which sorts many rows on a borrowed cursor, and may run twice.
+
+        DuckDB would fill all of its memory before it spills, and gain little time by that. So its
+        limit is lowered, for as long as nothing else uses this engine. If the memory or the disk
+        then runs out, the sort is done again under the whole limit.
+        """
+        lower = max(_SORT_BYTES, self.threads * _SORT_BYTES_PER_THREAD)
+        is_alone = len(self._busy) + self._session_depth == 1 and not self._being_read
+        if self.is_sandboxed or not is_alone or lower >= (self._memory_bytes or 0):
+            return sort()
+        try:
+            with self._limit_lock:
+                self._is_lowered = True
+                self._apply_memory_limit(lower)
+            return sort()
+        except OperationalError as error:
+            if isinstance(error, CorruptionError) or is_interrupted():
+                raise
+        finally:
+            self._restore_memory_limit()
+        return sort()
+
+    @uninterrupted()
+    def _restore_memory_limit(self) -> None:
+        with self._limit_lock:
+            if self._is_lowered and self._memory_bytes:
+                self._apply_memory_limit(self._memory_bytes)
+                self._is_lowered = False
+
+    def _apply_memory_limit(self, memory_bytes: int) -> None:
+        with translated:
+            self._instance.open_cursor().execute(f"SET memory_limit = '{memory_bytes} B'")
 
     def renew_cursors(self) -> None:
         """Discard the pool, so that each cursor lent from now on has run the current settings."""

@@ -16,7 +16,7 @@ from skipstone.index.hashing import GOLDEN, Hashes, hashes_of, mixed
 _FPP = 0.01
 _MIN_FPP = 1e-12
 _VALUES_PER_QUERY = 4  # so that fpp also holds for a short IN list
-_BATCH_ROWS = 16_384
+_BATCH_ROWS, _BATCH_BYTES = 16_384, 1 << 20
 _FEW_HASHES = 8
 
 
@@ -91,9 +91,10 @@ def _distinct_hashes(keys: Keys) -> Hashes:
     if any(key.null_count for key in keys):
         rows = rows.drop_null()
     hashes = np.zeros(rows.num_rows, np.uint64)
-    for start in range(0, rows.num_rows, _BATCH_ROWS):
-        batch = hashes[start : start + _BATCH_ROWS]
-        for column in rows.slice(start, _BATCH_ROWS).columns:
+    count = max(1, min(_BATCH_ROWS, _BATCH_BYTES * rows.num_rows // max(rows.nbytes, 1)))
+    for start in range(0, rows.num_rows, count):
+        batch = hashes[start : start + count]
+        for column in rows.slice(start, count).columns:
             batch[:] = batch * GOLDEN + hashes_of(column)
     hashes.sort()
     return hashes.compress(np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)])

@@ -11,7 +11,7 @@ columns, cost 400,000 + 100,000 * 0.25 + 32,768 for the file.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -31,6 +31,10 @@ _ROW_COST = 0.25  # a well-compressed column still takes time to decode
 # In blocks that average no more rows than this, the page index is taken to save nothing.
 _PAGE_ROWS = 2048
 _COPY_MARGIN = 0.9  # a copy must cost less than this share of the table's cost
+
+
+Damage = Mapping[str, int]
+"""The cubes in which damage has been found, by id. The findings are numbered from 1, in turn."""
 
 
 class UseIndexes(Enum):
@@ -67,6 +71,14 @@ class LayoutOption:
         watermark = self.cubes.end_row
         covered = sum(cube.ids_below(watermark) for cube in self.tail.cubes)
         return self.cubes.rows + self.tail.rows - covered
+
+    def last_damage(self, damage: Damage) -> int:
+        return max(last_damage(self.cubes, damage), last_damage(self.tail, damage))
+
+
+def last_damage(cubes: CubeSet, damage: Damage) -> int:
+    """Return the number of the latest finding of damage in any of the cubes, or 0 for none."""
+    return max((damage.get(cube.id, 0) for cube in cubes.cubes), default=0) if damage else 0
 
 
 @dataclass
@@ -111,6 +123,7 @@ class AccessPath:
 
 
 _NO_TAIL = CubeSet()
+_NO_DAMAGE: Damage = {}
 
 
 def choose_access_path(
@@ -120,6 +133,7 @@ def choose_access_path(
     load_manifest: LoadManifest,
     mode: UseIndexes,
     summaries: SummarySource | None = None,
+    damage: Damage = _NO_DAMAGE,
 ) -> AccessPath:
     """Prune each layout that can serve the request, and return the cheapest way to scan.
 
@@ -141,6 +155,15 @@ def choose_access_path(
         eligible = []
     else:
         eligible = [copy for copy in copies if _is_eligible(copy, request)]
+    if damage and copies and mode is not UseIndexes.NEVER and not request.keeps_order:
+        sound = _least_damaged([own, *(c for c in copies if _is_eligible(c, request))], damage)
+        if sound[0] is not own:
+            for option in sound:
+                _prune(option, condition, load_manifest, sampled=False)
+            best = min(sound, key=lambda option: _cost(option, request, condition))
+            others = [option for option in (own, *copies) if option is not best]
+            return AccessPath(request, table_data, condition, best, others, "the table is damaged")
+        eligible = [copy for copy in eligible if not copy.rejection]
     for option in (own, *eligible):
         _prune(option, condition, load_manifest, sampled=bool(eligible))
         if eligible:
@@ -161,6 +184,19 @@ def choose_access_path(
     rejected = [option for option in (own, *copies) if option is not chosen]
     reason = reason or "no other layout can serve it"
     return AccessPath(request, table_data, condition, chosen, rejected, reason, index_stats)
+
+
+def _least_damaged(options: list[LayoutOption], damage: Damage) -> list[LayoutOption]:
+    """Return the options with no known damage, and reject the others.
+
+    If all are damaged, return those that failed longest ago: their damage may be in blocks or
+    columns that this query does not read.
+    """
+    least = min(option.last_damage(damage) for option in options)
+    for option in options:
+        if option.last_damage(damage) > least:
+            option.rejection = "is damaged"
+    return [option for option in options if not option.rejection]
 
 
 def _prune_by_summaries(

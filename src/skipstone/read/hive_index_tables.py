@@ -59,7 +59,7 @@ def _displayed_path(lake: Lake, url: str) -> str:
     if lake.hides_location:
         return f"regexp_extract({url}, '(data/[0-9a-f]{{32}}/)?[^/]*$')"
     own, external = (
-        f"'^{staged_store.PREFIX}[0-9]+/'",
+        f"'^{staged_store.PREFIX}[0-9-]+/'",
         f"'^{external_files.VERSIONED_PREFIX}[0-9]+/[0-9]+/'",
     )
     return f"""CASE

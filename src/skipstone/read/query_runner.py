@@ -30,7 +30,7 @@ from skipstone.errors import (
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import AccessPath, UseIndexes
+from skipstone.plan.access_path import AccessPath, UseIndexes, last_damage
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr.constants import Bindings
@@ -60,7 +60,7 @@ class PrepareOptions(NamedTuple):
             is the whole statement, and "" for an internal query, which no user wrote.
         needs_session_cursor: Use the cursor that owns the connection's temporary objects.
         as_written: The text is not a query, so take the full-scan fallback.
-        is_explained: DuckDB's plan is to be printed.
+        is_explained: Only DuckDB's plan or the result's columns are wanted, and no rows.
         clock_functions: Functions such as now() that the caller's surrounding SQL may call.
         recorded_as: The user's statement under which an internal query goes into the query history.
             Without one, an internal query is not recorded.
@@ -222,6 +222,7 @@ class QueryRunner:
             stack.enter_context(self.freeze_time(cursor, clock, options.statement or ""))
 
         planner.plan(stack)
+        context.scanner.verifies = not options.is_explained
         distributed = None
         may_distribute = options.may_distribute and not (analyzed.definer_views or reads_pipe)
         if may_distribute and self._lake.executor.is_enabled:
@@ -261,6 +262,7 @@ class QueryRunner:
         note_planner(planner := Planner(context, analyzed))
         reads_pipe = names_a_pipe(query, params if analyzed.opens_paths else None)
         planner.plan(stack)
+        context.scanner.verifies = not options.is_explained
         stack.enter_context(self._shadow.files_as_views(cursor, query.text))
         tables_as_views = list(map(_as_view, planner.scan_plans))
         stack.enter_context(self._shadow.showing(cursor, query.text, tables_as_views))
@@ -302,6 +304,8 @@ class QueryRunner:
             columns = cursor.columns(sql, params)
             analyzed.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
         if analyzed.fits_arrow and (rows := cursor.stream(sql, params)):
+            if rows.is_streaming:
+                self._lake.catalog.read_leases.hold(rows, self._snapshot.version)
             rows.explain_failure = partial(
                 _diagnose, self._lake, prepared.access_paths, prepared.scanner
             )
@@ -345,6 +349,7 @@ class QueryRunner:
             may_read
             and self._matviews is not None
             and self._matviews.is_fresh(view, self._snapshot)
+            and not last_damage(self._snapshot.table_data(view).own_cubes, self._lake.damage)
         )
 
     def _duckdb_columns(self, name: Name) -> list[str] | None:

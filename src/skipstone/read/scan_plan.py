@@ -163,6 +163,7 @@ class ScanPlan:
             context.lake.manifest,
             context.use_indexes,
             context.lake.summary_reader,
+            context.lake.damage,
         )
 
     @property
@@ -195,7 +196,10 @@ class ScanPlan:
 
         def scan(scanner: Scanner) -> str:
             log = lake.memtables.slices(request.table, table_data.log, condition)
-            return scanner.scan(projection, table_data.deleted, selections, log, lookup, is_pruned)
+            filter_ids = None if self.access_path.notes else request.filter_column_ids
+            return scanner.scan(
+                projection, table_data.deleted, selections, log, lookup, is_pruned, filter_ids
+            )
 
         if condition or self.access_path.notes:
             return scan(self.context.scanner)

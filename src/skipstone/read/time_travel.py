@@ -172,7 +172,7 @@ class CatalogTimeTravel:
                     "dropped or renamed since. Read the whole table again. CREATE OR REPLACE "
                     "TABLE, also with CLONE, keeps the history of a name."
                 )
-        if version < self.history.purged_version():
+        if version < self.history.expired_version():
             raise ProgrammingError(
                 f'This table was not named "{table.name}" at version {version}, and VACUUM has '
                 "removed the record of whether another was. Read the whole table again."

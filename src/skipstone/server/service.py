@@ -23,6 +23,7 @@ from skipstone.server.requests import StoppingError, Watchdog
 from skipstone.server.session import ServerSession
 from skipstone.server.tenants import Tenant, Tenants
 from skipstone.store.config import ConnectOptions, StorageContext
+from skipstone.store.memory_budget import MemoryBudget
 from skipstone.table.lake import SharedLake
 
 _log = logging.getLogger("skipstone.server")
@@ -41,7 +42,12 @@ class Service:
     """
 
     def __init__(self, options: ConnectOptions, limits: Limits) -> None:
-        options = replace(options, memory_limit=f"{limits.query_memory} B")
+        options = replace(
+            options,
+            memory=MemoryBudget.from_limit(limits.memory)._replace(
+                engine_bytes=limits.query_memory
+            ),
+        )
         self.limits = limits
         self.tenants = Tenants(options, SharedLake(StorageContext(options)), limits.concurrency)
         self._logins = Logins(self.tenants)

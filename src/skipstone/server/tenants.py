@@ -13,6 +13,7 @@ from contextlib import closing
 from skipstone.client.local import LocalBackend
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import Error
+from skipstone.maintain.vacuum.auto_vacuum import look_number
 from skipstone.server import metrics
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.store.config import ConnectOptions
@@ -38,17 +39,18 @@ class Tenant:
         self.is_closed = False
         self._job = threading.Thread()
         self._compaction = InterruptibleCall()
-        self._compacted_version, self._last_failure = 0, ""
+        self._idle_at: tuple[int, int] | None = None
+        self._last_failure = ""
 
     def maintain(self) -> None:
         """Start the compaction that is due, as `skipstone compact --watch` would.
 
         It runs on a thread of its own, so that it holds up no other account. Nothing starts if the
-        last compaction is still running, or found nothing to do at the current version.
+        last compaction is still running, or has lately found nothing to do at the current version.
         """
         if (
             not self._job.is_alive()
-            and self.lake.catalog.snapshot().version != self._compacted_version
+            and (self.lake.catalog.snapshot().version, look_number()) != self._idle_at
         ):
             self._job = threading.Thread(target=self._compact, daemon=True)
             self._job.start()
@@ -62,13 +64,13 @@ class Tenant:
 
     def _compact(self) -> None:
         try:
-            version = self.lake.catalog.snapshot().version
+            state_now = self.lake.catalog.snapshot().version, look_number()
             as_owner = Restrictions.for_owner(read_only=self.options.read_only)
             state = ConnectionState(self.options, self.lake, as_owner, owns_lake=False)
             with closing(LocalBackend(state)) as worker, self._compaction:
                 commits = worker.compact(worker.new_scope(None), None, None, {}, "minor")
             metrics.MAINTENANCE.inc(commits)
-            self._compacted_version, self._last_failure = 0 if commits else version, ""
+            self._idle_at, self._last_failure = None if commits else state_now, ""
         except Error as error:
             if str(error) != self._last_failure and not self.is_closed:
                 _log.warning('Deferred in account "%s": %s', self.lake.account.name, error)

@@ -649,5 +649,16 @@ class ShowWarehouses(Statement):
     """`SHOW WAREHOUSES`"""
 
 
+@dataclass(frozen=True)
+class ShowStorage(Statement):
+    """`SHOW STORAGE [FROM table]`"""
+
+    table: Name | None
+
+
+class ShowCaches(Statement):
+    """`SHOW CACHES`"""
+
+
 class ShowUsage(Statement):
     """`SHOW USAGE`"""

@@ -59,7 +59,8 @@ def run_statement(
 
     def work(context: TransactionContext) -> StatementResult:
         with admitted(context, statement, [params]):
-            result = handler_for(statement)(context, statement, params)
+            handler = handler_for(statement)
+            result = context.avoiding_damage(lambda: handler(context, statement, params))
         if drains and result.rows and result.rows.is_streaming:
             for _ in result.rows.arrow_reader():
                 pass  # an error in a late row must stop the script too

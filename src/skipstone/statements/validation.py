@@ -312,7 +312,9 @@ def _without_time_travel(runner: QueryRunner, text: str, params: NamedParameters
     for start, end, alias in reversed(list(_time_travel_references(text))):
         query = f"FROM {text[start:end]}"
         used = values_used_in(query, params)
-        with runner.prepare(query, used, INTERNAL_QUERY._replace(may_distribute=False)) as prepared:
+        with runner.prepare(
+            query, used, INTERNAL_QUERY._replace(may_distribute=False, is_explained=True)
+        ) as prepared:
             columns = prepared.cursor.columns(prepared.sql, used) or []
         text = f"{text[:start]}({_stand_in(columns)}) {alias}{text[end:]}"
     return text

@@ -20,6 +20,7 @@ from skipstone.store.backend.external_files import ExternalFiles, is_remote
 from skipstone.store.backend.s3 import S3Backend
 from skipstone.store.backend.s3_client import S3Client
 from skipstone.store.crypto.encryption import ENCRYPTED_PAGE_BYTES
+from skipstone.store.memory_budget import MemoryBudget
 from skipstone.store.spill.allocator import ScratchAllocator
 from skipstone.store.spill.scratch_files import ScratchSpace
 
@@ -42,6 +43,8 @@ class ConnectOptions:
     read_only: bool = False
     memory_limit: str | None = None
     threads: int | None = None
+    memory: MemoryBudget | None = None
+    """If given, it takes the place of `memory_limit`. A server divides its memory by itself."""
 
 
 class StorageContext:
@@ -76,6 +79,9 @@ class StorageContext:
         # The cache has ciphertext. With pages of this size, a read decrypts whole cached pages.
         page_bytes = ENCRYPTED_PAGE_BYTES if is_encrypted else PAGE_BYTES
         self.options = options
+        self.memory = options.memory or MemoryBudget.from_limit(
+            size_in_bytes("memory_limit", options.memory_limit)
+        )
         self.s3_reader = s3_reader = CachedS3Reader(
             s3, RangeCache(cache_dir, capacity, page_bytes, s3.traffic)
         )

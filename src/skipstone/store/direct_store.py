@@ -11,7 +11,9 @@ import pyarrow as pa
 from skipstone.model.state.cube import DataFile
 from skipstone.store.backend.disk import DiskBackend, sync, translating_os_errors
 from skipstone.store.backend.external_files import ExternalFiles
+from skipstone.store.checksums import Chunks
 from skipstone.store.store import Store
+from skipstone.store.verified_pages import verify_chunks
 
 
 class DirectStore(Store):
@@ -22,7 +24,11 @@ class DirectStore(Store):
 
     def __init__(self, disk: DiskBackend, external_files: ExternalFiles) -> None:
         super().__init__(disk, external_files)
-        self._root = disk.root
+        self._disk, self._root = disk, disk.root
+
+    def verify_ahead(self, file: DataFile, wanted: tuple[Chunks, ...]) -> None:
+        if file.checksum is not None and not file.external:
+            verify_chunks(self._disk, file, wanted)
 
     def locate(self, path: str, size: int | None = None) -> str:
         return self.backend.display_path(path)
@@ -52,6 +58,11 @@ class DirectStore(Store):
             (self._root / path).open("wb") as file,
         ):
             return sum(map(file.write, chunks))
+
+    def write_at(self, path: str, offset: int, data: bytes) -> None:
+        with translating_os_errors("write", full := self._root / path), full.open("r+b") as file:
+            file.seek(offset)
+            file.write(data)
 
     def rename(self, folder: str, new_folder: str) -> None:
         with translating_os_errors("rename", self._root / folder):

@@ -19,6 +19,7 @@ from skipstone.model.state.cube import DataFile
 from skipstone.store.backend.base import StorageBackend
 from skipstone.store.backend.external_files import ExternalFiles, FileInfo
 from skipstone.store.backend.file_handles import FileHandle, RangeReader, Readable
+from skipstone.store.checksums import Chunks, VerifyingReader
 from skipstone.store.crypto.encryption import (
     DecryptingReader,
     EncryptingStream,
@@ -68,13 +69,23 @@ class StagedStore(Store):
         self._scratch, self._keys = scratch, keys
         self._folder_keys: dict[str, EncryptionKey | None] = {}
         self._open_cached = lru_cache(_OPEN_FILES)(partial(_open, backend, keys))
+        self._verifying = lru_cache(_OPEN_FILES)(partial(_verifying_reader, backend))
         self._prefetch_once = lru_cache(_OPEN_FILES)(partial(_prefetch, backend, keys is not None))
 
     def locate(self, path: str, size: int | None = None) -> str:
         return _PENDING + path if size is None else f"{PREFIX}{size}/{path}"
 
+    def _own_url(self, file: DataFile) -> str:
+        """Return a URL that has all that verifying the file takes. Decrypting verifies it too."""
+        if self._keys or file.checksum is None:
+            return self.locate(file.path, file.bytes)
+        return f"{PREFIX}{file.bytes}-{file.tail_start}-{file.checksum}/{file.path}"
+
+    def verify_ahead(self, file: DataFile, wanted: tuple[Chunks, ...]) -> None:
+        """Do nothing: each page is verified as it is read."""
+
     def open(self, file: DataFile) -> pa.NativeFile:
-        return pa.PythonFile(FileHandle(self._readable(file.path, file.bytes)), "r")
+        return pa.PythonFile(FileHandle(self.open_url(self._own_url(file))), "r")
 
     def read(self, path: str, size: int | None = None) -> bytes:
         if size is None and (pending := self._scratch.find(_PENDING + path)):
@@ -102,6 +113,14 @@ class StagedStore(Store):
             elif not self._scratch.find(_PENDING + file.path):
                 self._prefetch_once(file.path, file.bytes)
 
+    def cached_bytes(self, files: Iterable[DataFile]) -> int:
+        sizes = (
+            (f.path, encrypted_size(f.bytes) if self._keys else f.bytes)
+            for f in files
+            if not f.external
+        )
+        return sum(self.backend.cached_bytes(path, size) for path, size in sizes)
+
     def create_folder(self, folder: str) -> None:
         """Do nothing: scratch files need no folder."""
 
@@ -110,6 +129,11 @@ class StagedStore(Store):
         for chunk in chunks:
             file.write(file.size, chunk)
         return file.size
+
+    def write_at(self, path: str, offset: int, data: bytes) -> None:
+        file = self._scratch.find(_PENDING + path)
+        assert file is not None
+        file.write(offset, data)
 
     def rename(self, folder: str, new_folder: str) -> None:
         self._scratch.rename(_PENDING + folder, _PENDING + new_folder)
@@ -162,9 +186,11 @@ class StagedStore(Store):
         return has_other_key
 
     def open_url(self, url: str) -> Readable:
-        """Return the file that a URL from `locate` names."""
-        size, path = url.removeprefix(PREFIX).split("/", 1)
-        return self._readable(path, int(size))
+        """Return the file that a URL from `url` or `locate` names."""
+        path, (size, *checksums) = _parsed(url)
+        if checksums:
+            return self._verifying(path, size, *checksums)
+        return self._readable(path, size)
 
     def _put(self, path: str, source: Readable, key: EncryptionKey | None) -> None:
         if key and self._keys:
@@ -193,7 +219,7 @@ class LakeMount:
         return FileHandle(self._store.open_url(url))
 
     def stat(self, url: str) -> tuple[int, int] | None:
-        return int(url.removeprefix(PREFIX).partition("/")[0]), 0
+        return _parsed(url)[1][0], 0
 
     def glob(self, pattern: str) -> list[str]:
         return [pattern]
@@ -224,6 +250,19 @@ def _open(
     if keys is None:
         return RangeReader(size, partial(backend.read, path, size, bypass_cache=bypass_cache))
     return DecryptingReader(backend, path, size, keys, bypass_cache)
+
+
+def _parsed(url: str) -> tuple[str, list[int]]:
+    """Return the path in a URL, and its numbers, of which the first is the file's size."""
+    numbers, path = url.removeprefix(PREFIX).split("/", 1)
+    return path, list(map(int, numbers.split("-")))
+
+
+def _verifying_reader(
+    backend: StorageBackend, path: str, size: int, tail_start: int, checksum: int
+) -> Readable:
+    readers = [partial(backend.read, path, size, bypass_cache=each) for each in (False, True)]
+    return VerifyingReader(readers, size, tail_start, checksum, backend.display_path(path))
 
 
 def _prefetch(backend: StorageBackend, is_encrypted: bool, path: str, size: int) -> None:

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
-from skipstone.errors import ConflictError, CorruptionError
+from skipstone.errors import ConflictError
 from skipstone.model.state.cube import DataFile
 from skipstone.store.backend.base import StorageBackend
 from skipstone.store.backend.external_files import ExternalFiles, FileInfo
+from skipstone.store.checksums import (
+    ChunkLayout,
+    Chunks,
+    ReadRange,
+    damaged_file,
+    is_intact,
+    new_tail,
+)
 from skipstone.store.crypto.encryption import EncryptionKey
 
 CHUNK_BYTES = 4 << 20
@@ -45,30 +54,29 @@ class Store(ABC):
         """Return the path or URL by which DuckDB reads a data file, external or not."""
         if file.external:
             return self.external_files.url(_file_info(file))
-        return self.locate(file.path, file.bytes)
+        return self._own_url(file)
 
     def write(self, path: str, data: bytes) -> None:
         self.write_chunks(path, [data])
 
-    def checksum(self, file: DataFile, bypass_cache: bool = False) -> int:
-        """Return the CRC-32 of the file's contents."""
-        checksum = 0
-        for chunk in self._chunks(file, bypass_cache):
-            checksum = zlib.crc32(chunk, checksum)
-        return checksum
+    def add_checksums(self, file: DataFile, layout: ChunkLayout) -> DataFile:
+        """Put a checksum table into a pending file, and return the file as it then is."""
+        tail, start = new_tail(self._reader(file), file.bytes, layout), layout.offsets[-1]
+        self.write_at(file.path, start, tail)
+        return replace(file, bytes=start + len(tail), checksum=zlib.crc32(tail), tail_start=start)
 
     def is_unchanged(self, file: DataFile) -> bool:
         """Whether an external file still has the size and times with which it was listed."""
         return self.external_files.is_unchanged(_file_info(file))
 
     def verify(self, file: DataFile, content: bool = True, bypass_cache: bool = False) -> None:
-        """Raise CorruptionError unless the file has the size and checksum that were recorded.
+        """Raise CorruptionError unless the file has the size and checksums that were recorded.
 
         An external file has no checksum. If its size or times have changed, raise ConflictError.
 
         Args:
             content: If False, check only the size.
-            bypass_cache: Compute the checksum from the stored file, even if the cache has a copy.
+            bypass_cache: Read the stored file, even if the cache has a copy.
         """
         path = self.display_path(file.path)
         if file.external:
@@ -76,8 +84,21 @@ class Store(ABC):
                 raise ConflictError(f'"{path}" was changed or removed while it was being read.')
         elif not content:
             self.read_range(file.path, file.bytes, file.bytes - 1, 1)
-        elif self.checksum(file, bypass_cache) != file.checksum:
-            raise CorruptionError(f'The data file "{path}" is damaged: its checksum has changed.')
+        elif file.checksum is not None:
+            read = self._reader(file, bypass_cache)
+            if not is_intact(read, file.bytes, file.tail_start, file.checksum):
+                raise damaged_file(path)
+
+    @abstractmethod
+    def verify_ahead(self, file: DataFile, wanted: tuple[Chunks, ...]) -> None:
+        """Make sure that no damaged byte of these chunks can be read through `url` or `open`.
+
+        It raises CorruptionError, either now or when the byte is read.
+        """
+
+    def cached_bytes(self, files: Iterable[DataFile]) -> int:
+        """Return how much of these files the disk cache has."""
+        return 0
 
     def prefetch(self, files: Sequence[DataFile]) -> None:  # noqa: B027
         """Hint that the footers of these files will soon be read."""
@@ -96,10 +117,14 @@ class Store(ABC):
     def release(self, folder: str) -> None:  # noqa: B027
         """Forget a folder's encryption key, once its writer is done with the folder."""
 
-    def _chunks(self, file: DataFile, bypass_cache: bool) -> Iterator[bytes]:
-        for start in range(0, file.bytes, CHUNK_BYTES):
-            count = min(CHUNK_BYTES, file.bytes - start)
-            yield self.read_range(file.path, file.bytes, start, count, bypass_cache)
+    def _reader(self, file: DataFile, bypass_cache: bool = False) -> ReadRange:
+        def read(start: int, end: int) -> bytes:
+            return self.read_range(file.path, file.bytes, start, end - start, bypass_cache)
+
+        return read
+
+    def _own_url(self, file: DataFile) -> str:
+        return self.locate(file.path, file.bytes)
 
     @abstractmethod
     def locate(self, path: str, size: int | None = None) -> str:
@@ -122,6 +147,10 @@ class Store(ABC):
     @abstractmethod
     def write_chunks(self, path: str, chunks: Iterable[bytes]) -> int:
         """Write a pending file, and return its size."""
+
+    @abstractmethod
+    def write_at(self, path: str, offset: int, data: bytes) -> None:
+        """Overwrite a pending file from an offset on, which may lengthen it."""
 
     @abstractmethod
     def rename(self, folder: str, new_folder: str) -> None:

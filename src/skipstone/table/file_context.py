@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
+from skipstone.common.memory_cache import CacheClient
 from skipstone.store.store import Store
 from skipstone.table.caches.delete_positions import DeletePositions
 from skipstone.table.caches.primary_key_cache import PrimaryKeyCache
@@ -33,13 +34,14 @@ class LakeFiles:
     """A `FileContext` with no catalog, which is all that a warehouse's worker has of a lake.
 
     Args:
-        key_cache_bytes: The size limit of the primary key cache.
+        cache_bytes: The size that it allows the process's cache.
     """
 
-    def __init__(self, store: Store, key_cache_bytes: int = 0) -> None:
+    def __init__(self, store: Store, cache_bytes: int) -> None:
         self.store = store
-        self.primary_key_cache = PrimaryKeyCache(store, key_cache_bytes)
-        self.delete_positions = DeletePositions(store, self.primary_key_cache)
+        self.caches = CacheClient(cache_bytes)
+        self.primary_key_cache = PrimaryKeyCache(store, self.caches)
+        self.delete_positions = DeletePositions(store, self.primary_key_cache, self.caches)
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:
         return nullcontext()

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NoReturn
 from weakref import WeakKeyDictionary
 
@@ -19,7 +20,7 @@ from skipstone.catalog.admin.accounts import DEFAULT, Account
 from skipstone.catalog.catalog import Catalog
 from skipstone.catalog.db.bootstrap import open_database
 from skipstone.common.lru import LruCache
-from skipstone.common.system import memory_bytes
+from skipstone.common.memory_cache import CacheSection
 from skipstone.engine.cursor import RegisteredData
 from skipstone.errors import (
     AccessError,
@@ -30,10 +31,11 @@ from skipstone.errors import (
 from skipstone.model.state.cube import Cube, DataFile, Manifest
 from skipstone.model.state.snapshot import TableData
 from skipstone.model.state.wal import WalEntry
+from skipstone.plan.access_path import Damage
 from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection
 from skipstone.store.backend.base import DATA, SPILL
 from skipstone.store.backend.external_files import is_remote
-from skipstone.store.config import ConnectOptions, StorageContext
+from skipstone.store.config import StorageContext
 from skipstone.store.crypto.root_keys import RootKey, root_key
 from skipstone.store.store import Store
 from skipstone.table.caches.delete_positions import DeletePositions
@@ -46,20 +48,13 @@ from skipstone.table.executor import Executor
 from skipstone.table.file_context import FileContext, LakeFiles
 from skipstone.table.format.manifest import entry_path, manifest_path, read_manifest
 
-_MIN_CACHE_BYTES = 512 << 20
-_MACHINE_MEMORY_DIVISOR = 10
 _OWN_PREFIXES = (f"{DATA}/", SPILL)
 
 
-def key_cache_bytes(options: ConnectOptions) -> int:
-    """Return the size limit of the primary key cache. The row cache gets as much again.
+class DamagedFolderError(CorruptionError):
+    """A file or the manifest of one folder, such as a cube's, is missing or damaged."""
 
-    The first serves the lookups of upserts. The second has the deleted rows that materialized views
-    subtract. The limit is 512 MiB or, with no `memory_limit`, a tenth of the machine's memory if
-    that is more.
-    """
-    share = 0 if options.memory_limit else memory_bytes() // _MACHINE_MEMORY_DIVISOR
-    return max(_MIN_CACHE_BYTES, share)
+    folder_id = ""
 
 
 class SharedLake(LakeFiles):
@@ -72,6 +67,9 @@ class SharedLake(LakeFiles):
         storage: Where the account's files are, and the options with which it was opened.
         root: The root encryption key. By default, the one that the options name, if any.
             Every account but the default one has a root key of its own.
+
+    Attributes:
+        damage: The folders that have been found damaged, as `Damage`. Queries avoid them.
     """
 
     def __init__(
@@ -85,22 +83,28 @@ class SharedLake(LakeFiles):
         self.catalog = Catalog(
             open_database(storage.backend, options.catalog, root, options.read_only)
         )
-        cache_bytes = key_cache_bytes(options)
+        cache_bytes = storage.memory.cache_bytes
         super().__init__(open_store(storage, self.catalog.database.keyring), cache_bytes)
-        self.memtables = Memtables(self.read_wal_entry)
-        self.summary_reader = SummaryReader(self.store)
-        self.row_cache = RowCache(self.store, cache_bytes)
-        # A manifest stays for as long as some snapshot holds its cube.
-        self._manifests: WeakKeyDictionary[Cube, Manifest] = WeakKeyDictionary()
+        self.memtables = Memtables(self.read_wal_entry, self.caches)
+        self.summary_reader = SummaryReader(self.store, self.caches)
+        self.row_cache = RowCache(self.store, self.caches)
+        self.damage: dict[str, int] = {}
+        self._findings = count(1)
+        self._manifests: CacheSection[Manifest] = self.caches.section("manifests")
 
     def close(self) -> None:
+        self.caches.close()
         self.catalog.close()
+
+    def forget_what_was_read(self) -> None:
+        """Drop the cached entries and the known damage, so that all is read from storage again."""
+        self.caches.clear()
+        self.damage.clear()
 
     def manifest(self, cube: Cube) -> Manifest:
         """Return the cube's list of files and their statistics, loading it on first use."""
-        manifest = self._manifests.get(cube)
-        if manifest is None:
-            manifest = self._manifests[cube] = self._load_manifest(cube)
+        if (manifest := self._manifests.get(cube.id)) is None:
+            self._manifests.put(cube.id, manifest := self._load_manifest(cube))
         return manifest
 
     def read_wal_entry(self, entry: WalEntry) -> pa.Table:
@@ -119,32 +123,34 @@ class SharedLake(LakeFiles):
 
     @contextmanager
     def reading(self, folder_id: str) -> Iterator[None]:
-        """Within this, report a file that was removed on purpose as a conflict, not as damage.
+        """Within this, a CorruptionError is noted as damage of the folder.
 
-        A missing file raises CorruptionError. If the catalog no longer lists its folder, VACUUM or
-        ROLLBACK has removed it, and the statement can simply be run again.
+        But if the catalog no longer lists the folder, VACUUM or ROLLBACK has removed its files on
+        purpose. That is a conflict, and the statement can simply be run again.
         """
         try:
             yield
-        except CorruptionError:
-            if not self.catalog.folder(folder_id)[0]:
+        except CorruptionError as error:
+            if not self.catalog.has_folder(folder_id):
                 raise ConflictError(
                     "The version that was being read is gone: VACUUM or ROLLBACK has removed "
                     "its files. Try again."
                 ) from None
-            raise
+            self.damage[folder_id] = next(self._findings)
+            found = DamagedFolderError(str(error))
+            found.folder_id = folder_id
+            raise found from None
 
     def _load_manifest(self, cube: Cube) -> Manifest:
-        inline = cube.manifest or self.catalog.folder(cube.id)[1]
-        path = manifest_path(cube.id)
-        location = self.catalog.database.name if inline else self.store.display_path(path)
-        try:
-            with self.reading(cube.id):
+        with self.reading(cube.id):
+            inline, path = cube.manifest or self.catalog.manifest(cube.id), manifest_path(cube.id)
+            try:
                 return read_manifest(inline or self.store.read(path))
-        except (pa.ArrowException, OSError, StopIteration, KeyError) as error:
-            raise CorruptionError(
-                f'The manifest of cube {cube.id} in "{location}" is damaged.'
-            ) from error
+            except (pa.ArrowException, OSError, StopIteration, KeyError, ValueError) as error:
+                location = self.catalog.database.name if inline else self.store.display_path(path)
+                raise CorruptionError(
+                    f'The manifest of cube {cube.id} in "{location}" is damaged.'
+                ) from error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,6 +229,10 @@ class Lake(FileContext):
         return self.shared.delete_positions
 
     @property
+    def damage(self) -> Damage:
+        return self.shared.damage
+
+    @property
     def memtables(self) -> Memtables:
         return self.shared.memtables
 
@@ -268,7 +278,9 @@ class Lake(FileContext):
         `error` itself. Only the files that the error names have their contents verified.
         """
         text = str(error)
-        for selection in () if isinstance(error, ConflictError) else selections:
+        for selection in (
+            () if isinstance(error, ConflictError | DamagedFolderError) else selections
+        ):
             for file in selection.files():
                 display_path = self.store.display_path(file.path)
                 is_named = display_path in text or self.store.url(file) in text

@@ -117,13 +117,13 @@ def _cast(value: str, type_: SqlType, target: SqlType) -> str:
         # As it is printed. The cast would fill the digits beyond a DOUBLE's with noise.
         direct, printed = (f"TRY_CAST({v} AS {target.text})" for v in (value, f"{value}::VARCHAR"))
         return f"CASE WHEN {_is_short(value, target)} THEN {direct} ELSE {printed} END"
-    if type_.id == "blob" and target == VARCHAR:  # the cast would write escapes such as \xC3
-        return f"TRY(decode({value}))"
+    if type_.id == "blob" and target.id == "varchar":  # the cast would write escapes such as \xC3
+        return f"TRY_CAST(TRY(decode({value})) AS {target.text})"
     targets, parts = part_targets(type_, target), {part.id for part in type_.walk()}
     if not any(
         is_temporal(t)
         or (t.id == "decimal" and parts & _FLOATS)
-        or (t == VARCHAR and "blob" in parts)
+        or (t.id == "varchar" and "blob" in parts)
         for t in target.walk()
     ):
         value = given[0] if given[1] == VARCHAR else value
@@ -153,7 +153,7 @@ def _is_short(double: str, decimal: SqlType) -> str:
 
 def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
     """Return SQL for whether a value that is not NULL fits. None if a plain cast can tell."""
-    if type_.id == "blob" and target == VARCHAR:
+    if type_.id == "blob" and target.id == "varchar":
         return f"{_cast(value, type_, target)} IS NOT NULL"
     if type_ == target or type_.id == "null" or target.id == "varchar":
         return None

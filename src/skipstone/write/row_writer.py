@@ -208,7 +208,7 @@ class RowWriter:
         self._cubes = PartitionedWriter(
             self.lake, self.transaction.pending_files, layout, stores_ids=False
         )
-        self._cubes.write(cursor, source, params, order, rows)
+        self._cubes.write(cursor, source, params, order, rows, not self.transaction.side_effects)
 
     def _read_back(self) -> None:
         """Move the rows from files into memory, if they turn out to be few enough for the log."""

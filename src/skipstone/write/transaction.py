@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from skipstone.catalog.db.connection import ConnectionLostError, UnknownOutcomeError
+from skipstone.catalog.db.connection import ConnectionLostError, DiskFullError, UnknownOutcomeError
 from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.change import Change, Commit, HistoryEntry, folder_of, owner_of
@@ -73,6 +73,7 @@ class Transaction:
 
     Attributes:
         holds_lock: Whether a commit is under way, in which operations run under the write lock.
+        side_effects: How often it has done what a rollback cannot take back, such as read a stream.
         tables_read: The ids of the tables that its queries have read.
         last_upserts: Its latest upsert into each table, by the table's id.
     """
@@ -80,6 +81,7 @@ class Transaction:
     def __init__(self, lake: Lake, read_only: bool = False) -> None:
         self.base = lake.catalog.snapshot()
         self.holds_lock = False
+        self.side_effects = 0
         self.tables_read: set[str] = set()
         self.last_upserts: dict[str, Any] = {}
         self._rebased_onto = self.base
@@ -90,6 +92,7 @@ class Transaction:
         self._guarded: dict[str, Table] = {}
         self._pending_files = PendingFiles(lake.store)
         self._maybe_committed: set[str | None] = set()
+        lake.catalog.read_leases.hold(self, self.base.version)
 
     def __enter__(self) -> Transaction:
         return self
@@ -162,6 +165,14 @@ class Transaction:
                 self._rebase(self._lake.catalog.snapshot())
             except ConnectionLostError:
                 pass
+            except DiskFullError:
+                adds_rows = any(event.rows_added for event in self.events)
+                deletes = any(
+                    event.rows_removed or "DROP" in event.operation for event in self.events
+                )
+                database = self._lake.catalog.database
+                if adds_rows or not (deletes and database.release_reserve(is_for_vacuum=False)):
+                    raise
         return self._commit(self._decide)
 
     def commit_locked(self, work: Callable[[], None]) -> None:
@@ -176,6 +187,7 @@ class Transaction:
 
     def close(self) -> None:
         """Remove the pending files, except those that a commit names or may name."""
+        self._lake.catalog.read_leases.release(self)
         self._pending_files.discard(but=self._maybe_committed)
 
     def _commit(self, decide: Callable[[Snapshot], tuple[Commit, Snapshot] | None]) -> bool:

@@ -58,6 +58,18 @@ def lease(database: Database, work: str, timeout: float = 0) -> Iterator[bool]:
             connection.write(_RELEASE, [{"id": holder}])
 
 
+def pause(database: Database, work: str, seconds: float) -> None:
+    """Make `is_paused` true of this work, in every process, for so many seconds."""
+    with database.writing() as connection:
+        connection.write(_CLEAR, [{"name": work}])
+        connection.write(_GRANT, [{"work": work, "holder": "", "expires": time.time() + seconds}])
+
+
+def is_paused(database: Database, work: str, seconds: float) -> bool:
+    with database.connect() as connection:
+        return _is_held(connection, work, seconds)
+
+
 def _take(database: Database, work: str, holder: str) -> bool:
     # Look without the write lock first, so that waiting for a lease does not hold writers up.
     with database.connect() as connection:
@@ -74,13 +86,15 @@ def _take(database: Database, work: str, holder: str) -> bool:
     return database.write(take)
 
 
-def _is_held(connection: CatalogConnection, work: str) -> bool:
-    """Whether someone holds the lease.
+def _is_held(connection: CatalogConnection, work: str, seconds: float = 0) -> bool:
+    """Whether someone holds the lease, which was taken for these `seconds` or the usual ones.
 
     A lease that expires much too late is ignored: it was taken before the clock was set back.
     """
     now = time.time()
-    return bool(connection.value(_IS_HELD, name=work, now=now, latest=now + 2 * LEASE_SECONDS))
+    return bool(
+        connection.value(_IS_HELD, name=work, now=now, latest=now + 2 * (seconds or LEASE_SECONDS))
+    )
 
 
 def _renew(database: Database, holder: str, done: threading.Event) -> None:

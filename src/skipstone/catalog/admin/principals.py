@@ -12,6 +12,7 @@ import sqlalchemy as sa
 
 from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.database import Database
+from skipstone.catalog.db.row_checksums import with_checksum
 from skipstone.catalog.db.schema import commits, grants, lake, new_stamp, principals
 from skipstone.common.record_format import RecordFormat
 from skipstone.model.state.privileges import AccessControlList, Grant, Principal
@@ -45,20 +46,20 @@ class PrincipalEditor:
 
     def put(self, principal: Principal) -> None:
         self._connection.write(_REMOVE, [{"id": principal.id}])
-        self._connection.write(_ADD, [_PRINCIPAL.write(principal)])
+        self._connection.write(_ADD, [with_checksum(principals, _PRINCIPAL.write(principal))])
 
     def drop(self, principal: Principal) -> None:
         """Delete a user or a role, with the grants to it and, for a role, the grants of it."""
         for statement in (_REMOVE, _REVOKE_ALL):
             self._connection.write(statement, [{"id": principal.id}])
 
-    def grant(self, grants: Iterable[Grant]) -> None:
+    def grant(self, granted: Iterable[Grant]) -> None:
         """Store grants, with the latest version as `since`. Leave those that exist as they are."""
-        version, wanted = self._connection.value(_VERSION), set(grants)
+        version, wanted = self._connection.value(_VERSION), set(granted)
         grantees = {each.grantee_id for each in wanted}
         held = {each._replace(since=0) for id_ in grantees for each in self.acl.grants_to(id_)}
         records = [_GRANT_FORMAT.write(each._replace(since=version)) for each in wanted - held]
-        self._connection.write(_GRANT, records)
+        self._connection.write(_GRANT, [with_checksum(grants, each) for each in records])
 
     def revoke(self, grants: Iterable[Grant]) -> None:
         self._connection.write(_REVOKE, list(map(_GRANT_FORMAT.write, set(grants))))

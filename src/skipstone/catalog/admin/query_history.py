@@ -93,7 +93,7 @@ def add(
             record["body"] = json.dumps(_FORMAT.write(stats))
             connection.write(_DELETE, [{"id": id_}])
             connection.write(
-                _INSERT, [database.encrypt_record(connection, _queries, record, QUERIES)]
+                _INSERT, [database.stored_record(connection, _queries, record, QUERIES)]
             )
         connection.run(_EXPIRE, time=cutoff(RETENTION_SECONDS))
         connection.run(_TRIM)

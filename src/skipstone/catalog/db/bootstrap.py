@@ -8,6 +8,7 @@ done again.
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -23,7 +24,7 @@ from skipstone.errors import AccessError, CorruptionError, NotSupportedError, Op
 from skipstone.store.backend.base import CATALOG_FILE, MARKER, LakeMarker, StorageBackend
 from skipstone.store.crypto.root_keys import RootKey
 
-_LAKE = sa.select(schema.lake)
+_LAKE = sa.select(*(each for each in schema.lake.c if each.name != "expired"))  # as in any format
 _NOTE_MARKER_WRITTEN = sa.update(schema.lake).values(is_placed=True)
 
 
@@ -74,6 +75,7 @@ def open_database(
             database.write(lambda connection: connection.write(_NOTE_MARKER_WRITTEN, [{}]))
         if min(expected.format_version, (marker or expected).format_version) < FORMAT_VERSION:
             _upgrade(backend, database, expected, read_only)
+        database.refill_reserve()
     except BaseException:
         database.close()
         raise
@@ -103,9 +105,12 @@ def _create(database: Database, backend: StorageBackend, root: RootKey | None) -
                 connection.create(table)
             connection.run(
                 sa.insert(schema.lake), uuid=uuid, format_version=FORMAT_VERSION, purged=0,
-                key_changes=0, roster_changes=0, is_encrypted=bool(root), is_placed=False,
+                expired=0, key_changes=0, roster_changes=0, is_encrypted=bool(root),
+                is_placed=False,
             )  # fmt: skip
-            connection.run(sa.insert(schema.commits), version=0, time=0, stamp=schema.new_stamp())
+            connection.run(
+                sa.insert(schema.commits), version=0, time=0, stamp=schema.new_stamp(), digest=0
+            )
             add_keys(connection, keys)
         return connection.run(_LAKE)[0]
 
@@ -124,7 +129,7 @@ def _upgrade(
     is_current = expected.format_version == FORMAT_VERSION
     if not read_only:
         with suppress(AccessError):
-            database.write(migration.upgrade)
+            database.write(partial(migration.upgrade, database))
             is_current = True
             backend.replace_marker(expected._replace(format_version=FORMAT_VERSION))
     if not is_current:

@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import sqlalchemy as sa
 
+from skipstone.catalog.db import row_checksums
 from skipstone.errors import ConflictError, OperationalError
 
 LOCK_TIMEOUT_SECONDS = 60
@@ -24,6 +25,10 @@ RawResult = tuple[Sequence[str], Sequence[Sequence[Any]]]
 
 class UnknownOutcomeError(OperationalError):
     """A commit failed in a way that may still have stored it, so its files must not be deleted."""
+
+
+class DiskFullError(OperationalError):
+    """The catalog's disk has no room for a transaction, of which certainly nothing was stored."""
 
 
 class ConnectionLostError(ConflictError):
@@ -47,6 +52,12 @@ class CatalogDriver(Protocol):
 
     def destroy(self) -> None:
         """Remove the whole catalog."""
+
+    def release_reserve(self, is_for_vacuum: bool) -> bool:
+        """Make room on a full disk, from space that was set aside. Return False if none is left."""
+
+    def refill_reserve(self) -> None:
+        """Set space aside for a full disk, if the catalog is a local file."""
 
     def translate_error(self, error: Exception, committing: bool = False) -> Exception:
         """Return Skipstone's error for one of the database library's, and any other unchanged.
@@ -115,6 +126,9 @@ class CatalogConnection(ABC):
     def _records(self, result: RawResult) -> list[Record]:
         names, rows = result
         records = [dict(zip(names, row, strict=True)) for row in rows]
+        if row_checksums.COLUMN in names and not self.translate:  # format 1 has no checksums
+            for record in records:
+                row_checksums.verify(record)
         return (
             list(map(self.decrypt_row, records))
             if self.decrypt_row and "sealed" in names

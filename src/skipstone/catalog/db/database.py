@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import sqlalchemy as sa
 
+from skipstone.catalog.db import row_checksums
 from skipstone.catalog.db.connection import (
     LOCK_TIMEOUT_SECONDS,
     CatalogConnection,
@@ -154,17 +155,29 @@ class Database:
         """
         return _with_reconnects(self.writing, work)
 
-    def encrypt_record(
+    def release_reserve(self, is_for_vacuum: bool) -> bool:
+        return self._driver.release_reserve(is_for_vacuum)
+
+    def refill_reserve(self) -> None:
+        self._driver.refill_reserve()
+
+    def stored_record(
         self, connection: CatalogConnection, table: sa.Table, record: Record, owner_id: str
     ) -> Record:
-        """Return a record as it is stored: in an encrypted lake, with its secrets encrypted.
+        """Return a record as it is stored: with any checksum, and with its secrets encrypted.
 
         Call this in the write transaction that stores the record. The encryption key is the one
         that the record names as `key_id`, or else the active key of `owner_id`, such as a table.
         """
         if self.keyring is None:
-            return record | {"key_id": None, "sealed": None}
-        return self.keyring.encrypt_row(connection, table, record, owner_id)
+            record = record | {"key_id": None, "sealed": None}
+        else:
+            record = self.keyring.encrypt_row(connection, table, record, owner_id)
+        return (
+            row_checksums.with_checksum(table, record)
+            if row_checksums.COLUMN in table.c
+            else record
+        )
 
 
 def _with_reconnects(

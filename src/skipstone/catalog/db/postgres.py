@@ -127,6 +127,12 @@ class PostgresDriver:
             check_interrupt()
             time.sleep(pause := min(2 * pause, 1))
 
+    def release_reserve(self, is_for_vacuum: bool) -> bool:
+        return False
+
+    def refill_reserve(self) -> None:
+        """Do nothing: the database's disk is not the lake's."""
+
     def translate_error(self, error: Exception, committing: bool = False) -> Exception:
         if not isinstance(error, psycopg.Error):
             return error

@@ -43,6 +43,10 @@ def _encryption_columns() -> list[Column[Any]]:
     return [Column("key_id", Text), Column("sealed", LargeBinary)]
 
 
+def _row_checksum() -> Column[int]:
+    return Column("row_checksum", BigInteger, nullable=False)
+
+
 def _versioned_table(
     name: str, key: Column[Any], *columns: Column[Any], secret: tuple[str, ...] = ()
 ) -> Table:
@@ -61,33 +65,36 @@ def _versioned_table(
         key,
         *columns,
         *_encryption_columns(),
+        _row_checksum(),
         Index(f"{name}_by_removal", "removed", "owner_id", key.name),
         info={"key": key.name, "secret": secret},
     )
 
 
-# One row. VACUUM has deleted no entry that was removed after version `purged`. Each change to the
-# encryption keys puts a new stamp in `key_changes`, and each to users, roles or grants one in
-# `roster_changes`. `is_placed` is set once the lake's marker file has been written.
+# One row. VACUUM has deleted no entry that was removed after version `purged`, and has moved no
+# horizon beyond `expired`. Each change to the encryption keys puts a new stamp in `key_changes`,
+# and each to users, roles or grants one in `roster_changes`. `is_placed` is set once the lake's
+# marker file has been written.
 lake = Table(
     "lake",
     metadata,
     Column("uuid", Text, primary_key=True),
     *_required(Integer, "format_version"),
-    *_required(BigInteger, "purged", "key_changes", "roster_changes"),
+    *_required(BigInteger, "purged", "expired", "key_changes", "roster_changes"),
     *_required(Boolean, "is_encrypted", "is_placed"),
 )
 
-# The latest version, and those that an open connection may still be at.
+# The latest version, and those that an open connection may still be at. `digest` is the sum of the
+# checksums of the version's metadata entries, and shows if one is missing.
 commits = Table(
     "commits",
     metadata,
     Column("version", BigInteger, primary_key=True),
-    *_required(BigInteger, "time", "stamp"),
+    *_required(BigInteger, "time", "stamp", "digest"),
     sqlite_with_rowid=False,
 )
 
-# What each commit did, as SHOW HISTORY lists it.
+# What each commit did, as SHOW HISTORY lists it, and the state in which it left a table.
 history = Table(
     "history",
     metadata,
@@ -95,6 +102,9 @@ history = Table(
     Column("line", Integer, primary_key=True),
     *_required(Text, "operation", "owner_id", "name"),
     *_required(BigInteger, "time", "rows_added", "rows_removed"),
+    Column("next_row", BigInteger),
+    Column("deleted_rows", BigInteger),
+    _row_checksum(),
     sqlite_with_rowid=False,
 )
 
@@ -163,6 +173,7 @@ folders = Table(
     Column("id", Text, primary_key=True),
     Column("manifest", LargeBinary),
     *_encryption_columns(),
+    _row_checksum(),
     info={"secret": ("manifest",)},
 )
 
@@ -172,6 +183,17 @@ horizons = Table(
     metadata,
     Column("owner_id", Text, primary_key=True),
     *_required(BigInteger, "version"),
+    _row_checksum(),
+)
+
+# A table's versions from `first_version` on, and before `version`, are read through `version`.
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("owner_id", Text, primary_key=True),
+    Column("version", BigInteger, primary_key=True),
+    *_required(BigInteger, "first_version", "undo_rows"),
+    _row_checksum(),
 )
 
 # Folders that VACUUM has found unused, and has yet to delete.
@@ -240,7 +262,7 @@ receipts = Table(
     *_required(BigInteger, "number", "time"),
 )
 
-# Which process is doing a piece of maintenance.
+# Which process is doing a piece of maintenance, and which versions long queries are reading.
 leases = Table(
     "leases",
     metadata,
@@ -283,6 +305,7 @@ principals = Table(
     Column("id", Text, primary_key=True),
     *_required(Text, "name"),
     Column("password_hash", Text),
+    _row_checksum(),
 )
 
 # A grant was made when the lake was at version `since`.
@@ -291,6 +314,7 @@ grants = Table(
     metadata,
     *(Column(name, Text, primary_key=True) for name in ("grantee_id", "privilege", "object_id")),
     *_required(BigInteger, "since"),
+    _row_checksum(),
 )
 
 # Every account but the default one. In an encrypted lake, each has a key, `wrapped` by the root.

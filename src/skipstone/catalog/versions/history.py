@@ -7,19 +7,22 @@ history of its own. A table's *horizon* is its first version that VACUUM has ret
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from skipstone.catalog.db import commit_times, schema
-from skipstone.catalog.db.connection import Record, parameter
+from skipstone.catalog.db.connection import CatalogConnection, Record, parameter
 from skipstone.catalog.db.database import Database
-from skipstone.catalog.versions import serialization, version_store
+from skipstone.catalog.versions import serialization
+from skipstone.catalog.versions.past_tables import PastTable, read_past
+from skipstone.common.lru import LruCache
 from skipstone.model.schema.definitions import Relation, Table, View
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.state.wal import WalEntry
+
+_MAX_CACHED_TABLES = 8
 
 _history, _definitions = schema.history, schema.definitions
 _version, _owner = parameter("version"), parameter("owner")
@@ -41,9 +44,17 @@ _WRITES = (
     .where(_history.c.time > parameter("time"), _history.c.rows_added + _history.c.rows_removed > 0)
     .group_by(_history.c.owner_id)
 )
-_HORIZON = sa.select(schema.horizons.c.version).where(schema.horizons.c.owner_id == _owner)
-_PURGED = sa.select(schema.lake.c.purged)
+_HORIZON = sa.select(schema.horizons).where(schema.horizons.c.owner_id == _owner)
+_MARKS = sa.select(schema.lake.c.purged, schema.lake.c.expired)
 _IS_KNOWN = sa.select(sa.func.count()).where(_definitions.c.owner_id == _owner)
+_BOUNDS = [_IS_KNOWN, _HORIZON, _MARKS]
+_FIRST_TIME = sa.select(_history.c.time).order_by(_history.c.version).limit(1)
+_next_version = sa.select(sa.func.min(_history.c.version)).where(_history.c.version > _version)
+_AROUND = sa.select(_history).where(
+    _history.c.version.between(
+        _version, sa.func.coalesce(_next_version.correlate(None).scalar_subquery(), _version)
+    )
+)
 _FORMER_RELATIONS = (
     sa.select(_definitions)
     .where(_definitions.c.removed <= _version, _definitions.c.kind != "index")
@@ -69,7 +80,7 @@ class History:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._latest_seen = 0, commit_times.FOREVER
-        self._read_table_cached = lru_cache(maxsize=8)(self._read_table)
+        self._past: LruCache[tuple[str, int, int], PastTable] = LruCache(_MAX_CACHED_TABLES)
 
     def rows(self, up_to: int, owner_id: str | None) -> list[Record]:
         """Return the history rows up to a version, newest first; only one owner's, if given."""
@@ -100,32 +111,54 @@ class History:
         """Return the version that was the latest at this time, or 0 if there was none."""
         seen, seen_at = self._latest_seen
         with self._database.connect() as connection:
-            return max(commit_times.version_at(connection, time), seen if seen_at <= time else 0)
+            found = commit_times.version_at(connection, time)
+            connection.run(_AROUND, version=found)  # verifies the times that have decided it
+        return max(found, seen if seen_at <= time else 0)
 
     def horizon(self, table_id: str) -> int:
         """Return the table's first version that VACUUM has retained, or 0 if none is recorded."""
         with self._database.connect() as connection:
-            return connection.value(_HORIZON, owner=table_id) or 0
+            return max(
+                (row["version"] for row in connection.run(_HORIZON, owner=table_id)), default=0
+            )
 
     def purged_version(self) -> int:
+        """Return the first version from which VACUUM has freed nothing, not even of an index."""
+        with self._database.connect() as connection:
+            return int(connection.run(_MARKS)[0]["purged"])
+
+    def expired_version(self) -> int:
         """Return the first version from which VACUUM has retained every table's whole history."""
         with self._database.connect() as connection:
-            return int(connection.value(_PURGED))
+            return int(connection.run(_MARKS)[0]["expired"])
+
+    def is_older_than(self, seconds: float) -> bool:
+        """Whether the first commit that the history has is at least this old."""
+        with self._database.connect() as connection:
+            first = connection.value(_FIRST_TIME)
+        return first is not None and first <= commit_times.cutoff(seconds)
 
     def table_at(self, table_id: str, version: int) -> Snapshot | None:
         """Return a snapshot of this table alone, or None if the version is before its horizon.
 
         The snapshot is empty if the catalog knows no such table.
         """
-        snapshot = self._read_table_cached(table_id, version)
-        # Check the horizon afterwards, since it moves in the commit that deletes the entries.
-        statements = [_IS_KNOWN, _HORIZON]
-        [known], horizons = self._database.read(
-            lambda c: c.run_together(statements, owner=table_id)
-        )
-        if not any(known.values()):
-            return Snapshot()
-        return None if horizons and version < horizons[0]["version"] else snapshot
+        found = self.past_table(table_id, version)
+        return found and found.snapshot
+
+    def past_table(self, table_id: str, version: int) -> PastTable | None:
+        """Like `table_at`, with the checkpoint from which the snapshot was made."""
+
+        def read(connection: CatalogConnection) -> PastTable | None:
+            [known], horizons, [lake] = connection.run_together(_BOUNDS, owner=table_id)
+            if not any(known.values()):
+                return PastTable(Snapshot())
+            if horizons and version < horizons[0]["version"]:
+                return None
+            key = table_id, version, lake["purged"]  # a purge may have freed its files
+            return self._past.get_or_make(key, lambda: read_past(connection, table_id, version))
+
+        return self._database.read(read)
 
     def dropped_tables(self, latest: Snapshot) -> Iterator[tuple[Table, int]]:
         """Yield each dropped table with its last version, the most recently dropped first."""
@@ -148,6 +181,3 @@ class History:
         with self._database.connect() as connection:
             cubes, entries = connection.run(_FORMER_CUBES), connection.run(_FORMER_ENTRIES)
         return [*map(serialization.read_cube, cubes), *map(serialization.read_wal_entry, entries)]
-
-    def _read_table(self, table_id: str, version: int) -> Snapshot:
-        return self._database.read(lambda c: version_store.read_past(c, table_id, version))

@@ -128,7 +128,7 @@ _FORMATS: dict[sa.Table, RecordFormat[Any]] = {
     schema.refresh_states: _REFRESH_STATE,
 }
 
-read_cube, read_wal_entry = _CUBE.read, _WAL_ENTRY.read
+read_cube, read_wal_entry, read_deletion_vector = _CUBE.read, _WAL_ENTRY.read, _DELETION_VECTOR.read
 
 
 def table_of(entry: MetadataEntry) -> sa.Table:

@@ -1,24 +1,28 @@
 """The catalog's part of VACUUM: it expires old versions, and lists the folders that this frees.
 
 Each *owner* (a table, view or schema) has a retention period, which gives it a *horizon*: its first
-version that stays readable. The metadata that only earlier versions have is deleted.
+version that stays readable. The metadata that only earlier versions have is deleted. So is what no
+old version needs: copies, summaries and the stored rows of views that have been replaced.
 
-A folder is recorded as garbage before its files are deleted, and forgotten only afterwards. So the
-next VACUUM finishes the work of one that was cut short.
+Horizons move first, and rows are then deleted in batches. A folder is recorded as garbage before
+its files are deleted, and forgotten only afterwards. So any step may be the last, and the next
+VACUUM finishes the work.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
 from skipstone.catalog.db import commit_times, schema
-from skipstone.catalog.db.connection import CatalogConnection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, Record, parameter
 from skipstone.catalog.db.database import Database
+from skipstone.catalog.db.row_checksums import damaged_catalog, with_checksum
 from skipstone.catalog.keys import rotation
-from skipstone.catalog.versions import publications, serialization
-from skipstone.model.schema.definitions import DEFAULT_RETENTION, Table
+from skipstone.catalog.versions import publications, serialization, version_store
+from skipstone.model.schema.definitions import DEFAULT_RETENTION, Definition, Table
 
 _STAMP_SECONDS = 2 * 86_400
 """How long a commit's stamp is kept: the random number that shows the commit has not been lost.
@@ -28,7 +32,17 @@ A transaction that is open for longer may fail to commit.
 
 _history, _horizons, _garbage = schema.history, schema.horizons, schema.garbage
 _folders, _definitions, _summaries = schema.folders, schema.definitions, schema.summaries
+_cubes, _checkpoints, _commits = schema.cubes, schema.checkpoints, schema.commits
 _version, _owner = parameter("version"), parameter("owner")
+
+
+def _horizon_of(table: sa.Table) -> sa.ScalarSelect[int]:
+    return (
+        sa.select(_horizons.c.version)
+        .where(_horizons.c.owner_id == table.c.owner_id)
+        .scalar_subquery()
+    )
+
 
 _OWNERS = (
     sa.select(_definitions)
@@ -40,123 +54,171 @@ _LAST_CHANGES = (
     .where(_history.c.version <= _version)
     .group_by(_history.c.owner_id)
 )
-_PURGES = [
-    sa.delete(table).where(table.c.removed <= _version, table.c.owner_id == _owner)
-    for table in schema.VERSIONED_TABLES
-]
-_CLEAR_HORIZON = sa.delete(_horizons).where(_horizons.c.owner_id == _owner)
-_SET_HORIZON = sa.insert(_horizons).values(owner_id=_owner, version=_version)
-_RAISE_PURGED = (
-    sa.update(schema.lake).where(schema.lake.c.purged < _version).values(purged=_version)
+_HORIZONS = sa.select(_horizons)
+_CLEAR_HORIZON = sa.delete(_horizons).where(_horizons.c.owner_id == parameter("owner_id"))
+_SET_HORIZON = sa.insert(_horizons)
+_RAISE_EXPIRED = (
+    sa.update(schema.lake).where(schema.lake.c.expired < _version).values(expired=_version)
 )
-_own_horizon = sa.select(_horizons.c.version).where(_horizons.c.owner_id == _history.c.owner_id)
-_TRIM_HISTORY = [
-    sa.delete(_history).where(_history.c.version < _own_horizon.scalar_subquery()),
-    *(
-        sa.delete(table).where(table.c.owner_id.not_in(sa.select(_definitions.c.owner_id)))
-        for table in (_history, _horizons)
-    ),
-]
-_logged = sa.select(schema.log.c.folder_id).where(schema.log.c.folder_id.is_not(None))
-_is_unused = sa.and_(
-    *(_folders.c.id.not_in(sa.select(each.c.id)) for each in (schema.cubes, _summaries)),
-    _folders.c.id.not_in(_logged),
-    _folders.c.id.not_in(sa.select(schema.pins.c.folder_id)),
-)
-# No version needs a summary, so those of a dropped index are not retained.
+
+# Entries with files come first, since deleting them makes room. Definitions come last, since an
+# owner with no definition loses its horizon.
+_DATA_TABLES = (_cubes, _summaries, schema.log, schema.deletion_vectors, schema.refresh_states)
+_is_known = _history.c.owner_id.in_(sa.select(_definitions.c.owner_id))
+_EXPIRED = {
+    table: sa.select(*table.primary_key).where(test).limit(parameter("count"))
+    for table, test in [
+        *((each, each.c.removed <= _horizon_of(each)) for each in _DATA_TABLES),
+        (_checkpoints, _checkpoints.c.version <= _horizon_of(_checkpoints)),
+        (_definitions, _definitions.c.removed <= _horizon_of(_definitions)),
+        (_history, (_history.c.version < _horizon_of(_history)) | ~_is_known),
+        (_horizons, _horizons.c.owner_id.not_in(sa.select(_definitions.c.owner_id))),
+    ]
+}
+_DELETE = {
+    table: sa.delete(table).where(*(each == parameter(each.name) for each in table.primary_key))
+    for table in _EXPIRED
+}
+
+_is_of_a_view = {
+    table: table.c.owner_id.in_(sa.select(_definitions.c.id).where(_definitions.c.kind == "view"))
+    for table in _DATA_TABLES
+}
+_is_of_a_copy = (_cubes.c.layout_id != _cubes.c.owner_id) & (_cubes.c.added < _cubes.c.removed)
+# Not even a running query needs a summary, so those of a dropped index go at once.
 _is_orphan = _summaries.c.index_id.not_in(
     sa.select(_definitions.c.id).where(_definitions.c.removed.is_(None))
 )
-_ORPHANS = (
-    sa.select(_summaries.c.owner_id, sa.func.max(_summaries.c.removed).label("version"))
-    .where(_is_orphan)
-    .group_by(_summaries.c.owner_id)
+_SUPERSEDED = {
+    table: sa.select(*table.primary_key, table.c.removed).where(test)
+    for table, test in [
+        (_cubes, (_cubes.c.removed <= _version) & (_is_of_a_copy | _is_of_a_view[_cubes])),
+        (_summaries, (_summaries.c.removed <= _version) | _is_orphan),
+        *((each, (each.c.removed <= _version) & _is_of_a_view[each]) for each in _DATA_TABLES[2:]),
+    ]
+}
+
+_logged = sa.select(schema.log.c.folder_id).where(schema.log.c.folder_id.is_not(None))
+_UNUSED = sa.select(_folders.c.id).where(
+    *(_folders.c.id.not_in(sa.select(each.c.id)) for each in (_cubes, _summaries)),
+    _folders.c.id.not_in(_logged),
+    _folders.c.id.not_in(sa.select(schema.pins.c.folder_id)),
 )
-_PURGE_ORPHANS = sa.delete(_summaries).where(_is_orphan, _summaries.c.owner_id == _owner)
-_MOVE_TO_GARBAGE = [
-    sa.insert(_garbage).from_select(["id"], sa.select(_folders.c.id).where(_is_unused)),
-    sa.delete(_folders).where(_is_unused),
-]
-_commits = schema.commits
+_ADD_GARBAGE = sa.insert(_garbage)
+_REMOVE_FOLDER = sa.delete(_folders).where(_folders.c.id == parameter("id"))
 _FORGET_STAMPS = sa.delete(_commits).where(_commits.c.version < _version)
 _RETAINED = sa.select(_folders.c.id)
 _GARBAGE = sa.select(_garbage)
 _REMOVE_GARBAGE = sa.delete(_garbage).where(_garbage.c.id == parameter("id"))
 
 
-def expire(
-    database: Database, table_id: str | None, retention: float | None, dry_run: bool
-) -> tuple[set[str], set[str]]:
-    """Delete the expired versions. Return the ids of the folders to delete, and of those to keep.
+class ExpiryScope(NamedTuple):
+    """What one VACUUM may remove.
 
-    Args:
+    Attributes:
+        last_unread: The last version whose removed entries no running query can still be reading.
         table_id: The only table whose versions expire, or None for all.
         retention: In seconds. If given, it overrides each owner's retention period.
-        dry_run: Roll the changes back.
+        is_automatic: Whether nobody has asked for it. It then leaves out the tables that have
+            `auto_vacuum` off, and expires nothing after `last_unread`.
     """
-    with database.writing() as connection:
-        periods = _retention_periods(connection, retention)
 
-        def cutoff_of(owner_id: str) -> int | None:
-            period = periods.get(owner_id, retention or 0)  # a table that is long gone has none
-            return commit_times.cutoff(period) if table_id in (None, owner_id) else None
+    last_unread: int
+    table_id: str | None = None
+    retention: float | None = None
+    is_automatic: bool = False
 
-        publications.expire(connection, cutoff_of)
-        horizons = [
-            {"owner": owner_id, "version": version}
-            for owner_id, version in _horizons_for(connection, periods).items()
-            if table_id in (None, owner_id)
-        ]
-        for statement in (*_PURGES, _CLEAR_HORIZON, _SET_HORIZON, _RAISE_PURGED):
-            connection.write(statement, horizons)
-        orphans = [
-            {"owner": row["owner_id"], "version": row["version"]}
-            for row in connection.run(_ORPHANS)
-            if table_id in (None, row["owner_id"])
-        ]
-        for statement in (_PURGE_ORPHANS, _RAISE_PURGED):
-            connection.write(statement, orphans)
-        for statement in (*_TRIM_HISTORY, *_MOVE_TO_GARBAGE):
-            connection.run(statement)
-        old = commit_times.last_version_older_than(connection, _STAMP_SECONDS, _commits)
-        connection.run(_FORGET_STAMPS, version=old)
-        garbage, retained = (
-            {row["id"] for row in connection.run(q)} for q in (_GARBAGE, _RETAINED)
-        )
-        if dry_run:
-            connection.rollback()
+
+def owners_in(connection: CatalogConnection, scope: ExpiryScope) -> dict[str, Definition]:
+    """Return the latest definition of each table, view and schema that the scope has, by id."""
+    latest = {row["id"]: row for row in connection.run(_OWNERS)}
+    wanted = (row for id_, row in latest.items() if scope.table_id in (None, id_))
+    return {
+        each.id: each
+        for each in map(serialization.read_definition, wanted)
+        if not (scope.is_automatic and isinstance(each, Table)) or each.auto_vacuums
+    }
+
+
+def move_horizons(connection: CatalogConnection, scope: ExpiryScope) -> None:
+    """Make the expired versions unreadable, and delete the expired publications."""
+    periods = {
+        id_: _retention_of(owner) if scope.retention is None else scope.retention
+        for id_, owner in owners_in(connection, scope).items()
+    }
+    known = {row["id"] for row in connection.run(_OWNERS)}
+
+    def cutoff_of(owner_id: str) -> int | None:
+        if owner_id in periods:
+            return commit_times.cutoff(periods[owner_id])
+        is_long_gone = owner_id not in known and scope.table_id is None
+        return commit_times.cutoff(scope.retention or 0) if is_long_gone else None
+
+    publications.expire(connection, cutoff_of)
+    old = {row["owner_id"]: row["version"] for row in connection.run(_HORIZONS)}
+    moved = [
+        with_checksum(_horizons, row)
+        for period in set(periods.values())
+        for row in connection.run(_LAST_CHANGES, version=_last_expired(connection, period, scope))
+        if periods.get(row["owner_id"]) == period and row["version"] > old.get(row["owner_id"], 0)
+    ]
+    connection.write(_CLEAR_HORIZON, [{"owner_id": row["owner_id"]} for row in moved])
+    connection.write(_SET_HORIZON, moved)
+    if highest := max((row["version"] for row in moved), default=0):
+        connection.run(_RAISE_EXPIRED, version=highest)
+        version_store.note_purged(connection, highest)
+    oldest = commit_times.last_version_older_than(connection, _STAMP_SECONDS, _commits)
+    connection.run(_FORGET_STAMPS, version=oldest)
+
+
+def purge(
+    connection: CatalogConnection, scope: ExpiryScope, count: int, live: Container[str | None]
+) -> bool:
+    """Delete up to `count` rows that nothing needs, and list their folders as garbage.
+
+    Return whether there may be more.
+
+    Args:
+        live: The ids of the latest version's folders, which only damage can make seem unused.
+    """
+    left, owners = count, owners_in(connection, scope)
+    for table, statement in _SUPERSEDED.items():
+        found = connection.run(statement, version=scope.last_unread) if left else []
+        rows = [row for row in found if row["owner_id"] in owners][:left]
+        version_store.note_purged(connection, max((row.pop("removed") for row in rows), default=0))
+        left -= _delete(connection, table, rows)
+    for table, statement in _EXPIRED.items():
+        left -= _delete(connection, table, connection.run(statement, count=left) if left else [])
+    unused = connection.run(_UNUSED)
+    if any(row["id"] in live for row in unused):
+        raise damaged_catalog("it has lost the record of a cube that is in use")
+    for move in (_ADD_GARBAGE, _REMOVE_FOLDER):
+        connection.write(move, unused)
+    return not left
+
+
+def garbage_and_retained(connection: CatalogConnection) -> tuple[set[str], set[str]]:
+    """Return the ids of the folders to delete, and of those to keep."""
+    garbage, retained = ({row["id"] for row in connection.run(q)} for q in (_GARBAGE, _RETAINED))
     return garbage, retained
 
 
 def forget_garbage(database: Database, ids: Iterable[str]) -> None:
-    """Take deleted folders off the garbage list, destroy unused keys, and shrink the catalog."""
+    """Take deleted folders off the garbage list, and destroy the keys that are now unused."""
     rows = [{"id": id_} for id_ in ids]
     database.write(lambda connection: connection.write(_REMOVE_GARBAGE, rows))
     if keyring := database.keyring:
         database.write(lambda connection: rotation.destroy_unused(connection, keyring))
-    with database.connect() as connection:
-        connection.reclaim_space()
 
 
-def _retention_periods(connection: CatalogConnection, retention: float | None) -> dict[str, float]:
-    """Return the retention in seconds of each table, view and schema, by id."""
-    latest = {row["id"]: row for row in connection.run(_OWNERS)}
-    return {
-        id_: _retention_of(serialization.read_definition(row)) if retention is None else retention
-        for id_, row in latest.items()
-    }
+def _delete(connection: CatalogConnection, table: sa.Table, keys: list[Record]) -> int:
+    connection.write(_DELETE[table], keys)
+    return len(keys)
 
 
-def _horizons_for(connection: CatalogConnection, periods: dict[str, float]) -> dict[str, int]:
-    """Return each owner's new horizon: its last change that is older than its retention."""
-    return {
-        row["owner_id"]: row["version"]
-        for period in set(periods.values())
-        for row in connection.run(
-            _LAST_CHANGES, version=commit_times.last_version_older_than(connection, period)
-        )
-        if periods.get(row["owner_id"]) == period
-    }
+def _last_expired(connection: CatalogConnection, period: float, scope: ExpiryScope) -> int:
+    last = commit_times.last_version_older_than(connection, period)
+    return min(last, scope.last_unread) if scope.is_automatic else last
 
 
 def _retention_of(owner: object) -> float:

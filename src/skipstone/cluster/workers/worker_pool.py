@@ -30,7 +30,7 @@ POLL_SECONDS = 0.05
 # Workers outlive the program that started them, and tasks are pickled by the names of modules,
 # classes and fields. Raise the number whenever one of those, or a method of `Worker`, changes: Ray
 # finds an actor by namespace and name, so old and new code then never meet each other's workers.
-_NAMESPACE = "skipstone-protocol-2"
+_NAMESPACE = "skipstone-protocol-3"
 _RETIRE_SECONDS = 3  # an idle worker that is retired frees its resources within this time
 _START_SECONDS = 60
 _CALLS_AT_ONCE = 64

@@ -35,6 +35,7 @@ from skipstone.store.backend.base import SPILL
 from skipstone.store.backend.external_files import is_remote
 from skipstone.store.config import StorageContext, cache_folder
 from skipstone.store.crypto.encryption import EncryptionKey
+from skipstone.store.memory_budget import MemoryBudget
 from skipstone.store.staged_store import StagedStore
 from skipstone.table.duckdb_mounts import mount_lake, mount_s3, open_store
 from skipstone.table.file_context import LakeFiles
@@ -120,11 +121,13 @@ class WorkerRuntime:
         store = open_store(storage, None if config.secrets is None else self._keys)
         if isinstance(store, StagedStore):
             store.caches_writes = False  # most likely, another worker will read the file
-        self._file_context = LakeFiles(store)
         spill = str(storage.spill_root / f"{SPILL}{new_id()}")
         sharers = max(config.workers_per_machine, (os.cpu_count() or 1) / (settings.threads or 1))
-        memory = settings.memory_limit or f"{memory_bytes() * _SHARE_OF_MEMORY / sharers:.0f} B"
-        self._engine = Engine(spill, memory, settings.threads)
+        memory = storage.memory
+        if not (settings.memory_limit or settings.memory):
+            memory = MemoryBudget.from_limit(int(memory_bytes() * _SHARE_OF_MEMORY / sharers))
+        self._file_context = LakeFiles(store, memory.cache_bytes)
+        self._engine = Engine(spill, memory.engine_bytes, settings.threads)
         mount_lake(self._engine, storage, store)
         if not self._engine.has_async_reads:
             # DuckDB's threads for reading would take the cores of other workers.

@@ -91,7 +91,7 @@ class DataFileExporter:
 
     def _zone_map_of(self, rewritten: DataFile) -> ZoneMap:
         columns = [replace(each.column, type=each.type) for each in self._columns]
-        blocks = read_blocks(self._lake.store.open(rewritten), 0, columns)
+        blocks, _ = read_blocks(self._lake.store.open(rewritten), 0, columns)
         return ZoneMap(
             len(blocks),
             lambda id_: ColumnStatsArray.from_stats([each.column_stats[id_] for each in blocks]),
@@ -123,7 +123,9 @@ class DataFileExporter:
         has_more = deleted_count or cube.has_column_other_than(self._table.columns_by_id)
         is_as_stored = not (has_more or fills or any(each.value for each in self._columns))
         if is_as_stored and digest not in earlier:
-            is_known = lake.store.display_path(file.path) in known
+            if not (is_known := lake.store.display_path(file.path) in known):
+                with lake.reading(cube.id):  # other engines will not verify it
+                    lake.store.verify(file)
             if is_known or _is_readable(lake.store.open(file), selection, self._columns):
                 return file.path, file.rows, file.bytes
         if digest in earlier:

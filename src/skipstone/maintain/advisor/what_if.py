@@ -169,7 +169,7 @@ class HypotheticalLayout:
             cursor.run(f"COPY ({rows}) TO {literal(path)} ({PARQUET_OPTIONS}, preserve_order true)")
             with temp_files.reader(path) as file:
                 data = file.read()
-        blocks, size = read_blocks(pa.BufferReader(data), 0, columns), len(data)
+        blocks, size = read_blocks(pa.BufferReader(data), 0, columns)[0], len(data)
         footer: int = pq.read_metadata(pa.BufferReader(data)).serialized_size
         scale = total / max(1, sum(block.rows for block in blocks))
         self._bytes = {

@@ -28,7 +28,6 @@ from skipstone.sql.codegen.projection import Projection, with_expression_keys
 from skipstone.table.caches.memtable import BatchSlice
 from skipstone.table.executor import BuildRequest, TableScan, UnboundQuery
 from skipstone.table.lake import Lake
-from skipstone.table.scan.checksums import verify
 from skipstone.table.scan.partition_ids import logged_ids
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.writer.cube_writer import CubeWriter
@@ -172,8 +171,7 @@ class CubeBuilder:
     ) -> Cube:
         """Write the cube that covers these row ids, from the selected files and slices of the log.
 
-        The input files are verified first, and the number of rows afterwards, so that damage is not
-        copied into a file with a valid checksum.
+        The number of rows is checked afterwards, since the new cube replaces its inputs.
         """
         deleted, pending_files = (
             self._table_data(layout.table).deleted,
@@ -181,9 +179,6 @@ class CubeBuilder:
         )
         new_writer, rows = partial(pending_files.writer, layout, True), len(deleted.live(ids))
         check_expr_settings(self._engine, layout)
-        verify(
-            self._lake, self._engine, (each for each in selections if deleted.live_in(each.cube))
-        )
         is_minor = 2 * rows < self._table_data(layout.table).live_rows
         scan = TableScan(Projection.stored(layout.columns), deleted, selections, log)
         source = UnboundQuery(with_expression_keys(layout, f"FROM {scan.name}"), scans=[scan])
@@ -207,13 +202,24 @@ class CubeBuilder:
             writers = executor.write_cubes(cursor, build) if executor.is_enabled else None
             if isinstance(writers, list) and writers:
                 return writers[0]
-            writer, scanner = build.new_writer(build.partition or ()), Scanner(self._lake, cursor)
+            scanner = Scanner(self._lake, cursor)
             rows = scanner.scan(scan.projection, scan.deleted, scan.selections, scan.log)
             source = with_expression_keys(build.layout, rows)
-            write_in_layout_order(
-                cursor, build.layout, writer, source, build.rows or 0, build.is_minor
-            )
-        return writer
+
+            def write() -> CubeWriter:
+                writer, count = build.new_writer(build.partition or ()), build.rows or 0
+                write_in_layout_order(
+                    cursor,
+                    self._transaction.pending_files,
+                    build.layout,
+                    writer,
+                    source,
+                    count,
+                    build.is_minor,
+                )
+                return writer
+
+            return self._engine.sort_sparingly(write)
 
     def _build_partitions(self, layout: Layout, log: Sequence[BatchSlice]) -> list[Cube]:
         """Write a cube for each partition that has rows in these slices of the log."""

@@ -20,6 +20,7 @@ from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.types import INTEGER, SqlType
 
 ROW_ID = "_row_id"
+ROW_ID_FIELD = 2_147_483_540  # its id in Parquet, which Iceberg reserves for it
 SEQUENCES = "_sequences"  # the name of `Table.hidden_column`
 SEQUENCES_ID = 1_000_000_000
 FIRST_HIDDEN_ID = 100_000
@@ -271,6 +272,16 @@ class Table:
     def retention(self) -> float:
         """How long VACUUM keeps the table's earlier versions, in seconds."""
         return float(self.properties.get("retention", DEFAULT_RETENTION))
+
+    @property
+    def auto_vacuums(self) -> bool:
+        """Whether the table's history is vacuumed unasked."""
+        return bool(self.properties.get("auto_vacuum", True))
+
+    @property
+    def history_properties(self) -> dict[str, Option]:
+        """The properties that protect the history. A table that takes that over keeps them."""
+        return {k: v for k, v in self.properties.items() if k in ("retention", "auto_vacuum")}
 
     def check_changeable(self) -> None:
         """Raise NotSupportedError if the table is external."""

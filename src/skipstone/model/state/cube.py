@@ -191,17 +191,20 @@ class DataFile:
     Attributes:
         path: The path relative to the lake, unless the file is external.
         offset: The number of the cube's rows that are in earlier files.
-        checksum: A checksum of the file's bytes. For an external file, it instead covers what the
-            source says about the file: its constant columns and its deleted rows.
+        checksum: The CRC-32 of the file's bytes from `tail_start` on, or None while the file is
+            being written. For an external file, it instead covers what the source says about the
+            file: its constant columns and its deleted rows.
         external: How to read the file, if another program wrote it.
+        tail_start: Where the column chunks end. The tail has the checksums of what comes before.
     """
 
     path: str
     rows: int
     bytes: int
     offset: int
-    checksum: int = 0
+    checksum: int | None = None
     external: ExternalFileMapping | None = None
+    tail_start: int = 0
 
 
 @dataclass(eq=False)
@@ -215,6 +218,8 @@ class Manifest:
         block_file: The position in `files` of each block's file.
         block_rows: The number of rows in each block.
         column_bytes: Given a column's id, returns the stored size of that column in each block.
+        block_plain_bytes: The size of each block before compression, if that is known.
+        nbytes: About how much memory it takes.
     """
 
     files: Sequence[DataFile]
@@ -222,6 +227,8 @@ class Manifest:
     block_file: NDArray[np.int64]
     block_rows: NDArray[np.int64]
     column_bytes: Callable[[int], NDArray[np.int64]]
+    block_plain_bytes: NDArray[np.int64] | None = None
+    nbytes: int = 0
 
     def __post_init__(self) -> None:
         self._sizes: LruCache[tuple[int, ...], NDArray[np.int64]] = LruCache(_MAX_CACHED_SIZES)
@@ -238,6 +245,11 @@ class Manifest:
     def block_ends(self) -> NDArray[np.int64]:
         """For each block, the number of the cube's rows up to the end of that block."""
         return np.cumsum(self.block_rows) + self.files[0].offset
+
+    @cached_property
+    def block_in_file(self) -> NDArray[np.int64]:
+        """For each block, its number within its file."""
+        return np.arange(len(self.block_file)) - self.block_file.searchsorted(self.block_file)
 
     def block_bytes(self, column_ids: tuple[int, ...]) -> NDArray[np.int64]:
         """Return the total stored size of these columns in each block."""

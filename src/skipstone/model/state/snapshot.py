@@ -28,7 +28,7 @@ from skipstone.model.schema.definitions import (
     View,
 )
 from skipstone.model.schema.hive_index_tables import index_table
-from skipstone.model.state.change import Change, DataEntry, MetadataEntry, entry_key
+from skipstone.model.state.change import Change, DataEntry, MetadataEntry, entry_key, folder_of
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector
 from skipstone.model.state.layout import Layout
@@ -155,6 +155,8 @@ class TableData:
         summaries: The summaries, by the id of their index and then by the id of their cube.
         refresh_state: For the backing table of a materialized view, the point in the history of the
             view's tables that its rows reflect. Otherwise None.
+        later_rows: How many of the last row ids belong to later versions, and count as deleted. An
+            old version has such ids if it is read through a checkpoint (see undo.py).
     """
 
     table_id: str
@@ -163,6 +165,7 @@ class TableData:
     layouts: Mapping[str, CubeSet] = field(default_factory=dict)
     summaries: Mapping[str, Mapping[str, Summary]] = field(default_factory=dict)
     refresh_state: RefreshState | None = None
+    later_rows: int = 0
 
     def cubes(self, layout_id: str) -> CubeSet:
         return self.layouts.get(layout_id, _NO_CUBES)
@@ -275,7 +278,18 @@ class Snapshot:
 
     def state_of(self, table: Table) -> TableState:
         table_data = self.table_data(table)
-        return TableState(table.id, table.generation, table_data.next_row, table_data.deleted.count)
+        later = table_data.later_rows
+        return TableState(
+            table.id,
+            table.generation,
+            table_data.next_row - later,
+            table_data.deleted.count - later,
+        )
+
+    def folder_ids(self) -> set[str]:
+        """Return the ids of all the folders that this version has files in."""
+        entries = (entry for each in self._table_data.values() for entry in each.entries())
+        return set(filter(None, map(folder_of, entries)))
 
     def lags(self, view: View) -> list[Lag] | None:
         """Return how far a materialized view is behind each of its tables.

@@ -39,7 +39,7 @@ from skipstone.plan.analysis.table_refs import (
 from skipstone.plan.analysis.time_travel import CHANGES, NoTimeTravel, TimeTravelResolver
 from skipstone.plan.analysis.view_hoisting import Binds
 from skipstone.plan.expr.duckdb_ast import ROWID, UnplannableError
-from skipstone.plan.expr.expressions import reads_clock
+from skipstone.plan.expr.expressions import columns_in, reads_clock
 from skipstone.plan.expr.parameterize import LiteralSlot, ParameterizedQuery, SourceText
 from skipstone.plan.expr.predicates import Predicate, combine_predicates, comparisons_in
 from skipstone.sql.codegen.projection import Projection
@@ -92,6 +92,12 @@ class ScanRequest:
         return all(
             isinstance(comparison.subject, Column) for comparison in comparisons_in(self.predicate)
         )
+
+    @cached_property
+    def filter_column_ids(self) -> frozenset[int]:
+        """The ids of the columns that the predicate tests."""
+        subjects = (comparison.subject for comparison in comparisons_in(self.predicate))
+        return frozenset(column.id for subject in subjects for column in columns_in(subject))
 
     @cached_property
     def projection(self) -> Projection:

@@ -84,9 +84,9 @@ def changes_subquery(
         raise NotSupportedError(f'changes() cannot read a table with a column "{_CHANGE}".')
     if before and before.table.generation == after.table.generation:
         old, new = before.snapshot.table_data(before.table), after.snapshot.table_data(after.table)
-        older_ids = BitMap64(range(old.next_row))
+        older_ids = BitMap64(range(old.next_row - old.later_rows))
         deleted = new.deleted.ids(before.snapshot.version) - old.deleted.ids()
-        before = _with_deleted(before, older_ids - deleted, after.table)
+        before = _with_deleted(before, BitMap64(range(old.next_row)) - deleted, after.table)
         after = _with_deleted(after, older_ids | new.deleted.ids(), after.table)
 
     for column in before.table.columns if before else ():

@@ -146,7 +146,8 @@ _FEW_ROWS = 4096
 class SummarySource(Protocol):
     """Reads stored summaries, through a cache of `capacity` bytes."""
 
-    capacity: int
+    @property
+    def capacity(self) -> int: ...
 
     def piece(self, summary: Summary, file_number: int | None) -> memoryview | None:
         """Return one file's summary, or the whole cube's if `file_number` is None, if it exists."""

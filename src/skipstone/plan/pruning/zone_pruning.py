@@ -84,6 +84,16 @@ class RowGroupSelection(NamedTuple):
             selections.append(FileSelection(file, dict(enumerate(rows, first_group))))
         return selections
 
+    def blocks_within_files(self) -> dict[int, tuple[int, ...]]:
+        """Like `by_file`, with the blocks numbered from 0 within each file."""
+        found: dict[int, list[int]] = {}
+        files, within = self.manifest.block_file, self.manifest.block_in_file
+        for number, block in zip(
+            files[self.blocks].tolist(), within[self.blocks].tolist(), strict=True
+        ):
+            found.setdefault(number, []).append(block)
+        return {number: tuple(blocks) for number, blocks in found.items()}
+
     def by_file(self) -> dict[int, Positions]:
         """Return the selected blocks of each file, by the file's number."""
         numbers, firsts = np.unique(self.manifest.block_file[self.blocks], return_index=True)
@@ -133,6 +143,11 @@ class RowGroupSelection(NamedTuple):
 
     def rows(self) -> int:
         return _total(self.manifest.block_rows[self.blocks])
+
+    def plain_bytes(self) -> int:
+        """Return the size of the selected blocks before compression, or 0 if that is unknown."""
+        sizes = self.manifest.block_plain_bytes
+        return 0 if sizes is None else _total(sizes[self.blocks])
 
     def bytes(self, column_ids: tuple[int, ...]) -> int:
         """Return the stored size of these columns in the selected blocks."""

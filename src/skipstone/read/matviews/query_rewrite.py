@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.matview_state import Lag
-from skipstone.plan.access_path import AccessPath, access_path_work
+from skipstone.plan.access_path import AccessPath, access_path_work, last_damage
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.query_block_finder import QueryBlocks
 from skipstone.plan.analysis.query_blocks import QueryBlock, column_sql
@@ -127,6 +127,8 @@ class ViewRewriter:
                 self.rejections[view.id] = match
             elif isinstance(lags := self._views.lags(view, context.snapshot), str):
                 self.rejections[view.id] = lags
+            elif last_damage(context.snapshot.table_data(view).own_cubes, context.lake.damage):
+                self.rejections[view.id] = "its stored rows are damaged"
             else:
                 self.rejections[view.id] = "another view has less to read"
                 matches.append((match, lags))
@@ -158,7 +160,8 @@ class ViewRewriter:
         context, (work, match, scan_plan, lags) = self._context, offer
         storage_plan = match.storage_plan
         base = [self._scan_plans[each] for each in block.references]
-        if not context.ignores_cost:
+        is_needed = any(each.access_path.chosen.last_damage(context.lake.damage) for each in base)
+        if not (context.ignores_cost or is_needed):
             if (
                 any(_needs_few_rows(each.request) for each in base)
                 and block.view_id != storage_plan.view.id

@@ -96,7 +96,7 @@ def _run_call(session: ServerSession, call: Call) -> object:
             table, partition = call["table"] and tuple(call["table"]), from_json(call["partition"])
             return backend.compact(scope, call["database"], table, partition, call["strategy"])
         case "check":
-            return backend.check()
+            return backend.check(bool(call.get("repair")))
         case "version":
             return backend.version(scope)
     raise NotSupportedError("The server does not know this call. Upgrade it.")

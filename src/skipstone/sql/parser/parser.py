@@ -214,6 +214,11 @@ def _show(reader: TokenReader) -> st.Statement:
     elif reader.accept("SHOW LAYOUTS"):
         named = any(map(reader.accept, ("FROM", "IN", "ON")))
         statement = st.ShowLayouts(reader.text, reader.name() if named else None)
+    elif reader.accept("SHOW STORAGE"):
+        named = any(map(reader.accept, ("FROM", "IN", "ON")))
+        statement = st.ShowStorage(reader.text, reader.name() if named else None)
+    elif reader.accept("SHOW CACHES"):
+        statement = st.ShowCaches(reader.text)
     elif reader.accept("SHOW HISTORY"):
         named = any(map(reader.accept, ("FOR", "FROM", "ON")))
         statement = st.ShowHistory(reader.text, reader.name() if named else None)

@@ -57,7 +57,7 @@ def show_files(
     """
     lake = context.lake
     snapshot = context.query_snapshot
-    table = _stored_table(context.namespace, statement.table)
+    table = stored_table(context.namespace, statement.table)
     table_data = snapshot.table_data(table)
 
     def partition_of(cube: Cube) -> str | None:
@@ -170,12 +170,13 @@ def compact(
             commits += context.connection_state.auto_refresher.refresh([view], STRATEGIES[strategy])
         except Error as error:
             failures.append(error)
+    context.connection_state.auto_vacuum.finish_round()
     if failures:
         raise failures[0]
     return StatementResult(rowcount=commits)
 
 
-def _stored_table(namespace: Namespace, name: Name) -> Table:
+def stored_table(namespace: Namespace, name: Name) -> Table:
     """Return the table of that name or, for a materialized view, the table that has its rows."""
     view = None if namespace.is_temporary(name) else namespace.find(name)
     if isinstance(view, View) and view.materialization and not view.backing_table:
@@ -201,7 +202,7 @@ def _tables(
     definitions = context.snapshot.definitions
     if schema is None:
         return (
-            [_stored_table(context.namespace, name)]
+            [stored_table(context.namespace, name)]
             if name
             else readable(context.privileges, definitions.tables, context.snapshot.definitions)
         )

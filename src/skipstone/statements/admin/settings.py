@@ -33,6 +33,7 @@ from skipstone.statements.admin import warehouses
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult
 from skipstone.store.config import size_in_bytes
+from skipstone.store.memory_budget import MemoryBudget
 from skipstone.store.protected_paths import checked_destination
 
 Choice = TypeVar("Choice", UseIndexes, Distribute)
@@ -60,6 +61,8 @@ def set_option(context: TransactionContext, statement: Set, params: Params) -> S
         context.connection_state.warehouse_executor.distribute = _choice(statement, Distribute.AUTO)
     elif name == "steal_files":
         context.connection_state.warehouse_executor.steals_files = _is_on(statement)
+    elif ALIASES.get(name, name) == "memory_limit":
+        _set_memory_limit(context, statement)
     elif not name.startswith(hive.SETTINGS):
         with context.shadow_catalog.session_cursor(
             ""
@@ -69,6 +72,21 @@ def set_option(context: TransactionContext, statement: Set, params: Params) -> S
             else:
                 _check_unchanged(session_cursor, statement)
     return StatementResult()
+
+
+def _set_memory_limit(context: TransactionContext, statement: Set) -> None:
+    """Divide a new limit as `connect` does. RESET returns to the limit that `connect` had."""
+    budget, size = context.lake.storage.memory, statement.value
+    if size is not None:
+        with context.engine.session_cursor() as cursor:
+            if statement.expression:
+                [(_, size)] = cursor.evaluate([f"({statement.expression})"], None)
+        is_unlimited = str(size).lower() in ("-1", "none", "null")
+        budget = MemoryBudget.from_limit(
+            None if is_unlimited else size_in_bytes("memory_limit", size)
+        )
+    context.engine.set_memory_limit(budget.engine_bytes)
+    context.lake.shared.caches.allow(budget.cache_bytes)
 
 
 def _is_harmless_sink(statement: Set) -> bool:

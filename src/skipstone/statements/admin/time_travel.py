@@ -1,39 +1,38 @@
 """Handlers of SHOW HISTORY, CLONE, RESTORE, UNDROP and VACUUM.
 
-None of them copies a table's rows: a clone or a restored table shares the files that exist. It is
-given the *metadata entries* of those files, the catalog's records of cubes, summaries, log entries
-and deleted rows. VACUUM deletes the files that no retained version needs.
+A clone or a restored table shares the files that exist (see revival.py). It is given the *metadata
+entries* of those files, the catalog's records of cubes, summaries, log entries and deleted rows.
+VACUUM deletes the files that no retained version needs.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
-from skipstone.maintain.vacuum import vacuum
+from skipstone.maintain.vacuum.vacuum import Vacuum
 from skipstone.model.schema.definitions import Relation, Table, View
 from skipstone.model.schema.query_history import QueryStats
-from skipstone.model.state.change import Change, MetadataEntry
+from skipstone.model.state.change import Change, DataEntry
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.model.state.summary import Summary
 from skipstone.model.values.types import BIGINT, TIMESTAMPTZ, VARCHAR
 from skipstone.plan.analysis.time_travel import TableVersion
 from skipstone.plan.expr.constants import Bindings, ConstantExpr
 from skipstone.read.visibility import readable
-from skipstone.sql.ast_statements import AtClause, CloneTable, Restore, ShowHistory, Undrop, Vacuum
+from skipstone.sql import ast_statements as st
+from skipstone.sql.ast_statements import AtClause, CloneTable, Restore, ShowHistory, Undrop
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.parameters import Params, with_named_parameters
 from skipstone.sql.parser.clauses import without_query
 from skipstone.sql.quoting import subquery
+from skipstone.statements.admin.revival import Revival
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import check_name_available, creation_change
 from skipstone.statements.ddl.replace_table import create_from_entries, start_generation
 from skipstone.statements.results import StatementResult, report
-from skipstone.table.lake import Lake
 
 _HISTORY_COLUMNS = {
     "version": BIGINT,
@@ -76,11 +75,11 @@ def clone(context: TransactionContext, statement: CloneTable, params: Params) ->
     old = check_name_available(context.snapshot, schema, name, "table", *flags)
     if old and statement.if_not_exists:
         return StatementResult()
-    source, snapshot = _table_at(context, statement.source, statement.at, params)
-    context.note_read(source)
-    table = replace(source, id=new_id(), schema=schema, name=name, generation=new_id())
-    entries = _still_retained(context.lake, snapshot.entries_of(source)[1:])
-    create_from_entries(context, "CLONE", context.with_creator(table), entries, old)
+    source = _table_at(context, statement.source, statement.at, params)
+    context.note_read(source.table)
+    table = replace(source.table, id=new_id(), schema=schema, name=name, generation=new_id())
+    table = create_from_entries(context, "CLONE", context.with_creator(table), source.entries, old)
+    source.complete(context, table, "CLONE")
     return StatementResult()
 
 
@@ -92,11 +91,12 @@ def restore(context: TransactionContext, statement: Restore, params: Params) -> 
     context.transaction.check_writable()
     table = context.namespace.table(statement.table)
     table = context.snapshot.definitions.table(table.id) or table  # as stored, not as last polled
-    then, snapshot = _table_at(context, statement.table, statement.at, params)
+    then = _table_at(context, statement.table, statement.at, params)
     kept = ("schema", "name", "properties", "last_column_id", "creator_id")
-    new = replace(then, generation=new_id(), **{name: getattr(table, name) for name in kept})
-    entries = _still_retained(context.lake, snapshot.table_data(then).entries())
+    new = replace(then.table, generation=new_id(), **{name: getattr(table, name) for name in kept})
+    entries = [each for each in then.entries if isinstance(each, DataEntry)]
     start_generation(context, "RESTORE", table, new, entries=entries)
+    then.complete(context, new, "RESTORE")
     return StatementResult()
 
 
@@ -106,7 +106,8 @@ def undrop(context: TransactionContext, statement: Undrop, params: Params) -> St
     schema, name = context.namespace.schema_for_new(statement.table), statement.table[-1]
     if other := check_name_available(context.snapshot, schema, name, "table", if_not_exists=True):
         raise ProgrammingError(f'The name "{other.name}" is in use. Rename what has it first.')
-    table, entries = _last_dropped(context, statement.table)
+    dropped = _last_dropped(context, statement.table)
+    table = dropped.table
     history, began = context.lake.catalog.history, context.transaction.base.version
     if was_dropped_here := any(table is each for each, _ in context.dropped_tables):
         # Its entries may be older than those that a concurrent compaction is working from.
@@ -119,13 +120,16 @@ def undrop(context: TransactionContext, statement: Undrop, params: Params) -> St
             and history.last_change(table.id) > began
         ):
             raise ConflictError(f'Another transaction has brought "{table.name}" back meanwhile.')
-        return creation_change(snapshot, "UNDROP TABLE", table, entries)
+        return creation_change(snapshot, "UNDROP TABLE", table, dropped.entries)
 
     context.transaction.apply(pending_op)
+    dropped.complete(context, table, "UNDROP TABLE")
     return StatementResult()
 
 
-def run_vacuum(context: TransactionContext, statement: Vacuum, params: Params) -> StatementResult:
+def run_vacuum(
+    context: TransactionContext, statement: st.Vacuum, params: Params
+) -> StatementResult:
     context.check_autocommit("VACUUM")
     table = _known_table(context, statement.table) if statement.table else None
     table_id = table.id if table else None
@@ -136,7 +140,8 @@ def run_vacuum(context: TransactionContext, statement: Vacuum, params: Params) -
                 statement.retention,
                 partial(_may_have_read, context.snapshot, table) if table else None,
             )
-    sizes = vacuum(context.lake, table_id, statement.retention, statement.dry_run)
+    vacuum = Vacuum(context.lake, context.engine, table_id, statement.retention)
+    sizes = vacuum.dry_run() if statement.dry_run else vacuum.run()
     rows = [(context.lake.display_path(path), size) for path, size in sizes.items()]
     return report(context.engine, {"path": VARCHAR, "bytes": BIGINT}, rows)
 
@@ -160,27 +165,19 @@ def _may_have_read(snapshot: Snapshot, table: Relation, query: QueryStats) -> bo
 
 def _table_at(
     context: TransactionContext, name: Name, moment: AtClause | None, params: Params
-) -> TableVersion:
-    """Return the table and its snapshot at the moment of an AT clause, or now if there is none."""
+) -> Revival:
+    """Return the table as it was at the moment of an AT clause, or now if there is none."""
     table = context.namespace.table(name)
     text, values = with_named_parameters(
         without_query(moment.value, "A version") if moment else "", params
     )
     if moment is None:
-        return TableVersion(table, context.snapshot)
+        return Revival(table, context.snapshot.entries_of(table)[1:])
     with context.engine.session_cursor() as cursor:
         constants = Bindings((), None, lambda sql, _: cursor.evaluate(sql, values or None))
         operand = ConstantExpr((subquery(text),))
-        return context.query_runner.time_travel(constants).at(table, moment.unit, operand)
-
-
-def _still_retained(lake: Lake, entries: Iterable[MetadataEntry]) -> list[MetadataEntry]:
-    """Return the entries without the summaries that VACUUM has deleted.
-
-    VACUUM does not retain the summaries of a dropped index. Maintenance builds them again.
-    """
-    is_kept = lake.catalog.folder
-    return [entry for entry in entries if not isinstance(entry, Summary) or is_kept(entry.id)[0]]
+        then = context.query_runner.time_travel(constants).at(table, moment.unit, operand)
+    return Revival.of_past(context, then)
 
 
 def _known_table(context: TransactionContext, name: Name) -> Table:
@@ -193,12 +190,12 @@ def _known_table(context: TransactionContext, name: Name) -> Table:
         return found.backing_table
     if found is None:
         with suppress(ProgrammingError):
-            return _last_dropped(context, name)[0]
+            return _last_dropped(context, name).table
     return context.namespace.table(name)
 
 
-def _last_dropped(context: TransactionContext, name: Name) -> tuple[Table, Sequence[MetadataEntry]]:
-    """Return the last table to be dropped under that name, with its metadata entries.
+def _last_dropped(context: TransactionContext, name: Name) -> Revival:
+    """Return the last table to be dropped under that name.
 
     Of the tables that earlier transactions dropped, a remote user who is no admin finds only those
     that they created. The lake's local owner, whose `privileges` are None, finds all.
@@ -211,7 +208,7 @@ def _last_dropped(context: TransactionContext, name: Name) -> tuple[Table, Seque
 
     for table, entries in reversed(context.dropped_tables):
         if is_wanted(table):
-            return table, entries
+            return Revival(table, entries)
     history = context.lake.catalog.history
     dropped = list(history.dropped_tables(context.transaction.base))
     dropped = [
@@ -220,7 +217,7 @@ def _last_dropped(context: TransactionContext, name: Name) -> tuple[Table, Seque
     for table, version in dropped:
         snapshot = history.table_at(table.id, version) if is_wanted(table) else None
         if snapshot and snapshot.definitions.table(table.id):
-            return table, _still_retained(context.lake, snapshot.entries_of(table)[1:])
+            return Revival.of_past(context, TableVersion(table, snapshot))
     hint = did_you_mean(name[-1], (table.name for table, _ in dropped))
     raise ProgrammingError(
         f'No table "{".".join(name)}" has been dropped, or VACUUM has removed it since.{hint}'

@@ -40,12 +40,14 @@ _FOR_ANYONE = (
     st.ShowWarehouses, ac.ShowAccounts,
 )  # fmt: skip
 # These need SELECT on the table, if they name one.
-_FOR_READERS = (st.ShowFiles, st.ShowHistory, st.ShowIndexes, st.ShowLayouts, st.ShowPartitions)
+_FOR_READERS = (
+    st.ShowFiles, st.ShowHistory, st.ShowIndexes, st.ShowLayouts, st.ShowPartitions, st.ShowStorage,
+)  # fmt: skip
 # These are for the creator of the table that they name, or an admin. With no table, only an admin.
 _FOR_CREATORS = (st.Optimize, st.RefreshTable, st.Rekey, st.Restore, st.RotateKeys, st.Vacuum)
 _FOR_ADMINS = (
     st.Advise, st.AlterWarehouse, st.Checkpoint, st.CreateWarehouse, st.DropWarehouse, st.ShowKeys,
-    st.ShowQueries, st.ShowUsage, ac.ChangeGrants, ac.ShowPrincipals,
+    st.ShowCaches, st.ShowQueries, st.ShowUsage, ac.ChangeGrants, ac.ShowPrincipals,
 )  # fmt: skip
 _WITH_FILES = (st.CopyFrom, st.CopyTo, st.CreateExternalTable, st.LoadData)
 _WRITE_MODES = {

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from skipstone.interop.external.sources import Sources
     from skipstone.maintain.compaction.compactor import Compactor
     from skipstone.maintain.matviews.auto_refresh import AutoRefresher
+    from skipstone.maintain.vacuum.auto_vacuum import AutoVacuum
 
 
 class ConnectionState:
@@ -68,7 +69,7 @@ class ConnectionState:
         self.options = options if shared else replace(options, location=storage.backend.name)
         self.has_changed_settings, self._owns_lake = False, owns_lake
         self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
-        self.engine = Engine(str(self._spill_folder), options.memory_limit, options.threads)
+        self.engine = Engine(str(self._spill_folder), storage.memory.engine_bytes, options.threads)
         shared = shared or SharedLake(storage)  # after the engine, so bad options create no lake
         mount_lake(self.engine, storage, shared.store)
         is_remote_user = restrictions.user_id is not None
@@ -113,6 +114,12 @@ class ConnectionState:
         return AutoRefresher(
             self.lake, self.engine, self.planner_state, self.compactor, with_settings
         )
+
+    @cached_property
+    def auto_vacuum(self) -> AutoVacuum:
+        from skipstone.maintain.vacuum.auto_vacuum import AutoVacuum
+
+        return AutoVacuum(self.lake, self.engine)
 
     @cached_property
     def sources(self) -> Sources:

@@ -8,6 +8,7 @@ commit conflicts, and whether the statement may then be retried.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -28,7 +29,7 @@ from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.temp_undo import TempUndoLog
 from skipstone.statements.results import StatementResult
-from skipstone.table.scan.checksums import mostly_read, verify
+from skipstone.table.lake import DamagedFolderError
 from skipstone.write.transaction import Transaction
 
 if TYPE_CHECKING:  # a program that only reads imports none of these
@@ -37,6 +38,8 @@ if TYPE_CHECKING:  # a program that only reads imports none of these
     from skipstone.read.matviews.registry import MatviewRegistry
     from skipstone.table.upsert.merge_policy import MergePolicy
     from skipstone.write.row_writer import RowWriter
+
+_log = logging.getLogger("skipstone")
 
 R = TypeVar("R", bound=Relation)
 
@@ -69,7 +72,6 @@ class TransactionContext:
         self.query_log = connection_state.query_log
         self.transaction = transaction
         self.is_autocommit = is_autocommit
-        self._has_side_effect = False
         self.now: int | None = None
         if not is_autocommit:
             self.stop_clock()
@@ -163,26 +165,38 @@ class TransactionContext:
     def prepare_for_write(
         self, text: str, params: Params, options: PrepareOptions = USER_QUERY
     ) -> Iterator[PreparedQuery]:
-        """Plan a query whose rows are to be written to the lake.
-
-        So that damage is not copied into new files, the checksums of the files that it reads are
-        verified first, wherever that adds little to the cost of the read.
-        """
+        """Plan a query whose rows are to be written to the lake."""
         with self.query_runner.prepare(text, params, options) as prepared:
             if prepared.reads_pipe:
                 self.note_side_effect()
-            for access_path in prepared.access_paths:
-                files = (
-                    mostly_read(each, access_path.request.column_ids)
-                    for each in access_path.chosen.selections
-                )
-                verify(self.lake, self.engine, files)
             yield prepared
+
+    def avoiding_damage(self, run: Callable[[], StatementResult]) -> StatementResult:
+        """Run a statement, and again whenever it finds a damaged cube before it has had an effect.
+
+        The planner then chooses another layout. A cube that fails twice had no alternative.
+        """
+        found: dict[str, DamagedFolderError] = {}
+        effects = self.transaction.side_effects, self.transaction.snapshot
+        while True:
+            try:
+                result = run()
+                break
+            except DamagedFolderError as error:
+                had_effect = (
+                    self.transaction.side_effects != effects[0] or self.snapshot is not effects[1]
+                )
+                if had_effect or error.folder_id in found:
+                    raise
+                found[error.folder_id] = error
+        for each in found.values():
+            _log.warning("%s Another layout was read. `skipstone check --repair` mends it.", each)
+        return result
 
     @property
     def can_retry(self) -> bool:
         """Whether the statement may be run again from its start, after a conflict."""
-        return self.is_autocommit and not self._has_side_effect
+        return self.is_autocommit and not self.transaction.side_effects
 
     def note_side_effect(self) -> None:
         """Record that the statement does something which a rollback cannot take back.
@@ -190,7 +204,7 @@ class TransactionContext:
         Examples are reading a pipe, writing a user's file and changing a temporary table. A
         conflict then reaches the user. A handler that omits this call is run again after one.
         """
-        self._has_side_effect = True
+        self.transaction.side_effects += 1
 
     def expect_paths(self, values: Iterable[object]) -> None:
         """Give DuckDB its file system for S3 if any of the values may hold an s3:// URL.

@@ -201,7 +201,7 @@ def _run_under_lock(context: TransactionContext, work: StatementFn) -> Statement
 
 
 def _maintain_after_commit(context: TransactionContext) -> None:
-    """Do the compaction and the view refreshes that the committed writes have made due."""
+    """Do the compaction, the view refreshes and the vacuuming that are due after a write."""
     written: dict[str, tuple[int, int]] = {}
     for event in context.transaction.events:
         added, removed = written.get(event.owner_id, (0, 0))
@@ -212,3 +212,5 @@ def _maintain_after_commit(context: TransactionContext) -> None:
             context.connection_state.auto_refresher.after_write(table, *rows)
     for view in context.refreshed_views:  # with the rows that the transaction itself wrote
         context.connection_state.auto_refresher.after_refresh(view)
+    if written:
+        context.connection_state.auto_vacuum.after_write()

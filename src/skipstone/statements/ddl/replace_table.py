@@ -82,10 +82,15 @@ def start_generation(
     if new.columns != old.columns:
         check_dependent_views(context, new)
     count = add_rows(operation, rows).input_rows if rows else 0
-    for index in context.snapshot.definitions.index_layouts(new):
+    build_indexes(context, new, operation)
+    return count
+
+
+def build_indexes(context: TransactionContext, table: Table, operation: str) -> None:
+    """Build the table's copies that have no cubes, and its missing summaries."""
+    for index in context.snapshot.definitions.index_layouts(table):
         if can_build(context.engine, index):
             context.cube_builder.build(index, operation)
-    return count
 
 
 def create_from_entries(
@@ -103,10 +108,8 @@ def create_from_entries(
         own = list(_entries_for(new, entries, ()))
         context.transaction.apply(lambda snapshot: creation_change(snapshot, operation, new, own))
         return new
-    properties = dict(new.properties)
-    if "retention" in old.properties:  # it protects the history, which the new table takes over
-        properties["retention"] = old.properties["retention"]
-    elif new.retention < old.retention:
+    properties = {**new.properties, **old.history_properties}
+    if "retention" not in old.properties and new.retention < old.retention:
         del properties["retention"]
     last_column_id = max(old.last_column_id, new.last_column_id)
     new = replace(new, id=old.id, properties=properties, last_column_id=last_column_id)

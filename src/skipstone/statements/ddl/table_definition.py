@@ -96,8 +96,8 @@ def define_table(
                 renumbered.append(replace(column, id=last_column_id))
         columns = renumbered
     properties, merging = check_properties(options.properties)
-    if replaces and "retention" in replaces.properties:  # it protects the history, which is kept
-        properties = {"retention": replaces.properties["retention"], **properties}
+    if replaces:
+        properties = replaces.history_properties | properties
     in_key = set(map(fold_case, options.primary_key))
     columns = [replace(c, not_null=True) if fold_case(c.name) in in_key else c for c in columns]
     comments = {fold_case(name): text for name, text in options.column_comments.items()}

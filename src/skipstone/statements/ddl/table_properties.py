@@ -1,7 +1,8 @@
 """Parses and checks table properties, as in `WITH (retention = '7 days')`.
 
-ALTER TABLE can change `file_rows`, `write_only` and `retention`. The *merge properties*, which say
-how rows with one primary key are merged, are fixed when the table is created.
+ALTER TABLE can change `file_rows`, `write_only`, `retention` and `auto_vacuum`. The *merge
+properties*, which say how rows with one primary key are merged, are fixed when the table is
+created.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from skipstone.table.upsert.merge_sql import FUNCTIONS
 _CHANGEABLE = {
     "file_rows": "a whole number from 1 to 2,147,483,647",
     "write_only": "true or false",
+    "auto_vacuum": "true or false",
     "retention": "a period, such as '7 days'",
 }
 ENGINE, SEQUENCE = "merge_engine", "sequence_field"
@@ -100,7 +102,7 @@ def _value(name: str, value: Option) -> Option:
     text = str(value).lower()
     if name == "file_rows" and text.isdecimal() and 0 < int(text) < 2**31:
         return int(text)
-    if name == "write_only" and text in ("true", "false"):
+    if name in ("write_only", "auto_vacuum") and text in ("true", "false"):
         return text == "true"
     if name == "retention" and isinstance(value, str):
         return seconds_in(value)

@@ -54,7 +54,7 @@ from skipstone.write.dml_query import (
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
-_MAX_ROWS_IN_MEMORY = 300_000
+_MAX_ROWS_IN_MEMORY, _MAX_BYTES_IN_MEMORY = 300_000, 70 << 20  # a full block is within both
 
 
 def modify(context: TransactionContext, statement: Modify, params: Params) -> StatementResult:
@@ -211,10 +211,11 @@ def _deduplicate(cursor: EngineCursor, changes: str, is_small: bool) -> tuple[Bi
 
 def _is_small(prepared: PreparedQuery) -> bool:
     """Whether the query reads so few rows that its changes fit in memory, which is faster."""
-    selections = (
+    selections = [
         each for access_path in prepared.access_paths for each in access_path.chosen.selections
-    )
-    return sum(each.rows() for each in selections) <= _MAX_ROWS_IN_MEMORY
+    ]
+    rows, size = sum(s.rows() for s in selections), sum(s.plain_bytes() for s in selections)
+    return rows <= _MAX_ROWS_IN_MEMORY and size <= _MAX_BYTES_IN_MEMORY
 
 
 def _write(cursor: EngineCursor, changes: str, rows: RowWriter, at_most: int) -> None:

@@ -117,6 +117,10 @@ class StorageBackend(ABC):
     def create(self) -> None:  # noqa: B027
         """Make the location ready for its first file."""
 
+    def cached_bytes(self, path: str, size: int) -> int:
+        """Return the space that the file takes in the disk cache."""
+        return 0
+
     def evict(self, path: str, size: int) -> None:  # noqa: B027
         """Drop any cached bytes of the file, which may be out of date."""
 

@@ -75,10 +75,15 @@ class DiskBackend(StorageBackend):
             return file.read()
 
     def read(self, path: str, size: int, start: int, end: int, bypass_cache: bool = False) -> bytes:
+        with self.opened(path, size) as descriptor:
+            return os.pread(descriptor, end - start, start)
+
+    @contextmanager
+    def opened(self, path: str, size: int) -> Iterator[int]:
+        """Yield a descriptor of the file, which must have this size."""
         with self._opened(path) as file:
             self.check_size(path, os.fstat(file.fileno()).st_size, size)
-            file.seek(start)
-            return file.read(end - start)
+            yield file.fileno()
 
     def put(self, path: str, size: int, chunks: Iterable[bytes], fill_cache: bool = False) -> None:
         with self._temporary_file(path, chunks) as temporary:

@@ -107,6 +107,12 @@ class RangeCache:
                 os.pwrite(file, data, _data_offset(size) + offset)
                 os.pwrite(file, struct.pack(f"<{len(checksums)}I", *checksums), 4 * first)
 
+    def cached_bytes(self, name: str) -> int:
+        """Return the space that a file's cached pages take on the disk."""
+        with suppress(OSError):
+            return os.stat(self._path(name)).st_blocks * 512
+        return 0
+
     def evict(self, name: str) -> None:
         with suppress(OSError):
             os.unlink(self._path(name))

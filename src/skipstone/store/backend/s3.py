@@ -43,6 +43,11 @@ class S3Backend(StorageBackend):
     def prefetch(self, path: str, size: int) -> None:
         self._s3_reader.prefetch(self._file_info(path, size), partial(self._check, path, size))
 
+    def cached_bytes(self, path: str, size: int) -> int:
+        return self._s3_reader.cache.cached_bytes(
+            self._s3_reader.cache_name(self._file_info(path, size))
+        )
+
     def evict(self, path: str, size: int) -> None:
         self._s3_reader.cache.evict(self._s3_reader.cache_name(self._file_info(path, size)))
 

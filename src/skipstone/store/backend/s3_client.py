@@ -24,6 +24,7 @@ _PART_BYTES = 8 << 20  # S3 takes up to 10,000 parts, of at least 5 MiB
 _MAX_PARTS = 9000
 _CONCURRENT_PARTS = 4
 _OBSTORE = ForkUnsafe("The client for S3")
+_LISTING_ATTEMPTS = 5  # obstore does not retry a listing whose answer breaks off
 _ATTEMPTS = 2  # obstore tries each request again, but not an upload that has failed in a part
 _RETRIES: Any = {
     "max_retries": 7,
@@ -201,7 +202,7 @@ class S3Client:
         """Make a request, and retry a transient failure. `action` is the verb for its errors."""
         bucket, key = split_url(url)
         client = self._client(bucket)
-        for attempts_left in reversed(range(_ATTEMPTS)):
+        for attempts_left in reversed(range(_LISTING_ATTEMPTS if action == "list" else _ATTEMPTS)):
             self.traffic["requests"] += 1
             try:
                 return request(client, key)

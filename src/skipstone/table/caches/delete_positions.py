@@ -13,19 +13,20 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.common.lru import ByteLruCache
+from skipstone.common.memory_cache import CacheClient
 from skipstone.errors import CorruptionError
-from skipstone.model.schema.definitions import ROW_ID
+from skipstone.model.schema.definitions import ROW_ID, ROW_ID_FIELD
 from skipstone.model.state.cube import Cube, DataFile
 from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector, Ids
 from skipstone.model.values.zone_maps import Mask
 from skipstone.plan.pruning.zone_pruning import FileSelection
+from skipstone.store.checksums import Chunks
 from skipstone.store.store import Store
 from skipstone.table.caches.point_lookup import Lookup, RunLengthKeys
 from skipstone.table.caches.primary_key_cache import KEY, PrimaryKeyCache, SortedKeys
@@ -42,7 +43,6 @@ SMALL_FILE_ROWS = 131_072
 NARROW_ROWS = 32_768
 """A lookup that leaves up to this many rows of a file tests their ids directly."""
 
-_CACHE_BYTES = 288 << 20
 _FOOTER_SCALE = 8  # how many times larger a footer is in memory than in the file
 _MAX_LOOKUP_UNITS = 2  # with more, one in the middle might have no match, and leave a gap
 
@@ -92,15 +92,15 @@ class _Footer(NamedTuple):
 
 
 class DeletePositions:
-    """Finds the rows of a file that a scan must leave out, through one byte-bounded cache.
+    """Finds the rows of a file that a scan must leave out, and caches what that takes.
 
     Positions are cached for each deletion vector, so a new delete leaves the others' positions
     valid.
     """
 
-    def __init__(self, store: Store, primary_keys: PrimaryKeyCache) -> None:
+    def __init__(self, store: Store, primary_keys: PrimaryKeyCache, caches: CacheClient) -> None:
         self._store, self._primary_keys = store, primary_keys
-        self._cache = ByteLruCache[Any](_CACHE_BYTES)
+        self._cache = caches.section("deleted positions")
 
     def row_filter(
         self, cube: Cube, selection: FileSelection, deleted: DeletedRows, lookup: Lookup | None
@@ -178,12 +178,12 @@ class DeletePositions:
         else:
             # Arrow refuses some pages of 32-bit numbers that DuckDB writes. Nothing is then known.
             with suppress(pa.ArrowException, OSError, KeyError):
-                bounds = stats_per_row(self._read(unit, column.stored_name), column.type)
+                bounds = stats_per_row(self._read(unit, column.stored_name, column.id), column.type)
         return RunLengthKeys.from_row_stats(column, bounds, len(unit.rows))
 
     def _read_ids(self, unit: _ReadUnit) -> _StoredIds:
         try:
-            ids: Ids = self._read(unit, ROW_ID).to_numpy()
+            ids: Ids = self._read(unit, ROW_ID, ROW_ID_FIELD).to_numpy()
         except (pa.ArrowException, OSError, KeyError) as error:
             self._store.verify(unit.file)
             path = self._store.display_path(unit.file.path)
@@ -191,9 +191,11 @@ class DeletePositions:
         least = int(ids.min())
         return _StoredIds(least, (ids - least).astype(np.min_scalar_type(int(ids.max()) - least)))
 
-    def _read(self, unit: _ReadUnit, name: str) -> pa.ChunkedArray:
+    def _read(self, unit: _ReadUnit, name: str, column_id: int) -> pa.ChunkedArray:
         import pyarrow.parquet as pq  # slow to import, and most queries never get here
 
+        blocks = None if unit.group is None else (unit.group,)
+        self._store.verify_ahead(unit.file, (Chunks((column_id,), blocks),))
         with self._store.open(unit.file) as opened:
             key = "footer", unit.file.path
             footer = self._cache.get_or_make(key, lambda: _Footer(pq.read_metadata(opened)))

@@ -10,10 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from skipstone.common.memory_cache import CacheClient, CacheSection
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
 from skipstone.model.state.deletion_vectors import DeletedRows, Ids
 from skipstone.model.state.wal import Log, WalEntry
@@ -125,25 +127,38 @@ def _taken(rows: pa.Table, positions: Ids) -> pa.Table:
     return rows if len(positions) == rows.num_rows else rows.filter(is_taken)
 
 
-class Memtables:
-    """Caches each table's latest replay of its log, so that the next reads only the new entries."""
+class _Replay(NamedTuple):
+    log: Log
+    batches: list[MemtableBatch]
 
-    def __init__(self, read: ReadEntry) -> None:
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.log.bytes  # the rows, and their statistics and keys
+
+
+class Memtables:
+    """Caches each table's latest replay of its log, so that the next reads only the new entries.
+
+    With no `caches`, it replays the whole log each time.
+    """
+
+    def __init__(self, read: ReadEntry, caches: CacheClient | None = None) -> None:
         self._read = read
-        self._latest: dict[str, tuple[Log, list[MemtableBatch]]] = {}
+        self._latest: CacheSection[_Replay] | None = caches.section("logs") if caches else None
 
     def batches(self, log: Log) -> list[MemtableBatch]:
         """Return all the log's rows, deleted ones included, in the order of their ids."""
         if not log:
             return []
         table_id = log[0].table_id
-        known, batches = self._latest.get(table_id, (Log(), []))
+        known, batches = (self._latest and self._latest.get(table_id)) or (Log(), [])
         if known is not log:
             entries = log.entries()
             if entries[: len(known)] != known.entries():
                 known, batches = Log(), []
             batches = [*batches[:-1], *self._replay(entries[len(known) :], batches[-1:])]
-            self._latest[table_id] = log, batches
+            if self._latest:
+                self._latest.put(table_id, _Replay(log, batches))
         return batches
 
     def slices(

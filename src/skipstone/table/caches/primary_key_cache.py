@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.common.lru import ByteLruCache
+from skipstone.common.memory_cache import CacheClient, CacheSection
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
 from skipstone.model.state.cube import Cube, DataFile
@@ -24,10 +24,11 @@ from skipstone.sql.codegen.storage_encoding import from_arrow
 from skipstone.sql.quoting import identifier
 from skipstone.store.store import Store
 from skipstone.table.caches.memtable import MemtableBatch
-from skipstone.table.format.read_sql import id_offset, read_files
+from skipstone.table.format.read_sql import id_offset, read_files, with_row_ids
 
 KEY, SEQUENCE = "key", "sequence"
 
+_SHARE = 0.6  # of the cache; with more, other entries would keep evicting one table's keys
 _OWN_CODES = frozenset({
     "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE",
     "VARCHAR", "BLOB",
@@ -92,18 +93,20 @@ class SortedKeys:
 class PrimaryKeyCache:
     """The sorted primary keys of files and memtable batches, each read on first use.
 
-    Files' keys are evicted beyond `capacity` bytes. A batch's keys live as long as the batch.
+    Files' keys are in the process's cache. A batch's keys live as long as the batch.
     """
 
-    def __init__(self, store: Store, capacity: int) -> None:
+    def __init__(self, store: Store, caches: CacheClient) -> None:
         self._store = store
-        self._files = ByteLruCache[SortedKeys](capacity)
+        self._files: CacheSection[SortedKeys] = caches.section("primary keys")
         self._batches: WeakKeyDictionary[MemtableBatch, SortedKeys] = WeakKeyDictionary()
 
     def has_room(self, rows: int, like: SortedKeys) -> bool:
         """Whether this many rows would fit, if their keys are as wide as those of `like`."""
         # Each row also has an offset, of about 4 bytes.
-        return rows * (int(like.codes.nbytes) / len(like.offsets) + 4) <= 0.9 * self._files.capacity
+        return (
+            rows * (int(like.codes.nbytes) / len(like.offsets) + 4) <= _SHARE * self._files.capacity
+        )
 
     def has(self, file: DataFile) -> bool:
         return self._files.peek(file.path) is not None
@@ -130,7 +133,9 @@ class PrimaryKeyCache:
         return keys
 
     def _read(self, cursor: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
-        offset, source = id_offset(cube, file), read_files(self._store, [file])
+        columns = (column for each in _coded(table).values() for column in each)
+        offset = id_offset(cube, file)
+        source = read_files(self._store, [file], with_row_ids(columns))
         rows = cursor.arrow(f"SELECT {_code_items(table)}, {offset} AS {ROW_ID} FROM {source}")
         return SortedKeys.from_codes(rows.drop_columns(ROW_ID), rows[ROW_ID].to_numpy())
 

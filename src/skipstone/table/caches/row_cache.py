@@ -14,16 +14,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.common.lru import ByteLruCache
+from skipstone.common.memory_cache import CacheClient, CacheSection
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Column
 from skipstone.model.state.cube import Cube, DataFile
 from skipstone.model.state.deletion_vectors import Ids
 from skipstone.sql.quoting import identifier
 from skipstone.store.store import Store
-from skipstone.table.format.read_sql import id_offset, read_files
+from skipstone.table.format.read_sql import id_offset, read_files, with_row_ids
 
 _SAMPLED_ROWS = 2048
+_SHARE = 0.4  # of the cache, which leaves the rest for the primary keys of the same table
 _WIDTHS = {"decimal": 16, "integer": 4, "date": 4}  # a value's bytes in memory, by its type
 _USUAL_WIDTH = 8
 
@@ -59,23 +60,23 @@ class _CachedRows(NamedTuple):
 
 
 class RowCache:
-    """A cache of files' columns, of at most `capacity` bytes, in which rows are found by id."""
+    """A cache of files' columns, in which rows are found by id."""
 
-    def __init__(self, store: Store, capacity: int) -> None:
+    def __init__(self, store: Store, caches: CacheClient) -> None:
         self._store = store
-        self._files = ByteLruCache[_CachedRows](capacity)
+        self._files: CacheSection[_CachedRows] = caches.section("rows")
 
     def may_have_room(self, columns: Iterable[Column], rows: int) -> bool:
         """Whether this many rows are likely to fit, judged by the columns' types alone."""
         width = sum(_WIDTHS.get(column.type.id, _USUAL_WIDTH) for column in columns)
-        return rows * (width + 4) <= 0.9 * self._files.capacity
+        return rows * (width + 4) <= _SHARE * self._files.capacity
 
     def has_room(self, cursor: EngineCursor, file_columns: FileColumns, rows: int) -> bool:
         """Whether this many rows would fit, judged by the file's own rows or a sample of them."""
         like = self._files.peek(file_columns.key) or self._read(
             cursor, file_columns, f"LIMIT {_SAMPLED_ROWS}"
         )
-        return rows * like.nbytes / len(like.offsets) <= 0.9 * self._files.capacity
+        return rows * like.nbytes / len(like.offsets) <= _SHARE * self._files.capacity
 
     def find(self, cursor: EngineCursor, file_columns: FileColumns, ids: Ids) -> pa.Table:
         """Return the file's rows with these ids: ROW_ID, and columns named by column id."""
@@ -90,7 +91,7 @@ class RowCache:
         cube, file, columns = file_columns
         items = [f"{identifier(c.stored_name)} AS {identifier(str(c.id))}" for c in columns]
         items.append(f"{id_offset(cube, file)} AS {ROW_ID}")
-        source = read_files(self._store, [file])
+        source = read_files(self._store, [file], with_row_ids(columns))
         rows = cursor.arrow(f"SELECT {', '.join(items)} FROM {source} {limit}")
         offsets, rows = rows[ROW_ID].to_numpy(), rows.drop_columns(ROW_ID).combine_chunks()
         if (offsets[1:] < offsets[:-1]).any():

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from skipstone.common.lru import ByteLruCache
+from skipstone.common.memory_cache import CacheClient, CacheSection
 from skipstone.errors import CorruptionError
 from skipstone.model.state.summary import Summary
 from skipstone.store.backend.base import SUMMARY_FILE, data_folder
@@ -23,7 +23,6 @@ from skipstone.store.store import Store
 _log = logging.getLogger("skipstone")
 _DIRECTORY_ENTRY = np.dtype([("size", "<u4"), ("checksum", "<u4")])
 _TRAILER_BYTES = 8
-_CAPACITY = 1 << 30
 
 
 def summary_path(summary_id: str) -> str:
@@ -43,12 +42,16 @@ def summary_file(pieces: Iterable[bytes]) -> Iterator[bytes]:
 class SummaryReader:
     """Reads the pieces of summaries on demand, verifies their checksums, and caches them."""
 
-    def __init__(self, store: Store) -> None:
-        self.capacity = _CAPACITY
+    def __init__(self, store: Store, caches: CacheClient) -> None:
         self._store = store
-        self._pieces = ByteLruCache[memoryview](_CAPACITY)
-        self._directories = ByteLruCache[NDArray[np.int64]](_CAPACITY // 16)
+        self._pieces: CacheSection[memoryview] = caches.section("summaries")
+        self._directories: CacheSection[NDArray[np.int64]] = caches.section("summaries")
         self._reported: set[str] = set()
+
+    @property
+    def capacity(self) -> int:
+        """How many bytes of summaries can be expected to stay in memory."""
+        return self._pieces.capacity // 2
 
     def piece(self, summary: Summary, file_number: int | None) -> memoryview | None:
         """Return the piece for one data file, or with None the whole cube's, if that has one.

@@ -4,18 +4,19 @@ They cover columns, the fields of structs, and the fields of a VARIANT that are 
 as typed Parquet columns. Statistics that might not cover every value are given as unknown.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from skipstone.model.schema.definitions import Column
+from skipstone.model.schema.definitions import ROW_ID_FIELD, Column
 from skipstone.model.values.nested_fields import MAX_FIELDS, field_id, shredded_type
 from skipstone.model.values.sort_keys import SortKeyCodec, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, FieldId
+from skipstone.store.checksums import OTHER_BYTES, ChunkLayout
 from skipstone.table.format.column_stats import merge_column_stats, stats_between
 from skipstone.table.format.manifest import RowGroupStats
 
@@ -44,8 +45,11 @@ class _Leaf(NamedTuple):
 
 def read_blocks(
     opened: pa.NativeFile, file_number: int, columns: Sequence[Column]
-) -> list[RowGroupStats]:
-    """Return each block's statistics, and close the file, whose first columns must be `columns`."""
+) -> tuple[list[RowGroupStats], ChunkLayout]:
+    """Return each block's statistics and where the chunks lie, and close the file.
+
+    The file must have these columns, and after them at most the row ids.
+    """
     with opened:
         file = pq.ParquetFile(opened, pre_buffer=False)
         footer, at = file.metadata, 0
@@ -63,8 +67,29 @@ def read_blocks(
                 id_: sum(group.column(each).total_compressed_size for each in numbers)
                 for id_, numbers in chunks.items()
             }
-            blocks.append(RowGroupStats(file_number, group.num_rows, column_stats, sizes))
-    return blocks
+            blocks.append(
+                RowGroupStats(
+                    file_number, group.num_rows, column_stats, sizes, group.total_byte_size
+                )
+            )
+    firsts = {column.id: chunks[column.id].start for column in columns}
+    return blocks, _chunk_layout(
+        footer, firsts | ({ROW_ID_FIELD: at} if at < footer.num_columns else {})
+    )
+
+
+def _chunk_layout(footer: Any, firsts: Mapping[int, int]) -> ChunkLayout:
+    """Return where each column starts in each block. `firsts` has the number of its first chunk."""
+
+    def start(chunk: Any) -> int:
+        return int(chunk.dictionary_page_offset or chunk.data_page_offset)
+
+    offsets: list[int] = []
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        last = group.column(footer.num_columns - 1)
+        offsets += (start(group.column(number)) for number in firsts.values())
+        offsets.append(start(last) + last.total_compressed_size)
+    return ChunkLayout([*firsts, OTHER_BYTES], offsets + offsets[-1:])
 
 
 def chunk_count(type_: pa.DataType) -> int:

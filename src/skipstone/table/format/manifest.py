@@ -1,12 +1,14 @@
 """Reads and writes manifests, which list a cube's files and the statistics of their blocks.
 
-A manifest is an Arrow IPC stream of one row. docs/internals/storage-format.md describes it. This
-module also gives the paths of a manifest and of a log entry, where those are stored as files.
+A manifest is an Arrow IPC stream of one row, followed by its CRC-32.
+docs/internals/storage-format.md describes it. This module also gives the paths of a manifest and
+of a log entry, where those are stored as files.
 """
 
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
@@ -30,6 +32,9 @@ from skipstone.store.backend.base import data_folder
 from skipstone.table.format.ipc import ipc_bytes
 
 _FEW_VALUES = 1024
+_CHECKSUM_BYTES = 4
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+_DECODED_SCALE = 3  # how many times its stored size a manifest takes once it is in use
 _DTYPES = {pa.int64(): np.int64, pa.bool_(): np.bool_, pa.binary(): object}
 _CONSTANTS = sequence_of(RecordFormat(ConstantColumn, "name", "type", "text").as_array)
 _EXTERNAL_MAPPING = RecordFormat(
@@ -56,6 +61,7 @@ class RowGroupStats:
     rows: int
     column_stats: Mapping[FieldId, ColumnStats]
     column_bytes: Mapping[FieldId, int]
+    plain_bytes: int = 0
 
 
 def field_ids(blocks: Sequence[RowGroupStats]) -> list[FieldId]:
@@ -77,9 +83,11 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[RowGroupStats]) -
         "file_paths": pa.array([[file.path for file in files]], pa.list_(pa.string())),
         "file_rows": _integers([file.rows for file in files]),
         "file_bytes": _integers([file.bytes for file in files]),
-        "file_checksums": _integers([file.checksum for file in files]),
+        "file_checksums": _integers([file.checksum or 0 for file in files]),
+        "file_tails": _integers([file.tail_start for file in files]),
         "block_files": _integers([block.file for block in blocks]),
         "block_rows": _integers([block.rows for block in blocks]),
+        "block_plain_bytes": _integers([block.plain_bytes for block in blocks]),
         "column_ids": pa.array([list(map(str, column_ids))], pa.list_(pa.string())),
         "statistics": pa.array(
             [list(map(statistics, column_ids))], pa.list_(pa.list_(_STATISTICS))
@@ -88,7 +96,8 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[RowGroupStats]) -
     if files[0].external:
         texts = [json.dumps(_EXTERNAL_MAPPING.write(file.external)) for file in files]
         row["file_foreign"] = pa.array([texts], pa.list_(pa.string()))
-    return ipc_bytes(pa.record_batch(row))
+    stream = ipc_bytes(pa.record_batch(row))
+    return stream + zlib.crc32(stream).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def _integers(values: list[int]) -> pa.Array:
@@ -96,7 +105,14 @@ def _integers(values: list[int]) -> pa.Array:
 
 
 def read_manifest(data: bytes) -> Manifest:
-    """Parse a manifest. A column's statistics are decoded only when they are first needed."""
+    """Parse a manifest, or raise ValueError if it is damaged.
+
+    A column's statistics are decoded only when they are first needed.
+    """
+    if not data.endswith(_END_OF_STREAM):  # as that of format version 1 does, with no checksum
+        stream, checksum = memoryview(data)[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+        if zlib.crc32(stream) != int.from_bytes(checksum, "little"):
+            raise ValueError("its checksum has changed")
     batch = pa.ipc.open_stream(data).read_next_batch()
     batch.validate(full=True)
     row = {name: batch[name].values for name in batch.schema.names}
@@ -115,10 +131,20 @@ def read_manifest(data: bytes) -> Manifest:
             return np.zeros(len(block_rows), dtype=np.int64)
         return _numpy(row["statistics"][position[column_id]].values.field("bytes"))
 
-    numbers = (_numpy(row[f"file_{name}"]) for name in ("rows", "bytes", "checksums"))
+    numbers = [_numpy(row[f"file_{name}"]) for name in ("rows", "bytes", "checksums")]
+    numbers.append(_numpy(row["file_tails"]) if "file_tails" in row else np.zeros_like(numbers[0]))
     files = _LazyFiles(row["file_paths"], row.get("file_foreign"), *numbers)
+    plain_bytes = _numpy(row["block_plain_bytes"]) if "block_plain_bytes" in row else None
     zones = ZoneMap.with_derived_stats(len(block_rows), bounds)
-    return Manifest(files, zones, _numpy(row["block_files"]), block_rows, column_bytes)
+    return Manifest(
+        files,
+        zones,
+        _numpy(row["block_files"]),
+        block_rows,
+        column_bytes,
+        plain_bytes,
+        _DECODED_SCALE * len(data),
+    )
 
 
 def _numpy(values: pa.Array, unknown: object = 0) -> NDArray[Any]:
@@ -154,9 +180,9 @@ class _LazyFiles(Sequence[DataFile]):
     def __init__(
         self, paths: pa.Array, external: pa.Array | None, *numbers: NDArray[np.int64]
     ) -> None:
-        rows, sizes, checksums = numbers
+        rows, sizes, checksums, tails = numbers
         self._paths, self._external = paths, external
-        self._numbers = rows, sizes, np.cumsum(rows) - rows, checksums
+        self._numbers = rows, sizes, np.cumsum(rows) - rows, checksums, tails
         self._decoded: dict[int, DataFile] = {}
 
     def __len__(self) -> int:
@@ -172,11 +198,11 @@ class _LazyFiles(Sequence[DataFile]):
         if isinstance(at, slice):
             return [self[each] for each in range(len(self))[at]]
         if at not in self._decoded:
-            rows, size, offset, checksum = (int(each[at]) for each in self._numbers)
+            rows, size, offset, checksum, tail = (int(each[at]) for each in self._numbers)
             text = None if self._external is None else self._external[at].as_py()
             external = text and _EXTERNAL_MAPPING.read(json.loads(text))
             path = self._paths[at].as_py()
-            self._decoded[at] = DataFile(path, rows, size, offset, checksum, external)
+            self._decoded[at] = DataFile(path, rows, size, offset, checksum, external, tail)
         return self._decoded[at]
 
 

@@ -4,12 +4,13 @@ In the *stored form*, columns have the names and the encodings that they have in
 files. The files of an external table, which another program wrote, are converted to that form.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from skipstone.model.schema.definitions import ROW_ID
+from skipstone.model.schema.definitions import ROW_ID, ROW_ID_FIELD, Column
 from skipstone.model.state.cube import Cube, DataFile, ExternalFileMapping
 from skipstone.sql.quoting import BUILTIN, exact_path, identifier, literal, literal_list
 from skipstone.store.backend.external_files import is_remote
+from skipstone.store.checksums import EVERYTHING, Chunks
 from skipstone.store.store import Store
 
 
@@ -22,8 +23,17 @@ def declared_rows(rows: int, is_filtered: bool) -> int:
     return rows * (5 if is_filtered else 1)
 
 
-def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = False) -> str:
-    """Return a FROM item that reads the files, and start to prefetch them.
+def read_files(
+    store: Store, files: Sequence[DataFile], wanted: tuple[Chunks, ...] = EVERYTHING
+) -> str:
+    """Return a FROM item that reads the files, of which the `wanted` chunks are verified."""
+    for file in files:
+        store.verify_ahead(file, wanted)
+    return read_verified_files(store, files)
+
+
+def read_verified_files(store: Store, files: Sequence[DataFile], is_filtered: bool = False) -> str:
+    """Return a FROM item for files that have passed `verify_ahead`, and start to prefetch them.
 
     External files must all have the same schema. `is_filtered` is as for `declared_rows`.
     """
@@ -41,6 +51,11 @@ def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = Fals
     # Other writers leave NaN out of their bounds.
     call = f"{call}, can_have_nan = true)"
     return _in_stored_form(call, [file.external for file in files if file.external])
+
+
+def with_row_ids(columns: Iterable[Column]) -> tuple[Chunks, ...]:
+    """Return the chunks of these columns and of any stored row ids, in all blocks."""
+    return (Chunks(frozenset({ROW_ID_FIELD, *(column.id for column in columns)})),)
 
 
 def id_offset(cube: Cube, file: DataFile) -> str:

@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from skipstone.common.lru import LruCache
 from skipstone.engine.cursor import EngineCursor, RegisteredData
-from skipstone.model.schema.definitions import ROW_ID
+from skipstone.errors import CorruptionError
+from skipstone.model.schema.definitions import ROW_ID, ROW_ID_FIELD
 from skipstone.model.state.cube import Cube, CubeSet, DataFile
 from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.snapshot import TableData
@@ -23,11 +24,12 @@ from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import from_arrow
 from skipstone.sql.quoting import identifier, literal_list
+from skipstone.store.checksums import Chunks
 from skipstone.table.caches.delete_positions import SMALL_FILE_ROWS, FileRowFilter
 from skipstone.table.caches.memtable import BatchSlice, MemtableBatch, live_rows
 from skipstone.table.caches.point_lookup import Lookup
 from skipstone.table.file_context import FileContext
-from skipstone.table.format.read_sql import read_files
+from skipstone.table.format.read_sql import read_verified_files
 from skipstone.table.lake import Lake
 from skipstone.table.scan.delete_filter import (
     ALL_LIVE,
@@ -49,11 +51,15 @@ _MAX_SCANS = 256
 
 
 class _ScannedFile(NamedTuple):
-    """A file to scan. `row_ranges` are the positions to read, or empty for all."""
+    """A file to scan, with the numbers of its selected blocks.
+
+    `row_ranges` are the positions to read, or empty for all.
+    """
 
     cube: Cube
     file: DataFile
     row_filter: FileRowFilter
+    blocks: tuple[int, ...]
     row_ranges: Sequence[range] = ()
 
     @property
@@ -71,6 +77,10 @@ class FileScanner:
     Args:
         is_explained: Register delete bitmaps instead of inlining them, so that DuckDB's plan is fit
             to print.
+
+    Attributes:
+        verifies: Whether the files are verified as the SQL is written. Turn it off only for SQL
+            whose rows nobody will see.
     """
 
     def __init__(
@@ -80,6 +90,7 @@ class FileScanner:
         self._cursor = cursor
         self._blob = self._registered_blob if is_explained else inline_blob
         self.registrations: list[RegisteredData] = []
+        self.verifies = True
 
     def scan(
         self,
@@ -89,6 +100,7 @@ class FileScanner:
         log: Sequence[BatchSlice] = (),
         lookup: Lookup | None = None,
         is_pruned: bool = False,
+        filter_ids: frozenset[int] | None = None,
     ) -> str:
         """Return a query of the live rows, with cubes and log slices in the order of their ids.
 
@@ -96,6 +108,8 @@ class FileScanner:
             lookup: A condition on the first sort column, by which to narrow each file further.
             is_pruned: The query's filter has already had its effect on the choice of files, so
                 DuckDB should not expect it to drop most of these rows.
+            filter_ids: The columns of a filter that the query applies, and that no row outside the
+                selected blocks passes. Only those then need verifying in the other blocks.
         """
 
         def kind(source: RowGroupSelection | BatchSlice) -> object:
@@ -115,7 +129,7 @@ class FileScanner:
                 parts.append(self._slices(projection, deleted, slices))
             else:
                 cubes = [each for each in alike if isinstance(each, RowGroupSelection)]
-                parts += self._selections(projection, deleted, cubes, lookup, is_pruned)
+                parts += self._selections(projection, deleted, cubes, lookup, is_pruned, filter_ids)
         if parts:
             return " UNION ALL ".join(parts)
         return f"SELECT {projection.items(projection.fill_values(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
@@ -141,11 +155,17 @@ class FileScanner:
         selections: Sequence[RowGroupSelection],
         lookup: Lookup | None,
         is_pruned: bool,
+        filter_ids: frozenset[int] | None,
     ) -> Iterator[str]:
         cube, first_row = selections[0].cube, _wanted_from(selections[0])
         fillings = projection.fill_values(cube.column_stats)
         chosen = [file for each in selections for file in self._files(each, deleted, lookup)]
+        column_ids = projection.column_ids
+        if cube.stores_ids and (projection.id_names or first_row):
+            column_ids |= {ROW_ID_FIELD}
         for files in (part for run in _set_apart(chosen) for part in _divided(run)):
+            if self.verifies:
+                self._verify(files, column_ids, filter_ids)
             row_id = ROW_ID
             if projection.id_names and not cube.stores_ids:
                 firsts = literal_list(each.cube.first_row + each.file.offset for each in files)
@@ -157,11 +177,32 @@ class FileScanner:
             where = " AND ".join(test for test in tests if test != ALL_LIVE)
             # A registered bitmap makes the filter a join, which DuckDB does not run in the scan.
             is_in_scan = bool(where) and len(self.registrations) == registrations
-            source = read_files(
+            source = read_verified_files(
                 self._file_context.store, [each.file for each in files], is_pruned or is_in_scan
             )
             items = projection.items(fillings, row_id)
             yield f"SELECT {items} FROM {source}" + (f" WHERE {where}" if where else "")
+
+    def _verify(
+        self,
+        files: list[_ScannedFile],
+        column_ids: frozenset[int],
+        filter_ids: frozenset[int] | None,
+    ) -> None:
+        """Verify every chunk of one scan that could affect the answer.
+
+        DuckDB gets whole files, and may read blocks that were not selected. A damaged value there
+        could let a row pass the query's filter, unless the scan leaves the row out by position.
+        """
+        for each in files:
+            wanted: tuple[Chunks, ...] = (Chunks(column_ids, each.blocks),)
+            if len(files) > 1 or not each.row_ranges:
+                wanted += (Chunks(column_ids if filter_ids is None else filter_ids),)
+            try:
+                self._file_context.store.verify_ahead(each.file, wanted)
+            except CorruptionError:
+                with self._file_context.reading(each.cube.id):
+                    raise
 
     def _files(
         self, selection: RowGroupSelection, deleted: DeletedRows, lookup: Lookup | None
@@ -169,13 +210,19 @@ class FileScanner:
         """Return the selection's files that have a row to read, each with its row filter."""
         cube = selection.cube
         deleted_rows, all_files = deleted.count_in(cube), selection.manifest.files
-        row_ranges = {all_files[at].path: each for at, each in selection.row_ranges.items()}
+        blocks, row_ranges = selection.blocks_within_files(), selection.row_ranges
         # A lookup seldom matches in a small cube, and its sort column shows that more cheaply than
         # a scan would.
         if not deleted_rows and not (lookup and cube.rows <= SMALL_FILE_ROWS):
             return [
-                _ScannedFile(cube, file, FileRowFilter.whole(file), row_ranges.get(file.path, ()))
-                for file in selection.files()
+                _ScannedFile(
+                    cube,
+                    file := all_files[at],
+                    FileRowFilter.whole(file),
+                    own,
+                    row_ranges.get(at, ()),
+                )
+                for at, own in blocks.items()
             ]
         spans = selection.file_selections() if deleted_rows < cube.rows else ()
         positions = self._file_context.delete_positions
@@ -185,9 +232,10 @@ class FileScanner:
                     cube,
                     span.file,
                     positions.row_filter(cube, span, deleted, lookup),
-                    row_ranges.get(span.file.path, ()),
+                    own,
+                    row_ranges.get(at, ()),
                 )
-                for span in spans
+                for span, (at, own) in zip(spans, blocks.items(), strict=False)
             ]
         return [each for each in files if len(each.row_filter.deleted) < len(each.row_filter.rows)]
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from skipstone.common.identifiers import new_id
 from skipstone.engine.cursor import EngineCursor
-from skipstone.model.schema.definitions import ROW_ID
+from skipstone.model.schema.definitions import ROW_ID, ROW_ID_FIELD
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.state.cube import Cube, DataFile
 from skipstone.model.state.layout import Layout
@@ -33,11 +33,12 @@ from skipstone.table.format.manifest import RowGroupStats, field_ids, manifest_p
 from skipstone.table.format.read_sql import read_files
 
 PARTITION = "_partition"  # the temporary column by which COPY divides rows into partitions
-ROW_ID_FIELD = 2_147_483_540  # the id that Iceberg reserves for it
 
 _VECTOR = 2048  # DuckDB rounds a row group up to a multiple of this
 _MAX_BLOCK_ROWS = 122_880
 _MIN_BLOCK_ROWS = 2 * _VECTOR
+# A block's size in memory. Each thread has several blocks on their way to the file at once.
+_MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES, _BLOCKS_IN_MEMORY = 4 << 20, 64 << 20, 10
 _BLOCKS_PER_FILE = 4
 _WANTED_BLOCKS = 48
 _MINOR_BLOCK_ROWS = 16_384
@@ -140,7 +141,7 @@ class CubeWriter:
             order: ORDER BY terms. With none, the rows keep the order in which they come.
             rows: The number of rows, if known. It and `is_minor` are for `sizes_for`.
         """
-        options = self._prepare(rows, bool(order), is_minor)
+        options = self._prepare(cursor, rows, bool(order), is_minor)
         if order:
             # Project after sorting, so that the order can use columns that the files leave out.
             source = f"SELECT {self._names} FROM (FROM ({source}) ORDER BY {', '.join(order)})"
@@ -160,9 +161,8 @@ class CubeWriter:
         DuckDB sorts some 500,000 rows at a time, so the files of one partition may overlap.
         """
         table, store = self._layout.table, self._store
-        options = (
-            f"{self._prepare(None, is_sorted=False, is_minor=True)}, partition_by ({PARTITION})"
-        )
+        options = self._prepare(cursor, None, is_sorted=False, is_minor=True)
+        options += f", partition_by ({PARTITION})"
         options += f", order_by ({', '.join(order)})" if order else ""
         source = f"SELECT {self._names}, {partition_code(table)} AS {PARTITION} FROM ({source})"
         groups: dict[PurePath, list[DataFile]] = {}
@@ -181,6 +181,23 @@ class CubeWriter:
             writer._take(cursor, [replace(f, path=p) for f, p in zip(files, paths, strict=True)])
         self.discard()
         return writers
+
+    def query(self) -> str:
+        """Return a query of the stored columns of the rows so far, of which there must be some."""
+        return f"FROM {read_files(self._store, self.files)}"
+
+    def for_more_rows(self) -> CubeWriter:
+        """Return a writer whose files this one can `append`. The caller discards it otherwise."""
+        return CubeWriter(self._store, self._layout, self.stores_ids, self.partition)
+
+    def append(self, other: CubeWriter) -> None:
+        """Move another writer's files into this cube, after those that it has."""
+        self._store.create_folder(self._folder)
+        for file in other.files:
+            path = f"{self._folder}/{len(self.files)}.parquet"
+            self._store.rename(file.path, path)
+            self._add(replace(file, path=path))
+        other.discard()
 
     def hand_over(self, cube_id: str, key: EncryptionKey | None) -> WrittenFiles:
         """Move the files into another cube's folder, for that cube's writer to `adopt`.
@@ -207,7 +224,9 @@ class CubeWriter:
 
     def finish(self) -> Cube:
         """Make the files durable and return the cube. The caller must shift its row ids from 0."""
-        store = self._store
+        store, blocks = self._store, self._adopted
+        if self.files and not blocks:
+            blocks = self._make_durable(self._folder).blocks
         cube = Cube(
             self.id, self._layout.table.id, self._layout.id, first_row=0, end_row=self.rows,
             built_at=0, stores_ids=self.stores_ids, rows=self.rows,
@@ -217,10 +236,7 @@ class CubeWriter:
         if not self.files:
             self.discard()
             return cube
-        files, blocks = self.files, self._adopted
-        if not blocks:
-            files, blocks = self._make_durable(self._folder)
-        manifest = write_manifest(files, blocks)
+        manifest = write_manifest(self.files, blocks)
         if not (is_inline := len(manifest) <= _INLINE_MANIFEST_BYTES):
             store.write(manifest_path(self.id), manifest)
             store.make_durable(self._folder, cube.table_id)
@@ -237,19 +253,26 @@ class CubeWriter:
     def _make_durable(self, folder: str) -> WrittenFiles:
         store, blocks = self._store, list[RowGroupStats]()
         with ThreadPoolExecutor(_CHECKSUM_THREADS) as pool:
-            checksums = pool.map(store.checksum, self.files)
+            finishing = []
             for number, file in enumerate(self.files):
-                blocks += read_blocks(store.open(file), number, self._layout.written_columns)
-            store.make_durable(folder, self._layout.table.id)
-            files = [replace(f, checksum=c) for f, c in zip(self.files, checksums, strict=True)]
-        return WrittenFiles(files, blocks)
+                stats, chunks = read_blocks(store.open(file), number, self._layout.written_columns)
+                blocks += stats
+                finishing.append(pool.submit(store.add_checksums, file, chunks))
+            self.files = [each.result() for each in finishing]
+        store.make_durable(folder, self._layout.table.id)
+        return WrittenFiles(self.files, blocks)
 
-    def _prepare(self, rows: int | None, is_sorted: bool, is_minor: bool) -> str:
+    def _prepare(
+        self, cursor: EngineCursor, rows: int | None, is_sorted: bool, is_minor: bool
+    ) -> str:
         """Create the folder, and return the options for COPY."""
         sizes = sizes_for(self._layout.table.file_rows, rows, is_sorted, is_minor)
+        share = cursor.memory_per_thread() // _BLOCKS_IN_MEMORY
+        block_bytes = max(_MIN_BLOCK_BYTES, min(share, _MAX_BLOCK_BYTES))
         self._store.create_folder(self._folder)
         return (
             f"{self._options}, row_group_size {sizes.block_rows}, "
+            f"row_group_size_bytes {block_bytes}, "
             f"row_groups_per_file {sizes.blocks_per_file}, filename_pattern '{{i}}'"
         )
 

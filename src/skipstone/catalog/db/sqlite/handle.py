@@ -7,6 +7,9 @@ locks.py, which keep the log in place.
 The hard case is a program that also opens the catalog itself, through sqlite3. Closing any
 descriptor of a file drops all of the process's POSIX locks on that file, so Skipstone's descriptors
 cannot always be closed at once.
+
+On a read-only mount, SQLite cannot create the log. While there is none, the database is opened as
+immutable, and each transaction keeps writers, who may use another mount, from opening it.
 """
 
 from __future__ import annotations
@@ -27,12 +30,13 @@ from skipstone.catalog.db.pool import delaying_forks
 from skipstone.catalog.db.sqlite import host_claim
 from skipstone.catalog.db.sqlite.locks import CatalogLocks, lock_attempts
 from skipstone.catalog.db.sqlite.wal_check import check_log, mark_index
-from skipstone.errors import OperationalError
+from skipstone.errors import CorruptionError, OperationalError
 from skipstone.store.forks import OwningProcess, never_destroy_in_forks
 
 _BUSY_SECONDS = 0.1
 _CLOSING_SECONDS = 1
 _POLL_SECONDS = 0.1
+_LOG_PAGES = 256
 _FAILURES = OperationalError, OSError, sqlite3.Error
 
 _Resource = CatalogLocks | sqlite3.Connection | sqlite3.Cursor
@@ -57,7 +61,8 @@ class SqliteHandle:
 
     def __init__(self, path: Path, read_only: bool) -> None:
         self.locks = CatalogLocks(path)
-        self._path, self._read_only = path, read_only
+        self.path, self._read_only = path, read_only
+        self._immutable_since: int | None = None  # the file's change time, if opened as immutable
         # Closed last to first. So if the handle is just dropped, SQLite leaves the log as it is.
         self._resources: list[_Resource] = [self.locks]
         self._close_resources = weakref.finalize(self, _close_from, self._resources, 0)
@@ -90,7 +95,19 @@ class SqliteHandle:
             except sqlite3.OperationalError as error:
                 if error_code(error) != sqlite3.SQLITE_BUSY:
                     raise
-        raise OperationalError(f'Another program has kept the catalog "{self._path}" locked.')
+            except UnicodeDecodeError as error:  # SQLite's message quotes a damaged schema
+                raise CorruptionError(f'The catalog "{self.path}" is damaged.') from error
+        raise OperationalError(f'Another program has kept the catalog "{self.path}" locked.')
+
+    def begin_reading(self) -> None:
+        """Keep the database's pages from being overwritten, until `locks.end_transaction`."""
+        if self._immutable_since is None:
+            self.locks.begin_reading()
+            return
+        self.locks.begin_reading_without_log()
+        if self._immutable_since != self._change_time_if_immutable():
+            self.suspend()
+            self._reopen()
 
     def suspend(self) -> None:
         _close_from(self._resources, 1)
@@ -137,20 +154,20 @@ class SqliteHandle:
     def _open_first_time(self) -> None:
         if self.locks.inode in _inherited_inodes:
             raise OperationalError(
-                f'This process was forked during a transaction on the catalog "{self._path}", and '
+                f'This process was forked during a transaction on the catalog "{self.path}", and '
                 "so cannot use it. Start the process in another way, such as by spawning."
             )
-        host_claim.claim(self._path, is_in_use := self.locks.is_in_use())
+        host_claim.claim(self.path, is_in_use := self.locks.is_in_use())
         try:
             self.locks.check_others()
             if not is_in_use:
-                check_log(self._path)
+                check_log(self.path)
             self._connect()
         except BaseException:
             self._release_host()
             raise
         if not is_in_use:
-            mark_index(self._path)
+            mark_index(self.path)
         _open_handles.add(never_destroy_in_forks(self))
 
     def _reopen(self) -> None:
@@ -163,9 +180,16 @@ class SqliteHandle:
                 self.suspend()
                 raise
 
+    def _change_time_if_immutable(self) -> int | None:
+        if os.access(self.path.parent, os.W_OK) or os.path.exists(f"{self.path}-wal"):
+            return None
+        return self.path.stat().st_ctime_ns
+
     def _connect(self) -> None:
+        self._immutable_since = self._change_time_if_immutable() if self._read_only else None
+        mode = "rw" if not self._read_only else "ro&immutable=1" if self._immutable_since else "ro"
         raw = sqlite3.connect(
-            f"{self._path.as_uri()}?mode={'ro' if self._read_only else 'rw'}",
+            f"{self.path.as_uri()}?mode={mode}",
             uri=True,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
@@ -180,6 +204,8 @@ class SqliteHandle:
             if self.run("PRAGMA page_count") == [(0,)]:
                 self.run("PRAGMA auto_vacuum = INCREMENTAL")  # so that the file can shrink
             self.run("PRAGMA journal_mode = WAL")
+            # On a full disk, the reserve must hold what the log has yet to move into the database.
+            self.run(f"PRAGMA wal_autocheckpoint = {_LOG_PAGES}")
         self.run("PRAGMA schema_version")  # the first read opens the log
         if self.run("PRAGMA journal_mode") == [("wal",)]:
             self.locks.pin_wal()
@@ -210,7 +236,7 @@ class SqliteHandle:
 
     def _release_host(self) -> None:
         if not self.locks.has_other_connections():
-            host_claim.release(self._path)
+            host_claim.release(self.path)
 
 
 def _when_unneeded(is_needed: Callable[[], bool], end: Callable[[], object]) -> None:

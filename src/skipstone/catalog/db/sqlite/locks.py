@@ -236,6 +236,11 @@ class CatalogLocks:
             self._transaction_lock = self._index, _CHECKPOINT
             self._lock(self._index, fcntl.F_RDLCK, _CHECKPOINT)
 
+    def begin_reading_without_log(self) -> None:
+        """Keep writers from opening the catalog, until `end_transaction`."""
+        self._transaction_lock = self._database, _OPENING
+        self._lock(self._database, fcntl.F_RDLCK, _OPENING)
+
     def begin_writing(self, timeout: float) -> None:
         """Take the write lock. It also protects the writer's reads, as only writers checkpoint."""
         self.check_files()

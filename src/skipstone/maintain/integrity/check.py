@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from pyroaring import BitMap64
 
@@ -40,12 +41,28 @@ from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
 
-def find_problems(lake: Lake, engine: Engine) -> Iterator[str]:
-    """Yield a sentence for each problem in the lake.
+class Problem(NamedTuple):
+    """One problem that a check has found.
+
+    Attributes:
+        layout: The layout or the summary index that it is in, if it is in the latest version.
+        cube: The cube that it is in, if it is one of that cube's files or its manifest.
+    """
+
+    text: str
+    layout: Layout | None = None
+    cube: Cube | None = None
+
+
+def find_problems(lake: Lake, engine: Engine) -> Iterator[Problem]:
+    """Yield each problem in the lake.
 
     The latest version is checked in full. Of earlier versions, only the files are verified.
     """
-    yield from (f"The catalog is damaged: {text}" for text in lake.catalog.integrity_problems())
+    lake.shared.forget_what_was_read()
+    if found := lake.catalog.integrity_problems():
+        yield from map(Problem, found)
+        return
     snapshot, history = lake.catalog.snapshot(), lake.catalog.history
     checker = _Checker(lake, engine, snapshot)
     for table in snapshot.definitions.tables:
@@ -58,10 +75,13 @@ def find_problems(lake: Lake, engine: Engine) -> Iterator[str]:
         )
     for entry in history.former_entries_with_files():
         if isinstance(entry, Cube):
-            found = checker.files(entry, ())
+            yield from (
+                Problem(f"An earlier version: {each}", cube=entry)
+                for each in checker.files(entry, ())
+            )
         else:
             found = _problems_from(partial(lake.read_wal_entry, entry))
-        yield from (f"An earlier version: {problem}" for problem in found)
+            yield from (Problem(f"An earlier version: {each}") for each in found)
 
 
 class _Checker:
@@ -73,7 +93,7 @@ class _Checker:
         self._snapshot = snapshot
         self._seen: dict[str, list[str]] = {}
 
-    def table(self, table: Table, kind: str = "Table", remedy: str = "") -> Iterator[str]:
+    def table(self, table: Table, kind: str = "Table", remedy: str = "") -> Iterator[Problem]:
         """Yield the problems of a table, its copies and its summaries.
 
         An index is compared with the table only if the table itself is intact.
@@ -89,24 +109,27 @@ class _Checker:
             own_is_intact = all(map(self._lake.store.is_unchanged, files))
         for layout in layouts if own_is_intact else layouts[1:]:
             cubes = table_data.cubes(layout.id).cubes
-            found = [
-                problem for cube in cubes for problem in self.files(cube, layout.written_columns)
+            found: list[tuple[str, Cube | None]] = [
+                (text, cube) for cube in cubes for text in self.files(cube, layout.written_columns)
             ]
             if not found and own_is_intact:
-                found = _problems_from(partial(self._check_rows, layout, table_data))
-                found = found or _problems_from(partial(self._check_partitions, layout, cubes))
+                texts = _problems_from(partial(self._check_rows, layout, table_data))
+                texts = texts or _problems_from(partial(self._check_partitions, layout, cubes))
+                found = [(text, None) for text in texts]
             own_is_intact &= layout.is_copy or not found
             title = f'{kind} "{table.schema}.{table.name}"{remedy}'
             if layout.is_copy:
                 title += f', index "{layout.name}" (ALTER INDEX ... REBUILD mends it)'
-            yield from (f"{title}: {problem}" for problem in found)
+            yield from (Problem(f"{title}: {text}", layout, cube) for text, cube in found)
         for index in self._snapshot.definitions.summaries(table):
             title = f'Table "{table.schema}.{table.name}", index "{index.name}"'
             for cube in table_data.own_cubes.cubes:
                 if summary := table_data.summaries.get(index.id, {}).get(cube.id):
                     check = partial(self._check_summary, index, cube, summary, own_is_intact)
                     for problem in _problems_from(check):
-                        yield f"{title} (ALTER INDEX ... REBUILD mends it): {problem}"
+                        yield Problem(
+                            f"{title} (ALTER INDEX ... REBUILD mends it): {problem}", index
+                        )
 
     def _check_summary(self, index: Layout, cube: Cube, summary: Summary, compares: bool) -> None:
         """Read a summary in full. If `compares`, check that it admits a sample of its own rows."""

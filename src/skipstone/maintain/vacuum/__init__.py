@@ -1,0 +1,1 @@
+"""Frees the space that no retained version needs. Start with `vacuum.py`."""

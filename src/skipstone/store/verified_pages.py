@@ -1,0 +1,81 @@
+"""Verifies the parts of a local file that DuckDB is about to read, each once in a process.
+
+DuckDB reads local files by itself, so they are verified beforehand. What has been verified is
+remembered under the file's inode and change time. A file that anyone rewrites or restores is
+therefore verified anew.
+"""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+
+from skipstone.common.memory_cache import CacheClient, CacheSection
+from skipstone.model.state.cube import DataFile
+from skipstone.store.backend.disk import DiskBackend
+from skipstone.store.backend.disk_cache import PAGE_BYTES
+from skipstone.store.checksums import RUN_BYTES, ChecksumTable, Chunks, damaged_file, read_table
+
+_MAX_REQUESTS = 64
+_REQUESTS_BYTES = 2048  # about what a file's usual few requests take
+
+
+class _VerifiedFile:
+    """A file's checksum table, the pages that are verified, and recent requests that they cover."""
+
+    def __init__(self, table: ChecksumTable) -> None:
+        self.table = table
+        self.pages = np.zeros(len(table.hashes), bool)
+        self.requests: set[tuple[Chunks, ...]] = set()
+        self.nbytes = table.hashes.nbytes + table.offsets.nbytes + len(self.pages) + _REQUESTS_BYTES
+
+
+# It holds no values of rows, and so may outlive the connection that filled it.
+_client = CacheClient(None)
+_files: CacheSection[_VerifiedFile] = _client.section("checksums")
+
+
+def verify_chunks(disk: DiskBackend, file: DataFile, wanted: tuple[Chunks, ...]) -> None:
+    """Raise CorruptionError unless the file's tail and these chunks are as they were written."""
+    path = disk.display_path(file.path)
+    try:
+        stat = os.stat(path)
+        key = path, stat.st_ino, stat.st_ctime_ns
+    except OSError:
+        key = path, 0, 0  # opening it says what is wrong
+    known = _files.get(key)
+    if known is not None and wanted in known.requests:
+        return
+    with disk.opened(file.path, file.bytes) as descriptor:
+        if known is None:
+            _files.put(key, known := _VerifiedFile(_verified_table(descriptor, file, path)))
+        pages = known.table.pages_of(wanted) & ~known.pages
+        if not _pages_match(descriptor, known.table, pages, file.tail_start):
+            raise damaged_file(path)
+    known.pages[pages] = True
+    if len(known.requests) >= _MAX_REQUESTS:
+        known.requests.clear()
+    known.requests.add(wanted)
+
+
+def _verified_table(descriptor: int, file: DataFile, path: str) -> ChecksumTable:
+    def read(start: int, end: int) -> bytes:
+        return os.pread(descriptor, end - start, start)
+
+    assert file.checksum is not None
+    if (table := read_table(read, file.bytes, file.tail_start, file.checksum)) is None:
+        raise damaged_file(path)
+    return table
+
+
+def _pages_match(descriptor: int, table: ChecksumTable, pages: np.ndarray, tail_start: int) -> bool:
+    """Whether the pages in the mask have their hashes. Neighbours are read together."""
+    edges = (np.diff(pages, prepend=False, append=False).nonzero()[0] * PAGE_BYTES).tolist()
+    buffer = memoryview(bytearray(RUN_BYTES if edges else 0))
+    for first, last in zip(edges[::2], edges[1::2], strict=True):
+        for start in range(first, end := min(last, tail_start), RUN_BYTES):
+            run = buffer[: end - start]
+            if os.preadv(descriptor, [run], start) != len(run) or not table.matches(run, start):
+                return False
+    return True
