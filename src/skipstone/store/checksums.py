@@ -27,7 +27,7 @@ from skipstone.store.backend.disk_cache import PAGE_BYTES
 OTHER_BYTES = 0
 """Stands for a column's id, for what follows a block's last chunk, such as Bloom filters."""
 
-RUN_BYTES = 8 * PAGE_BYTES
+RUN_BYTES = 32 * PAGE_BYTES
 """How much is read at once. It is still in the processor's cache when it is hashed."""
 
 _LONG_RUN_BYTES = 4 << 20

@@ -13,7 +13,7 @@ from skipstone.store.backend.disk import DiskBackend, sync, translating_os_error
 from skipstone.store.backend.external_files import ExternalFiles
 from skipstone.store.checksums import Chunks
 from skipstone.store.store import Store
-from skipstone.store.verified_pages import verify_chunks
+from skipstone.store.verified_pages import verify_chunks, were_verified
 
 
 class DirectStore(Store):
@@ -25,6 +25,9 @@ class DirectStore(Store):
     def __init__(self, disk: DiskBackend, external_files: ExternalFiles) -> None:
         super().__init__(disk, external_files)
         self._disk, self._root = disk, disk.root
+
+    def needs_verifying(self, file: DataFile, wanted: tuple[Chunks, ...]) -> bool:
+        return not (file.external or were_verified(self._disk, file, wanted))
 
     def verify_ahead(self, file: DataFile, wanted: tuple[Chunks, ...]) -> None:
         if file.checksum is not None and not file.external:

@@ -96,6 +96,10 @@ class Store(ABC):
         It raises CorruptionError, either now or when the byte is read.
         """
 
+    def needs_verifying(self, file: DataFile, wanted: tuple[Chunks, ...]) -> bool:
+        """Whether `verify_ahead` may have anything to read."""
+        return False
+
     def cached_bytes(self, files: Iterable[DataFile]) -> int:
         """Return how much of these files the disk cache has."""
         return 0

@@ -36,15 +36,15 @@ _client = CacheClient(None)
 _files: CacheSection[_VerifiedFile] = _client.section("checksums")
 
 
+def were_verified(disk: DiskBackend, file: DataFile, wanted: tuple[Chunks, ...]) -> bool:
+    """Whether just these chunks have lately passed `verify_chunks`."""
+    known = _files.get(_key(disk.display_path(file.path)))
+    return known is not None and wanted in known.requests
+
+
 def verify_chunks(disk: DiskBackend, file: DataFile, wanted: tuple[Chunks, ...]) -> None:
     """Raise CorruptionError unless the file's tail and these chunks are as they were written."""
-    path = disk.display_path(file.path)
-    try:
-        stat = os.stat(path)
-        key = path, stat.st_ino, stat.st_ctime_ns
-    except OSError:
-        key = path, 0, 0  # opening it says what is wrong
-    known = _files.get(key)
+    known = _files.get(key := _key(path := disk.display_path(file.path)))
     if known is not None and wanted in known.requests:
         return
     with disk.opened(file.path, file.bytes) as descriptor:
@@ -57,6 +57,14 @@ def verify_chunks(disk: DiskBackend, file: DataFile, wanted: tuple[Chunks, ...])
     if len(known.requests) >= _MAX_REQUESTS:
         known.requests.clear()
     known.requests.add(wanted)
+
+
+def _key(path: str) -> tuple[str, int, int]:
+    try:
+        stat = os.stat(path)
+    except OSError:
+        return path, 0, 0  # opening it says what is wrong
+    return path, stat.st_ino, stat.st_ctime_ns
 
 
 def _verified_table(descriptor: int, file: DataFile, path: str) -> ChecksumTable:
@@ -72,7 +80,7 @@ def _verified_table(descriptor: int, file: DataFile, path: str) -> ChecksumTable
 def _pages_match(descriptor: int, table: ChecksumTable, pages: np.ndarray, tail_start: int) -> bool:
     """Whether the pages in the mask have their hashes. Neighbours are read together."""
     edges = (np.diff(pages, prepend=False, append=False).nonzero()[0] * PAGE_BYTES).tolist()
-    buffer = memoryview(bytearray(RUN_BYTES if edges else 0))
+    buffer = np.empty(RUN_BYTES, np.uint8).data
     for first, last in zip(edges[::2], edges[1::2], strict=True):
         for start in range(first, end := min(last, tail_start), RUN_BYTES):
             run = buffer[: end - start]

@@ -6,7 +6,11 @@ filter of the user's, and is valid only while its scanner is alive.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,7 +18,6 @@ import pyarrow as pa
 
 from skipstone.common.lru import LruCache
 from skipstone.engine.cursor import EngineCursor, RegisteredData
-from skipstone.errors import CorruptionError
 from skipstone.model.schema.definitions import ROW_ID, ROW_ID_FIELD
 from skipstone.model.state.cube import Cube, CubeSet, DataFile
 from skipstone.model.state.deletion_vectors import DeletedRows
@@ -25,6 +28,7 @@ from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import from_arrow
 from skipstone.sql.quoting import identifier, literal_list
 from skipstone.store.checksums import Chunks
+from skipstone.store.interrupts import check_interrupt
 from skipstone.table.caches.delete_positions import SMALL_FILE_ROWS, FileRowFilter
 from skipstone.table.caches.memtable import BatchSlice, MemtableBatch, live_rows
 from skipstone.table.caches.point_lookup import Lookup
@@ -48,6 +52,7 @@ _MAX_CACHED_SCANS = 4
 _FEW_FILES = 8
 _SPARED_ROWS_WORTH_A_SCAN = 30_000
 _MAX_SCANS = 256
+_THREADED_BYTES, _VERIFYING_THREADS = 8 << 20, min(os.cpu_count() or 1, 4)
 
 
 class _ScannedFile(NamedTuple):
@@ -194,15 +199,28 @@ class FileScanner:
         DuckDB gets whole files, and may read blocks that were not selected. A damaged value there
         could let a row pass the query's filter, unless the scan leaves the row out by position.
         """
+        store = self._file_context.store
+        pending: list[tuple[_ScannedFile, Callable[[], None]]] = []
         for each in files:
             wanted: tuple[Chunks, ...] = (Chunks(column_ids, each.blocks),)
             if len(files) > 1 or not each.row_ranges:
                 wanted += (Chunks(column_ids if filter_ids is None else filter_ids),)
-            try:
-                self._file_context.store.verify_ahead(each.file, wanted)
-            except CorruptionError:
+            if store.needs_verifying(each.file, wanted):
+                pending.append((each, partial(store.verify_ahead, each.file, wanted)))
+        if pending:
+            self._run_verifications(pending)
+
+    def _run_verifications(self, pending: list[tuple[_ScannedFile, Callable[[], None]]]) -> None:
+        with ExitStack() as stack:
+            verifications = [verify for _, verify in pending]
+            if len(pending) > 1 and sum(each.file.bytes for each, _ in pending) > _THREADED_BYTES:
+                pool = ThreadPoolExecutor(_VERIFYING_THREADS)
+                stack.callback(pool.shutdown, cancel_futures=True)
+                verifications = [pool.submit(verify).result for verify in verifications]
+            for (each, _), verify in zip(pending, verifications, strict=True):
+                check_interrupt()
                 with self._file_context.reading(each.cube.id):
-                    raise
+                    verify()
 
     def _files(
         self, selection: RowGroupSelection, deleted: DeletedRows, lookup: Lookup | None
