@@ -193,10 +193,33 @@ def test_an_index_that_differs_from_the_column_of_its_name_is_refused(db):
     assert db.write("t", frame.set_index("city", drop=False).convert_dtypes()).rowcount == 3
 
 
+def test_an_index_that_only_numbers_rows_adds_no_column(db):
+    frame = pd.DataFrame({"k": pd.Categorical(list("abab")), "x": [1, 2, 0, 3]}).query("x > 0")
+    db.write("t", frame)
+    db.write("t", frame.set_index("k", drop=False))
+    assert db.sql("FROM t").fetchall() == [("a", 1), ("b", 2), ("b", 3)] * 2
+
+
+def test_periods_are_refused_wherever_they_are(db):
+    frame = pd.DataFrame({"p": pd.period_range("2024-01", periods=2, freq="M")})
+    nested = pa.StructArray.from_arrays([pa.array(frame["p"])], ["inner"])
+    for data in (
+        pl.from_pandas(frame),
+        pa.table(frame.astype("category")),
+        pa.table({"p": nested}),
+    ):
+        with pytest.raises(skipstone.NotSupportedError, match='periods in "p"'):
+            db.write("t", data)
+
+
 def test_parquet_that_only_pandas_can_restore_is_refused(db, tmp_path):
     path = tmp_path / "rows.parquet"
     indexed = pd.DataFrame({"x": [7, 8]}, pd.RangeIndex(101, 103, name="id"))
-    for frame in (indexed, pd.DataFrame({"id": pd.period_range("2024-01", periods=2, freq="M")})):
+    for frame in (
+        indexed,
+        indexed.rename(columns={"x": "id"}),
+        pd.DataFrame({"id": pd.period_range("2024-01", periods=2, freq="M")}),
+    ):
         frame.to_parquet(path)
         with pytest.raises(skipstone.NotSupportedError, match=r'pandas .* "id"'):
             db.load("t", path)

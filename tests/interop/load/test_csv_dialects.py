@@ -328,6 +328,31 @@ def test_a_header_above_a_row_of_words_is_not_skipped_as_a_title(db, save, text)
     )
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-03-01,,\nname,city,land\nAnn,Oslo,NO\n",
+        "2024,,\nitem,2024,2023\nPen,1,2\n",
+        "2024,\nname,city\nAnn,Oslo\n",
+        ",Contacts,\nname,city,land\nAnn,Oslo,NO\n",
+        "Sales,EUR,\nitem,2023,2024\nPen,1,2\nInk,3,4\n",
+        "rain,snow\nmm,mm\n3,21\n4,22\n",
+    ],
+)
+def test_what_may_be_a_padded_title_is_not_taken_for_the_header(db, save, text):
+    with pytest.raises(skipstone.DataError, match="skip 1"):
+        db.load("t", save(text))
+    db.load("t", save(text), skip=1, header=True)
+    assert db.sql("SELECT count(*) FROM t").fetchone() == (text.count("\n") - 2,)
+
+
+def test_quotes_in_the_middle_of_a_field_are_not_dropped(db, save):
+    with pytest.raises(skipstone.DataError, match="line 3"):
+        db.load("t", save('id,t\n0,"x"\n1,"Heroes" "Low"\n2,x\n'))
+    db.load("t", save('id,t\n1,"""Heroes"" ""Low"""\n2," "\n'))
+    assert db.sql("SELECT t FROM t").fetchall() == [('"Heroes" "Low"',), (" ",)]
+
+
 def test_rows_above_the_header_are_not_skipped_as_titles(db, save):
     db.sql(TABLE)
     with pytest.raises(skipstone.DataError, match="line 1: This may be the header"):

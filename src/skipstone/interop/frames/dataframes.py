@@ -18,7 +18,7 @@ from skipstone.interop.frames import dtype_metadata, wide_integers
 from skipstone.interop.frames.dicts import column_of, table_of
 from skipstone.interop.frames.time_zones import check_zones
 from skipstone.interop.frames.wire_format import ReceivedFrame, decoding_query
-from skipstone.interop.pandas_metadata import check_pandas_metadata
+from skipstone.interop.pandas_metadata import PERIOD, check_pandas_metadata
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
@@ -93,7 +93,9 @@ def readable(data: Any, columns: Sequence[Column] | None = None, repeatedly: boo
         return table_of(data, columns or ())
     library = _library_of(data)
     if library in (None, "pyarrow") and isinstance(getattr(data, "schema", None), pa.Schema):
-        check_pandas_metadata(data.schema, "The data")
+        check_pandas_metadata(data.schema, "The data", getattr(data, "column", None))
+    elif library == "polars" and PERIOD in str(schema := data.collect_schema()):
+        check_pandas_metadata(schema.to_frame().to_arrow().schema, "The data")
     if library and any(lacks_zone(t) for column in columns or () for t in column.type.walk()):
         check_zones(_zoned_schema(data), columns or ())
     if library == "pandas":
@@ -201,6 +203,7 @@ def _from_pandas(frame: Any, columns: Sequence[Column] | None) -> Any:
     import pandas
 
     frame, targets = frame.copy(deep=False), {fold_case(c.name): c.type for c in columns or ()}
+    frame.index = pandas.RangeIndex(len(frame))  # or Arrow would make a column of it
     for at, (name, column) in enumerate(frame.items()):
         dtype, values = column.dtype, None
         if dtype.name == "object" and columns is not None:

@@ -70,6 +70,7 @@ def prescan(source: InputFile, dialect: CsvDialect, options: FileOptions) -> Pre
             if dialect.quote and dialect.quote.encode() in chunk:
                 has_quotes = True
                 has_empty_string = has_empty_string or _has_empty_string(chunk, dialect)
+                needs_copy = needs_copy or _may_reopen_quote(chunk, dialect)
             if options.null and dialect.width == 1:  # DuckDB would skip the empty strings
                 needs_copy = needs_copy or b"" in chunk.splitlines()
     except UnclosedQuoteError:
@@ -115,6 +116,13 @@ def _has_empty_string(chunk: bytes, dialect: CsvDialect) -> bool:
     is_edge = np.zeros(256, bool)
     is_edge[list(b"\r\n " + dialect.delimiter.encode())] = True
     return bool((is_edge[codes[pairs - 1]] & is_edge[codes[pairs + 2]]).any())
+
+
+def _may_reopen_quote(chunk: bytes, dialect: CsvDialect) -> bool:
+    """Whether a field may be like `"a" "b"`, from which DuckDB would drop the quotes."""
+    quote, edges = re.escape(dialect.quote.encode()), re.escape(dialect.delimiter.encode())
+    reopening = rb"%s (?<![\r\n%s]%s ) *%s" % (quote, edges, quote, quote)
+    return dialect.delimiter != " " and re.search(reopening, chunk) is not None
 
 
 def _count_up(cells: Sequence[str]) -> bool:

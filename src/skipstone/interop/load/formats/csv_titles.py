@@ -72,7 +72,7 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
         wider = (each for each in records[1:] if len(_filled(each)) > 1 and _overlap(first, each))
         if found := next(wider, None):
             return found
-    if _overlap(first, second) and _starts_table(records):
+    if _overlap(first, second) and (_starts_table(records) or _is_below_padded_title(records)):
         return second
     if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
         return None
@@ -215,8 +215,25 @@ def _starts_table(records: Sequence[CsvRecord]) -> bool:
     if len(_filled(second)) < 2 or not _has_names(second.fields[1:]) or _has_datum(second):
         return False
     typed = _typed(second.fields, [row.fields for row in rest], _VALUE)
-    heads_numbers = len(set(typed)) > 1 and all(map(_WORD.match, typed))
-    return _is_set_apart(records, 1) or heads_numbers
+    is_several = len(set(typed)) > 1 or len(typed) == len(second.fields)
+    return _is_set_apart(records, 1) or (is_several and all(map(_WORD.match, typed)))
+
+
+def _is_below_padded_title(records: Sequence[CsvRecord]) -> bool:
+    """Whether the first record has gaps, and the second is a header with none.
+
+    The second is a line of names below a single value, or heads a pivot table. `,total` is no
+    title: pandas writes that above an index and one column.
+    """
+    first, second, *rest = records
+    values = [cell for cell in first.fields if cell.strip()]
+    if len(values) == len(first.fields) or not all(map(str.strip, second.fields)):
+        return False
+    if len(second.fields) > 2 and _are_periods(second.fields, [row.fields for row in rest]):
+        return True
+    is_lone = len(values) == 1 and (len(first.fields) > 2 or first.fields[0] == values[0])
+    is_out_of_place = DATUM.fullmatch(first.fields[0]) and not DATUM.fullmatch(second.fields[0])
+    return is_lone and (bool(is_out_of_place) or not _has_datum(second))
 
 
 def _heads_values(records: Sequence[CsvRecord], at: int) -> bool:

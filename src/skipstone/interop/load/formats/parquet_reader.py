@@ -160,7 +160,9 @@ def _kind_of(source: InputFile) -> _Kind:
             ) from None
         footer = opened.metadata
         check_decimals(schema := schema_text(footer), source.name)
-        check_pandas_metadata(opened.schema_arrow, f'"{source.name}"')
+        check_pandas_metadata(
+            opened.schema_arrow, f'"{source.name}"', lambda name: opened.read([name])[name]
+        )
         return _Kind(
             schema, columns_with_unsafe_stats(footer), duration_columns(opened.schema_arrow)
         )
