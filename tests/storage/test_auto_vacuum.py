@@ -1,5 +1,6 @@
 """History costs what changed, expires by itself, and a full disk can be freed."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -134,6 +135,34 @@ def test_a_long_transaction_keeps_its_files(db, lake, clock):
     clock.advance(HOUR)
     db.sql("DROP TABLE other")
     assert history_bytes(db) == 0
+
+
+@pytest.mark.plain_folder
+def test_a_stream_of_an_old_version_keeps_its_files(db, lake, clock):
+    db.sql("""CREATE TABLE t WITH (file_rows = 20000) AS
+              SELECT i, repeat('x', 1000) AS s FROM range(300000) r(i)""")
+    version = db.version
+    db.sql("DELETE FROM t WHERE i % 10 = 0; OPTIMIZE")
+    clock.advance(2 * HOUR)
+    with skipstone.connect(lake, threads=1) as reader:
+        batches = iter(reader.sql(f"FROM t AT (VERSION => {version})").to_arrow_reader())
+        first = next(batches)
+        db.sql("CREATE TABLE other (n INT)")
+        assert len(first) + sum(map(len, batches)) == 300_000
+
+
+@pytest.mark.plain_folder
+def test_files_that_the_catalog_does_not_know_are_not_deleted_unasked(db, lake, clock):
+    fill(db)
+    (unknown := lake / "data" / ("0" * 32) / "0.parquet").parent.mkdir()
+    unknown.touch()
+    for each in (unknown, unknown.parent):
+        os.utime(each, (0, 0))
+    clock.advance(8 * DAY)
+    db.compact()
+    assert unknown.exists()
+    db.sql("VACUUM")
+    assert not unknown.exists()
 
 
 @pytest.mark.thorough

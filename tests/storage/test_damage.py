@@ -130,6 +130,14 @@ def test_a_lookup_verifies_only_what_it_reads(db, lake):
         db.sql("SELECT s FROM t WHERE id = 200000")
 
 
+def test_a_file_that_changes_after_a_scan_is_verified_again(twins):
+    twins.run("DELETE FROM t WHERE id = 5")
+    twins.check(DIGEST)
+    damage(path := files(twins.db, "t")[0])
+    with pytest.raises(CorruptionError, match=path):
+        twins.db.sql(DIGEST)
+
+
 def test_a_block_that_was_skipped_cannot_add_a_row(db):
     db.sql("CREATE TABLE t AS SELECT i AS id, hash(i) AS h FROM range(300000) r(i)")
     db.sql("CREATE INDEX of_h ON t USING compact (h); SET use_indexes = 'always'")

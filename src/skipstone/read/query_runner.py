@@ -305,12 +305,18 @@ class QueryRunner:
             analyzed.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
         if analyzed.fits_arrow and (rows := cursor.stream(sql, params)):
             if rows.is_streaming:
-                self._lake.catalog.read_leases.hold(rows, self._snapshot.version)
+                self._hold_files(rows, analyzed)
             rows.explain_failure = partial(
                 _diagnose, self._lake, prepared.access_paths, prepared.scanner
             )
             return rows
         return cursor.materialize(sql, params)
+
+    def _hold_files(self, rows: Rows, analyzed: AnalyzedQuery) -> None:
+        """Keep the automatic VACUUM from the files that a stream has yet to read."""
+        past = [each.past_snapshot.version for each in analyzed.requests if each.past_snapshot]
+        version = min(past, default=self._snapshot.version)
+        self._lake.catalog.read_leases.hold(rows, version, is_past=bool(past))
 
     def time_travel(self, values: Bindings) -> CatalogTimeTravel:
         """Return what resolves time travel for a statement with these literals and parameters."""

@@ -46,6 +46,7 @@ from skipstone.table.caches.summary_files import SummaryReader
 from skipstone.table.duckdb_mounts import open_store
 from skipstone.table.executor import Executor
 from skipstone.table.file_context import FileContext, LakeFiles
+from skipstone.table.file_reads import FileRead
 from skipstone.table.format.manifest import entry_path, manifest_path, read_manifest
 
 _OWN_PREFIXES = (f"{DATA}/", SPILL)
@@ -193,7 +194,7 @@ class Lake(FileContext):
     restrictions: Restrictions
     executor: Executor
     full_scans: WeakKeyDictionary[
-        TableData, LruCache[Hashable, tuple[str, list[RegisteredData]]]
+        TableData, LruCache[Hashable, tuple[str, list[RegisteredData], list[FileRead]]]
     ] = field(default_factory=WeakKeyDictionary, init=False)
 
     @property

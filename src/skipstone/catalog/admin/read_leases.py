@@ -46,8 +46,11 @@ class ReadLeases:
         self._readers: WeakKeyDictionary[object, tuple[int, float]] = WeakKeyDictionary()
         _all.add(self)
 
-    def hold(self, reader: object, version: int) -> None:
-        self._readers[reader] = version, time.time()
+    def hold(self, reader: object, version: int, is_past: bool = False) -> None:
+        """Hold a version. A past one is leased at once, as its files may have no grace left."""
+        self._readers[reader] = version, 0 if is_past else time.time()
+        if is_past:
+            self.renew()
         if not _renewers:
             _renewers.append(thread := threading.Thread(target=_keep_renewing, daemon=True))
             with suppress(RuntimeError):  # the program is ending

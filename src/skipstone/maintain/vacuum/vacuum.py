@@ -129,8 +129,11 @@ class Vacuum:
         return len(ids) < len(garbage)
 
     def _leftovers(self) -> dict[str, FolderListing]:
-        """Return the folders that the catalog does not know, and no writer can still commit."""
-        if self._scope.table_id:
+        """Return the folders that the catalog does not know, and no writer can still commit.
+
+        They are never deleted unasked: the catalog may be a backup that was restored by mistake.
+        """
+        if self._scope.table_id or self._scope.is_automatic:
             return {}
         found = self._lake.store.backend.list_folders(None)
         garbage, retained = self._database.read(snapshot_expiry.garbage_and_retained)

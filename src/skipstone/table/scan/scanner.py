@@ -6,11 +6,7 @@ filter of the user's, and is valid only while its scanner is alive.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -28,11 +24,11 @@ from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import from_arrow
 from skipstone.sql.quoting import identifier, literal_list
 from skipstone.store.checksums import Chunks
-from skipstone.store.interrupts import check_interrupt
 from skipstone.table.caches.delete_positions import SMALL_FILE_ROWS, FileRowFilter
 from skipstone.table.caches.memtable import BatchSlice, MemtableBatch, live_rows
 from skipstone.table.caches.point_lookup import Lookup
 from skipstone.table.file_context import FileContext
+from skipstone.table.file_reads import FileRead, verify_reads
 from skipstone.table.format.read_sql import read_verified_files
 from skipstone.table.lake import Lake
 from skipstone.table.scan.delete_filter import (
@@ -52,7 +48,6 @@ _MAX_CACHED_SCANS = 4
 _FEW_FILES = 8
 _SPARED_ROWS_WORTH_A_SCAN = 30_000
 _MAX_SCANS = 256
-_THREADED_BYTES, _VERIFYING_THREADS = 8 << 20, min(os.cpu_count() or 1, 4)
 
 
 class _ScannedFile(NamedTuple):
@@ -84,6 +79,7 @@ class FileScanner:
             to print.
 
     Attributes:
+        reads: What has been verified.
         verifies: Whether the files are verified as the SQL is written. Turn it off only for SQL
             whose rows nobody will see.
     """
@@ -95,6 +91,7 @@ class FileScanner:
         self._cursor = cursor
         self._blob = self._registered_blob if is_explained else inline_blob
         self.registrations: list[RegisteredData] = []
+        self.reads: list[FileRead] = []
         self.verifies = True
 
     def scan(
@@ -199,28 +196,14 @@ class FileScanner:
         DuckDB gets whole files, and may read blocks that were not selected. A damaged value there
         could let a row pass the query's filter, unless the scan leaves the row out by position.
         """
-        store = self._file_context.store
-        pending: list[tuple[_ScannedFile, Callable[[], None]]] = []
+        reads = []
         for each in files:
             wanted: tuple[Chunks, ...] = (Chunks(column_ids, each.blocks),)
             if len(files) > 1 or not each.row_ranges:
                 wanted += (Chunks(column_ids if filter_ids is None else filter_ids),)
-            if store.needs_verifying(each.file, wanted):
-                pending.append((each, partial(store.verify_ahead, each.file, wanted)))
-        if pending:
-            self._run_verifications(pending)
-
-    def _run_verifications(self, pending: list[tuple[_ScannedFile, Callable[[], None]]]) -> None:
-        with ExitStack() as stack:
-            verifications = [verify for _, verify in pending]
-            if len(pending) > 1 and sum(each.file.bytes for each, _ in pending) > _THREADED_BYTES:
-                pool = ThreadPoolExecutor(_VERIFYING_THREADS)
-                stack.callback(pool.shutdown, cancel_futures=True)
-                verifications = [pool.submit(verify).result for verify in verifications]
-            for (each, _), verify in zip(pending, verifications, strict=True):
-                check_interrupt()
-                with self._file_context.reading(each.cube.id):
-                    verify()
+            reads.append(FileRead(each.cube.id, each.file, wanted))
+        verify_reads(self._file_context, reads)
+        self.reads += reads
 
     def _files(
         self, selection: RowGroupSelection, deleted: DeletedRows, lookup: Lookup | None
@@ -293,10 +276,11 @@ class Scanner(FileScanner):
         cache = self._lake.full_scans.setdefault(table_data, LruCache(_MAX_CACHED_SCANS))
         if (found := cache.get(key := (layout_id, projection))) is None:
             own = Scanner(self._lake, self._cursor)
-            found = make(own), own.registrations
-            cache.put(key, found)
-        self.registrations += found[1]
-        return found[0]
+            cache.put(key, found := (make(own), own.registrations, own.reads))
+        sql, registrations, reads = found
+        verify_reads(self._lake, reads)  # a file may have changed since
+        self.registrations += registrations
+        return sql
 
     def pending_rows(
         self, projection: Projection, parts: Sequence[Cube | WalEntry | MemtableBatch]
