@@ -138,13 +138,14 @@ def test_a_long_transaction_keeps_its_files(db, lake, clock):
 
 
 @pytest.mark.plain_folder
-def test_a_stream_of_an_old_version_keeps_its_files(db, lake, clock):
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_stream_of_an_old_version_keeps_its_files(db, lake, clock, read_only):
     db.sql("""CREATE TABLE t WITH (file_rows = 20000) AS
               SELECT i, repeat('x', 1000) AS s FROM range(300000) r(i)""")
     version = db.version
     db.sql("DELETE FROM t WHERE i % 10 = 0; OPTIMIZE")
     clock.advance(2 * HOUR)
-    with skipstone.connect(lake, threads=1) as reader:
+    with skipstone.connect(lake, threads=1, read_only=read_only) as reader:
         batches = iter(reader.sql(f"FROM t AT (VERSION => {version})").to_arrow_reader())
         first = next(batches)
         db.sql("CREATE TABLE other (n INT)")

@@ -160,7 +160,7 @@ def test_another_layout_answers_and_a_repair_mends(twins, lake, caplog, layout):
     for path in files(db, layout, "m" if layout == "m" else "t"):
         damage(path)
     with skipstone.connect(lake) as twins.db, caplog.at_level(logging.WARNING):
-        for query in (DIGEST, f"{DIGEST} WHERE c = 5", TOTALS):
+        for query in (DIGEST, f"{DIGEST} WHERE c = 5", TOTALS, "FROM t ORDER BY id LIMIT 3"):
             twins.check(query, modes=WITH_INDEXES)
         assert "Another layout was read" in caplog.text
         assert twins.db.check() and twins.db.check(repair=True) == []
@@ -254,3 +254,11 @@ def test_a_lost_or_changed_row_of_the_catalog_is_noticed(twins, lake, tmp_path, 
             catalog.execute(loss)
         with skipstone.connect(folder) as db, pytest.raises(CorruptionError, match="catalog"):
             db.sql(query)
+
+
+def test_a_letter_of_the_catalogs_schema_in_another_case_does_no_harm(twins, lake):
+    twins.db.close()
+    path = lake / "skipstone.db"
+    path.write_bytes(path.read_bytes().replace(b"row_checksum", b"Row_checksum"))
+    with skipstone.connect(lake) as twins.db:
+        twins.check(DIGEST)

@@ -41,8 +41,8 @@ def check_pandas_metadata(
         if name in schema.names and not (read_column and _differs(read_column(name), values)):
             continue
         raise NotSupportedError(
-            f'{subject} has no column for the pandas index "{name}". Convert the frame with '
-            "reset_index() first."
+            f'{subject} has no column with the values of the pandas index "{name}". '
+            "Convert the frame with reset_index() first."
         )
 
 
@@ -51,7 +51,7 @@ def _differs(column: pa.ChunkedArray, index: range) -> bool:
     if len(column) != len(index):
         return False
     values = np.arange(index.start, index.stop, index.step)
-    return not pa.types.is_integer(column.type) or not np.isin(values, column).all()
+    return not np.isin(values, column).all()
 
 
 def _has_periods(field: pa.Field) -> bool:

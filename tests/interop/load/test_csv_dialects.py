@@ -346,6 +346,11 @@ def test_what_may_be_a_padded_title_is_not_taken_for_the_header(db, save, text):
     assert db.sql("SELECT count(*) FROM t").fetchone() == (text.count("\n") - 2,)
 
 
+def test_an_unnamed_index_is_no_sign_of_a_title(db, save):
+    db.load("t", save(",min,max\nyear,2019,2024\nprice,3,40\n"))
+    assert db.sql("FROM t").fetchall() == [("year", 2019, 2024), ("price", 3, 40)]
+
+
 def test_quotes_in_the_middle_of_a_field_are_not_dropped(db, save):
     with pytest.raises(skipstone.DataError, match="line 3"):
         db.load("t", save('id,t\n0,"x"\n1,"Heroes" "Low"\n2,x\n'))

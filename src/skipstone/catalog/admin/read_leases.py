@@ -11,7 +11,8 @@ import os
 import threading
 import time
 from contextlib import suppress
-from weakref import WeakKeyDictionary, WeakSet
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
 
@@ -21,6 +22,8 @@ from skipstone.catalog.db.database import Database
 from skipstone.catalog.db.schema import leases
 from skipstone.common.identifiers import new_id
 from skipstone.errors import Error
+
+T = TypeVar("T")
 
 QUERY_GRACE_SECONDS = 3600
 _RENEWAL_SECONDS = QUERY_GRACE_SECONDS / 6
@@ -34,7 +37,7 @@ _CLEAR = sa.delete(leases).where(
 )
 _GRANT = sa.insert(leases)
 
-_all: WeakSet[ReadLeases] = WeakSet()
+_all: WeakKeyDictionary[ReadLeases, None] = WeakKeyDictionary()
 _renewers: list[threading.Thread] = []
 
 
@@ -44,7 +47,7 @@ class ReadLeases:
     def __init__(self, database: Database) -> None:
         self._database, self._name = database, f"{_PREFIX}{new_id()}"
         self._readers: WeakKeyDictionary[object, tuple[int, float]] = WeakKeyDictionary()
-        _all.add(self)
+        _all[self] = None
 
     def hold(self, reader: object, version: int, is_past: bool = False) -> None:
         """Hold a version. A past one is leased at once, as its files may have no grace left."""
@@ -62,14 +65,15 @@ class ReadLeases:
     def last_unread(self, connection: CatalogConnection) -> int:
         """Return the last version whose removed entries no reader, of any process, still needs."""
         leased = (int(row["holder"]) for row in connection.run(_HELD, now=time.time()))
-        own = (version for version, _ in self._readers.copy().values())
+        here = (each for each in _keys(_all) if each._database.lake_id == self._database.lake_id)
+        own = (version for each in here for version, _ in each._held())
         return min(
             [commit_times.last_version_older_than(connection, QUERY_GRACE_SECONDS), *leased, *own]
         )
 
     def renew(self) -> None:
         """Take a lease on the oldest version that has been held for a while, if there is one."""
-        now, held = time.time(), self._readers.copy().values()
+        now, held = time.time(), self._held()
         if versions := [version for version, since in held if now - since > _RENEWAL_SECONDS]:
             lease = {
                 "work": self._name,
@@ -80,6 +84,10 @@ class ReadLeases:
                 connection.run(_CLEAR, name=self._name, now=now)
                 connection.write(_GRANT, [lease])
 
+    def _held(self) -> list[tuple[int, float]]:
+        """Return each reader's version, and since when it has held that."""
+        return list(filter(None, map(self._readers.get, _keys(self._readers))))
+
 
 def _keep_renewing() -> None:
     while True:
@@ -88,11 +96,13 @@ def _keep_renewing() -> None:
 
 
 def renew_all() -> None:
-    for each in _all.copy():
-        with suppress(
-            RuntimeError
-        ):  # its readers changed as they were listed; the next turn will do
-            each.renew()
+    for each in _keys(_all):
+        each.renew()
+
+
+def _keys(mapping: WeakKeyDictionary[T, Any]) -> list[T]:
+    """Return the keys. Unlike iterating, this is safe while other threads add some."""
+    return [key for reference in mapping.keyrefs() if (key := reference()) is not None]
 
 
 def _forget_parents() -> None:

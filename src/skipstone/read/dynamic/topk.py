@@ -137,6 +137,8 @@ def _probes(scan_plan: ScanPlan, order: Order, descends: bool, rows: int) -> Ite
             continue
         selections = candidate.selections
         if candidate is not access_path.chosen:
+            if candidate.last_damage(scan_plan.context.lake.damage):
+                continue
             selections = select_blocks(candidate.cubes, access_path.condition, load)
         for field in fields:
             ranking = TopKOrder(selections, field.id, descends)

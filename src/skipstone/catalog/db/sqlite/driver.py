@@ -113,7 +113,8 @@ class _SqliteConnection(CatalogConnection):
         if not self._locks.in_transaction:
             self._handle.begin_reading()  # held until the pool takes this connection back
         rows = self._handle.run(sql, values)
-        return [column[0] for column in self._handle.cursor.description] if rows else [], rows
+        # The names come from the stored schema, where a flipped bit can change a letter's case.
+        return [each[0].lower() for each in self._handle.cursor.description] if rows else [], rows
 
     def _write(self, sql: str, records: Sequence[Record]) -> None:
         self._handle.cursor.executemany(sql, records)

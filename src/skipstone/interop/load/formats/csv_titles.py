@@ -229,7 +229,8 @@ def _is_below_padded_title(records: Sequence[CsvRecord]) -> bool:
     values = [cell for cell in first.fields if cell.strip()]
     if len(values) == len(first.fields) or not all(map(str.strip, second.fields)):
         return False
-    if len(second.fields) > 2 and _are_periods(second.fields, [row.fields for row in rest]):
+    is_padded = len(second.fields) > 2 and not first.fields[-1].strip()
+    if is_padded and _are_periods(second.fields, [row.fields for row in rest]):
         return True
     is_lone = len(values) == 1 and (len(first.fields) > 2 or first.fields[0] == values[0])
     is_out_of_place = DATUM.fullmatch(first.fields[0]) and not DATUM.fullmatch(second.fields[0])
