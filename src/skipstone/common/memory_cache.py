@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from skipstone.common.lru import LruCache
+from skipstone.common.weak_keys import live_keys
 
 _ENTRY_OVERHEAD_BYTES = 256
 
@@ -55,7 +56,7 @@ class _ByteLruCache(LruCache[tuple[_Counters, Hashable], Any]):
 
 
 _cache = _ByteLruCache(0)
-_clients: weakref.WeakSet[CacheClient] = weakref.WeakSet()
+_clients: weakref.WeakKeyDictionary[CacheClient, None] = weakref.WeakKeyDictionary()
 os.register_at_fork(after_in_child=_cache.renew_lock)
 
 
@@ -99,7 +100,7 @@ class CacheClient:
     def __init__(self, capacity: int | None) -> None:
         self.capacity = capacity
         self._counters: list[_Counters] = []
-        _clients.add(self)
+        _clients[self] = None
         _resize()
 
     def section(self, name: str) -> CacheSection[Any]:
@@ -120,14 +121,14 @@ class CacheClient:
 
     def close(self) -> None:
         """Free the client's entries. The garbage collector may call this."""
-        _clients.discard(self)
+        _clients.pop(self, None)
         self.clear()
         _cache.capacity = _smallest_capacity()
 
 
 def process_usage() -> list[CacheUsage]:
     """Return the usage of each kind of entry, added up over all the lakes of the process."""
-    return _usage(each for client in list(_clients) for each in client._counters)
+    return _usage(each for client in live_keys(_clients) for each in client._counters)
 
 
 def _usage(sections: Iterable[_Counters]) -> list[CacheUsage]:
@@ -144,7 +145,7 @@ def _usage(sections: Iterable[_Counters]) -> list[CacheUsage]:
 
 
 def _smallest_capacity() -> int:
-    capacities = (client.capacity for client in list(_clients))
+    capacities = (client.capacity for client in live_keys(_clients))
     return min((each for each in capacities if each is not None), default=_cache.capacity)
 
 

@@ -11,7 +11,6 @@ import os
 import threading
 import time
 from contextlib import suppress
-from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import sqlalchemy as sa
@@ -21,9 +20,8 @@ from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.database import Database
 from skipstone.catalog.db.schema import leases
 from skipstone.common.identifiers import new_id
+from skipstone.common.weak_keys import live_keys
 from skipstone.errors import Error
-
-T = TypeVar("T")
 
 QUERY_GRACE_SECONDS = 3600
 _RENEWAL_SECONDS = QUERY_GRACE_SECONDS / 6
@@ -65,7 +63,9 @@ class ReadLeases:
     def last_unread(self, connection: CatalogConnection) -> int:
         """Return the last version whose removed entries no reader, of any process, still needs."""
         leased = (int(row["holder"]) for row in connection.run(_HELD, now=time.time()))
-        here = (each for each in _keys(_all) if each._database.lake_id == self._database.lake_id)
+        here = (
+            each for each in live_keys(_all) if each._database.lake_id == self._database.lake_id
+        )
         own = (version for each in here for version, _ in each._held())
         return min(
             [commit_times.last_version_older_than(connection, QUERY_GRACE_SECONDS), *leased, *own]
@@ -86,7 +86,7 @@ class ReadLeases:
 
     def _held(self) -> list[tuple[int, float]]:
         """Return each reader's version, and since when it has held that."""
-        return list(filter(None, map(self._readers.get, _keys(self._readers))))
+        return list(filter(None, map(self._readers.get, live_keys(self._readers))))
 
 
 def _keep_renewing() -> None:
@@ -96,13 +96,8 @@ def _keep_renewing() -> None:
 
 
 def renew_all() -> None:
-    for each in _keys(_all):
+    for each in live_keys(_all):
         each.renew()
-
-
-def _keys(mapping: WeakKeyDictionary[T, Any]) -> list[T]:
-    """Return the keys. Unlike iterating, this is safe while other threads add some."""
-    return [key for reference in mapping.keyrefs() if (key := reference()) is not None]
 
 
 def _forget_parents() -> None:

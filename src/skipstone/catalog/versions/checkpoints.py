@@ -218,12 +218,7 @@ def _affordable_end(
     connection: CatalogConnection, whole: Checkpoint, budget: CheckpointBudget
 ) -> int | None:
     """Return the last version within the budget that retired an entry which can be freed."""
-    dropped, retired, log_bytes, entries = (
-        Counter[int](),
-        Counter[int](),
-        Counter[int](),
-        Counter[int](),
-    )
+    retired, log_bytes, entries = Counter[int](), Counter[int](), Counter[int]()
     frees = set()
     for row in connection.run(_RETIRED_SIZES, **whole.parameters):
         retired[version := row["removed"]] += row["rows"]
@@ -233,7 +228,7 @@ def _affordable_end(
             frees.add(version)
     if not frees:
         return None
-    dropped.update(retired)
+    dropped = retired.copy()
     for row in connection.run(_ADDED_ROWS, **whole.parameters):
         dropped[row["added"]] -= row["rows"]
     end, rows, size, count = None, 0.0, 0, 0

@@ -30,9 +30,10 @@ def replace_cube(
     connection.run(_REMOVE, cube=cube_id)
     if equal:
         version_store.check_retained(connection, [equal.id])
-    for row in rows if equal else ():
-        assert equal is not None
-        cube = replace(equal, table_id=row["owner_id"], layout_id=row["layout_id"])
-        record = serialization.record_of(cube) | {"added": row["added"], "removed": row["removed"]}
-        connection.write(_ADD, [database.stored_record(connection, _cubes, record, cube.table_id)])
+        for row in rows:
+            cube = replace(equal, table_id=row["owner_id"], layout_id=row["layout_id"])
+            record = serialization.record_of(cube)
+            record |= {"added": row["added"], "removed": row["removed"]}
+            stored = database.stored_record(connection, _cubes, record, cube.table_id)
+            connection.write(_ADD, [stored])
     version_store.note_purged(connection, max((row["removed"] for row in rows), default=0))

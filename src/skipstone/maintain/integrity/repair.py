@@ -71,15 +71,14 @@ class Repairer:
         found, table = None, layout.table
         with self._attempt(f'table "{table.name}"') as transaction, self._engine.cursor() as cursor:
             snapshot, files = transaction.snapshot, transaction.pending_files
-            found = (
-                None
-                if table.external
-                else salvage(self._lake, cursor, files, snapshot, table, damaged)
-            )
-            for each in snapshot.definitions.tables if found else ():
-                if found and (each.id == table.id or found.is_equal):
+            if not table.external:
+                found = salvage(self._lake, cursor, files, snapshot, table, damaged)
+            if found is None:
+                return False
+            for each in snapshot.definitions.tables:
+                if each.id == table.id or found.is_equal:
                     transaction.apply(partial(_substitution, each.id, damaged.id, found.cube))
-            for index in transaction.snapshot.definitions.summaries(table) if found else ():
+            for index in transaction.snapshot.definitions.summaries(table):
                 if can_build(self._engine, index):
                     CubeBuilder(self._lake, self._engine, transaction).build(index, _OPERATION)
         if found and found.is_equal and self._lake.catalog.has_folder(found.cube.id):
