@@ -82,7 +82,8 @@ def test_failures(lake, arguments, status, message):
 
 
 def test_demo(lake):
-    demo = run("demo", lake, "--rows", 400000)
+    # With fewer rows, a busy machine can hide the gains that the advisor measures.
+    demo = run("demo", lake, "--rows", 1_000_000)
     assert demo.returncode == 0, demo.stderr
     for source in ("by_rider", "by_bike", "by_place"):
         assert source in demo.stdout
