@@ -165,6 +165,33 @@ def test_a_query_that_is_just_starting_does_not_undo_a_change_of_its_warehouse(
     db.sql("DROP WAREHOUSE IF EXISTS w")
 
 
+@pytest.mark.thorough
+def test_a_late_call_from_before_a_resize_keeps_no_worker(db, workers, monkeypatch):
+    def shrink_and_stop(pool, *arguments, **named):
+        """Shrink just after the query has read the larger size, which it then tells the workers."""
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as threads:
+            threads.submit(db.sql, "ALTER WAREHOUSE w SET (size = 'xsmall')").result()
+        return pool.stop(*arguments, **named)
+
+    def change_and_begin(job):
+        monkeypatch.undo()
+        with ThreadPoolExecutor() as threads:
+            threads.submit(db.sql, "ALTER WAREHOUSE w SET (auto_suspend = 0)").result()
+        monkeypatch.setattr(
+            "skipstone.cluster.workers.worker_pool.WorkerPool.stop", shrink_and_stop
+        )
+        job.begin()
+
+    db.sql(f"{TABLE}; CREATE WAREHOUSE w WITH (size = 'small')")
+    db.sql("USE WAREHOUSE w; SET distribute = 'always'; ALTER WAREHOUSE w RESUME")
+    monkeypatch.setattr("skipstone.cluster.scheduling.job.Job.begin", change_and_begin)
+    kept, removed = report(db, SUM).processes
+    wait_until(lambda: not is_alive(removed))
+    assert is_alive(kept)
+    db.sql("DROP WAREHOUSE w")
+
+
 def test_a_file_is_cached_once_and_mostly_stays_with_its_worker(s3_lake, workers):
     with s3_lake.connect() as db:
         db.sql(TABLE)

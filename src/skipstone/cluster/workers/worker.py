@@ -69,7 +69,7 @@ class Worker:
         self._finished = deque[str](maxlen=_REMEMBERED_JOBS)
         self._runtimes: LruCache[str, WorkerRuntime] = LruCache(_MAX_RUNTIMES)
         self._caches: set[Path] = set()
-        self._is_retiring = self._is_dropped = False
+        self._is_retiring = self._is_removed = self._is_dropped = False
         self._lock, self._runtime_lock = threading.Lock(), threading.Lock()
         self._task_slots = threading.Semaphore(_TASKS_AT_ONCE)
         threading.Thread(target=self._watch, daemon=True).start()
@@ -79,14 +79,21 @@ class Worker:
 
         Args:
             warehouse: If given, the warehouse's latest definition. It restarts the idle time, and
-                cancels any retirement.
+                cancels a suspension. It does not cancel a removal, since a call that was sent
+                before a resize may arrive after it.
         """
         with self._lock:
-            if warehouse:
+            if warehouse and not self._is_removed:
                 self._warehouse, self._is_retiring, self._idle_since = warehouse, False, time.time()
             for job in jobs:
                 self._renew_lease(job)
             return self._status()
+
+    def resume(self, warehouse: Warehouse) -> WorkerStatus:
+        """Keep the worker running, even if an earlier resize has removed it."""
+        with self._lock:
+            self._is_removed = self._is_dropped
+        return self.heartbeat(warehouse)
 
     def run(
         self, job: str, secret: bytes | None, config: bytes, task: bytes, references: list[Any]
@@ -123,10 +130,17 @@ class Worker:
             self._idle_since = time.time()
             return self._status()
 
-    def retire(self, is_dropped: bool) -> WorkerStatus:
-        """Have the worker end once its jobs have. If `is_dropped`, it deletes its caches too."""
+    def retire(self, is_removed: bool, is_dropped: bool) -> WorkerStatus:
+        """Have the worker end once its jobs have.
+
+        Args:
+            is_removed: Whether the warehouse no longer has this worker. Otherwise it is suspended.
+            is_dropped: Whether the warehouse is gone, so that the worker deletes its caches too.
+        """
         with self._lock:
-            self._is_retiring, self._is_dropped = True, is_dropped
+            self._is_retiring = True
+            self._is_removed |= is_removed
+            self._is_dropped |= is_dropped
             return self._status()
 
     def _renew_lease(self, job: str) -> JobLease:

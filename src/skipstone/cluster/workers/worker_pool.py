@@ -30,7 +30,7 @@ POLL_SECONDS = 0.05
 # Workers outlive the program that started them, and tasks are pickled by the names of modules,
 # classes and fields. Raise the number whenever one of those, or a method of `Worker`, changes: Ray
 # finds an actor by namespace and name, so old and new code then never meet each other's workers.
-_NAMESPACE = "skipstone-protocol-3"
+_NAMESPACE = "skipstone-protocol-4"
 _RETIRE_SECONDS = 3  # an idle worker that is retired frees its resources within this time
 _START_SECONDS = 60
 _CALLS_AT_ONCE = 64
@@ -89,25 +89,32 @@ class WorkerPool:
     def start(self, warehouse: Warehouse, jobs: Sequence[str], check: Callable[[], None]) -> None:
         """Make sure that all the warehouse's workers run, and give these jobs a lease on each.
 
-        A lease keeps the worker from ending while the job (a query or a build) runs.
+        A lease keeps the worker from ending while the job (a query or a build) runs. With no jobs,
+        this resumes the warehouse.
 
         This waits for workers that have to be started, but not for a known one that is only slow.
 
         Args:
             check: Is called while waiting, and raises to give up.
         """
+
+        def wake(number: int, look_up_again: bool) -> Any:
+            worker = self.handle(warehouse, number, look_up_again)
+            return (
+                worker.heartbeat.remote(warehouse, jobs)
+                if jobs
+                else worker.resume.remote(warehouse)
+            )
+
         numbers, starts = range(warehouse.workers), 0
         known = [each for each in numbers if actor_name(warehouse, each) in self.statuses]
-        calls = {self.handle(warehouse, n).heartbeat.remote(warehouse, jobs): n for n in known}
+        calls = {wake(n, look_up_again=False): n for n in known}
         answered = ray.wait(list(calls), num_returns=len(calls), timeout=POLL_SECONDS)[0]
         missing = [n for n in numbers if n not in known]
         missing += [calls[c] for c in answered if self.read_status(warehouse, calls[c], c) is None]
         while missing:
             self.check_capacity(warehouse)
-            calls = {
-                self.handle(warehouse, n, True).heartbeat.remote(warehouse, jobs): n
-                for n in missing
-            }
+            calls = {wake(n, look_up_again=True): n for n in missing}
             deadline = time.monotonic() + _START_SECONDS + 2 * len(calls)
             while ray.wait(list(calls), num_returns=len(calls), timeout=POLL_SECONDS)[1]:
                 check()
@@ -196,7 +203,7 @@ class WorkerPool:
             calls.append(
                 worker.heartbeat.remote(warehouse)
                 if name in wanted
-                else worker.retire.remote(is_dropped)
+                else worker.retire.remote(is_dropped or kept > 0, is_dropped)
             )
         answered = set()
         for call in ray.wait(calls, num_returns=len(calls), timeout=_RETIRE_SECONDS)[0]:
