@@ -111,6 +111,15 @@ def test_amounts_of_mixed_scales_are_numbers(db, save):
         ["2.5", "3", "3.0"],
         ["250.01", "250.0", "250.00"],
         ["2,5", "1,1", "1,10"],
+        ["2.5", "5", "5."],
+        ["2.5", ".5", "0.5"],
+        ["2.5", "+1.5", "1.5"],
+        ["2.5", "1000", "1e3"],
+        ["2.5", "0.00001", "1e-05"],
+        ["2.5", "-0.00001", "-1e-05"],
+        ["2.5", "1.5E-07", "1.5e-07"],
+        ["2.5", "0.1", "0.10000000000000001"],
+        ["2,5", "1,5e1", "15"],
     ],
 )
 def test_labels_that_would_be_equal_as_numbers_stay_text(db, save, caplog, labels):
@@ -121,6 +130,11 @@ def test_labels_that_would_be_equal_as_numbers_stay_text(db, save, caplog, label
         path = save("n;version\n" + "".join(f"1;{text}\n" for text in texts))
         assert _read(db, path)[1] == [(1, text) for text in texts]
         assert f"{short} and {long} would be equal" in caplog.text
+
+
+def test_numbers_in_any_spelling_are_numbers_while_they_differ(db, save):
+    texts = ["5.", ".5", "+1.5", "1e3", "1e-05", "0.00002", "-0.0", "0.0", "6"]
+    assert _read(db, save("x\n" + "\n".join(texts)))[1] == [(float(text),) for text in texts]
 
 
 def test_json_with_a_utf16_byte_order_mark(db, save):
@@ -346,7 +360,28 @@ def test_what_may_be_a_padded_title_is_not_taken_for_the_header(db, save, text):
     assert db.sql("SELECT count(*) FROM t").fetchone() == (text.count("\n") - 2,)
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1,red,dark\n2,blue,pale",
+        "Ann,NA,x\nBob,3,y",
+        "Ann,$5,x\nBob,$6,y",
+        "Ann,<0.5,x\nBob,3,y",
+        "Ann,absent,absent\nBob,3,4",
+        "Ann,absent,ok\nBob,3,ok",
+        "\nAnn,Oslo,dev\nBob,Oslo,ops",
+        "Ann,absent\nBob,3",
+    ],
+)
+def test_a_header_with_unnamed_columns_is_not_skipped_as_a_title(db, save, rows):
+    path = save(f"Name{',' * (rows.count(',') // 2)}\n{rows}\n")
+    with pytest.raises(skipstone.DataError, match=r"line 1: .*--header"):
+        db.load("t", path)
+    assert db.load("t", path, header=True).rowcount == 2
+
+
 def test_an_unnamed_index_is_no_sign_of_a_title(db, save):
+    assert db.load("levels", save(",,v\na,x,red\na,y,blue\n")).rowcount == 2
     db.load("t", save(",min,max\nyear,2019,2024\nprice,3,40\n"))
     assert db.sql("FROM t").fetchall() == [("year", 2019, 2024), ("price", 3, 40)]
 

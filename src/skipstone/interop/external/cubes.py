@@ -124,7 +124,12 @@ class ExternalCubeBuilder:
             )
             modified, changed = file.info.modified, file.info.changed
             mapping = ExternalFileMapping(
-                modified, len(schema.fields), ", ".join(items), constants, changed
+                modified,
+                len(schema.fields),
+                ", ".join(items),
+                constants,
+                changed,
+                schema.int96_as_ns,
             )
             rows = self._schemas.rows(file.info)
             data.append(DataFile(file.path, rows, file.info.size, 0, checksum_of(file), mapping))

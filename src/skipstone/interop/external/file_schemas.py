@@ -7,7 +7,7 @@ files, with the types that a load would give them, and one for each key of its `
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ from skipstone.errors import OperationalError
 from skipstone.interop.durations import Durations, duration_columns, with_intervals
 from skipstone.interop.external.field_mapping import SourceField, field_of, own_locator
 from skipstone.interop.external.listing import Listing, SourceFile, translate_errors
+from skipstone.interop.int96_times import has_nanoseconds, int96_paths
 from skipstone.interop.load.column_types import keeps_folders_apart, plain_type
 from skipstone.interop.load.formats.parquet_reader import check_zones, read_parquet
 from skipstone.interop.load.inference.numbers import PLAIN_NUMBERS
@@ -42,11 +43,13 @@ class FileSchema(NamedTuple):
         chunks: For each field, the numbers of its column chunks in a row group.
         durations: By position, the types that DuckDB and Arrow give to a column that holds
             durations.
+        int96_as_ns: Whether INT96 times are read as TIMESTAMP_NS.
     """
 
     fields: Sequence[SourceField]
     chunks: Sequence[range]
     durations: Mapping[int, tuple[SqlType, pa.DataType]]
+    int96_as_ns: bool
 
     def value(self, at: int, stored: str) -> str:
         """Return SQL for a field's value. `stored` is SQL for what DuckDB reads."""
@@ -65,8 +68,9 @@ class FileSchemaCache:
         self, cursor: EngineCursor, external_files: ExternalFiles, has_schema: bool
     ) -> None:
         self._cursor, self._external_files, self.has_schema = cursor, external_files, has_schema
-        self._known: dict[tuple[str, Durations], FileSchema] = {}
+        self._known: dict[tuple[str, Durations, bool], FileSchema] = {}
         self.footer = lru_cache(_KEPT_FOOTERS)(partial(_footer, external_files))
+        self._has_nanoseconds = cache(self._read_int96_times)
 
     def prefetched(self, entries: Sequence[FileInfo]) -> Iterator[FileInfo]:
         """Yield the same files, with their footers read in parallel ahead of use."""
@@ -85,13 +89,12 @@ class FileSchemaCache:
         with translate_errors(entry.path, self._external_files):
             arrow = footer.schema.to_arrow_schema()
         durations = () if self.has_schema else duration_columns(arrow)
-        key = (text := schema_text(footer)), durations
+        as_ns = not self.has_schema and self._has_nanoseconds(entry)
+        key = (text := schema_text(footer)), durations, as_ns
         if key not in self._known:
             check_decimals(text, entry.path)
-            columns = (
-                self._cursor.columns(f"FROM {read_parquet([self._external_files.url(entry)])}")
-                or []
-            )
+            call = read_parquet([self._external_files.url(entry)], int96_as_ns=as_ns)
+            columns = self._cursor.columns(f"FROM {call}") or []
             types = {at: (columns[at][1], noted) for at, noted in durations}
             for at, (stored, noted) in types.items():
                 value = with_intervals(f"CAST(NULL AS {stored.text})", stored, noted, "")
@@ -101,7 +104,7 @@ class FileSchemaCache:
             for column, field in zip(columns, arrow, strict=True):
                 fields.append(field_of(*column, field, own_locator))
                 chunks.append(range(at, at := at + chunk_count(field.type)))
-            self._known[key] = FileSchema(fields, chunks, types)
+            self._known[key] = FileSchema(fields, chunks, types, as_ns)
         return self._known[key]
 
     def source_columns(self, listing: Listing, entries: Sequence[FileInfo]) -> list[SourceField]:
@@ -125,6 +128,14 @@ class FileSchemaCache:
             columns += cursor.columns(f"SELECT CAST(NULL AS {type_}) AS {identifier(key)}") or []
         return [field_of(*column, None, listing.locator_of) for column in columns]
 
+    def _read_int96_times(self, entry: FileInfo) -> bool:
+        """Read a file's INT96 times, if it has any, and return whether some have nanoseconds."""
+        if not int96_paths(footer := self.footer(entry)):
+            return False
+        files = self._external_files
+        with translate_errors(entry.path, files), files.reader(entry) as opened:
+            return has_nanoseconds(opened, footer, entry.path)
+
     def _common_columns(self, examples: Sequence[FileInfo]) -> Columns:
         """Return the columns of all these files, with the types of a load."""
         urls, schemas = (
@@ -132,7 +143,7 @@ class FileSchemaCache:
             list(map(self.schema_of, examples)),
         )
         query = f"FROM {read_parquet(urls)}"
-        if any(schema.durations for schema in schemas):
+        if any(schema.durations or schema.int96_as_ns for schema in schemas):
             query = " UNION ALL BY NAME ".join(map(_query, urls, schemas))
         columns = self._cursor.columns(query) or []
         check_zones(
@@ -166,7 +177,8 @@ def _query(url: str, schema: FileSchema) -> str:
         f"{schema.value(at, aliases[at])} AS {identifier(field.name)}"
         for at, field in enumerate(schema.fields)
     )
-    return f"SELECT {', '.join(items)} FROM {read_parquet([url])} AS file({', '.join(aliases)})"
+    call = read_parquet([url], int96_as_ns=schema.int96_as_ns)
+    return f"SELECT {', '.join(items)} FROM {call} AS file({', '.join(aliases)})"
 
 
 def _footer(external_files: ExternalFiles, entry: FileInfo) -> Any:

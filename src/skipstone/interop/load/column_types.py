@@ -44,8 +44,8 @@ from skipstone.write.time_texts import with_offset_joined
 _log = logging.getLogger("skipstone")
 
 _FIRST_ROWS = 2048
-# Spaces, and spellings of a number that has a shorter one: 1.10, +1.5 and 1e3.
-_PADDED = re.compile(r"^[ +]| $|^-?[0-9]*[.,][0-9]+0$|^-?[0-9.]+[eE]")
+# Spaces, and spellings of a number that has a more usual one: 1.10, +1.5, .5, 5. and 1e3.
+_ODD_SPELLING = re.compile(r"^[ +]| $|^-?[0-9]*[.,]([0-9]+0)?$|^-?[.,]|^-?[0-9.]+[eE]")
 _TEXTS = ("varchar", "enum", "blob")
 _FRACTIONS = ("float", "double", "decimal")
 _TYPES = (
@@ -272,7 +272,7 @@ def keeps_folders_apart(
 
     A folder's name is a label: `v=1.10` is not `v=1.1`, even if that folder only comes later.
     """
-    if any(text and _PADDED.search(text) for text in texts):
+    if any(text and _ODD_SPELLING.search(text) for text in texts):
         return False
     registered = cursor.register(pa.table({key: pa.array(list(texts), pa.string())}))
     counts = f"count(DISTINCT {conversion}) = count(DISTINCT {identifier(key)})"

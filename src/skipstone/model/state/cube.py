@@ -170,6 +170,7 @@ class ExternalFileMapping(NamedTuple):
         width: The number of columns in the file. They are read as c0, c1 and so on.
         items: The SQL of a select list that turns those into the table's stored columns.
         changed: The change time of the file's inode, or 0 if that is unknown.
+        int96_as_ns: Whether the file's INT96 times are read as TIMESTAMP_NS.
     """
 
     modified: int
@@ -177,11 +178,12 @@ class ExternalFileMapping(NamedTuple):
     items: str
     constants: Sequence[ConstantColumn]
     changed: int = 0
+    int96_as_ns: bool = False
 
     @property
     def scan_signature(self) -> object:
         """A value that is equal for files which can share one scan."""
-        return self.width, self.items, [each.name for each in self.constants]
+        return self.width, self.items, self.int96_as_ns, [each.name for each in self.constants]
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,9 @@ _DECODED_SCALE = 3  # how many times its stored size a manifest takes once it is
 _DTYPES = {pa.int64(): np.int64, pa.bool_(): np.bool_, pa.binary(): object}
 _CONSTANTS = sequence_of(RecordFormat(ConstantColumn, "name", "type", "text").as_array)
 _EXTERNAL_MAPPING = RecordFormat(
-    ExternalFileMapping, "modified", "width", "items", Stored("constants", _CONSTANTS), "changed"
-).as_array
+    ExternalFileMapping, "modified", "width", "items", Stored("constants", _CONSTANTS), "changed",
+    "int96_as_ns",
+).as_array  # fmt: skip
 _STATISTICS = pa.struct(
     [
         ("low_int", pa.int64()),

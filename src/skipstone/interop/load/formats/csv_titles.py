@@ -30,7 +30,10 @@ _VALUE = re.compile(
     f"[$€£]?({DATUM.pattern})|[0-9]+[ -][a-z]{{3}}[ -][0-9]+|{'|'.join(map(re.escape, MISSING))}",
     re.IGNORECASE,
 )
-_WORD = re.compile(r"(?!(nan|inf|infinity|n[./]?a\.?|null|none)$)[^\W\d][^\d]*$", re.IGNORECASE)
+_NAME = re.compile(
+    r"(?!(nan|inf|infinity|#?n[./]?a\.?|null|none|true|false)$)([^\W\d]|[#%])", re.IGNORECASE
+)
+_WORD = re.compile(rf"{_NAME.pattern}\D*$", re.IGNORECASE)
 _DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
 _YEAR = re.compile("(19|20)[0-9]{2}")
@@ -67,12 +70,9 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
     if len(records) < 2 or names_any(records[0].fields, expected):
         return None
     first, second = records[:2]
-    if len(_filled(first)) == 1 < len(first.fields) and not _has_datum(first):
-        # As a header, it would leave all other columns unnamed.
-        wider = (each for each in records[1:] if len(_filled(each)) > 1 and _overlap(first, each))
-        if found := next(wider, None):
-            return found
-    if _overlap(first, second) and (_starts_table(records) or _is_below_padded_title(records)):
+    if found := _below_lone_value(records):
+        return found
+    if _overlap(first, second) and (_starts_table(records) or _is_pivot_below_title(records)):
         return second
     if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
         return None
@@ -145,12 +145,25 @@ def _may_be_header(records: Sequence[CsvRecord], at: int, expected: Sequence[str
     alike = [row.fields for row in rest if _overlap(header, row)]
     if not (alike and (_has_names(header.fields[1:]) or _are_periods(header.fields, alike))):
         return False
-    if header.lines_above > at or _stands_out(records, at, expected):
-        return len(alike) >= len(rest) * MAJORITY  # the others may be faulty rows
-    # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
+    # A spreadsheet pads a title with empty cells, but so looks a header with unnamed columns.
     is_padded = any(len(_filled(line)) < len(line.fields) for line in records[:at])
+    is_below_blank = header.lines_above > at
+    # One unnamed column is common, and so is one word above numbers, as in `Ann,absent`.
+    is_too_narrow = len(_filled(header)) < 3 and not is_below_blank
+    if is_padded and (is_too_narrow or not _is_unlike_rows(header, alike)):
+        return False
+    if is_below_blank or _stands_out(records, at, expected):
+        return len(alike) >= len(rest) * MAJORITY  # the others may be faulty rows
     is_below_name = bool(COLUMN_NAME.fullmatch(records[0].fields[0]))
     return not (is_padded or is_below_name) and len(alike) >= len(rest) - 1  # one may be cut off
+
+
+def _is_unlike_rows(header: CsvRecord, rows: list[list[str]]) -> bool:
+    """Whether a record heads a pivot table, or has distinct names that no row repeats."""
+    cells = [cell.strip() for cell in _filled(header)]
+    are_names = len(set(cells)) == len(cells) and all(map(_NAME.match, filter(None, cells)))
+    recurs = any(a and a == b.strip() for row in rows for a, b in zip(cells, row, strict=False))
+    return (are_names and not recurs) or _are_periods(header.fields, rows)
 
 
 def _stands_out(records: Sequence[CsvRecord], at: int, expected: Sequence[str]) -> bool:
@@ -219,22 +232,27 @@ def _starts_table(records: Sequence[CsvRecord]) -> bool:
     return _is_set_apart(records, 1) or (is_several and all(map(_WORD.match, typed)))
 
 
-def _is_below_padded_title(records: Sequence[CsvRecord]) -> bool:
-    """Whether the first record has gaps, and the second is a header with none.
+def _below_lone_value(records: Sequence[CsvRecord]) -> CsvRecord | None:
+    """Return the first wider record, if the first has one value and then empty fields.
 
-    The second is a line of names below a single value, or heads a pivot table. `,total` is no
-    title: pandas writes that above an index and one column.
+    As a header, `Trips,,` would leave all other columns unnamed. But `5,,` is a row if a number
+    stands below the 5. And `,,total` is a header: pandas writes that above an index and a column.
     """
-    first, second, *rest = records
-    values = [cell for cell in first.fields if cell.strip()]
-    if len(values) == len(first.fields) or not all(map(str.strip, second.fields)):
-        return False
-    is_padded = len(second.fields) > 2 and not first.fields[-1].strip()
-    if is_padded and _are_periods(second.fields, [row.fields for row in rest]):
-        return True
-    is_lone = len(values) == 1 and (len(first.fields) > 2 or first.fields[0] == values[0])
-    is_out_of_place = DATUM.fullmatch(first.fields[0]) and not DATUM.fullmatch(second.fields[0])
-    return is_lone and (bool(is_out_of_place) or not _has_datum(second))
+    first, *rest = records
+    *before, value = _filled(first) or [""]
+    if any(map(str.strip, before)) or first.fields[-1].strip():
+        return None
+    wider = (each for each in rest if len(_filled(each)) > 1 and _overlap(first, each))
+    found = next(wider, None)
+    is_row = found and all(DATUM.fullmatch(e.strip()) for e in (value, found.fields[len(before)]))
+    return None if is_row else found
+
+
+def _is_pivot_below_title(records: Sequence[CsvRecord]) -> bool:
+    """Whether the first record ends in an empty field, and the second heads a pivot table."""
+    first, second, *rest = (record.fields for record in records)
+    is_padded = len(second) > 2 and not first[-1].strip() and all(map(str.strip, second))
+    return is_padded and _are_periods(second, rest)
 
 
 def _heads_values(records: Sequence[CsvRecord], at: int) -> bool:

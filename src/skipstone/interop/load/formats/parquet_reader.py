@@ -17,6 +17,7 @@ from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import NotSupportedError
 from skipstone.interop.durations import Durations, duration_columns, with_intervals
+from skipstone.interop.int96_times import has_nanoseconds
 from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.pandas_metadata import check_pandas_metadata
@@ -30,24 +31,32 @@ from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import exact_path, identifier, literal_list
 from skipstone.store.backend.external_files import in_parallel, is_remote
+from skipstone.table.format.read_sql import foreign_options
 from skipstone.write.lossless_cast import cast_unchanged, part_targets
 
 
 class _Kind(NamedTuple):
     """What decides how a file is read. Consecutive files of one kind share a read_parquet.
 
-    `doubtful` has the positions of the columns whose statistics may be wrong.
+    Attributes:
+        doubtful: The positions of the columns whose statistics may be wrong.
+        int96_as_ns: Whether INT96 times are read as TIMESTAMP_NS.
     """
 
     schema: str
     doubtful: frozenset[int]
     durations: Durations = ()
+    int96_as_ns: bool = False
+
+    def call(self, paths: Iterable[str]) -> str:
+        return read_parquet(paths, by_name=False, int96_as_ns=self.int96_as_ns)
 
 
-def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
+def read_parquet(paths: Iterable[str], by_name: bool = True, int96_as_ns: bool = False) -> str:
     """Return SQL that reads exactly these files, with no columns from their folders."""
-    # Other writers leave NaN out of their bounds.
-    options = f"union_by_name = {by_name}, hive_partitioning = false, can_have_nan = true"
+    options = (
+        f"union_by_name = {by_name}, hive_partitioning = false, {foreign_options(int96_as_ns)}"
+    )
     return f"read_parquet({literal_list(map(exact_path, paths))}, {options})"
 
 
@@ -72,7 +81,7 @@ class ParquetReader(FormatReader):
         is_plain &= not any(each.partition for each in self.inputs)
         if not is_plain or any(is_remote(each.name) for each in self.inputs):
             return None  # for one in S3, `filename` would be a URL of Skipstone's own
-        return read_parquet(self._kinds, by_name=False)
+        return kind.call(self._kinds)
 
     def _own_columns(self, cursor: EngineCursor) -> Columns:
         common = self._common_columns(cursor)
@@ -83,11 +92,11 @@ class ParquetReader(FormatReader):
     def _common_columns(self, cursor: EngineCursor) -> Columns:
         examples = {kind: path for path, kind in self._kinds.items()}
         self._stored_columns = {
-            kind: cursor.columns(f"FROM {read_parquet([path])}") or []
+            kind: cursor.columns(f"FROM {kind.call([path])}") or []
             for kind, path in examples.items()
         }
         self._columns_of = dict(self._stored_columns)
-        if not any(kind.durations for kind in examples):
+        if not any(kind.durations or kind.int96_as_ns for kind in examples):
             return cursor.columns(f"FROM {read_parquet(examples.values())}") or []
         queries = []
         for kind, path in examples.items():
@@ -96,7 +105,7 @@ class ParquetReader(FormatReader):
                 f"{self._own_value(kind, at)} AS {identifier(n)}" for at, n in enumerate(names)
             )
             aliases = ", ".join(f"c{at}" for at in range(len(names)))
-            queries.append(f"SELECT {', '.join(items)} FROM {read_parquet([path])} AS f({aliases})")
+            queries.append(f"SELECT {', '.join(items)} FROM {kind.call([path])} AS f({aliases})")
             self._columns_of[kind] = cursor.columns(queries[-1]) or []
         return cursor.columns(" UNION ALL BY NAME ".join(queries)) or []
 
@@ -112,7 +121,7 @@ class ParquetReader(FormatReader):
     ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         for kind, group in groupby(inputs, lambda each: self._kinds[each.path]):
             alike, names = list(group), [name for name, _ in self._columns_of[kind]]
-            yield read_parquet((each.path for each in alike), by_name=False), names, alike
+            yield kind.call(each.path for each in alike), names, alike
 
     def _value(self, source: InputFile, at: int) -> str:
         """Return SQL for a file's column, checked against the files' common type."""
@@ -164,6 +173,9 @@ def _kind_of(source: InputFile) -> _Kind:
             opened.schema_arrow, f'"{source.name}"', lambda name: opened.read([name])[name]
         )
         return _Kind(
-            schema, columns_with_unsafe_stats(footer), duration_columns(opened.schema_arrow)
+            schema,
+            columns_with_unsafe_stats(footer),
+            duration_columns(opened.schema_arrow),
+            has_nanoseconds(file, footer, source.name),
         )
     return _Kind(source.path, frozenset())  # DuckDB reads it, or says what is wrong

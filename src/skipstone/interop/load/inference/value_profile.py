@@ -18,6 +18,8 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
 
 _WHOLE = "[+-]?(0|[1-9][0-9]*)"
 _DIGITS = "[+-]?[0-9.,]+"  # any number without an exponent
+# A number as a DOUBLE prints it without an exponent, apart from trailing zeros.
+_USUAL_NUMBER = "-?([1-9][0-9]*([.,][0-9]+)*|0([.,](0+|0{0,3}[1-9][0-9]*))?)"
 _LEADING = "[+-]?[1-9][0-9]{0,2}"
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _SECONDS = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
@@ -94,16 +96,19 @@ class ColumnProfile(NamedTuple):
 
     Attributes:
         padded_scale: The largest scale of a number that ends in a zero, as 1.10 does, or else 0.
+        has_odd_numbers: Whether some number is not written as a DOUBLE prints it, trailing zeros
+            apart. `5.`, `.5`, `+1.5`, `1e3` and `0.00001` are not.
     """
 
     kinds: ValueKinds
     smallest_scale: int = _LONGEST_TYPED
     padded_scale: int = 0
+    has_odd_numbers: bool = False
 
     @property
     def may_have_equal_numbers(self) -> bool:
-        """Whether two of the texts may differ only in trailing zeros, as 1.1 and 1.10 do."""
-        return self.smallest_scale < self.padded_scale
+        """Whether two of the texts may be one number, as 1.1 and 1.10 are, or .5 and 0.5."""
+        return self.has_odd_numbers or self.smallest_scale < self.padded_scale
 
 
 def profile_columns(
@@ -129,7 +134,8 @@ def profile_columns(
     scale = f"CASE WHEN regexp_full_match(cell, '{_DIGITS}') THEN {digits_after_mark} END"
     query = (
         f"SELECT column_at, bit_or({_kind_of()} | {spaced}), "
-        f"coalesce(min(scale), {_LONGEST_TYPED}), coalesce(max(scale) FILTER (cell LIKE '%0'), 0) "
+        f"coalesce(min(scale), {_LONGEST_TYPED}), coalesce(max(scale) FILTER (cell LIKE '%0'), 0), "
+        f"bool_or({_is_odd_number('cell')}) "
         f"FROM (SELECT *, {scale} AS scale FROM ({rows})) GROUP BY 1"
     )
     found = {at: ColumnProfile(ValueKinds(kinds), *rest) for at, kinds, *rest in cursor.run(query)}
@@ -143,16 +149,19 @@ def profile_columns(
 def equal_numbers(
     cursor: EngineCursor, source: str, texts: Sequence[str], marks: Sequence[str]
 ) -> list[tuple[int, str, str]]:
-    """Find the columns in which two numbers differ only in trailing zeros.
+    """Find the columns in which two texts are the same number.
 
     Return the position of each in `texts`, with such a pair. `marks` are their decimal marks.
     """
     cells = f"SELECT DISTINCT column_at, cell FROM ({_cells(source, texts)})"
     mark = f"{literal(''.join(marks))}[column_at + 1]"
-    number = f"CASE WHEN contains(cell, {mark}) THEN rtrim(rtrim(cell, '0'), {mark}) ELSE cell END"
+    ungrouped = f"replace(cell, CASE {mark} WHEN '.' THEN ',' ELSE '.' END, '')"
+    number = f"TRY_CAST(replace({ungrouped}, ',', '.') AS DOUBLE)"
+    # Rounding leaves -0.0 beside 0.0, and a DOUBLE keeps the sign.
+    key = f"{number}, starts_with(cell, '-'), cell = {ungrouped}"
     pairs = (
         f"SELECT column_at, min(cell) AS one, max(cell) AS other FROM ({cells}) "
-        f"WHERE regexp_full_match(cell, '{_DIGITS}') GROUP BY 1, {number} HAVING count(*) > 1"
+        f"WHERE isfinite({number}) GROUP BY 1, {key} HAVING count(*) > 1"
     )
     query = f"SELECT column_at, min(one), arg_min(other, one) FROM ({pairs}) GROUP BY 1 ORDER BY 1"
     return [(at, one, other) for at, one, other in cursor.run(query)]
@@ -181,6 +190,7 @@ def _merged(one: ColumnProfile, other: ColumnProfile) -> ColumnProfile:
         _with_codes_resolved(one.kinds | other.kinds),
         min(one.smallest_scale, other.smallest_scale),
         max(one.padded_scale, other.padded_scale),
+        one.has_odd_numbers or other.has_odd_numbers,
     )
 
 
@@ -207,6 +217,21 @@ def is_present(text: str) -> str:
     return f"(strlen({text}) > {max(map(len, MISSING))} OR ({others}))"
 
 
+def _is_odd_number(text: str) -> str:
+    """Return SQL, never NULL, for whether a text is such a number as `has_odd_numbers` means."""
+    number = f"replace({text}, ',', '.')"
+    is_usual = (
+        f"strlen(rtrim({text}, '0')) <= {_SURE_DIGITS + 1} "
+        f"AND regexp_full_match({text}, '{_USUAL_NUMBER}')"
+    )
+    return (
+        f"CASE WHEN {is_usual} THEN false "
+        f"WHEN regexp_full_match({text}, '{_DIGITS}([eE][+-]?[0-9]+)?') "
+        f"THEN CAST(TRY_CAST({number} AS DOUBLE) AS VARCHAR) IS DISTINCT FROM {number} "
+        "ELSE false END"
+    )
+
+
 def _known_decimals(seen: ColumnProfile) -> str:
     """Return a pattern for the digits after a mark that cannot change `may_have_equal_numbers`."""
     if seen.may_have_equal_numbers:
@@ -223,9 +248,12 @@ def _is_nothing_new(text: str, seen: ColumnProfile) -> str:
         return f"CAST(TRY_CAST({text} AS {type_}) AS VARCHAR) = {text}"
 
     fraction = literal(f"-?(0|[1-9][0-9]*)[.]{_known_decimals(seen)}")
+    is_short = f"strlen({text}) <= {_SURE_DIGITS + 1}"
+    if not seen.may_have_equal_numbers:  # a DOUBLE prints such a small number with an exponent
+        is_short += f" AND NOT (prefix({text}, '0.0000') OR prefix({text}, '-0.0000'))"
     tests = {
         ValueKinds.FRACTION: f"regexp_full_match({text}, {fraction}) AND "
-        f"(strlen({text}) <= {_SURE_DIGITS + 1} OR {reads_back('DOUBLE')})",
+        f"(({is_short}) OR {reads_back('DOUBLE')})",
         ValueKinds.INTEGER: f"strlen({text}) <= 15 AND {reads_back('BIGINT')}",
         ValueKinds.DATE: f"strlen({text}) = 10 AND {reads_back('DATE')}",
         ValueKinds.TIMESTAMP: f"regexp_full_match({text}, '{_DATE}[ T]{_TIME}') AND "
