@@ -153,15 +153,14 @@ def equal_numbers(
 
     Return the position of each in `texts`, with such a pair. `marks` are their decimal marks.
     """
-    cells = f"SELECT DISTINCT column_at, cell FROM ({_cells(source, texts)})"
     mark = f"{literal(''.join(marks))}[column_at + 1]"
     ungrouped = f"replace(cell, CASE {mark} WHEN '.' THEN ',' ELSE '.' END, '')"
     number = f"TRY_CAST(replace({ungrouped}, ',', '.') AS DOUBLE)"
     # Rounding leaves -0.0 beside 0.0, and a DOUBLE keeps the sign.
     key = f"{number}, starts_with(cell, '-'), cell = {ungrouped}"
     pairs = (
-        f"SELECT column_at, min(cell) AS one, max(cell) AS other FROM ({cells}) "
-        f"WHERE isfinite({number}) GROUP BY 1, {key} HAVING count(*) > 1"
+        f"SELECT column_at, min(cell) AS one, max(cell) AS other FROM ({_cells(source, texts)}) "
+        f"WHERE isfinite({number}) GROUP BY 1, {key} HAVING one <> other"
     )
     query = f"SELECT column_at, min(one), arg_min(other, one) FROM ({pairs}) GROUP BY 1 ORDER BY 1"
     return [(at, one, other) for at, one, other in cursor.run(query)]
@@ -247,19 +246,24 @@ def _is_nothing_new(text: str, seen: ColumnProfile) -> str:
     def reads_back(type_: str) -> str:
         return f"CAST(TRY_CAST({text} AS {type_}) AS VARCHAR) = {text}"
 
-    fraction = literal(f"-?(0|[1-9][0-9]*)[.]{_known_decimals(seen)}")
+    def matches(pattern: str) -> str:
+        return f"regexp_full_match({text}, {literal(pattern)})"
+
+    fraction = matches(f"-?(0|[1-9][0-9]*)[.]{_known_decimals(seen)}")
     is_short = f"strlen({text}) <= {_SURE_DIGITS + 1}"
-    if not seen.may_have_equal_numbers:  # a DOUBLE prints such a small number with an exponent
+    if seen.may_have_equal_numbers:
+        other = matches(f"-?[0-9][.][0-9]{{1,{_SURE_DIGITS - 1}}}[eE][+-]?[0-9]{{1,2}}")
+    else:  # a DOUBLE prints a number below 0.0001 with an exponent
         is_short += f" AND NOT (prefix({text}, '0.0000') OR prefix({text}, '-0.0000'))"
+        other = "false"
     tests = {
-        ValueKinds.FRACTION: f"regexp_full_match({text}, {fraction}) AND "
-        f"(({is_short}) OR {reads_back('DOUBLE')})",
+        ValueKinds.FRACTION: f"CASE WHEN NOT {fraction} THEN {other} WHEN {is_short} THEN true "
+        f"ELSE {reads_back('DOUBLE')} END",
         ValueKinds.INTEGER: f"strlen({text}) <= 15 AND {reads_back('BIGINT')}",
         ValueKinds.DATE: f"strlen({text}) = 10 AND {reads_back('DATE')}",
-        ValueKinds.TIMESTAMP: f"regexp_full_match({text}, '{_DATE}[ T]{_TIME}') AND "
+        ValueKinds.TIMESTAMP: f"{matches(f'{_DATE}[ T]{_TIME}')} AND "
         f"TRY_CAST({text} AS TIMESTAMP) IS NOT NULL",
-        ValueKinds.ZONED: f"regexp_full_match({text}, '{_ZONED}') AND "
-        f"TRY_CAST({text} AS TIMESTAMPTZ) IS NOT NULL",
+        ValueKinds.ZONED: f"{matches(_ZONED)} AND TRY_CAST({text} AS TIMESTAMPTZ) IS NOT NULL",
         ValueKinds.TIME: f"strlen({text}) = 8 AND {reads_back('TIME')}",
         ValueKinds.LONG_INTEGER: reads_back("BIGINT"),
         ValueKinds.BOOLEAN: f"{text} = 'true' OR {text} = 'false'",
