@@ -162,6 +162,9 @@ def test_another_layout_answers_and_a_repair_mends(twins, lake, caplog, layout):
     with skipstone.connect(lake) as twins.db, caplog.at_level(logging.WARNING):
         for query in (DIGEST, f"{DIGEST} WHERE c = 5", TOTALS, "FROM t ORDER BY id LIMIT 3"):
             twins.check(query, modes=WITH_INDEXES)
+        twins.check(DIGEST, modes=["false"])
+        twins.db.sql("SET VARIABLE longest = (SELECT max(s) FROM t)")
+        twins.check("SELECT column_name, min, max, count FROM (SUMMARIZE t)")
         assert "Another layout was read" in caplog.text
         assert twins.db.check() and twins.db.check(repair=True) == []
         twins.db.sql("SET use_indexes = false")
@@ -224,7 +227,7 @@ def test_damage_in_s3_is_found_as_it_is_read(s3_lake, caplog):
     s3_lake.put(key, flipped(good, len(good) // 2))
     with s3_lake.connect_cold() as db:
         with pytest.raises(CorruptionError, match=key):
-            db.sql(f"SET use_indexes = false; {DIGEST}")
+            db.sql(f"{DIGEST} USING SAMPLE 100% (bernoulli)")  # for which no copy will do
         s3_lake.put(key, good)  # the cache still has the damaged page
         assert answers(db, DIGEST) == right
     s3_lake.put(key, flipped(good, len(good) // 2))

@@ -87,3 +87,19 @@ print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in l
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) * 1024 < 512e6 + 200e6
+
+
+@pytest.mark.thorough
+@pytest.mark.plain_folder
+def test_connections_that_work_at_once_share_the_limit(db, lake):
+    db.sql("CREATE TABLE t AS SELECT md5(i::TEXT) AS a FROM range(5000000) AS r(i)")
+    program = f"""import skipstone
+from concurrent.futures import ThreadPoolExecutor
+def work(_):
+    with skipstone.connect({str(lake)!r}, memory_limit='512MB', threads=2) as db:
+        return db.sql('SELECT max(n) FROM (SELECT rank() OVER (ORDER BY a) AS n FROM t)').fetchall()
+assert list(ThreadPoolExecutor(4).map(work, range(4))) == 4 * [[(5000000,)]]
+print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line))"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) * 1024 < 512e6 + 200e6

@@ -23,6 +23,7 @@ from skipstone.engine import private_api, sandbox
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.error_translation import translated
 from skipstone.engine.introspection import BuiltinFunctions
+from skipstone.engine.memory_limits import EngineMemory
 from skipstone.engine.results import ArrowRows, Rows
 from skipstone.errors import CorruptionError, Error, OperationalError, ProgrammingError
 from skipstone.model.values.expression_settings import ExpressionSettings
@@ -127,26 +128,24 @@ class Engine:
             root.execute("SET GLOBAL parquet_metadata_cache = true")
             # Column statistics are Gregorian, whatever the machine's locale.
             root.execute("SET GLOBAL Calendar = 'gregorian'")
-        for name, value in {
-            "memory_limit": memory_bytes and f"{memory_bytes} B",
-            "threads": threads,
-        }.items():
-            try:
-                if value is not None:
-                    root.execute(f"SET {name} = {literal(value)}")
-            except duckdb.Error as error:
-                cause = str(error).partition("\n")[0]
-                raise ProgrammingError(f"{name} cannot be {value!r}. {cause}") from None
+        try:
+            if threads is not None:
+                root.execute(f"SET threads = {literal(threads)}")
+        except duckdb.Error as error:
+            cause = str(error).partition("\n")[0]
+            raise ProgrammingError(f"threads cannot be {threads!r}. {cause}") from None
         self.threads = threads or os.cpu_count() or 1
         self._instance = _Instance(root)
-        self._memory_bytes, self._is_lowered = memory_bytes, False
-        self._limit_lock = threading.Lock()
         self._spill_location = spill_folder
         self._types: dict[str, sqltypes.DuckDBPyType] = {}
         self._arrow_types: dict[tuple[str, str], pa.DataType] = {}
         self._idle: list[EngineCursor] = []
         self._busy: set[EngineCursor] = set()
         self._being_read: list[EngineCursor] = []
+        busy, being_read = self._busy, self._being_read  # not `self`, which would make a cycle
+        self.memory = EngineMemory(root.cursor, lambda: bool(busy or being_read))
+        if memory_bytes:
+            self.memory.set_limit(memory_bytes)
         self._session_cursor = EngineCursor(self._instance.open_cursor, self._being_read)
         self._session_lock = threading.RLock()
         self._session_depth = 0
@@ -167,8 +166,8 @@ class Engine:
         If a result is still streaming from the cursor afterwards, that result keeps the cursor.
         """
         idle = self._idle
-        if self._is_lowered:
-            self._restore_memory_limit()
+        if self.memory.cap:
+            self.memory.set_cap(None)
         try:
             cursor = idle.pop()
         except IndexError:
@@ -185,16 +184,19 @@ class Engine:
     @contextmanager
     def session_cursor(self) -> Iterator[EngineCursor]:
         """Lend the cursor that owns the temporary objects. Other threads wait; it is reentrant."""
-        if self._is_lowered:
-            self._restore_memory_limit()
+        if self.memory.cap:
+            self.memory.set_cap(None)
         with self._session_lock:
             self._session_depth += 1
             try:
                 if self._session_depth == 1:
+                    self._busy.add(self._session_cursor)
                     self._session_cursor.reset()
                 yield self._session_cursor
             finally:
                 self._session_depth -= 1
+                if not self._session_depth:
+                    self._busy.discard(self._session_cursor)
 
     def is_session_cursor(self, cursor: EngineCursor) -> bool:
         return cursor is self._session_cursor
@@ -214,11 +216,6 @@ class Engine:
             self.renew_cursors()
             self.expr_settings = _expr_settings(cursor)
 
-    def set_memory_limit(self, memory_bytes: int) -> None:
-        with self._limit_lock:
-            self._apply_memory_limit(memory_bytes)
-            self._memory_bytes, self._is_lowered = memory_bytes, False
-
     def sort_sparingly(self, sort: Callable[[], T]) -> T:
         """Return what `sort` gives, which sorts many rows on a borrowed cursor, and may run twice.
 
@@ -227,31 +224,18 @@ class Engine:
         then runs out, the sort is done again under the whole limit.
         """
         lower = max(_SORT_BYTES, self.threads * _SORT_BYTES_PER_THREAD)
-        is_alone = len(self._busy) + self._session_depth == 1 and not self._being_read
-        if self.is_sandboxed or not is_alone or lower >= (self._memory_bytes or 0):
+        is_alone = len(self._busy) == 1 and not self._being_read
+        if self.is_sandboxed or not is_alone or lower >= (self.memory.limit or 0):
             return sort()
         try:
-            with self._limit_lock:
-                self._is_lowered = True
-                self._apply_memory_limit(lower)
+            self.memory.set_cap(lower)
             return sort()
         except OperationalError as error:
             if isinstance(error, CorruptionError) or is_interrupted():
                 raise
         finally:
-            self._restore_memory_limit()
+            self.memory.set_cap(None)
         return sort()
-
-    @uninterrupted()
-    def _restore_memory_limit(self) -> None:
-        with self._limit_lock:
-            if self._is_lowered and self._memory_bytes:
-                self._apply_memory_limit(self._memory_bytes)
-                self._is_lowered = False
-
-    def _apply_memory_limit(self, memory_bytes: int) -> None:
-        with translated:
-            self._instance.open_cursor().execute(f"SET memory_limit = '{memory_bytes} B'")
 
     def renew_cursors(self) -> None:
         """Discard the pool, so that each cursor lent from now on has run the current settings."""

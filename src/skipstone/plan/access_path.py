@@ -155,7 +155,7 @@ def choose_access_path(
         eligible = []
     else:
         eligible = [copy for copy in copies if _is_eligible(copy, request)]
-    if damage and copies and mode is not UseIndexes.NEVER and not request.keeps_order:
+    if damage and copies and not request.keeps_order:
         sound = _least_damaged([own, *(c for c in copies if _is_eligible(c, request))], damage)
         if sound[0] is not own:
             for option in sound:

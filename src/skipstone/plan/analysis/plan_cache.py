@@ -52,6 +52,7 @@ IsFresh = Callable[[View], bool]
 _USES_ANOTHER_CURSOR = "json_execute_serialized_sql"
 # They change settings, to report the SQL that Skipstone runs, possibly to any file.
 _TRACING = frozenset({"enable_logging", "enable_profiling"})
+_DEPEND_ON_ORDER = frozenset({"sample", "tablesample", "positional", ROWID})
 _CATALOG_WORDS = (
     "information_schema",
     "pg_",
@@ -321,6 +322,7 @@ class PlanCache:
     def _unplannable(self, text: str, mentioned: MentionedNames, why: str) -> AnalyzedQuery:
         """Return the fallback to full scans, or refuse a statement that would go wrong with it."""
         tables = self.tables(mentioned)
+        keeps_order = self._hides_names(mentioned) or bool(mentioned.names & _DEPEND_ON_ORDER)
         if ROWID in mentioned.names and any(ROWID not in each.columns_by_name for each in tables):
             raise NotSupportedError(f"rowid cannot be read in this statement, since {why}.")
         for view in self.namespace.definitions.definer_views:
@@ -337,7 +339,7 @@ class PlanCache:
                 )
         return AnalyzedQuery(
             [text],
-            [ScanRequest(table, table.columns, None, keeps_order=True) for table in tables],
+            [ScanRequest(table, table.columns, None, keeps_order) for table in tables],
             clock=self._clock(mentioned),
             unplannable_reason=why,
             needs_session_cursor=True,

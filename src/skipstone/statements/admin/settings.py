@@ -85,7 +85,7 @@ def _set_memory_limit(context: TransactionContext, statement: Set) -> None:
         budget = MemoryBudget.from_limit(
             None if is_unlimited else size_in_bytes("memory_limit", size)
         )
-    context.engine.set_memory_limit(budget.engine_bytes)
+    context.engine.memory.set_limit(budget.engine_bytes)
     context.lake.shared.caches.allow(budget.cache_bytes)
 
 

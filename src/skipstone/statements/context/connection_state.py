@@ -15,6 +15,7 @@ from skipstone.cluster.warehouse_executor import WarehouseExecutor
 from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold_case, new_id
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
+from skipstone.engine.memory_limits import WATCHER
 from skipstone.interop import paths
 from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.read.planner_state import PlannerState
@@ -75,6 +76,8 @@ class ConnectionState:
         is_remote_user = restrictions.user_id is not None
         if is_remote_user:
             sandbox_engine(self.engine, storage, shared.catalog.snapshot().definitions)
+        else:  # a sandbox locks the limit, and the server bounds the sum
+            WATCHER.add(self.engine.memory)
         self.read_file: ReadFile = refuse_file if is_remote_user else partial(_read_file, storage)
         self.planner_state = PlannerState(self.engine, paths.is_file)
         # The executor's own Lake does not refer back to it: a cycle would keep the engine alive.

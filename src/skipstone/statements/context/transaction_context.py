@@ -190,7 +190,7 @@ class TransactionContext:
                     raise
                 found[error.folder_id] = error
         for each in found.values():
-            _log.warning("%s Another layout was read. `skipstone check --repair` mends it.", each)
+            _log.warning("%s Another layout was read. Run `skipstone check --repair`.", each)
         return result
 
     @property

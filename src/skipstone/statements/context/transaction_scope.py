@@ -9,9 +9,12 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 from skipstone.catalog.admin.usage import Usage
+from skipstone.engine.error_translation import OutOfMemoryError
+from skipstone.engine.memory_limits import WATCHER
 from skipstone.errors import ConflictError, ProgrammingError
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
@@ -172,12 +175,17 @@ def run_autocommit(connection_state: ConnectionState, work: StatementFn) -> Stat
     side effect. The first `_OPTIMISTIC_ATTEMPTS` take no lock while they run. After those, if the
     last attempt had changes to commit and took under `LONGEST_LOCK_SECONDS`, the next one holds the
     write lock while it runs, and so cannot lose.
+
+    A statement that ran out of memory because other connections took some is run again too, once
+    they are done.
     """
-    locks = False
+    locks = takes_turns = False
+    memory = connection_state.engine.memory
     for attempts_left in reversed(range(_ATTEMPTS)):
         check_interrupt()
         started = time.monotonic()
-        with Transaction(connection_state.lake) as transaction:
+        turn = WATCHER.turn(memory) if takes_turns else nullcontext()
+        with turn, Transaction(connection_state.lake) as transaction:
             context = TransactionContext(connection_state, transaction, is_autocommit=True)
             try:
                 result = _run_under_lock(context, work) if locks else work(context)
@@ -186,6 +194,10 @@ def run_autocommit(connection_state: ConnectionState, work: StatementFn) -> Stat
                 break
             except ConflictError:
                 if not (attempts_left and context.can_retry):
+                    raise
+            except OutOfMemoryError:
+                takes_turns = memory.shared_at >= started
+                if not (takes_turns and attempts_left and context.can_retry):
                     raise
         is_short = time.monotonic() - started < LONGEST_LOCK_SECONDS
         stays_optimistic = _ATTEMPTS - attempts_left < _OPTIMISTIC_ATTEMPTS
