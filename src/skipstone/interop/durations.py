@@ -14,19 +14,9 @@ from skipstone.sql.quoting import literal
 INTERVAL_PARTS = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _MICROSECONDS = {"s": 1_000_000, "ms": 1000, "us": 1}
 
-Durations = tuple[tuple[int, pa.DataType], ...]
-"""The positions and Arrow types of the columns that hold durations.
-
-Parquet stores a duration as an integer. Only the Arrow schema in the footer gives its unit.
-"""
-
 
 def has_durations(type_: pa.DataType) -> bool:
     return pa.types.is_duration(type_) or any(map(has_durations, children_of(type_)))
-
-
-def duration_columns(schema: pa.Schema) -> Durations:
-    return tuple((at, type_) for at, type_ in enumerate(schema.types) if has_durations(type_))
 
 
 def with_intervals(value: str, type_: SqlType, noted: pa.DataType, column: str) -> str:

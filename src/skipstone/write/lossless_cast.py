@@ -25,10 +25,11 @@ _WITHOUT_ZONE = {
 _ENCODED_VARIANT = [("metadata", "blob"), ("value", "blob")]
 
 
-def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
+def cast_unchanged(value: str, type_: SqlType, column: Column, place: str = "") -> str:
     """Return SQL for the value, ready for a cast to the column's type.
 
-    When it runs, the SQL raises an error for a value which that cast would change.
+    When it runs, the SQL raises an error for a value which that cast would change. `place`
+    is SQL for a text that the error starts with.
     """
     target = column.type
     if target.id == "variant" and [(n, t.id) for n, t in type_.children] == _ENCODED_VARIANT:
@@ -36,6 +37,8 @@ def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
     if (same := _test(value, type_, target)) is None:
         return value
     cast, failure = _cast(value, type_, target), misfit_message(value, type_, column)
+    if place:
+        failure = f"{place} || {failure}"
     if type_ == VARCHAR and is_temporal(target):  # the cast is its own test, and need run only once
         return f"coalesce({cast}, CASE WHEN {value} IS NOT NULL THEN error({failure}) END)"
     return f"CASE WHEN {value} IS NULL THEN NULL WHEN {same} THEN {cast} ELSE error({failure}) END"

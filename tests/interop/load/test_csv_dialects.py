@@ -369,7 +369,8 @@ def test_what_may_be_a_padded_title_is_not_taken_for_the_header(db, save, text):
         "Ann,<0.5,x\nBob,3,y",
         "Ann,absent,absent\nBob,3,4",
         "Ann,absent,ok\nBob,3,ok",
-        "\nAnn,Oslo,dev\nBob,Oslo,ops",
+        "Ann,Oslo,unknown\nBob,Rome,31",
+        "\nAnn,Oslo,dev\nBob,Rome,ops",
         "Ann,absent\nBob,3",
     ],
 )
@@ -378,6 +379,34 @@ def test_a_header_with_unnamed_columns_is_not_skipped_as_a_title(db, save, rows)
     with pytest.raises(skipstone.DataError, match=r"line 1: .*--header"):
         db.load("t", path)
     assert db.load("t", path, header=True).rowcount == 2
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        ",,\nregion,0-14 years,65+ years\nN,1,2\nS,2,3",
+        "region,2024 total,$ amount\nN,1,2\nS,2,3",
+        "\nname,type,len\nname,text,20\nage,int,4",
+    ],
+)
+def test_a_padded_title_above_a_plain_header_is_skipped(db, save, table):
+    columns, rows = _read(db, save(f"Report,,\n{table}\n"))
+    assert (",".join(columns), len(rows)) == (table.splitlines()[-3], 2)
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_a_point_that_may_set_thousands_apart_is_not_guessed(db, save, caplog, delimiter):
+    path = save("k;qty\na;1.200\nb;7\n".replace(";", delimiter))
+    assert _read(db, path)[1] == [("a", "1.200"), ("b", "7")]
+    assert "may be thousands or fractions" in caplog.text
+    path = save("share;qty\n0.5;1.200\n0.25;7\n".replace(";", delimiter))
+    assert _read(db, path)[1] == [(0.5, 1.2), (0.25, 7)]
+
+
+def test_json_strings_that_would_be_equal_as_numbers_stay_text(db, save):
+    path = save('{"x": "1.10", "y": 1.10}\n{"x": "1.1", "y": 1.1}\n{"x": 2, "y": 2}', "a.jsonl")
+    rows = _read(db, path)[1]
+    assert len({x for x, _ in rows}) == 3 and [y for _, y in rows] == [1.1, 1.1, 2]
 
 
 def test_an_unnamed_index_is_no_sign_of_a_title(db, save):

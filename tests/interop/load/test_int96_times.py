@@ -1,6 +1,6 @@
 """INT96, the time type of Hive and Impala, keeps its nanoseconds or its distant years."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -58,13 +58,25 @@ def test_distant_times_are_kept(db, folder):
         assert db.sql(f"FROM {source}").fetchall() == [(time,) for time in times], source
 
 
+def test_each_column_gets_the_type_that_it_needs(db, folder):
+    end, wait = datetime(9999, 12, 31, 1, 2, 3, 4), timedelta(seconds=5)
+    nested = [{"end": end, "wait": wait}]
+    table = pa.table({"t": pa.array([1], NANOSECONDS), "valid_to": [end], "s": nested})
+    spark_key = {"org.apache.spark.sql.parquet.row.metadata": "{}"}  # kept from a file of Spark's
+    pq.write_table(table.replace_schema_metadata(spark_key), folder / "a.parquet", flavor="spark")
+    for source in ways_in(db, folder):
+        rows = db.sql(f"SELECT epoch_ns(t), valid_to, s FROM {source}").fetchall()
+        assert rows == [(1, end, *nested)], source
+
+
 def test_what_no_type_holds_is_refused(db, folder):
     fine, distant = pa.array([1], NANOSECONDS), [datetime(9999, 12, 31)]
+    both = pa.StructArray.from_arrays([fine, pa.array(distant)], ["a", "b"])
     with pytest.raises(skipstone.NotSupportedError, match=r"both\.parquet.*nanoseconds"):
-        db.load("t", write(folder.parent / "both.parquet", a=fine, b=distant))
+        db.load("t", write(folder.parent / "both.parquet", t=both))
     write(folder / "fine.parquet", t=fine)
     write(folder / "distant.parquet", t=distant)
-    with pytest.raises(skipstone.DataError, match="9999-12-31"):
+    with pytest.raises(skipstone.DataError, match=r"distant\.parquet., row 1: .*9999-12-31"):
         db.load("t", folder)
     db.sql("CREATE TABLE coarse (t TIMESTAMP)")
     with pytest.raises(skipstone.DataError, match=r"fine\.parquet.*000000001"):

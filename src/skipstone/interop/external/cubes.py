@@ -129,7 +129,7 @@ class ExternalCubeBuilder:
                 ", ".join(items),
                 constants,
                 changed,
-                schema.int96_as_ns,
+                schema.times.splits_int96,
             )
             rows = self._schemas.rows(file.info)
             data.append(DataFile(file.path, rows, file.info.size, 0, checksum_of(file), mapping))
@@ -172,7 +172,7 @@ class ExternalCubeBuilder:
                     chunks, stored = [*map(group.column, schema.chunks[at])], schema.fields[at].type
                     sizes[column.id] = sum(each.total_compressed_size for each in chunks)
                     found = stats_in(chunks, group.num_rows, stored, column.type)
-                    is_safe = at not in unsafe and at not in schema.durations
+                    is_safe = at not in unsafe and at not in dict(schema.times.types)
                     column_stats[column.id] = found if is_safe else UNKNOWN_STATS
             if group.num_rows:
                 yield RowGroupStats(number, group.num_rows, column_stats, sizes)

@@ -6,8 +6,8 @@ files, with the types that a load would give them, and one for each key of its `
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, lru_cache, partial
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -16,15 +16,14 @@ import pyarrow.parquet as pq
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import OperationalError
-from skipstone.interop.durations import Durations, duration_columns, with_intervals
 from skipstone.interop.external.field_mapping import SourceField, field_of, own_locator
 from skipstone.interop.external.listing import Listing, SourceFile, translate_errors
-from skipstone.interop.int96_times import has_nanoseconds, int96_paths
 from skipstone.interop.load.column_types import keeps_folders_apart, plain_type
 from skipstone.interop.load.formats.parquet_reader import check_zones, read_parquet
 from skipstone.interop.load.inference.numbers import PLAIN_NUMBERS
 from skipstone.interop.load.inference.value_profile import ABSENT, ValueKinds, profile_columns
 from skipstone.interop.parquet_footers import check_decimals, schema_text
+from skipstone.interop.parquet_times import TimeColumns, time_columns
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import VARCHAR, SqlType
 from skipstone.sql.quoting import identifier
@@ -41,21 +40,17 @@ class FileSchema(NamedTuple):
 
     Attributes:
         chunks: For each field, the numbers of its column chunks in a row group.
-        durations: By position, the types that DuckDB and Arrow give to a column that holds
-            durations.
-        int96_as_ns: Whether INT96 times are read as TIMESTAMP_NS.
+        stored_types: The types in which DuckDB reads the fields, before `times` converts them.
     """
 
     fields: Sequence[SourceField]
     chunks: Sequence[range]
-    durations: Mapping[int, tuple[SqlType, pa.DataType]]
-    int96_as_ns: bool
+    stored_types: Sequence[SqlType]
+    times: TimeColumns
 
     def value(self, at: int, stored: str) -> str:
         """Return SQL for a field's value. `stored` is SQL for what DuckDB reads."""
-        if at not in self.durations:
-            return stored
-        return with_intervals(stored, *self.durations[at], self.fields[at].name)
+        return self.times.value(at, stored, self.stored_types[at], self.fields[at].name)
 
 
 class FileSchemaCache:
@@ -68,9 +63,9 @@ class FileSchemaCache:
         self, cursor: EngineCursor, external_files: ExternalFiles, has_schema: bool
     ) -> None:
         self._cursor, self._external_files, self.has_schema = cursor, external_files, has_schema
-        self._known: dict[tuple[str, Durations, bool], FileSchema] = {}
+        self._known: dict[tuple[str, TimeColumns], FileSchema] = {}
         self.footer = lru_cache(_KEPT_FOOTERS)(partial(_footer, external_files))
-        self._has_nanoseconds = cache(self._read_int96_times)
+        self._times: dict[FileInfo, TimeColumns] = {}
 
     def prefetched(self, entries: Sequence[FileInfo]) -> Iterator[FileInfo]:
         """Yield the same files, with their footers read in parallel ahead of use."""
@@ -88,23 +83,22 @@ class FileSchemaCache:
         footer = self.footer(entry)
         with translate_errors(entry.path, self._external_files):
             arrow = footer.schema.to_arrow_schema()
-        durations = () if self.has_schema else duration_columns(arrow)
-        as_ns = not self.has_schema and self._has_nanoseconds(entry)
-        key = (text := schema_text(footer)), durations, as_ns
+        times = TimeColumns() if self.has_schema else self._time_columns(entry)
+        key = (text := schema_text(footer)), times
         if key not in self._known:
             check_decimals(text, entry.path)
-            call = read_parquet([self._external_files.url(entry)], int96_as_ns=as_ns)
+            call = read_parquet([self._external_files.url(entry)], splits_int96=times.splits_int96)
             columns = self._cursor.columns(f"FROM {call}") or []
-            types = {at: (columns[at][1], noted) for at, noted in durations}
-            for at, (stored, noted) in types.items():
-                value = with_intervals(f"CAST(NULL AS {stored.text})", stored, noted, "")
+            types = [type_ for _, type_ in columns]
+            for at, _ in times.types:
+                value = times.value(at, f"CAST(NULL AS {types[at].text})", types[at], "")
                 [(_, type_)] = self._cursor.columns(f"SELECT {value}") or []
                 columns[at] = columns[at][0], type_
             fields, chunks, at = [], [], 0
             for column, field in zip(columns, arrow, strict=True):
                 fields.append(field_of(*column, field, own_locator))
                 chunks.append(range(at, at := at + chunk_count(field.type)))
-            self._known[key] = FileSchema(fields, chunks, types, as_ns)
+            self._known[key] = FileSchema(fields, chunks, types, times)
         return self._known[key]
 
     def source_columns(self, listing: Listing, entries: Sequence[FileInfo]) -> list[SourceField]:
@@ -128,13 +122,12 @@ class FileSchemaCache:
             columns += cursor.columns(f"SELECT CAST(NULL AS {type_}) AS {identifier(key)}") or []
         return [field_of(*column, None, listing.locator_of) for column in columns]
 
-    def _read_int96_times(self, entry: FileInfo) -> bool:
-        """Read a file's INT96 times, if it has any, and return whether some have nanoseconds."""
-        if not int96_paths(footer := self.footer(entry)):
-            return False
-        files = self._external_files
-        with translate_errors(entry.path, files), files.reader(entry) as opened:
-            return has_nanoseconds(opened, footer, entry.path)
+    def _time_columns(self, entry: FileInfo) -> TimeColumns:
+        if entry not in self._times:
+            with translate_errors(entry.path, self._external_files):
+                open_file = partial(self._external_files.reader, entry)
+                self._times[entry] = time_columns(self.footer(entry), open_file, entry.path)
+        return self._times[entry]
 
     def _common_columns(self, examples: Sequence[FileInfo]) -> Columns:
         """Return the columns of all these files, with the types of a load."""
@@ -143,7 +136,7 @@ class FileSchemaCache:
             list(map(self.schema_of, examples)),
         )
         query = f"FROM {read_parquet(urls)}"
-        if any(schema.durations or schema.int96_as_ns for schema in schemas):
+        if any(schema.times.types for schema in schemas):
             query = " UNION ALL BY NAME ".join(map(_query, urls, schemas))
         columns = self._cursor.columns(query) or []
         check_zones(
@@ -171,13 +164,13 @@ class FileSchemaCache:
 
 
 def _query(url: str, schema: FileSchema) -> str:
-    """Return a query of one file, with its durations as INTERVAL."""
+    """Return a query of one file, with its times converted."""
     aliases = [f"c{at}" for at in range(len(schema.fields))]
     items = (
         f"{schema.value(at, aliases[at])} AS {identifier(field.name)}"
         for at, field in enumerate(schema.fields)
     )
-    call = read_parquet([url], int96_as_ns=schema.int96_as_ns)
+    call = read_parquet([url], splits_int96=schema.times.splits_int96)
     return f"SELECT {', '.join(items)} FROM {call} AS file({', '.join(aliases)})"
 
 

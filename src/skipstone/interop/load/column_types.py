@@ -26,7 +26,6 @@ from skipstone.interop.load.inference import dates, numbers
 from skipstone.interop.load.inference.type_notices import report_outliers
 from skipstone.interop.load.inference.value_profile import (
     ABSENT,
-    ANY,
     ISO_DATES,
     MISSING,
     ZONED,
@@ -198,7 +197,9 @@ class TextColumns:
         marks = {
             name: mark
             for name in names
-            if self._profiles[name].may_have_equal_numbers and reader.texts[name].may_be == ANY
+            if self._profiles[name].may_have_equal_numbers
+            and not reader.texts[name].has_only_numbers
+            if self.kinds[name] in reader.texts[name].may_be
             if (mark := self._marks.mark_for(self.kinds[name]))
         }
         if reader.options.decimal_separator or not marks:

@@ -170,7 +170,7 @@ class ExternalFileMapping(NamedTuple):
         width: The number of columns in the file. They are read as c0, c1 and so on.
         items: The SQL of a select list that turns those into the table's stored columns.
         changed: The change time of the file's inode, or 0 if that is unknown.
-        int96_as_ns: Whether the file's INT96 times are read as TIMESTAMP_NS.
+        splits_int96: Whether `items` expects each INT96 as a struct of a date and a time.
     """
 
     modified: int
@@ -178,12 +178,12 @@ class ExternalFileMapping(NamedTuple):
     items: str
     constants: Sequence[ConstantColumn]
     changed: int = 0
-    int96_as_ns: bool = False
+    splits_int96: bool = False
 
     @property
     def scan_signature(self) -> object:
         """A value that is equal for files which can share one scan."""
-        return self.width, self.items, self.int96_as_ns, [each.name for each in self.constants]
+        return self.width, self.items, self.splits_int96, [each.name for each in self.constants]
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ _DTYPES = {pa.int64(): np.int64, pa.bool_(): np.bool_, pa.binary(): object}
 _CONSTANTS = sequence_of(RecordFormat(ConstantColumn, "name", "type", "text").as_array)
 _EXTERNAL_MAPPING = RecordFormat(
     ExternalFileMapping, "modified", "width", "items", Stored("constants", _CONSTANTS), "changed",
-    "int96_as_ns",
+    "splits_int96",
 ).as_array  # fmt: skip
 _STATISTICS = pa.struct(
     [

@@ -48,13 +48,13 @@ def read_verified_files(store: Store, files: Sequence[DataFile], is_filtered: bo
     for file in files:  # a local file may have been replaced since the transaction listed it
         if file.external and file.external.modified and not is_remote(file.path):
             store.verify(file)
-    call = f"{call}, {foreign_options(files[0].external.int96_as_ns)})"
+    call = f"{call}, {foreign_options(files[0].external.splits_int96)})"
     return _in_stored_form(call, [file.external for file in files if file.external])
 
 
-def foreign_options(int96_as_ns: bool) -> str:
+def foreign_options(splits_int96: bool) -> str:
     """Return read_parquet's options for other writers' files, whose bounds leave NaN out."""
-    return "can_have_nan = true" + ", int96_as = 'timestamp_ns'" * int96_as_ns
+    return "can_have_nan = true, int96_as = 'struct'" if splits_int96 else "can_have_nan = true"
 
 
 def with_row_ids(columns: Iterable[Column]) -> tuple[Chunks, ...]:

@@ -111,8 +111,8 @@ class FormatReader:
         """Yield calls of DuckDB's reader, each with its columns' names and its files."""
         raise NotImplementedError
 
-    def _value(self, source: InputFile, at: int) -> str:
-        """Return the SQL of a file's column, by its position."""
+    def _value(self, inputs: Sequence[InputFile], at: int) -> str:
+        """Return the SQL of a column, by its position, in one call's files."""
         return f"c{at}"
 
     def _with_partitions(self, call: str, names: Sequence[str], inputs: Sequence[InputFile]) -> str:
@@ -121,7 +121,7 @@ class FormatReader:
         A file's own column wins over a folder of that name. A column that only other files have
         gets the table's default, if there is one.
         """
-        items = [f"{self._value(inputs[0], at)} AS {identifier(n)}" for at, n in enumerate(names)]
+        items = [f"{self._value(inputs, at)} AS {identifier(n)}" for at, n in enumerate(names)]
         partitions = [{fold_case(k): v for k, v in each.partition.items()} for each in inputs]
         keys = {key for each in partitions for key in each}.difference(map(fold_case, names))
         for name, type_ in (each for each in self.columns if fold_case(each[0]) in keys):

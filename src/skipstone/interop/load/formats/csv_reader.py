@@ -160,7 +160,7 @@ class CsvReader(FormatReader):
             null = _NO_NULL_TEXT if self._has_no_null_text else self.options.null or ""
             yield self._call(dialect, alike, len(dialect.names), null), dialect.names, alike
 
-    def _value(self, source: InputFile, at: int) -> str:
+    def _value(self, inputs: Sequence[InputFile], at: int) -> str:
         return f"nullif(c{at}, '')" if self._has_no_null_text else f"c{at}"
 
     def _groups(self, inputs: Sequence[InputFile]) -> Iterator[tuple[CsvDialect, list[InputFile]]]:

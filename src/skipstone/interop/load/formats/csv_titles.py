@@ -30,10 +30,9 @@ _VALUE = re.compile(
     f"[$€£]?({DATUM.pattern})|[0-9]+[ -][a-z]{{3}}[ -][0-9]+|{'|'.join(map(re.escape, MISSING))}",
     re.IGNORECASE,
 )
-_NAME = re.compile(
-    r"(?!(nan|inf|infinity|#?n[./]?a\.?|null|none|true|false)$)([^\W\d]|[#%])", re.IGNORECASE
-)
-_WORD = re.compile(rf"{_NAME.pattern}\D*$", re.IGNORECASE)
+_NOT_MISSING = r"(?!(nan|inf|infinity|n[./]?a\.?|null|none)$)"
+_NAME = re.compile(rf"{_NOT_MISSING}.*[^\W\d]", re.IGNORECASE)  # with a letter somewhere
+_WORD = re.compile(rf"{_NOT_MISSING}[^\W\d]\D*$", re.IGNORECASE)
 _DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
 _YEAR = re.compile("(19|20)[0-9]{2}")
@@ -145,12 +144,10 @@ def _may_be_header(records: Sequence[CsvRecord], at: int, expected: Sequence[str
     alike = [row.fields for row in rest if _overlap(header, row)]
     if not (alike and (_has_names(header.fields[1:]) or _are_periods(header.fields, alike))):
         return False
+    is_below_blank = header.lines_above > at
     # A spreadsheet pads a title with empty cells, but so looks a header with unnamed columns.
     is_padded = any(len(_filled(line)) < len(line.fields) for line in records[:at])
-    is_below_blank = header.lines_above > at
-    # One unnamed column is common, and so is one word above numbers, as in `Ann,absent`.
-    is_too_narrow = len(_filled(header)) < 3 and not is_below_blank
-    if is_padded and (is_too_narrow or not _is_unlike_rows(header, alike)):
+    if is_padded and not _is_surely_header(header.fields, alike, is_below_blank):
         return False
     if is_below_blank or _stands_out(records, at, expected):
         return len(alike) >= len(rest) * MAJORITY  # the others may be faulty rows
@@ -158,12 +155,15 @@ def _may_be_header(records: Sequence[CsvRecord], at: int, expected: Sequence[str
     return not (is_padded or is_below_name) and len(alike) >= len(rest) - 1  # one may be cut off
 
 
-def _is_unlike_rows(header: CsvRecord, rows: list[list[str]]) -> bool:
-    """Whether a record heads a pivot table, or has distinct names that no row repeats."""
-    cells = [cell.strip() for cell in _filled(header)]
-    are_names = len(set(cells)) == len(cells) and all(map(_NAME.match, filter(None, cells)))
-    recurs = any(a and a == b.strip() for row in rows for a, b in zip(cells, row, strict=False))
-    return (are_names and not recurs) or _are_periods(header.fields, rows)
+def _is_surely_header(fields: list[str], rows: list[list[str]], is_below_blank: bool) -> bool:
+    """Whether a line heads a pivot table, or has two signs of being a header.
+
+    A blank line above it is one sign, and so is each distinct name above a column of numbers or
+    dates. One alone is too common in a row, as in `Ann,absent`.
+    """
+    names = set(filter(None, _typed(fields, rows, _VALUE)))
+    are_names = all(_NAME.match(name) and not _VALUE.fullmatch(name) for name in names)
+    return (are_names and len(names) + is_below_blank > 1) or _are_periods(fields, rows)
 
 
 def _stands_out(records: Sequence[CsvRecord], at: int, expected: Sequence[str]) -> bool:

@@ -166,7 +166,7 @@ class JsonReader(FormatReader):
         if target is None:
             commas = ValueKinds.COMMA_FRACTION | ValueKinds.ONE_COMMA
             sql = _with_decimal_comma(identifier(name), text.sql)
-            self.texts[name] = UntypedColumn(sql, text.may_be | commas)
+            self.texts[name] = text._replace(sql=sql, may_be=text.may_be | commas)
         elif target.id not in ("varchar", "enum", "blob"):
             value = _with_decimal_comma(unmarked(json), extraction.value)
             self._plan.extractions[name] = extraction._replace(value=value)
@@ -209,7 +209,7 @@ class JsonReader(FormatReader):
                 plan.extractions[name] = extract(json, found, target)
             elif found.kinds <= NUMBERS:
                 plan.extractions[name] = json_extraction.as_text(json, found)
-                self.texts[name] = UntypedColumn(identifier(name), NUMERIC)
+                self.texts[name] = UntypedColumn(identifier(name), NUMERIC, has_only_numbers=True)
             else:
                 self._keep_as_json([name])
 

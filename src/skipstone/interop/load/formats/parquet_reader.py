@@ -16,8 +16,6 @@ import pyarrow.parquet as pq
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import NotSupportedError
-from skipstone.interop.durations import Durations, duration_columns, with_intervals
-from skipstone.interop.int96_times import has_nanoseconds
 from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.pandas_metadata import check_pandas_metadata
@@ -27,6 +25,7 @@ from skipstone.interop.parquet_footers import (
     schema_text,
     without_statistics,
 )
+from skipstone.interop.parquet_times import TimeColumns, time_columns
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import exact_path, identifier, literal_list
@@ -38,24 +37,21 @@ from skipstone.write.lossless_cast import cast_unchanged, part_targets
 class _Kind(NamedTuple):
     """What decides how a file is read. Consecutive files of one kind share a read_parquet.
 
-    Attributes:
-        doubtful: The positions of the columns whose statistics may be wrong.
-        int96_as_ns: Whether INT96 times are read as TIMESTAMP_NS.
+    `doubtful` has the positions of the columns whose statistics may be wrong.
     """
 
     schema: str
     doubtful: frozenset[int]
-    durations: Durations = ()
-    int96_as_ns: bool = False
+    times: TimeColumns = TimeColumns()
 
     def call(self, paths: Iterable[str]) -> str:
-        return read_parquet(paths, by_name=False, int96_as_ns=self.int96_as_ns)
+        return read_parquet(paths, by_name=False, splits_int96=self.times.splits_int96)
 
 
-def read_parquet(paths: Iterable[str], by_name: bool = True, int96_as_ns: bool = False) -> str:
+def read_parquet(paths: Iterable[str], by_name: bool = True, splits_int96: bool = False) -> str:
     """Return SQL that reads exactly these files, with no columns from their folders."""
     options = (
-        f"union_by_name = {by_name}, hive_partitioning = false, {foreign_options(int96_as_ns)}"
+        f"union_by_name = {by_name}, hive_partitioning = false, {foreign_options(splits_int96)}"
     )
     return f"read_parquet({literal_list(map(exact_path, paths))}, {options})"
 
@@ -77,7 +73,7 @@ class ParquetReader(FormatReader):
         Such a call keeps DuckDB's hidden columns, such as `filename`.
         """
         kind, *others = set(self._kinds.values())
-        is_plain = not (others or kind.doubtful or kind.durations)
+        is_plain = not (others or kind.doubtful or kind.times.types)
         is_plain &= not any(each.partition for each in self.inputs)
         if not is_plain or any(is_remote(each.name) for each in self.inputs):
             return None  # for one in S3, `filename` would be a URL of Skipstone's own
@@ -96,7 +92,7 @@ class ParquetReader(FormatReader):
             for kind, path in examples.items()
         }
         self._columns_of = dict(self._stored_columns)
-        if not any(kind.durations or kind.int96_as_ns for kind in examples):
+        if not any(kind.times.types for kind in examples):
             return cursor.columns(f"FROM {read_parquet(examples.values())}") or []
         queries = []
         for kind, path in examples.items():
@@ -110,11 +106,10 @@ class ParquetReader(FormatReader):
         return cursor.columns(" UNION ALL BY NAME ".join(queries)) or []
 
     def _own_value(self, kind: _Kind, at: int) -> str:
-        """Return SQL for a column in its file's own type, with durations as INTERVAL."""
+        """Return SQL for a column in its file's own type, with its times converted."""
         value = without_statistics(f"c{at}") if at in kind.doubtful else f"c{at}"
         name, type_ = self._stored_columns[kind][at]
-        noted = dict(kind.durations).get(at)
-        return value if noted is None else with_intervals(value, type_, noted, name)
+        return kind.times.value(at, value, type_, name)
 
     def _calls(
         self, cursor: EngineCursor, inputs: Sequence[InputFile]
@@ -123,15 +118,17 @@ class ParquetReader(FormatReader):
             alike, names = list(group), [name for name, _ in self._columns_of[kind]]
             yield kind.call(each.path for each in alike), names, alike
 
-    def _value(self, source: InputFile, at: int) -> str:
+    def _value(self, inputs: Sequence[InputFile], at: int) -> str:
         """Return SQL for a file's column, checked against the files' common type."""
-        kind = self._kinds[source.path]
+        kind = self._kinds[inputs[0].path]
         name, type_ = self._columns_of[kind][at]
         value = self._own_value(kind, at)
         if len(self._columns_of) == 1:
             return value
         common = next(each for own, each in self.columns if fold_case(own) == fold_case(name))
-        return cast_unchanged(value, type_, Column(0, name, name, common))
+        file = f"{literal_list(each.name for each in inputs)}[CAST(file_index AS BIGINT) + 1]"
+        place = f"""format('"{{}}", row {{}}: ', {file}, file_row_number + 1)"""
+        return cast_unchanged(value, type_, Column(0, name, name, common), place)
 
 
 def check_zones(stored: Columns, common: Columns) -> None:
@@ -172,10 +169,6 @@ def _kind_of(source: InputFile) -> _Kind:
         check_pandas_metadata(
             opened.schema_arrow, f'"{source.name}"', lambda name: opened.read([name])[name]
         )
-        return _Kind(
-            schema,
-            columns_with_unsafe_stats(footer),
-            duration_columns(opened.schema_arrow),
-            has_nanoseconds(file, footer, source.name),
-        )
+        times = time_columns(footer, source.open, source.name)
+        return _Kind(schema, columns_with_unsafe_stats(footer), times)
     return _Kind(source.path, frozenset())  # DuckDB reads it, or says what is wrong

@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO, Any
 from xml.parsers.expat import ExpatError
@@ -105,9 +105,9 @@ class WorkbookReader(CsvReader):
             (n, _INTERVAL if fold_case(n) in self._durations else type_) for n, type_ in columns
         ]
 
-    def _value(self, source: InputFile, at: int) -> str:
-        value = super()._value(source, at)
-        is_duration = fold_case(self._dialects[source.path].names[at]) in self._durations
+    def _value(self, inputs: Sequence[InputFile], at: int) -> str:
+        value = super()._value(inputs, at)
+        is_duration = fold_case(self._dialects[inputs[0].path].names[at]) in self._durations
         # What does not cast is a missing value, such as #N/A.
         return f"TRY_CAST({value} AS INTERVAL)" if is_duration else value
 

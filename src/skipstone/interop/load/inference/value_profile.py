@@ -342,8 +342,9 @@ class UntypedColumn(NamedTuple):
     """A column whose type is to be inferred from its text.
 
     `sql` gives the text. The column gets a type only if all its values are of kinds that it
-    `may_be`.
+    `may_be`. If it `has_only_numbers`, the file itself says that 1.10 and 1.1 are the same.
     """
 
     sql: str
     may_be: ValueKinds = ANY
+    has_only_numbers: bool = False
