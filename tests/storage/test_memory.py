@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 
 import skipstone
@@ -87,6 +88,20 @@ print(next(line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in l
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) * 1024 < 512e6 + 200e6
+
+
+@pytest.mark.thorough
+@pytest.mark.plain_folder
+def test_a_connection_that_needs_little_takes_no_memory_from_another(db, lake):
+    def rows():  # the writer is busy, and waits for the reader
+        count = reader.sql("SELECT count(DISTINCT a) + len(list(a)) AS n FROM t").to_arrow_table()
+        yield from count.to_batches()
+
+    db.sql("CREATE TABLE t AS SELECT md5(i::TEXT) AS a FROM range(2500000) AS r(i)")
+    options = {"memory_limit": "500MB", "threads": 1}
+    with skipstone.connect(lake, **options) as reader, skipstone.connect(lake, **options) as writer:
+        writer.write("u", pa.RecordBatchReader.from_batches(pa.schema({"n": pa.int64()}), rows()))
+    assert db.sql("FROM u").fetchall() == [(5_000_000,)]
 
 
 @pytest.mark.thorough

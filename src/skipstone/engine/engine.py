@@ -225,7 +225,7 @@ class Engine:
         """
         lower = max(_SORT_BYTES, self.threads * _SORT_BYTES_PER_THREAD)
         is_alone = len(self._busy) == 1 and not self._being_read
-        if self.is_sandboxed or not is_alone or lower >= (self.memory.limit or 0):
+        if self.is_sandboxed or not is_alone or lower >= self.memory.limit:
             return sort()
         try:
             self.memory.set_cap(lower)

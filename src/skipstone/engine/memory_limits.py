@@ -2,8 +2,8 @@
 
 Each connection has a DuckDB of its own, which knows nothing of the others. An idle one holds next
 to nothing, so one that runs alone gets its whole limit. While a process has several, a thread
-watches them. Once those that are busy have together nearly filled their limit, each gets an equal
-share of it, until it is idle or alone again.
+watches them. Once those that are busy have together nearly filled the limit of one, it gets only
+what the others leave, or an equal share if that is more.
 
 DuckDB may have planned a running statement for the whole limit, and then fails it. Such a statement
 can wait for its turn, and start over.
@@ -11,11 +11,12 @@ can wait for its turn, and start over.
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from skipstone.common.weak_keys import live_keys
@@ -25,9 +26,11 @@ from skipstone.errors import Error
 from skipstone.store.interrupts import check_interrupt, uninterrupted
 
 _WATCH_SECONDS = 0.025
+_LONGEST_WAIT_SECONDS = 30  # the others may themselves be waiting for this statement's rows
 _NEARLY_FULL = 0.8
-_NEARLY_EMPTY = 0.1
+_STEPS = 8  # a share is a whole number of these parts of the limit, so that it seldom changes
 _SMALLEST_SHARE = 96 << 20  # with less, DuckDB could not even spill
+_IN_USE = "SELECT sum(memory_usage_bytes) FROM system.main.duckdb_memory()"
 
 
 class EngineMemory:
@@ -38,54 +41,59 @@ class EngineMemory:
         is_busy: Whether it is running a statement.
 
     Attributes:
-        limit: The limit when nothing lowers it, in bytes. With None, DuckDB's default holds.
+        limit: The limit when nothing lowers it, in bytes. With 0, DuckDB's default holds.
         cap: The lower limit for a sort that is running, if any.
+        share: The lower limit while other DuckDBs need memory too, if any.
         shared_at: When it last had only a share, by `time.monotonic()`.
     """
 
     def __init__(
         self, open_cursor: Callable[[], private_api.Cursor], is_busy: Callable[[], bool]
     ) -> None:
-        self.limit: int | None = None
+        self.limit = self._applied = 0
         self.cap: int | None = None
+        self.share: int | None = None
         self.shared_at = 0.0
         self.is_busy = is_busy
         self._open_cursor = open_cursor
-        self._sharers, self._applied = 1, 0
         self._lock = threading.Lock()
 
     @uninterrupted()
     def set_limit(self, limit: int) -> None:
         with self._lock:
-            self._apply(limit, None, self._sharers)
+            self._apply(limit, None, None)
 
     @uninterrupted()
     def set_cap(self, cap: int | None) -> None:
         with self._lock:
-            self._apply(self.limit, cap, self._sharers)
+            self._apply(self.limit, cap, self.share)
 
-    def set_sharers(self, count: int) -> None:
-        """Take one of `count` equal shares. If DuckDB cannot free enough now, nothing changes."""
+    def set_share(self, share: int | None) -> None:
+        """Lower the limit to a share, or restore it. If DuckDB cannot free enough, it stays."""
         with self._lock, suppress(Error):
-            if max(count, self._sharers) > 1:
+            if share or self.share:
                 self.shared_at = time.monotonic()
-            self._apply(self.limit, self.cap, count)
+            self._apply(self.limit, self.cap, share)
 
-    def filled(self) -> float:
-        """Return the share of `limit` that is in use."""
+    def in_use(self) -> int:
+        """Return the bytes that DuckDB holds."""
         with suppress(Error), translated:
-            query = "SELECT sum(memory_usage_bytes) FROM system.main.duckdb_memory()"
-            return self._open_cursor().execute(query).fetchall()[0][0] / (self.limit or 1)  # type: ignore[no-any-return]
+            return int(self._open_cursor().execute(_IN_USE).fetchall()[0][0])
         return 0
 
-    def _apply(self, limit: int | None, cap: int | None, sharers: int) -> None:
-        if limit:
-            least = min(limit, cap or limit, max(limit // sharers, _SMALLEST_SHARE))
-            if least != self._applied:
-                with translated:
-                    self._open_cursor().execute(f"SET memory_limit = '{least} B'")
-            self._applied = least
-        self.limit, self.cap, self._sharers = limit, cap, sharers
+    def share_beside(self, others: Sequence[int], own: int) -> int | None:
+        """Return its share, given the bytes that it and each other DuckDB hold. None means all."""
+        step, taken = self.limit // _STEPS, sum(others)
+        if taken < step or not (self.share or own + taken > _NEARLY_FULL * self.limit):
+            return None
+        left, equal = (self.limit - taken) // step * step, self.limit // (1 + len(others))
+        return max(left, equal, _SMALLEST_SHARE)
+
+    def _apply(self, limit: int, cap: int | None, share: int | None) -> None:
+        if (least := min(limit, cap or limit, share or limit)) != self._applied:
+            with translated:
+                self._open_cursor().execute(f"SET memory_limit = '{least} B'")
+        self.limit, self.cap, self.share, self._applied = limit, cap, share, least
 
 
 class MemoryWatcher:
@@ -96,8 +104,14 @@ class MemoryWatcher:
 
     def reset(self) -> None:
         self._members: weakref.WeakKeyDictionary[EngineMemory, None] = weakref.WeakKeyDictionary()
-        self._is_watching = False
-        self._lock, self._turn = threading.Lock(), threading.RLock()
+        self._in_turn: list[EngineMemory] = []
+        self._is_watching = self._has_stopped = False
+        self._lock = threading.Lock()
+
+    def stop(self) -> None:
+        """Make no more calls into DuckDB. One that ran on while Python ends could crash it."""
+        with self._lock:
+            self._has_stopped = True
 
     def add(self, memory: EngineMemory) -> None:
         """From now on, divide this DuckDB's limit while others need much memory too."""
@@ -109,45 +123,58 @@ class MemoryWatcher:
 
     @contextmanager
     def turn(self, memory: EngineMemory) -> Iterator[None]:
-        """Wait until no other DuckDB needs much memory. One caller at a time gets its turn."""
-        while not self._turn.acquire(timeout=_WATCH_SECONDS):
+        """Wait until no other DuckDB needs much memory. Inside, this one keeps its whole limit."""
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        while not self._take_turn(memory, is_overdue=time.monotonic() > deadline):
             check_interrupt()
+            time.sleep(_WATCH_SECONDS)
         try:
-            while any(
-                each is not memory and each.is_busy() and each.filled() > _NEARLY_EMPTY
-                for each in live_keys(self._members)
-            ):
-                check_interrupt()
-                time.sleep(_WATCH_SECONDS)
-            memory.set_sharers(1)
             yield
         finally:
-            self._turn.release()
+            with self._lock:
+                self._in_turn.remove(memory)
+
+    def _take_turn(self, memory: EngineMemory, is_overdue: bool) -> bool:
+        with self._lock:
+            others = (e for e in live_keys(self._members) if e is not memory and e.is_busy())
+            must_wait = self._in_turn or sum(e.in_use() for e in others) >= memory.limit // _STEPS
+            if must_wait and not is_overdue:
+                return False
+            self._in_turn.append(memory)
+            memory.set_share(None)
+            return True
 
     def _watch(self) -> None:
-        were_busy, sharing = set[int](), set[int]()
+        were_busy = set[int]()
         while True:
             time.sleep(_WATCH_SECONDS)
-            were_busy, sharing = self._divide(were_busy, sharing)
             with self._lock:
-                if len(self._members) < 2 and not sharing:
+                if self._has_stopped:
+                    return
+                is_last = len(self._members) < 2
+                were_busy = self._divide(were_busy)
+                if is_last:
                     self._is_watching = False
                     return
 
-    def _divide(self, were_busy: set[int], shared: set[int]) -> tuple[set[int], set[int]]:
-        """Give each its share. Return the ids of those that are busy, and of those that share.
+    def _divide(self, were_busy: set[int]) -> set[int]:
+        """Give a share to each DuckDB that was busy in the last round too. Return the busy ones.
 
-        Only ids are kept between rounds, so that a closed connection is freed at once.
+        Only their ids are kept between rounds, so that a closed connection is freed at once.
         """
         members = live_keys(self._members)
         busy = [each for each in members if each.is_busy()]
-        sharing = [each for each in busy if id(each) in were_busy]
-        if len(sharing) < 2 or not (shared or sum(e.filled() for e in sharing) > _NEARLY_FULL):
-            sharing = []
-        for each in members:
-            each.set_sharers(len(sharing) if each in sharing else 1)
-        return set(map(id, busy)), set(map(id, sharing))
+        lasting = [each for each in busy if id(each) in were_busy]
+        held = {each: each.in_use() for each in lasting} if len(lasting) > 1 else {}
+        for memory in members:
+            share = None
+            if memory in held and memory not in self._in_turn:
+                others = [size for each, size in held.items() if each is not memory]
+                share = memory.share_beside(others, held[memory])
+            memory.set_share(share)
+        return set(map(id, busy))
 
 
 WATCHER = MemoryWatcher()
 os.register_at_fork(after_in_child=WATCHER.reset)
+atexit.register(WATCHER.stop)

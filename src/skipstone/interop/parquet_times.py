@@ -100,8 +100,8 @@ def _has_nanoseconds(micros: Any, nanos: Any, paths: list[str], name: str) -> bo
         is_distant |= (pc.max(pc.abs(coarse)).as_py() or 0) >= INT64_MAX // 1000
     if is_fine and is_distant:
         raise NotSupportedError(
-            f'Column "{paths[0]}" of "{name}" has times with nanoseconds, and times outside the '
-            "years 1677 to 2262. No type holds both. To drop the nanoseconds, select from "
+            f'In "{name}", the times of {", ".join(paths)} have nanoseconds, and some lie outside '
+            "the years 1677 to 2262. No type holds both. To drop the nanoseconds, select from "
             "read_parquet(). To keep them, add int96_as = 'struct' to it."
         )
     return is_fine

@@ -367,6 +367,8 @@ def test_what_may_be_a_padded_title_is_not_taken_for_the_header(db, save, text):
         "Ann,NA,x\nBob,3,y",
         "Ann,$5,x\nBob,$6,y",
         "Ann,<0.5,x\nBob,3,y",
+        "Ann,12kg,5kg\nBob,3,4",
+        "Ann,#DIV/0!,#REF!\nBob,3,4",
         "Ann,absent,absent\nBob,3,4",
         "Ann,absent,ok\nBob,3,ok",
         "Ann,Oslo,unknown\nBob,Rome,31",
@@ -394,12 +396,12 @@ def test_a_padded_title_above_a_plain_header_is_skipped(db, save, table):
     assert (",".join(columns), len(rows)) == (table.splitlines()[-3], 2)
 
 
-@pytest.mark.parametrize("delimiter", [";", "\t"])
+@pytest.mark.parametrize("delimiter", [";", "\t", "|"])
 def test_a_point_that_may_set_thousands_apart_is_not_guessed(db, save, caplog, delimiter):
-    path = save("k;qty\na;1.200\nb;7\n".replace(";", delimiter))
-    assert _read(db, path)[1] == [("a", "1.200"), ("b", "7")]
+    path = save("k;qty\n1.1;1.200\n1.2;7\n".replace(";", delimiter))
+    assert _read(db, path)[1] == [(1.1, "1.200"), (1.2, "7")]
     assert "may be thousands or fractions" in caplog.text
-    path = save("share;qty\n0.5;1.200\n0.25;7\n".replace(";", delimiter))
+    path = save("share;qty\n0.5;1.200\n0.25;7.000\n".replace(";", delimiter))
     assert _read(db, path)[1] == [(0.5, 1.2), (0.25, 7)]
 
 

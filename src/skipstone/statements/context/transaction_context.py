@@ -195,7 +195,7 @@ class TransactionContext:
 
     @property
     def can_retry(self) -> bool:
-        """Whether the statement may be run again from its start, after a conflict."""
+        """Whether the statement may be run again from its start, as after a conflict."""
         return self.is_autocommit and not self.transaction.side_effects
 
     def note_side_effect(self) -> None:

@@ -4,6 +4,7 @@ DuckDB writes the files, except for workbooks. This module checks the destinatio
 query or the options where the format needs it.
 """
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,7 @@ from skipstone.store.protected_paths import checked_destination
 
 _EXPORTS = {"csv": for_csv, "parquet": for_parquet}
 _JSON = ("json", "jsonl", "ndjson")
+_OF_ONE_FILE = {"format", "header", "delimiter", "compression", "row_group_size", "sheet"}
 
 
 def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> StatementResult:
@@ -50,10 +52,11 @@ def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> S
     prepare_options = PrepareOptions(statement.text, needs_session_cursor=is_temporary)
     with context.query_runner.prepare(statement.query, params, prepare_options) as prepared:
         path = _destination(prepared.cursor, statement, params)
-        context.note_side_effect()  # files may have been written by the time of a failure
         cursor, sql = prepared.cursor, prepared.sql
         # The target and any rewritten options stay in the SQL, so that every parameter is used.
         unused, literal_options = [target], _with_literals(statement, params)
+        if prepared.reads_pipe or not _replaces_one_file(path, literal_options):
+            context.note_side_effect()  # rows may have been written by the time of a failure
         file_format = export_format(path, literal_options)
         if file_format == "xlsx":
             return row_count(
@@ -87,6 +90,12 @@ def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> S
     if rows.names == ["Count"]:
         return row_count(context.engine, rows.tuples()[0][0], prepared.access_paths)
     return StatementResult(rows, prepared.access_paths)
+
+
+def _replaces_one_file(path: str, options: str) -> bool:
+    """Whether a second run would overwrite all that a failed one wrote."""
+    is_file = os.path.isfile(path) or not os.path.exists(path)
+    return is_file and export_options(options).keys() <= _OF_ONE_FILE
 
 
 def _to_json(cursor: EngineCursor, query: str, columns: Columns, options: str) -> tuple[str, str]:

@@ -31,7 +31,7 @@ _VALUE = re.compile(
     re.IGNORECASE,
 )
 _NOT_MISSING = r"(?!(nan|inf|infinity|n[./]?a\.?|null|none)$)"
-_NAME = re.compile(rf"{_NOT_MISSING}.*[^\W\d]", re.IGNORECASE)  # with a letter somewhere
+_NAME = re.compile(rf"{_NOT_MISSING}(?!#)(.*\W)?[^\W\d]", re.IGNORECASE)  # not 12kg, nor #REF!
 _WORD = re.compile(rf"{_NOT_MISSING}[^\W\d]\D*$", re.IGNORECASE)
 _DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")

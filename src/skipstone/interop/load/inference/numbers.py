@@ -58,9 +58,9 @@ class DecimalMarks:
             is_usual = all_have if mark == "," else not has_semicolons
             return mark if is_usual or not kinds & _THOUSAND[mark] else None
         if kinds in ABSENT | ValueKinds.INTEGER | ValueKinds.ONE_POINT:
-            # Where commas are decimal marks, files have semicolons or tabs.
-            has_tabs = "\t" in self._delimiters and ValueKinds.INTEGER in kinds
-            is_open = (has_semicolons or has_tabs) and "." not in self._seen
+            # Where commas are decimal marks, files have another delimiter.
+            is_mixed = self._delimiters != {","} and ValueKinds.INTEGER in kinds
+            is_open = is_mixed or (has_semicolons and "." not in self._seen)
             may_be_thousands = "," in self._seen or (is_whole and has_semicolons) or is_open
             return None if ValueKinds.ONE_POINT in kinds and may_be_thousands else "."
         is_usual = len(self._delimiters) == 1 and (
