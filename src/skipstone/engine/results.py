@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from skipstone.engine import private_api
 from skipstone.engine.error_translation import translated
+from skipstone.engine.python_values import FEW_VALUES, Converter, converter_for
 from skipstone.errors import Error, InterfaceError
 from skipstone.model.values.types import SqlType
 from skipstone.sql.codegen.exports import for_arrow, for_csv, may_look_like_rows
@@ -46,12 +47,7 @@ _CHANGED_BY_ARROW = frozenset({
     "uhugeint", "time with time zone", "bit", "bignum", "interval", "variant", "geometry", "union",
     "null",
 })  # fmt: skip
-_SAME_IN_PYTHON = frozenset({
-    "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
-    "ubigint", "hugeint", "float", "double", "decimal", "varchar", "date",
-})  # fmt: skip
 _ARROW_DEPTH = 30  # Arrow imports 64 levels of nesting, and a map takes two
-_FEW_VALUES = 1_000
 _READ_AHEAD_BYTES = 64 << 20
 
 
@@ -79,7 +75,7 @@ class Rows(ABC):
     ) -> None:
         self.names: list[str] = [column[0] for column in description]
         self.duckdb_types = [column[1] for column in description]
-        self._open_cursor = open_cursor
+        self.open_cursor = open_cursor
         self._owner = OwningProcess()
         self.while_reading: Callable[[], AbstractContextManager[None]] = nullcontext
 
@@ -130,7 +126,7 @@ class Rows(ABC):
         def batches() -> Iterator[Any]:
             with self._query(streaming=True) as sql, translated:
                 query = f"SELECT {items} FROM ({sql})"
-                reader = private_api.batch_reader(self._open_cursor(), query, None, BATCH_ROWS)
+                reader = private_api.batch_reader(self.open_cursor(), query, None, BATCH_ROWS)
                 yield reader.schema
                 yield from reader
 
@@ -220,7 +216,7 @@ class Rows(ABC):
 
     @cached_property
     def _own_cursor(self) -> private_api.Cursor:
-        return self._open_cursor()
+        return self.open_cursor()
 
 
 class NativeResult(Rows):
@@ -238,7 +234,7 @@ class NativeResult(Rows):
     def arrow_reader(self) -> pa.RecordBatchReader:
         with self._query() as sql, translated:
             self._owner.check()
-            cursor = self._open_cursor()  # since another use of the rows would end the stream
+            cursor = self.open_cursor()  # since another use of the rows would end the stream
             reader = private_api.submit(
                 cursor, for_arrow(sql, self.columns), None, "stream"
             ).arrow_reader()
@@ -323,17 +319,20 @@ class ArrowRows(Rows):
 
     def _few_tuples(self, table: pa.Table) -> list[Row] | None:
         """Convert a small table of simple types without a DuckDB query, or else return None."""
-        ids = [type_.id for type_ in self.duckdb_types]
-        if table.num_rows * len(ids) > _FEW_VALUES or not _SAME_IN_PYTHON.issuperset(ids):
+        if table.num_rows * table.num_columns > FEW_VALUES or not (converters := self.converters):
             return None
         try:
-            columns = [column.to_pylist() for column in table.columns]
-        except (OverflowError, ValueError):  # a date beyond Python's years
+            columns = [f(column) for f, column in zip(converters, table.columns, strict=True)]
+        except (OverflowError, ValueError):
             return None
-        for i, id_ in enumerate(ids):
-            if id_ == "hugeint":
-                columns[i] = [None if value is None else int(value) for value in columns[i]]
         return list(zip(*columns, strict=True))
+
+    @cached_property
+    def converters(self) -> list[Converter] | None:
+        """Each column's converter to Python values, or None if some column has none."""
+        types = [type_ for _, type_ in self.columns]
+        found = list(filter(None, map(converter_for, types, self._schema.types)))
+        return found if len(found) == len(types) else None
 
     @contextmanager
     def _query(self, streaming: bool = False) -> Iterator[str]:

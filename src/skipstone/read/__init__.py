@@ -2,5 +2,6 @@
 
 Start with `query_runner.py`. It drives `planner.py`, which makes a `scan_plan.py` for each table
 reference. `dynamic/` prunes those scans further, `matviews/` substitutes materialized views, and
-`reporting/` says what was read. The analysis and pruning that need no I/O are in `skipstone.plan`.
+`reporting/` says what was read. `direct/` answers small lookups without DuckDB.
+The analysis and pruning that need no I/O are in `skipstone.plan`.
 """

@@ -49,6 +49,7 @@ class PlannerState:
     def __init__(self, engine: Engine, is_file: Callable[[str], bool]) -> None:
         self.shadow_catalog = ShadowCatalog(engine)
         self.use_indexes = UseIndexes.BY_COST
+        self.direct_lookups = True
         self.evaluator = DuckDbEvaluator(engine)
         self._engine = engine
         self._is_file = is_file

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from skipstone.catalog.admin.usage import Usage
 from skipstone.common.identifiers import Name
@@ -20,7 +20,7 @@ from skipstone.engine.current_query import STATEMENT, current_query_as
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.frozen_time import frozen_clock
-from skipstone.engine.results import Rows, survives_arrow
+from skipstone.engine.results import ArrowRows, Rows, survives_arrow
 from skipstone.errors import (
     AccessError,
     DatabaseError,
@@ -28,6 +28,7 @@ from skipstone.errors import (
     ProgrammingError,
 )
 from skipstone.model.schema.definitions import View
+from skipstone.model.state.layout import Layout
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import AccessPath, UseIndexes, last_damage
@@ -36,6 +37,7 @@ from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.read.definer_views import DefinerViewReader, base_tables
+from skipstone.read.direct.known_query import KnownQuery, plan_lookup
 from skipstone.read.offload import try_distribute
 from skipstone.read.planner import Planner
 from skipstone.read.planner_state import PlannerState
@@ -151,9 +153,58 @@ class QueryRunner:
         has_views = bool(snapshot.definitions.materialized)
         self._matviews = planner_state.matviews(snapshot.definitions) if has_views else None
 
+    def run(self, text: str, params: Params) -> tuple[Rows, Sequence[AccessPath]]:
+        """Run a user's query, as a direct lookup if it can be. Return its rows and what it read."""
+        started, query = time.perf_counter(), ParameterizedQuery(text)
+        analyzed = self._plan_cache.find(query, self._is_fresh)
+        if analyzed and (found := self._look_up(query, params, analyzed)):
+            rows, access_path = found
+            path, seconds = self._plan_cache.namespace.search_path, time.perf_counter() - started
+            self._log.record(query, None, params, path, [access_path], seconds, can_repeat=True)
+            return rows, [access_path]
+        with self.prepare(query, params) as prepared:
+            result = self.rows(prepared, params)
+            if prepared.analyzed.direct_shape and isinstance(result, ArrowRows):
+                KnownQuery.note_run(prepared.analyzed, params, result)
+            return result, prepared.access_paths
+
+    def direct_layout(self, prepared: PreparedQuery, text: str, params: Params) -> Layout | None:
+        """Return the layout that a direct lookup would search, if one could answer the query."""
+        if not (prepared.analyzed.direct_shape and self._may_look_up):
+            return None
+        lookup = plan_lookup(self._engine, self._snapshot.definitions, prepared.analyzed)
+        values = Bindings(ParameterizedQuery(text).literals, params, self._evaluate)
+        return planned[0].layout if lookup.routes and (planned := lookup.search(values)) else None
+
+    @property
+    def _may_look_up(self) -> bool:
+        state, executor = self._planner_state, self._lake.executor
+        is_allowed = state.direct_lookups and state.use_indexes is not UseIndexes.NEVER
+        return is_allowed and not executor.is_worth_distributing(0, 0)
+
+    def _look_up(
+        self, query: ParameterizedQuery, params: Params, analyzed: AnalyzedQuery
+    ) -> tuple[Rows, AccessPath] | None:
+        known: KnownQuery | None = analyzed.direct_state
+        if not (known and self._may_look_up and known.accepts(params)):
+            return None
+        if known.lookup is None:
+            known.lookup = plan_lookup(self._engine, self._snapshot.definitions, analyzed)
+        if not known.lookup.routes:
+            return None
+        self._authorize(analyzed, query.text)
+        values = Bindings(query.literals, params, self._evaluate)
+        return known.lookup.run(self._lake, self._snapshot, values, known.header)
+
+    def _evaluate(
+        self, expressions: Sequence[str], params: dict[str, Any] | None
+    ) -> Sequence[tuple[str, str | None]]:
+        with self._engine.cursor() as cursor:
+            return cursor.evaluate(expressions, params)
+
     @contextmanager
     def prepare(
-        self, text: str, params: Params, options: PrepareOptions = USER_QUERY
+        self, text: str | ParameterizedQuery, params: Params, options: PrepareOptions = USER_QUERY
     ) -> Iterator[PreparedQuery]:
         """Analyze, authorize and plan a query. The caller starts it inside the context.
 
@@ -161,7 +212,9 @@ class QueryRunner:
         file, where possible. A query that reads a table and succeeds goes into the query history,
         if `options.is_recorded`.
         """
-        started, query, planners = time.perf_counter(), ParameterizedQuery(text), list[Planner]()
+        started, planners = time.perf_counter(), list[Planner]()
+        query = ParameterizedQuery(text) if isinstance(text, str) else text
+        text = query.text
         if options.as_written:
             analyzed = self._plan_cache.unplannable(text, "it is not a query")
         else:

@@ -9,6 +9,7 @@ from skipstone.errors import AccessError
 from skipstone.read.query_runner import PrepareOptions
 from skipstone.read.reporting.explain import (
     describe,
+    describe_path_taken,
     describe_traffic,
     reads_deleted_rows,
     redact_constants,
@@ -24,9 +25,7 @@ if TYPE_CHECKING:
 
 
 def query(context: TransactionContext, statement: Query, params: Params) -> StatementResult:
-    runner = context.query_runner
-    with runner.prepare(statement.text, params) as prepared:
-        return StatementResult(runner.rows(prepared, params), prepared.access_paths)
+    return StatementResult(*context.query_runner.run(statement.text, params))
 
 
 def explain(context: TransactionContext, statement: Explain, params: Params) -> StatementResult:
@@ -48,6 +47,9 @@ def explain(context: TransactionContext, statement: Explain, params: Params) -> 
     text = describe(
         prepared.access_paths, prepared.analyzed.unplannable_reason, prepared.unused_views
     )
+    if prepared.access_paths:
+        direct = context.query_runner.direct_layout(prepared, statement.query, params)
+        text += f"\n\n{describe_path_taken(direct)}"
     if statement.analyze:
         planning, running = (planned - started) * 1000, (finished - planned) * 1000
         if prepared.distributed:

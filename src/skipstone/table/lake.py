@@ -10,8 +10,9 @@ import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
@@ -48,6 +49,9 @@ from skipstone.table.executor import Executor
 from skipstone.table.file_context import FileContext, LakeFiles
 from skipstone.table.file_reads import FileRead
 from skipstone.table.format.manifest import entry_path, manifest_path, read_manifest
+
+if TYPE_CHECKING:
+    from skipstone.table.direct.block_cache import BlockCache
 
 _OWN_PREFIXES = (f"{DATA}/", SPILL)
 
@@ -92,6 +96,12 @@ class SharedLake(LakeFiles):
         self.damage: dict[str, int] = {}
         self._findings = count(1)
         self._manifests: CacheSection[Manifest] = self.caches.section("manifests")
+
+    @cached_property
+    def block_cache(self) -> BlockCache:
+        from skipstone.table.direct.block_cache import BlockCache  # Parquet is slow to import
+
+        return BlockCache(self.caches)
 
     def close(self) -> None:
         self.caches.close()

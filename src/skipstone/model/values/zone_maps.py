@@ -120,11 +120,15 @@ class ZoneMap:
     Args:
         count: The number of zones.
         load: Returns the statistics of a column, field or expression, or None if they are unknown.
+
+    Attributes:
+        searches: By column id, the same statistics in the form that a direct lookup searches.
     """
 
     def __init__(self, count: int, load: Callable[[Any], ColumnStatsArray | None]) -> None:
         self.count = count
         self._load = load
+        self.searches: dict[int, Any] = {}
         self._loaded: LruCache[Hashable, ColumnStatsArray | None] = LruCache(_MAX_CACHED_SUBJECTS)
 
     @staticmethod

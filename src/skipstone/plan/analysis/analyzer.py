@@ -25,6 +25,7 @@ from functools import partial
 from skipstone.common.identifiers import DEFAULT_SCHEMA, TEMP, fold_case
 from skipstone.model.schema.definitions import View
 from skipstone.plan.analysis import limit_pushdown, scopes
+from skipstone.plan.analysis.direct_shapes import find_direct_shape
 from skipstone.plan.analysis.from_items import AnalysisContext, FromResolver
 from skipstone.plan.analysis.predicate_pushdown import PredicatePushdown, Subquery
 from skipstone.plan.analysis.query_block_finder import QueryBlockFinder
@@ -213,7 +214,11 @@ class Analyzer:
             outputs = self._select_list(node["select_list"], scope, context)
         if not duckdb_ast.rows_are_independent(node):
             outputs = scopes.without_origins(outputs)
-        sole_table = sole_table and self._push_down_limit(node, scope, sole_table, context)
+        if filtered := sole_table:
+            sole_table = self._push_down_limit(node, scope, filtered, context)
+            if node is self._root and not self._views:
+                trace = partial(self._pushdown.expr_of, scope, filtered)
+                self._statement.direct_shape = find_direct_shape(node, filtered, trace)
         view = self._views[-1] if self._views and node is self._root else None
         may_change = not context.keeps_items
         query_block = self._finder.find(node, view, may_change) if self._finder else None

@@ -18,6 +18,7 @@ from skipstone.common.identifiers import REGISTERED_PREFIX, TEMP, Name, fold_cas
 from skipstone.model.schema.definitions import FIRST_HIDDEN_ID, DefinerView, IndexTable, Table, View
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.plan.analysis import scopes, view_hoisting
+from skipstone.plan.analysis.direct_shapes import DirectShape
 from skipstone.plan.analysis.query_block_builder import renamed
 from skipstone.plan.analysis.query_block_finder import QueryBlocks
 from skipstone.plan.analysis.query_blocks import QueryBlock
@@ -65,6 +66,7 @@ class AnalysisContext:
         reads_only_lake: Whether it has no temporary table, DESCRIBE or table function of DuckDB's.
         clock_words_are_free: Whether no column or alias so far may be called `current_date` or the
             like, so that those words mean the clock.
+        direct_shape: The statement's shape, if a direct lookup could answer it.
     """
 
     namespace: Namespace
@@ -87,6 +89,7 @@ class AnalysisContext:
     has_unknown_table: bool = False
     reads_only_lake: bool = True
     clock_words_are_free: bool = True
+    direct_shape: DirectShape | None = None
 
 
 _MAX_VIEW_DEPTH = 64

@@ -39,7 +39,7 @@ _AGGREGATE_PLACEHOLDER = ConstantExpr(())
 def passes_rows(select: Node, exprs: ExprBuilder) -> bool:
     """Whether the SELECT gives one row for each row that passes its filter, before any LIMIT."""
     modifiers = select.get("modifiers", ())
-    if _combines(select) or any(each["type"] == "DISTINCT_MODIFIER" for each in modifiers):
+    if combines_rows(select) or any(each["type"] == "DISTINCT_MODIFIER" for each in modifiers):
         return False
     return all(
         node.get("class") not in ("WINDOW", "SUBQUERY")
@@ -63,7 +63,7 @@ def find_top_k(select: Node, exprs: ExprBuilder, trace: Trace, source: SourceTex
     first = modifiers["ORDER_MODIFIER"]["orders"][0]
     if first["expression"]["class"] == "CONSTANT" and (span := source.span(first["expression"])):
         source.pin_between(*span)  # in ORDER BY 2, another number would mean another column
-    expr = trace(ordered) if (ordered := _ordered_by(select, first["expression"])) else None
+    expr = trace(ordered) if (ordered := ordered_by(select, first["expression"])) else None
     return TopK(counts, Order(expr, first["type"], first["null_order"])) if expr else None
 
 
@@ -74,7 +74,9 @@ def push_down_aggregates(
 
     Each count(*) also becomes a hole in the template, for a count from metadata to fill.
     """
-    if _combines(select) or any(m["type"] != "LIMIT_MODIFIER" for m in select.get("modifiers", ())):
+    if combines_rows(select) or any(
+        m["type"] != "LIMIT_MODIFIER" for m in select.get("modifiers", ())
+    ):
         return
     counts: list[tuple[tuple[int, int], bool]] = []
     extremes: list[Order] = []
@@ -106,13 +108,13 @@ def _is_scalar(function: str, exprs: ExprBuilder) -> bool:
     return function in ("now", "today", "random", "uuid", "hash") or exprs.is_pure_scalar(function)
 
 
-def _combines(select: Node) -> bool:
+def combines_rows(select: Node) -> bool:
     """Whether the SELECT has a clause that makes its rows depend on each other."""
     is_grouped = select.get("aggregate_handling") != "STANDARD_HANDLING"
     return is_grouped or bool(select.keys() & _CLAUSES_THAT_COMBINE)
 
 
-def _ordered_by(select: Node, expression: Node) -> Node | None:
+def ordered_by(select: Node, expression: Node) -> Node | None:
     """Return the expression that an item of ORDER BY stands for, or None if that is not certain.
 
     In ORDER BY, a number or an alias means an item of the select list before anything else.

@@ -17,6 +17,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from skipstone.common.identifiers import fold_case
 from skipstone.common.lru import LruCache
@@ -25,6 +26,7 @@ from skipstone.model.schema.definitions import Column, DefinerView, Table, View
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis.analyzer import TAKES_TABLE_NAMES, Analyzer
+from skipstone.plan.analysis.direct_shapes import DirectShape
 from skipstone.plan.analysis.from_items import AnalysisContext, InMemoryColumns, Parse
 from skipstone.plan.analysis.join_equivalences import add_transitive_predicates
 from skipstone.plan.analysis.query_block_finder import QueryBlocks
@@ -130,6 +132,8 @@ class AnalyzedQuery:
         views: Each view that it reads, and whether the view's backing table (a materialized view's
             stored rows) is read in its place. The analysis holds only while each materialized view
             is as fresh as that says.
+        direct_shape: Its shape, if a direct lookup could answer it.
+        direct_state: What the first run of such a query leaves for later ones.
     """
 
     parts: list[TemplatePart]
@@ -147,6 +151,8 @@ class AnalyzedQuery:
     query_blocks: QueryBlocks | None = None
     views: Sequence[tuple[View, bool]] = ()
     table_functions: frozenset[str] = frozenset()
+    direct_shape: DirectShape | None = None
+    direct_state: Any = None
 
     @cached_property
     def request_numbers(self) -> dict[object, int]:
@@ -317,6 +323,7 @@ class PlanCache:
             table_functions=frozenset(statement.table_functions),
             clock=self._clock(mentioned),
             opens_paths=opens_paths(mentioned),
+            direct_shape=None if statement.views or statement.cte_names else statement.direct_shape,
         )
 
     def _unplannable(self, text: str, mentioned: MentionedNames, why: str) -> AnalyzedQuery:

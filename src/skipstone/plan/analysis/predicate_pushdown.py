@@ -46,7 +46,7 @@ from skipstone.plan.expr.predicates import SWAPPED, predicate_of
 
 _JOINING = ("=", "<", "<=", ">", ">=")
 _BARE_SELECT = {"type", "cte_map", "select_list", "from_table", "aggregate_handling"}
-_BARE_STAR = {"class", "type", "relation_name", "query_location", "query_location_length"}
+BARE_STAR = {"class", "type", "relation_name", "query_location", "query_location_length"}
 
 
 class Subquery(NamedTuple):
@@ -258,5 +258,5 @@ def _is_empty_without_rows(select: Node) -> bool:
     """Whether the SELECT certainly gives no row if none passes its WHERE, unlike an aggregate."""
     items = select.get("select_list", ())
     return select.keys().isdisjoint({"having", "group_sets", "modifiers", "qualify"}) and all(
-        item["class"] in ("CONSTANT", "COLUMN_REF") or item.keys() <= _BARE_STAR for item in items
+        item["class"] in ("CONSTANT", "COLUMN_REF") or item.keys() <= BARE_STAR for item in items
     )

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import ProgrammingError
@@ -266,6 +267,8 @@ def _from_python(value: object) -> Constant | None:
         return _from_literal(str(value))
     if kind is float and value == value:
         return Constant("DOUBLE", repr(value))
+    if kind is UUID:
+        return Constant("UUID", str(value))
     if kind is dt.date:
         return Constant("DATE", str(value))
     if isinstance(value, dt.datetime) and kind is dt.datetime and value.tzinfo is None:

@@ -25,6 +25,7 @@ from skipstone.model.values.zone_maps import StatsSubject
 from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr
 from skipstone.plan.expr.predicates import AMONG, HOLDS, Comparison
 from skipstone.plan.pruning.constant_bounds import KeyBand, key_bands
+from skipstone.plan.pruning.key_ranges import KeyRanges
 from skipstone.plan.pruning.pruning_predicates import (
     ContainsText,
     InRanges,
@@ -38,6 +39,7 @@ TEXT_OPERATORS = ("LIKE", "ILIKE", "STARTS WITH", "ENDS WITH", "CONTAINS")
 
 _EVERYTHING = Range(None, None)
 _EQUALITIES = ("=", "<>", "IN", "NOT IN", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
+_NUMBERS = (TypeFamily.NUMBER, TypeFamily.FLOAT, TypeFamily.BOOLEAN)
 _WILDCARD = re.compile("[%_]")
 _TRUE = ConstantExpr(("true",), atom="true")
 
@@ -89,6 +91,32 @@ def bind_comparison(
         operator, nulls = ("<>", True) if is_distinct else ("=", False)
     ranges = [keys for steps in _ranges(operator, bands) if (keys := _as_keys(steps, codec))]
     return InRanges(field.id, ranges, nulls)
+
+
+def exact_ranges(type_: SqlType, comparison: Comparison, bindings: Bindings) -> KeyRanges | None:
+    """Return exactly the values of a column for which the comparison is true, if that is known.
+
+    The type must have sort keys, text must compare by its bytes, and the operator must be one of
+    those in `direct_shapes.py`.
+    """
+    operator, operands, codec = comparison.operator, comparison.operands, sort_key_codec(type_)
+    assert codec is not None
+    if not operands and not operator.endswith(HOLDS):
+        is_null = operator == "IS NULL"
+        return (
+            KeyRanges([], True) if is_null else KeyRanges.of([_EVERYTHING], codec.has_integer_keys)
+        )
+    if not operands:
+        operator, operands = "=" if operator == HOLDS else "<>", (_TRUE,)
+    if codec.family is TypeFamily.ENUM and operator not in _EQUALITIES:
+        return None
+    if codec.family in _NUMBERS and any(e.type == UNTYPED for e in bindings.constants(operands)):
+        return None  # DuckDB refuses a text that is beyond the column's type
+    bands = key_bands(type_, codec, operands, bindings)
+    if bands is None or not all(band is None or band.exact for band in bands):
+        return None
+    ranges = [keys for steps in _ranges(operator, bands) if (keys := _as_keys(steps, codec))]
+    return KeyRanges.of(ranges, codec.has_integer_keys)
 
 
 def _ranges(operator: str, bands: Sequence[KeyBand | None]) -> list[Range]:

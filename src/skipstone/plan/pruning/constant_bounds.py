@@ -53,7 +53,7 @@ _AS_UTC = (
 _VERBATIM_TEXT = {
     "INTEGER": re.compile("-?[0-9]{1,38}"),
     "DATE": ISO_DATE,
-    "TIMESTAMP": re.compile(ISO_DATE.pattern + "( [0-9]{2}:[0-5][0-9]:[0-5][0-9])?"),
+    "TIMESTAMP": re.compile(ISO_DATE.pattern + "( ([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9])?"),
     "UUID": re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"),
 }
 _EPOCH = dt.date(1970, 1, 1).toordinal()

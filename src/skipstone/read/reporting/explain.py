@@ -49,6 +49,16 @@ def describe(
     return "\n\n".join(sections)
 
 
+def describe_path_taken(direct: Layout | None) -> str:
+    """Return a line on who answers the query. `direct` is the layout of a direct lookup, if any."""
+    if direct is None:
+        return "Path: through DuckDB."
+    return (
+        f"Path: a direct lookup in {direct.name}, once the query has been repeated and its blocks "
+        "are in memory. Until then, and for many rows, through DuckDB."
+    )
+
+
 def describe_traffic(used: Counter[str]) -> str:
     """Return a line on the use of S3 and the disk cache. DuckDB's own cache is not counted."""
     requests, hits = used["requests"], used["hits"]

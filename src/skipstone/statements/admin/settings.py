@@ -38,7 +38,14 @@ from skipstone.store.protected_paths import checked_destination
 
 Choice = TypeVar("Choice", UseIndexes, Distribute)
 
-SKIPSTONE_SETTINGS = ("use_indexes", "query_history", "warehouse", "distribute", "steal_files")
+SKIPSTONE_SETTINGS = (
+    "use_indexes",
+    "direct_lookups",
+    "query_history",
+    "warehouse",
+    "distribute",
+    "steal_files",
+)
 _CANONICAL_VALUES = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), "true"),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), "false"),
@@ -53,6 +60,8 @@ def set_option(context: TransactionContext, statement: Set, params: Params) -> S
         raise NotSupportedError("SET LOCAL is not supported: a setting outlasts its transaction.")
     if name == "use_indexes":
         context.planner_state.use_indexes = _choice(statement, UseIndexes.BY_COST)
+    elif name == "direct_lookups":
+        context.planner_state.direct_lookups = _is_on(statement)
     elif name == "query_history":
         context.query_log.is_on = _is_on(statement)
     elif name == "warehouse":

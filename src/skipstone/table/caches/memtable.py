@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +68,11 @@ class MemtableBatch:
     @property
     def whole(self) -> BatchSlice:
         return BatchSlice(self, np.arange(self.first_row, self.end_row))
+
+    @cached_property
+    def as_block(self) -> list[Any]:
+        """A place for the one `DecodedBlock` through which direct lookups search the batch."""
+        return []
 
     @cached_property
     def _cached_stats(self) -> dict[tuple[int, int], ColumnStatsArray | None]:
@@ -133,7 +138,7 @@ class _Replay(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return 2 * self.log.bytes  # the rows, and their statistics and keys
+        return 3 * self.log.bytes  # the rows, and their statistics and keys
 
 
 class Memtables:

@@ -1,0 +1,103 @@
+"""The result of a direct lookup: a few rows of arrays that are already in memory.
+
+Tuples are made straight from those arrays. Any other form first copies the rows into the Arrow
+table that DuckDB would have given.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+from uuid import UUID
+
+import pyarrow as pa
+
+from skipstone.engine import private_api
+from skipstone.engine.error_translation import translated
+from skipstone.engine.python_values import FEW_VALUES
+from skipstone.engine.results import ArrowRows, Row
+from skipstone.sql.codegen.storage_encoding import with_declared_names
+from skipstone.sql.quoting import identifier
+
+RowParts = Sequence[Sequence[pa.Array]]
+"""Some rows in several parts, each of which has an array for every column."""
+
+
+class ResultHeader:
+    """What DuckDB's result of a query has shown of its columns, for later results of that query."""
+
+    def __init__(self, rows: ArrowRows) -> None:
+        self.description = list(zip(rows.names, rows.duckdb_types, strict=True))
+        self.schema = rows.arrow_schema()
+        self.no_rows = pa.Table.from_batches([], self.schema)
+        self.open_cursor = rows.open_cursor
+        self.converters = rows.converters
+
+
+class DirectRows(ArrowRows):
+    """A result whose arrays are in their stored form.
+
+    Args:
+        order: The numbers of the rows, through all the parts, in the result's order. With None,
+            the rows are in order already.
+        to_table: Joins the parts into one table.
+    """
+
+    def __init__(
+        self,
+        header: ResultHeader,
+        parts: RowParts,
+        order: Sequence[int] | None,
+        to_table: Callable[[RowParts], pa.Table],
+    ) -> None:
+        super().__init__(header.description, header.open_cursor, header.no_rows)
+        self._header, self._order, self._to_table = header, order, to_table
+        self._parts: RowParts | None = parts
+
+    def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
+        parts, converters = self._parts, self._header.converters
+        if parts is None or converters is None:
+            return super().tuples(start, count)
+        if sum(len(part[0]) for part in parts) * len(converters) <= FEW_VALUES:
+            with suppress(OverflowError, ValueError):
+                rows: list[Row] = []
+                for part in parts:
+                    rows += zip(
+                        *[f(each) for f, each in zip(converters, part, strict=True)], strict=True
+                    )
+                if self._order is not None:
+                    rows = [rows[at] for at in self._order]
+                return rows[start : None if count is None else start + count]
+        return super().tuples(start, count)
+
+    def _read_up_to(self, rows: int | None) -> pa.Table:
+        if (parts := self._parts) is not None:
+            table = self._in_result_types(self._to_table(parts)) if parts else self._header.no_rows
+            if self._order is not None:
+                table = table.take(pa.array(self._order, pa.int64()))
+            self._batches, self._parts = table.to_batches(), None
+        return pa.Table.from_batches(self._batches, self._schema)
+
+    def _in_result_types(self, stored: pa.Table) -> pa.Table:
+        columns: list[Any] = []
+        for values, field, type_ in zip(
+            stored.columns, self._schema, self.duckdb_types, strict=True
+        ):
+            if values.type == field.type:
+                columns.append(values)
+            elif type_.id == "uuid":
+                texts = [each and str(UUID(bytes=each)) for each in values.to_pylist()]
+                columns.append(pa.array(texts, field.type))
+            elif type_.id == "enum" or pa.types.is_nested(field.type):
+                columns.append(self._cast_by_duckdb(values, type_))
+            else:
+                columns.append(values.cast(field.type))
+        return pa.Table.from_arrays(columns, schema=self._schema)
+
+    def _cast_by_duckdb(self, values: pa.ChunkedArray, type_: Any) -> pa.ChunkedArray:
+        with translated:
+            handle = private_api.register_object(self._cursor, pa.table({"value": values}))
+            value = with_declared_names(f"CAST(value AS {type_})", private_api.sql_type(type_))
+            query = f"SELECT {value} FROM {identifier(handle.name)}"
+            return private_api.submit(self._cursor, query, None, "arrow").arrow_table()[0]

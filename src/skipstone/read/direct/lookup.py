@@ -1,0 +1,182 @@
+"""Plans and runs the direct lookup of one analysed query.
+
+DuckDB still defines what the query means. It runs the query first, which shows that the query is
+valid with such parameters, and gives the names and types of the result. Later runs may be direct,
+if each constant has an exact place among its column's sort keys.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from skipstone.engine.direct_rows import DirectRows, ResultHeader, RowParts
+from skipstone.engine.engine import Engine
+from skipstone.model.schema.definitions import Column
+from skipstone.model.state.cube import CubeSet
+from skipstone.model.state.layout import Layout
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.access_path import AccessPath, LayoutOption, last_damage
+from skipstone.plan.analysis.direct_shapes import KEY_OPERATORS, DirectShape
+from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.expr.constants import Bindings
+from skipstone.plan.expr.predicates import Comparison
+from skipstone.plan.pruning.comparisons import exact_ranges
+from skipstone.plan.pruning.key_ranges import KeyRanges
+from skipstone.read.direct.results import SortColumn, aggregated, as_table, selected
+from skipstone.read.expression_evaluator import SQL_ERRORS
+from skipstone.sql.codegen.storage_encoding import fill_value
+from skipstone.table.direct.blocks import BlockColumn
+from skipstone.table.lake import Lake
+from skipstone.table.scan.row_finder import Search, find_rows
+
+REASON = "a direct lookup searches it"
+
+_NO_TAIL = CubeSet()
+
+
+class _Route(NamedTuple):
+    """A sorted layout, with those of its first sort columns that the query searches."""
+
+    layout: Layout
+    keys: Sequence[BlockColumn]
+    equalities: int
+
+
+class DirectLookup:
+    """The plan of a direct lookup. It holds for as long as the query's analysis does.
+
+    Attributes:
+        routes: The layouts that can serve it, the best first. It may have none.
+    """
+
+    def __init__(
+        self, engine: Engine, shape: DirectShape, request: ScanRequest, layouts: Sequence[Layout]
+    ) -> None:
+        self._engine, self._shape, self._request = engine, shape, request
+        settings = engine.expr_settings
+        self._binary_text = settings.binary_text
+        self._tests = [(BlockColumn.of(_subject(each)), each) for each in shape.comparisons]
+        self._outputs = list(map(BlockColumn.of, shape.outputs))
+        self._aggregates = [
+            (f, BlockColumn.of(column) if column else None) for f, column in shape.aggregates
+        ]
+        self._order = [
+            SortColumn(
+                BlockColumn.of(each.expr),
+                descends := settings.descends(each.direction),
+                settings.has_nulls_first(each.nulls, descends),
+            )
+            for each in shape.order
+            if isinstance(each.expr, Column)
+        ]
+        used = [
+            *(c for c, _ in self._tests),
+            *self._outputs,
+            *(each.column for each in self._order),
+        ]
+        used += (column for _, column in self._aggregates if column)
+        self._columns = list({each.name: each for each in used}.values())
+        routes = filter(None, map(self._route, layouts)) if settings.binary_text else ()
+        self.routes = sorted(routes, key=self._rank, reverse=True)
+
+    def search(self, values: Bindings) -> tuple[Search, slice] | None:
+        """Return the search for these constants, and which of its ordered rows are wanted.
+
+        Return None if a constant is not exact, or is not what DuckDB would accept.
+        """
+        wanted: dict[str, tuple[BlockColumn, KeyRanges]] = {}
+        try:
+            for column, comparison in self._tests:
+                if (ranges := exact_ranges(column.column.type, comparison, values)) is None:
+                    return None
+                if earlier := wanted.get(column.name):
+                    ranges = ranges.intersection(earlier[1])
+                wanted[column.name] = column, ranges
+            window = _window(self._shape, values)
+        except SQL_ERRORS:
+            return None
+        if window is None:
+            return None
+        layout, keys, equalities = self.routes[0]
+        key_ranges = [wanted.pop(each.name)[1] for each in keys]
+        search = Search(layout, keys, key_ranges, list(wanted.values()), self._columns)
+        is_along_key = len(self._order) == 1 and self._order[0].column.name == keys[-1].name
+        if is_along_key and equalities >= len(keys) - 1:
+            search.first, search.from_top = window.stop, self._order[0].descends
+        return search, window
+
+    def run(
+        self, lake: Lake, snapshot: Snapshot, values: Bindings, header: ResultHeader
+    ) -> tuple[DirectRows, AccessPath] | None:
+        """Return the query's rows and what was read, or None to leave the query to DuckDB."""
+        if (planned := self.search(values)) is None:
+            return None
+        search, window = planned
+        table_data = snapshot.table_data(self._request.table)
+        cubes = table_data.cubes(search.layout.id)
+        tail = table_data.own_cubes.tail(cubes.end_row) if search.layout.is_copy else _NO_TAIL
+        if lake.damage and (last_damage(cubes, lake.damage) or last_damage(tail, lake.damage)):
+            return None
+        try:
+            found = find_rows(lake, table_data, search, self._fill)
+        except (pa.ArrowException, OSError):  # the usual path finds the cause
+            return None
+        if found is None:
+            return None
+        parts: RowParts
+        if self._aggregates:
+            parts, order = [aggregated(found.matches, self._aggregates, header.schema)], None
+        else:
+            parts, order = selected(found.matches, self._outputs, self._order, window)
+        chosen = LayoutOption(search.layout, cubes, tail, found.selections)
+        path = AccessPath(self._request, table_data, None, chosen, [], REASON)
+        return DirectRows(header, parts, order, as_table), path
+
+    def _route(self, layout: Layout) -> _Route | None:
+        """Return how the layout is searched: by `=` or IN on some sort columns, then by a range."""
+        if layout.kind != "sorted" or not layout.is_maintained():
+            return None
+        keys, equalities = list[BlockColumn](), 0
+        for key in layout.keys:
+            tests = [(c, t.operator) for c, t in self._tests if c.column.id == key.column_id]
+            if not (operators := {operator for _, operator in tests} & KEY_OPERATORS):
+                break
+            keys.append(tests[0][0])
+            equalities += "=" in operators and equalities == len(keys) - 1
+            if not operators & {"=", "IN"}:
+                break
+        has_columns = all(each.column.id in layout.column_ids for each in self._columns)
+        return _Route(layout, keys, equalities) if keys and has_columns else None
+
+    def _rank(self, route: _Route) -> tuple[int, ...]:
+        """Return a rank that is highest for a whole primary key, and then for the most keys."""
+        listed = {c.name for c, test in self._tests if test.operator in ("=", "IN")}
+        points = sum(each.name in listed for each in route.keys)
+        is_own = not route.layout.is_copy
+        is_unique = (
+            is_own and bool(route.layout.table.primary_key) and points == len(route.layout.keys)
+        )
+        return is_unique, points, len(route.keys), is_own
+
+    def _fill(self, column: Column) -> pa.ChunkedArray:
+        with self._engine.cursor() as cursor:
+            return cursor.arrow(f"SELECT {fill_value(column)}")[0]
+
+
+def _subject(comparison: Comparison) -> Column:
+    assert isinstance(comparison.subject, Column)
+    return comparison.subject
+
+
+def _window(shape: DirectShape, values: Bindings) -> slice | None:
+    """Return the rows that LIMIT and OFFSET keep, or None unless they are plain whole numbers."""
+    if not shape.counts:
+        return slice(0, None)
+    constants = values.constants(shape.counts)
+    numbers = [int(t) for kind, t in constants if kind == "INTEGER" and t and t.isdecimal()]
+    if len(numbers) < len(constants) or sum(numbers) >= 2**31:
+        return None
+    return slice(sum(numbers[1:]), sum(numbers))

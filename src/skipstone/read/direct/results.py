@@ -1,0 +1,124 @@
+"""Turns the rows that a direct lookup has found into its result: ordered, or aggregated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from skipstone.engine.direct_rows import RowParts
+from skipstone.table.caches.memtable import concatenated
+from skipstone.table.direct.blocks import BlockColumn
+from skipstone.table.direct.key_columns import RowPositions, as_array, as_list, values_at
+from skipstone.table.scan.row_finder import Match
+
+_SLICED_ROWS = 4  # so many slices of one row are quicker than one `take`
+_WIDE_INTEGER = pa.decimal128(20, 0)
+
+
+class SortColumn(NamedTuple):
+    """An item of ORDER BY, with the connection's defaults applied."""
+
+    column: BlockColumn
+    descends: bool
+    has_nulls_first: bool
+
+
+def selected(
+    matches: Sequence[Match],
+    outputs: Sequence[BlockColumn],
+    order: Sequence[SortColumn],
+    window: slice,
+) -> tuple[RowParts, list[int] | None]:
+    """Return the columns of the rows in the window, and those rows' numbers in their order."""
+    numbers = None
+    if order and matches:
+        chosen = _sort_order(matches, order)[window]
+        kept = np.sort(chosen)
+        numbers, matches = kept.searchsorted(chosen).tolist(), _only(matches, kept)
+    parts = []
+    for block, positions, _ in matches:
+        arrays, taken = [block.values[each.name] for each in outputs], _for_arrow(positions)
+        if isinstance(taken, range):
+            parts.append([each.slice(taken.start, len(taken)) for each in arrays])
+        elif len(positions) <= _SLICED_ROWS:
+            parts += ([each.slice(at, 1) for each in arrays] for at in as_list(positions))
+        else:
+            parts.append([each.take(taken) for each in arrays])
+    return parts, numbers
+
+
+def aggregated(
+    matches: Sequence[Match],
+    aggregates: Sequence[tuple[str, BlockColumn | None]],
+    schema: pa.Schema,
+) -> list[pa.Array]:
+    """Return an array of one value for each aggregate. `schema` is that of the result."""
+    taken = [(block, _for_arrow(positions)) for block, positions, _ in matches]
+    found = []
+    for (function, column), type_ in zip(aggregates, schema.types, strict=True):
+        if column is None:
+            found.append(pa.array([sum(len(each.positions) for each in matches)], type_))
+            continue
+        parts = [values_at(block.values[column.name], positions) for block, positions in taken]
+        parts = [each for each in parts if each.null_count < len(each)]
+        if function == "count":
+            found.append(pa.array([sum(len(each) - each.null_count for each in parts)], type_))
+        elif not parts:
+            found.append(pa.nulls(1, type_))
+        elif function == "sum":
+            found.append(_sum(pa.chunked_array(parts), type_))
+        else:
+            values = as_table([[each] for each in parts])[0]
+            found.append(pa.repeat(pc.min_max(values)[function], 1))
+    return found
+
+
+def as_table(parts: RowParts) -> pa.Table:
+    """Return the parts as one table, which shares no memory with their blocks."""
+    names = list(map(str, range(len(parts[0]))))
+    if len(parts) == 1:
+        return pa.table([pa.concat_arrays([each]) for each in parts[0]], names)
+    return concatenated([pa.table(list(each), names) for each in parts])
+
+
+def _sum(values: pa.ChunkedArray, type_: pa.DataType) -> pa.Array:
+    can_overflow = pa.types.is_int64(values.type) or pa.types.is_uint64(values.type)
+    total = pc.sum(values.cast(_WIDE_INTEGER) if can_overflow else values)
+    return pa.array([total.as_py()], type_)
+
+
+def _for_arrow(positions: RowPositions) -> RowPositions:
+    """Return the positions in the form in which the rows are taken most quickly."""
+    if isinstance(positions, range):
+        return positions
+    first, last = positions.item(0), positions.item(-1)
+    return range(first, last + 1) if last - first + 1 == len(positions) else pa.array(positions)
+
+
+def _sort_order(matches: Sequence[Match], order: Sequence[SortColumn]) -> np.ndarray:
+    """Return the numbers of the rows, through all the matches, in their order."""
+    arrays, keys = [], list[tuple[str, str, str]]()
+    for column, descends, has_nulls_first in order:
+        parts = [values_at(block.keys(column).keys, positions) for block, positions, _ in matches]
+        arrays.append(pa.chunked_array(parts))
+        direction = "descending" if descends else "ascending"
+        keys.append((str(len(keys)), direction, "at_start" if has_nulls_first else "at_end"))
+    table = pa.table(arrays, [name for name, _, _ in keys])
+    return pc.sort_indices(table, keys).to_numpy().astype(np.int64)  # type: ignore[no-any-return]
+
+
+def _only(matches: Sequence[Match], numbers: np.ndarray) -> list[Match]:
+    """Return the matches with only the rows of these numbers, which are ascending."""
+    kept, start = [], 0
+    for each in matches:
+        low, high = numbers.searchsorted([start, start + len(each.positions)])
+        if low < high:
+            kept.append(
+                each._replace(positions=as_array(each.positions)[numbers[low:high] - start])
+            )
+        start += len(each.positions)
+    return kept

@@ -1,0 +1,91 @@
+"""The sort keys of one column of a block, in a form that Python searches in microseconds.
+
+A call into Arrow or NumPy takes about as long as a whole binary search in Python. So a few keys are
+read one by one, straight from the array's memory, and only many keys are tested as arrays.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from skipstone.model.values.zone_maps import Mask
+from skipstone.plan.pruning.key_ranges import KeyRanges
+
+RowPositions = range | NDArray[np.int64]
+"""Positions of rows in a block. A range has a step of 1."""
+
+FEW_ROWS = 32
+
+
+def as_array(positions: RowPositions) -> NDArray[np.int64]:
+    return np.arange(positions.start, positions.stop) if isinstance(positions, range) else positions
+
+
+def as_list(positions: RowPositions) -> Sequence[int]:
+    return positions if isinstance(positions, range) else positions.tolist()
+
+
+def values_at(values: pa.Array, positions: RowPositions) -> pa.Array:
+    if isinstance(positions, range):
+        return values.slice(positions.start, len(positions))
+    return values.take(positions)
+
+
+class KeyColumn:
+    """Sort keys by position, as `to_sort_keys` gives them.
+
+    Attributes:
+        key_at: Returns the key at a position. That of a NULL is arbitrary.
+    """
+
+    def __init__(self, keys: pa.Array) -> None:
+        self.keys, self.count = keys, len(keys)
+        self._is_null: Mask | None = np.asarray(keys.is_null()) if keys.null_count else None
+        self._positions = range(len(keys))
+        self._are_integers = pa.types.is_integer(keys.type)
+        self.key_at: Callable[[int], Any]
+        # For byte strings, these are their offsets.
+        self._integers = np.frombuffer(keys.buffers()[1] or b"", np.int64)[keys.offset :]
+        integers = self._integers.data
+        if self._are_integers:
+            self.key_at = integers.__getitem__
+        else:
+            data = memoryview(keys.buffers()[2] or b"")
+            self.key_at = lambda at: data[integers[at] : integers[at + 1]].tobytes()
+
+    def first_from(self, start: Any, low: int, high: int) -> int:
+        """Return where the keys from `start` on begin, in the sorted positions `low` to `high`."""
+        return bisect_left(self._positions, start, low, high, key=self.key_at)
+
+    def end_before(self, stop: Any, low: int, high: int) -> int:
+        """Like `first_from`, but quickest if few keys are below `stop`. None is above all keys."""
+        if stop is None:
+            return high
+        for end in (low, low + 1):
+            if end == high or self.key_at(end) >= stop:
+                return end
+        return self.first_from(stop, low, high)
+
+    def passing(self, positions: RowPositions, wanted: KeyRanges) -> NDArray[np.int64]:
+        """Return those of the positions whose value is wanted."""
+        edges, positions = wanted.edges, as_array(positions)
+        if len(positions) <= FEW_ROWS:
+            found = [bisect_right(edges, self.key_at(at)) % 2 for at in positions.tolist()]
+            passes = np.array(found, bool)
+        elif self._are_integers:
+            keys = self._integers[positions]
+            passes = np.array(edges, np.int64).searchsorted(keys, "right") % 2 == 1
+        else:
+            encoded = pc.dictionary_encode(self.keys.take(positions).fill_null(b""))
+            found = [bisect_right(edges, key) % 2 for key in encoded.dictionary.to_pylist()]
+            passes = np.array(found, bool)[encoded.indices.to_numpy()]
+        if self._is_null is not None:
+            passes[self._is_null[positions]] = wanted.nulls
+        return np.compress(passes, positions)

@@ -1,0 +1,165 @@
+"""Small lookups bypass DuckDB once that pays, and only for the shapes that are certain."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from direct import decode_at_once, is_direct
+
+import skipstone
+
+ROWS = "SELECT i AS id, i % 100 AS c, md5(i::TEXT) AS s, i / 4 AS d FROM range(30000) AS r(i)"
+
+
+@pytest.fixture
+def filled(twins, monkeypatch):
+    decode_at_once(monkeypatch)
+    twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
+    twins.db.sql(f"""CREATE TABLE t (PRIMARY KEY (id)) WITH (file_rows = 2048) AS {ROWS};
+                     CREATE INDEX by_c ON t (c, id DESC)""")
+    return twins
+
+
+def again(twins, sql, params=None):
+    """Run a query twice, check the second result, and return it."""
+    twins.db.sql(sql, params)
+    return twins.check(sql, params, ordered="ORDER BY" in sql, modes=["true"])[0]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "FROM t WHERE id = 7",
+        "FROM t WHERE id = -1",
+        "SELECT x.s AS text, c FROM main.t AS x WHERE 7 = x.id",
+        "FROM t WHERE id IN (29999, 5, 5, 12000) AND s <> ''",
+        "FROM t WHERE id >= 2000 AND id < 2100 AND d > 510",
+        "FROM t WHERE id > 2040 ORDER BY id LIMIT 20",
+        "FROM t WHERE id < 20000 ORDER BY id DESC LIMIT 5 OFFSET 3000",
+        "FROM t WHERE c = 5 AND id < 9000 ORDER BY id DESC LIMIT 3",
+        "FROM t WHERE c IN (5, 6) ORDER BY s LIMIT 3",
+        "SELECT count(*), count(s), sum(id), min(s), max(id) FROM t WHERE c = 5",
+        "SELECT count(*), sum(id), min(s) FROM t WHERE c = 500",
+    ],
+)
+def test_these_are_direct(filled, query):
+    assert is_direct(again(filled, query))
+    filled.run("DELETE FROM t WHERE id % 7 = 0; INSERT INTO t VALUES (-1, 5, 'new', 0)")
+    assert is_direct(again(filled, query))
+    assert "a direct lookup" in filled.db.sql(f"EXPLAIN {query}").to_text()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "FROM t WHERE s = 'x'",
+        "FROM t WHERE id = 7 OR c = 5",
+        "FROM t WHERE id = 7 AND s LIKE '%a'",
+        "FROM t WHERE id = 7e0",
+        "FROM t WHERE id = '7'",
+        "SELECT id + 1 FROM t WHERE id = 7",
+        "SELECT * EXCLUDE (s) FROM t WHERE id = 7",
+        "SELECT DISTINCT c FROM t WHERE id < 700",
+        "SELECT sum(d) FROM t WHERE id < 7",
+        "SELECT count(DISTINCT c) FROM t WHERE id < 700",
+        "SELECT count(*) FILTER (c > 5) FROM t WHERE id < 700",
+        "SELECT count(*) FROM t WHERE id < 700 GROUP BY c",
+        "SELECT count(*) FROM t WHERE id < 700 HAVING count(*) < 5",
+        "SELECT s, id FROM t WHERE id < 7 ORDER BY 1",
+        "FROM t WHERE id < 700 ORDER BY id LIMIT 1%",
+        "WITH t AS (SELECT 7 AS id) FROM t WHERE id = 7",
+        "FROM (FROM t ORDER BY id LIMIT 3) WHERE id = 7",
+    ],
+)
+def test_these_go_through_duckdb(filled, query):
+    assert not is_direct(again(filled, query))
+    assert "a direct lookup" not in filled.db.sql(f"EXPLAIN {query}").to_text()
+
+
+@pytest.mark.parametrize("setting", ["direct_lookups = false", "default_collation = 'nocase'"])
+def test_a_setting_turns_them_off(filled, setting):
+    filled.db.sql(f"SET {setting}")
+    assert not is_direct(again(filled, "FROM t WHERE id = 7"))
+
+
+def test_duckdb_decides_whether_parameters_are_valid(filled):
+    query = "FROM t WHERE id = ?"
+    assert is_direct(again(filled, query, [7]))
+    for params in ([7, 8], [], ["seven"], {"id": 7}):
+        with pytest.raises(skipstone.Error):
+            filled.db.sql(query, params)
+
+
+def test_a_result_has_every_form(filled):
+    query = "FROM t WHERE id < 30 ORDER BY s"
+    usual, direct = filled.db.sql(query), filled.db.sql(query)
+    assert is_direct(direct) and not is_direct(usual)
+    assert [direct.fetchone(), *direct.fetchmany(2), *direct] == usual.fetchall()
+    assert direct.df().equals(usual.df()) and direct.pl().equals(usual.pl())
+    assert direct.to_arrow_reader().read_all() == usual.to_arrow_table()
+    assert (direct.to_text(), direct.scans) == (usual.to_text(), usual.scans)
+    assert direct.to_arrow_table().get_total_buffer_size() < 2000  # and not whole blocks
+
+
+def test_the_first_rows_are_found_beyond_deleted_blocks(filled):
+    filled.db.sql("ALTER TABLE t SET (write_only = true)")
+    filled.run("DELETE FROM t WHERE id BETWEEN 100 AND 9000")
+    again(filled, "FROM t WHERE id > 95 ORDER BY id LIMIT 20")
+
+
+def test_a_clone_has_its_own_added_column(filled):
+    db = filled.db
+    db.sql("CREATE TABLE u CLONE t; ALTER TABLE t ADD x INT DEFAULT 1; ALTER TABLE u ADD x TEXT")
+    for table, value in 2 * [("t", 1), ("u", None)]:
+        assert (result := db.sql(f"SELECT x FROM {table} WHERE id = 7")).fetchall() == [(value,)]
+    assert is_direct(result)
+
+
+def test_a_transaction_reads_its_snapshot_and_its_own_rows(filled):
+    db, query = filled.db, "SELECT id, s FROM t WHERE id IN (1, 2, 3) ORDER BY id"
+    before = again(filled, query).fetchall()
+    db.sql("BEGIN; UPDATE t SET s = 'own' WHERE id = 1")
+    other = threading.Thread(target=db.sql, args=["DELETE FROM t WHERE id = 2"])
+    other.start()
+    other.join()
+    assert is_direct(result := db.sql(query)) and result.fetchall() == [(1, "own"), *before[1:]]
+    db.sql("ROLLBACK")
+    assert db.sql(query).fetchall() == [before[0], before[2]]
+
+
+def test_threads_share_the_blocks(filled):
+    def look_up(id_):
+        return filled.db.sql("SELECT id, c FROM t WHERE id = ?", [id_]).fetchall()
+
+    ids = range(0, 30000, 37)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(look_up, ids)) == [[(each, each % 100)] for each in ids]
+
+
+@pytest.mark.plain_folder
+def test_a_damaged_block_is_not_decoded(filled, lake):
+    query = "SELECT s FROM t WHERE id = ?"
+    path = Path(next(row[3] for row in filled.db.sql("SHOW FILES FROM t") if row[0] == "t"))
+    right = filled.duck.execute(query, [7]).fetchall()
+    path.write_bytes(path.read_bytes().replace(right[0][0][8:20].encode(), b"x" * 12))
+    with skipstone.connect(lake) as db:
+        db.sql(query, [20_000])
+        assert db.sql(query, [7]).fetchall() == right and db.check()
+
+
+def cached(db):
+    return {name: size for name, size, *_ in db.sql("SHOW CACHES")}.get("blocks", 0)
+
+
+def test_blocks_are_decoded_only_as_lookups_pay_for_them(db):
+    rows = "SELECT i AS id, md5(i::TEXT) AS s FROM range(1000000) AS r(i)"
+    db.sql(f"CREATE TABLE t (PRIMARY KEY (id)) AS {rows}")
+    paths = [
+        is_direct(db.sql("FROM t WHERE id = ?", [n * 387_433 % 1_000_000])) for n in range(300)
+    ]
+    assert not paths[0] and all(paths[-50:]) and cached(db) > 40_000_000
+    db.sql("SET memory_limit = '100MB'")
+    assert cached(db) <= 20_000_000
+    paths = [is_direct(db.sql("FROM t WHERE id = ?", [n])) for n in range(50)]
+    assert not paths[0] and paths[-1]

@@ -1,0 +1,15 @@
+"""Helpers for tests of direct lookups."""
+
+from skipstone.engine.direct_rows import DirectRows
+from skipstone.table.direct import block_cache
+
+
+def decode_at_once(monkeypatch):
+    """Let the first lookup that could be direct decode all the blocks that it needs."""
+    for name in ("_EARNED_BY_LOOKUP", "_MAX_SAVINGS"):
+        monkeypatch.setattr(block_cache, name, 10**15)
+
+
+def is_direct(result):
+    """Whether a direct lookup has given this result of a local connection."""
+    return isinstance(result._rows, DirectRows)
