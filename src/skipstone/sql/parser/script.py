@@ -75,7 +75,7 @@ def _with_default_schema(text: str) -> str:
 
     The new name is padded with spaces, so that every offset in the text stays the same.
     """
-    if not _DEFAULT_QUALIFIER.search(text):
+    if HIVE_DEFAULT not in text.lower() or not _DEFAULT_QUALIFIER.search(text):
         return text
     tokens, parts, at = list(tokenize(text)), [], 0
     for before, token, after in zip([None, *tokens], tokens, tokens[1:], strict=False):

@@ -35,7 +35,7 @@ FillValue = Callable[[Column], pa.ChunkedArray]
 
 _EARNED_BY_LOOKUP, _EARNED_BY_BLOCK = 3_000_000, 500_000
 _MAX_SAVINGS = 400_000_000  # and so the longest that one lookup spends on decoding
-_COST_OF_BLOCK, _COST_OF_VALUE, _COST_OF_BYTE = 500_000, 4, 1
+_COST_OF_BLOCK, _COST_OF_VALUE, _COST_OF_BYTE = 500_000, 10, 2
 _COST_OF_IMPORTS = 300_000_000  # Arrow imports pandas when it first meets NumPy
 _MAX_ACCOUNTS = 4096
 _SHARE_OF_CACHE = 0.5
