@@ -3,6 +3,7 @@
 import random
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
+from functools import partial
 from uuid import UUID
 
 import duckdb
@@ -46,9 +47,9 @@ KEYS = {
 }
 OTHERS = {
     "JSON": ['{"a": 1}', "[]"],
-    "INTEGER[]": [[], [1, None]],
+    "INTEGER[]": [[], [1, None], *[[2]] * 5],
     "TIMESTAMP[]": [[MOMENTS[0]]],
-    "STRUCT(x INTEGER, Y VARCHAR)": [{"x": 1, "Y": None}],
+    "STRUCT(x INTEGER, Y VARCHAR)": [{"x": 1, "Y": None}, *[{"x": 1, "Y": "a"}] * 5],
     "MAP(VARCHAR, INTEGER)": ["{a=1}"],
     "INTERVAL": [timedelta(days=1)],
     "VARCHAR COLLATE nocase": ["a", "B"],
@@ -122,8 +123,27 @@ class Scenario:
             case 7 if not self.twins.db.in_transaction:
                 self.twins.db.sql(rng.choice(["OPTIMIZE t", "CHECKPOINT"]))
 
-    def query(self):
-        """Return a query with `?` for its constants, their columns, and whether it is ordered."""
+    def change_by_key(self):
+        """Run one write several times, on rows that a direct lookup can find."""
+        rng = self.rng
+        _, condition, columns = self.condition()
+        name = rng.choice([each for each in self.types if each not in self.orders[0]])
+        condition += f" AND n < {self.rows // 8}"
+        sql, columns = rng.choice([
+            (f"DELETE FROM t WHERE {condition} AND n > 9", columns),
+            (f"UPDATE t SET {name} = ? WHERE {condition}", [name, *columns]),
+            (f"UPDATE t AS x SET {name} = NULL WHERE {condition} RETURNING n, {name}", columns),
+            (f"UPDATE t SET {name} = if(n % 2 = 0, t.{name}, NULL) WHERE {condition}", columns),
+        ])  # fmt: skip
+        for _ in range(3):
+            values = list(map(self.value, columns))
+            if is_valid(self.twins, (f"FROM t WHERE {condition}", values[-condition.count("?") :])):
+                expected = outcome(partial(self.twins.duck.execute, sql, values), False)
+                assert outcome(partial(self.twins.db.sql, sql, values), False) == expected, sql
+        self.twins.check("FROM t WHERE n < 1500", modes=["false"])
+
+    def condition(self):
+        """Return the sort columns that a filter searches, the filter, and each `?`'s column."""
         rng, order = self.rng, self.rng.choice(self.orders)
         keys = order[: rng.randint(1, len(order))]
         tests = [(name, rng.choice(["=", "=", "IN"])) for name in keys[:-1]]
@@ -137,7 +157,12 @@ class Scenario:
         columns = [
             n for (n, _), part in zip(tests, parts, strict=True) for _ in range(part.count("?"))
         ]
-        rest = f"FROM t WHERE {' AND '.join(parts)}"
+        return keys, " AND ".join(parts), columns
+
+    def query(self):
+        """Return a query with `?` for its constants, their columns, and whether it is ordered."""
+        rng, (keys, condition, columns) = self.rng, self.condition()
+        rest = f"FROM t WHERE {condition}"
         some = rng.sample(list(self.types), 3)
         way = rng.choice(["", " ASC", " DESC", " DESC NULLS FIRST"])
         limit = rng.choice(["", " LIMIT 3", " LIMIT 40", " LIMIT 2 OFFSET 2", " LIMIT 0"])
@@ -174,7 +199,7 @@ def with_literals(sql, values):
     return sql.replace("?", "{}").format(*map(literal, values))
 
 
-@pytest.mark.parametrize("seed", seeds(24, quick=3))
+@pytest.mark.parametrize("seed", seeds(24, quick=1))
 def test_both_paths_agree_with_duckdb(twins, monkeypatch, seed):
     rng, db, direct = random.Random(seed), twins.db, 0
     shrink_limits(monkeypatch)
@@ -184,6 +209,7 @@ def test_both_paths_agree_with_duckdb(twins, monkeypatch, seed):
         if step in (4, 7):
             twins.run("BEGIN" if step == 4 else "COMMIT")
         scenario.change()
+        scenario.change_by_key()
         for sql, columns, is_ordered in (scenario.query() for _ in range(5)):
             has_literals = rng.random() < 0.4
             for attempt in range(4):

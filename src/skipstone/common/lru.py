@@ -5,11 +5,13 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from functools import lru_cache, wraps
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
+_CACHED_TEXTS, _SHORT_TEXT = 128, 1024
 _FINALIZER_WAIT_SECONDS = 0.05  # the finalizer may have interrupted the holder of the lock
 
 
@@ -112,3 +114,17 @@ class LruCache(Generic[Key, Value]):
 
     def _weigh(self, value: Value) -> int:
         return 1
+
+
+def cached_if_short(function: Callable[[str], Value]) -> Callable[[str], Value]:
+    """Decorate a function of one text, so that it is not called again for a recent, short text.
+
+    Its results must be immutable.
+    """
+    cached = lru_cache(_CACHED_TEXTS)(function)
+
+    @wraps(function)
+    def call(text: str) -> Value:
+        return cached(text) if len(text) <= _SHORT_TEXT else function(text)
+
+    return call

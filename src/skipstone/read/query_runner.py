@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from skipstone.catalog.admin.usage import Usage
 from skipstone.common.identifiers import Name
@@ -37,7 +37,7 @@ from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.read.definer_views import DefinerViewReader, base_tables
-from skipstone.read.direct.known_query import KnownQuery, plan_lookup
+from skipstone.read.direct.known_query import KnownQuery
 from skipstone.read.offload import try_distribute
 from skipstone.read.planner import Planner
 from skipstone.read.planner_state import PlannerState
@@ -52,6 +52,10 @@ from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.executor import DistributedResult
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
+
+if TYPE_CHECKING:
+    from skipstone.read.direct.lookup import DirectLookup, Found
+    from skipstone.table.scan.row_finder import Match
 
 
 class PrepareOptions(NamedTuple):
@@ -157,22 +161,48 @@ class QueryRunner:
         """Run a user's query, as a direct lookup if it can be. Return its rows and what it read."""
         started, query = time.perf_counter(), ParameterizedQuery(text)
         analyzed = self._plan_cache.find(query, self._is_fresh)
-        if analyzed and (found := self._look_up(query, params, analyzed)):
-            rows, access_path = found
-            path, seconds = self._plan_cache.namespace.search_path, time.perf_counter() - started
-            self._log.record(query, None, params, path, [access_path], seconds, can_repeat=True)
-            return rows, [access_path]
+        known: KnownQuery | None = analyzed.direct_state if analyzed else None
+        if analyzed and known and known.header and known.accepts(params) and self._may_look_up:
+            lookup = known.lookup(self._engine, self._snapshot, analyzed)
+            if found := self._look_up(lookup, query, params, analyzed):
+                rows, access_paths = lookup.result(found, known.header), [found.access_path]
+                self._record(query, None, params, access_paths, started, can_repeat=True)
+                return rows, access_paths
         with self.prepare(query, params) as prepared:
             result = self.rows(prepared, params)
             if prepared.analyzed.direct_shape and isinstance(result, ArrowRows):
-                KnownQuery.note_run(prepared.analyzed, params, result)
+                KnownQuery.of(prepared.analyzed).note_run(params, result)
             return result, prepared.access_paths
+
+    def find_rows(
+        self, text: str, params: Params, recorded_as: str
+    ) -> tuple[Sequence[Match], AccessPath] | None:
+        """Return the rows that pass a query's filter, if a direct lookup finds them.
+
+        This is for a write whose validity has been checked. It finds none the first time.
+
+        Args:
+            recorded_as: The user's statement, if the query is to go into the query history.
+        """
+        if not self._may_look_up:
+            return None
+        started, query = time.perf_counter(), ParameterizedQuery(text)
+        analyzed = self._plan_cache.find(query, self._is_fresh) or self._analyze(query, params)
+        if not analyzed.direct_shape:
+            return None
+        is_first, known = analyzed.direct_state is None, KnownQuery.of(analyzed)
+        lookup = None if is_first else known.lookup(self._engine, self._snapshot, analyzed)
+        if not (lookup and (found := self._look_up(lookup, query, params, analyzed))):
+            return None
+        if recorded_as:
+            self._record(query, recorded_as, params, [found.access_path], started, can_repeat=True)
+        return found.matches, found.access_path
 
     def direct_layout(self, prepared: PreparedQuery, text: str, params: Params) -> Layout | None:
         """Return the layout that a direct lookup would search, if one could answer the query."""
-        if not (prepared.analyzed.direct_shape and self._may_look_up):
+        if not ((analyzed := prepared.analyzed).direct_shape and self._may_look_up):
             return None
-        lookup = plan_lookup(self._engine, self._snapshot.definitions, prepared.analyzed)
+        lookup = KnownQuery().lookup(self._engine, self._snapshot, analyzed)
         values = Bindings(ParameterizedQuery(text).literals, params, self._evaluate)
         return planned[0].layout if lookup.routes and (planned := lookup.search(values)) else None
 
@@ -183,18 +213,27 @@ class QueryRunner:
         return is_allowed and not executor.is_worth_distributing(0, 0)
 
     def _look_up(
-        self, query: ParameterizedQuery, params: Params, analyzed: AnalyzedQuery
-    ) -> tuple[Rows, AccessPath] | None:
-        known: KnownQuery | None = analyzed.direct_state
-        if not (known and self._may_look_up and known.accepts(params)):
-            return None
-        if known.lookup is None:
-            known.lookup = plan_lookup(self._engine, self._snapshot.definitions, analyzed)
-        if not known.lookup.routes:
-            return None
+        self,
+        lookup: DirectLookup,
+        query: ParameterizedQuery,
+        params: Params,
+        analyzed: AnalyzedQuery,
+    ) -> Found | None:
         self._authorize(analyzed, query.text)
         values = Bindings(query.literals, params, self._evaluate)
-        return known.lookup.run(self._lake, self._snapshot, values, known.header)
+        return lookup.find(self._lake, self._snapshot, values)
+
+    def _record(
+        self,
+        query: ParameterizedQuery,
+        statement: str | None,
+        params: Params,
+        access_paths: Sequence[AccessPath],
+        started: float,
+        can_repeat: bool,
+    ) -> None:
+        path, seconds = self._plan_cache.namespace.search_path, time.perf_counter() - started
+        self._log.record(query, statement, params, path, access_paths, seconds, can_repeat)
 
     def _evaluate(
         self, expressions: Sequence[str], params: dict[str, Any] | None
@@ -236,12 +275,8 @@ class QueryRunner:
             can_repeat = not (
                 analyzed.needs_session_cursor or analyzed.reads_past or prepared.reads_files
             )
-            self._log.record(
-                query, options.statement or options.recorded_as, params,
-                self._plan_cache.namespace.search_path, prepared.access_paths,
-                time.perf_counter() - started,
-                can_repeat,
-            )  # fmt: skip
+            statement = options.statement or options.recorded_as
+            self._record(query, statement, params, prepared.access_paths, started, can_repeat)
 
     def _plan_scans(
         self,

@@ -23,7 +23,7 @@ from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 from skipstone.common.identifiers import fold_case, new_id
-from skipstone.common.lru import LruCache
+from skipstone.common.lru import LruCache, cached_if_short
 from skipstone.engine.engine import Engine
 from skipstone.engine.error_translation import is_misplaced_expression
 from skipstone.engine.shadow_catalog import check_syntax
@@ -206,6 +206,7 @@ def _judge_once(plan_cache: PlanCache, fingerprint: str, judge: Callable[[], Non
     valid.get_or_make(key, judge)
 
 
+@cached_if_short
 def _fingerprint(text: str) -> str:
     tokens = tokenize(text)
     return "\0".join(t.kind if t.kind in ("string", "number") else f" {t.text}" for t in tokens)

@@ -12,6 +12,7 @@ from itertools import groupby
 
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Table
+from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
 from skipstone.sql.parser.update_delete_merge import Action, MatchKind, Modification
 from skipstone.sql.quoting import identifier, identifiers, literal, subquery
 from skipstone.write.coercion import columns_named
@@ -39,6 +40,12 @@ class Target:
     item: str
     qualifier: str
     row_id: str
+
+    @staticmethod
+    def of_query(table: Table, rows: str, alias: str) -> Target:
+        """Return the target for a query of some of the table's rows, which has OWN_ROW_ID."""
+        name = identifier(alias)
+        return Target(table, f"({rows}) AS {name}", name, f"{name}.{identifier(OWN_ROW_ID)}")
 
 
 @dataclass(frozen=True)

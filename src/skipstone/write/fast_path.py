@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 
@@ -22,6 +23,9 @@ from skipstone.table.caches.memtable import entry_names
 
 MAX_VALUES = 256
 """A write of more values than this goes through DuckDB, which is then no slower."""
+
+Defaults = Callable[[Sequence[Column], int], Sequence[pa.Array]]
+"""Returns the default values of these columns for so many rows, in stored form."""
 
 _Fits = Callable[[Any], bool]
 
@@ -56,20 +60,35 @@ _ARROW_TYPES: dict[str, tuple[pa.DataType, _Fits]] = {
         pa.timestamp("us"),
         lambda value: type(value) is dt.datetime and not value.tzinfo,
     ),
+    "TIMESTAMP WITH TIME ZONE": (
+        pa.timestamp("us", "UTC"),
+        lambda value: type(value) is dt.datetime and value.tzinfo is dt.UTC,
+    ),
 }
 
 
-def stored_rows_from_values(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table | None:
-    """Return the rows in stored form, or None if a cast, a default or an error is called for.
+def stored_rows_from_values(
+    table: Table, rows: Sequence[Mapping[int, object]], defaults: Defaults | None = None
+) -> pa.Table | None:
+    """Return the rows in stored form, or None if a cast or an error is called for.
 
-    Each row maps column ids to Python values.
+    Args:
+        rows: Each maps column ids to Python values.
+        defaults: Gives the values of the columns that all rows omit, and that have a default.
+            Without it, any default makes the result None.
     """
-    arrays = []
+    arrays, defaulted = {}, []
     for column in table.stored_columns:
-        if (array := _array(column, rows)) is None:
+        omitted = 0 if column.default is None else sum(column.id not in row for row in rows)
+        if defaults and omitted == len(rows):
+            defaulted.append(column)
+        elif omitted or (array := stored_values(column, [r.get(column.id) for r in rows])) is None:
             return None
-        arrays.append(array)
-    return pa.Table.from_arrays(arrays, entry_names(table.columns))
+        else:
+            arrays[column.id] = array
+    if defaults and defaulted:
+        arrays |= zip((each.id for each in defaulted), defaults(defaulted, len(rows)), strict=True)
+    return pa.Table.from_arrays([arrays[c.id] for c in table.columns], entry_names(table.columns))
 
 
 def stored_rows_from_arrow(table: Table, frame: pa.Table) -> pa.Table | None:
@@ -91,14 +110,13 @@ def stored_rows_from_arrow(table: Table, frame: pa.Table) -> pa.Table | None:
     return pa.Table.from_arrays(arrays, names) if len(arrays) == frame.num_columns else None
 
 
-def _array(column: Column, rows: Sequence[Mapping[int, object]]) -> pa.Array | None:
-    arrow_type = _arrow_type(column.type)
-    if arrow_type is None or (
-        column.default is not None and any(column.id not in row for row in rows)
-    ):
+def stored_values(column: Column, values: Sequence[Any]) -> pa.Array | None:
+    """Return Python values in the column's stored form, or None unless all fit it as they are."""
+    if column.type.id == "uuid" and all(type(each) is UUID for each in values):
+        return pa.array(map(str, values), pa.string())
+    if (arrow_type := _arrow_type(column.type)) is None:
         return None
     type_, fits = arrow_type
-    values = [row.get(column.id) for row in rows]
     if not all(not column.not_null if value is None else fits(value) for value in values):
         return None
     if column.type.id == "double":

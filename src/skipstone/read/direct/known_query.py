@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from skipstone.engine.direct_rows import ResultHeader
 from skipstone.engine.engine import Engine
 from skipstone.engine.results import ArrowRows
-from skipstone.model.state.snapshot import Definitions
+from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery
 from skipstone.sql.lexer.parameters import Params
 
@@ -22,31 +22,40 @@ _MAX_SIGNATURES = 64
 
 
 class KnownQuery:
-    """A query of a direct shape that DuckDB has run. It is the analysis's `direct_state`."""
+    """A query of a direct shape that has come before. It is the analysis's `direct_state`.
 
-    def __init__(self, rows: ArrowRows) -> None:
-        self.header = ResultHeader(rows)
-        self.lookup: DirectLookup | None = None
+    Attributes:
+        header: Describes its result, once DuckDB has given one.
+    """
+
+    def __init__(self) -> None:
+        self.header: ResultHeader | None = None
+        self._lookup: DirectLookup | None = None
         self._signatures: set[object] = set()
 
     @staticmethod
-    def note_run(analyzed: AnalyzedQuery, params: Params, rows: ArrowRows) -> None:
+    def of(analyzed: AnalyzedQuery) -> KnownQuery:
+        known = analyzed.direct_state = analyzed.direct_state or KnownQuery()
+        return known
+
+    def note_run(self, params: Params, rows: ArrowRows) -> None:
         """Record that DuckDB has accepted the query with parameters of these types."""
-        known = analyzed.direct_state = analyzed.direct_state or KnownQuery(rows)
-        if len(known._signatures) < _MAX_SIGNATURES:
-            known._signatures.add(_signature(params))
+        self.header = self.header or ResultHeader(rows)
+        if len(self._signatures) < _MAX_SIGNATURES:
+            self._signatures.add(_signature(params))
 
     def accepts(self, params: Params) -> bool:
         return _signature(params) in self._signatures
 
+    def lookup(self, engine: Engine, snapshot: Snapshot, analyzed: AnalyzedQuery) -> DirectLookup:
+        if self._lookup is None:
+            from skipstone.read.direct.lookup import DirectLookup
 
-def plan_lookup(engine: Engine, definitions: Definitions, analyzed: AnalyzedQuery) -> DirectLookup:
-    """Return the plan for a query that has a `direct_shape`."""
-    from skipstone.read.direct.lookup import DirectLookup
-
-    assert analyzed.direct_shape is not None
-    [request] = analyzed.requests
-    return DirectLookup(engine, analyzed.direct_shape, request, definitions.layouts(request.table))
+            assert analyzed.direct_shape is not None
+            [request] = analyzed.requests
+            layouts = snapshot.definitions.layouts(request.table)
+            self._lookup = DirectLookup(engine, analyzed.direct_shape, request, layouts)
+        return self._lookup
 
 
 def _signature(params: Params) -> object:

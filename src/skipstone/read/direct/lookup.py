@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from skipstone.engine.direct_rows import DirectRows, ResultHeader, RowParts
+from skipstone.engine.direct_rows import DirectRows, ResultHeader
 from skipstone.engine.engine import Engine
 from skipstone.model.schema.definitions import Column
 from skipstone.model.state.cube import CubeSet
@@ -30,10 +30,9 @@ from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.sql.codegen.storage_encoding import fill_value
 from skipstone.table.direct.blocks import BlockColumn
 from skipstone.table.lake import Lake
-from skipstone.table.scan.row_finder import Search, find_rows
+from skipstone.table.scan.row_finder import Match, Search, find_rows
 
-REASON = "a direct lookup searches it"
-
+_REASON = "a direct lookup searches it"
 _NO_TAIL = CubeSet()
 
 
@@ -43,6 +42,14 @@ class _Route(NamedTuple):
     layout: Layout
     keys: Sequence[BlockColumn]
     equalities: int
+
+
+class Found(NamedTuple):
+    """The rows that pass a query's filter, which of them its LIMIT keeps, and what was read."""
+
+    matches: Sequence[Match]
+    window: slice
+    access_path: AccessPath
 
 
 class DirectLookup:
@@ -108,11 +115,9 @@ class DirectLookup:
             search.first, search.from_top = window.stop, self._order[0].descends
         return search, window
 
-    def run(
-        self, lake: Lake, snapshot: Snapshot, values: Bindings, header: ResultHeader
-    ) -> tuple[DirectRows, AccessPath] | None:
-        """Return the query's rows and what was read, or None to leave the query to DuckDB."""
-        if (planned := self.search(values)) is None:
+    def find(self, lake: Lake, snapshot: Snapshot, values: Bindings) -> Found | None:
+        """Return the rows that pass the query's filter, or None to leave the query to DuckDB."""
+        if not self.routes or (planned := self.search(values)) is None:
             return None
         search, window = planned
         table_data = snapshot.table_data(self._request.table)
@@ -126,14 +131,16 @@ class DirectLookup:
             return None
         if found is None:
             return None
-        parts: RowParts
-        if self._aggregates:
-            parts, order = [aggregated(found.matches, self._aggregates, header.schema)], None
-        else:
-            parts, order = selected(found.matches, self._outputs, self._order, window)
         chosen = LayoutOption(search.layout, cubes, tail, found.selections)
-        path = AccessPath(self._request, table_data, None, chosen, [], REASON)
-        return DirectRows(header, parts, order, as_table), path
+        path = AccessPath(self._request, table_data, None, chosen, [], _REASON)
+        return Found(found.matches, window, path)
+
+    def result(self, found: Found, header: ResultHeader) -> DirectRows:
+        if self._aggregates:
+            totals = aggregated(found.matches, self._aggregates, header.schema)
+            return DirectRows(header, [totals], None, as_table)
+        parts, order = selected(found.matches, self._outputs, self._order, found.window)
+        return DirectRows(header, parts, order, as_table)
 
     def _route(self, layout: Layout) -> _Route | None:
         """Return how the layout is searched: by `=` or IN on some sort columns, then by a range."""

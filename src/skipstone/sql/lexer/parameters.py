@@ -12,6 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from skipstone.common.identifiers import fold_case
+from skipstone.common.lru import cached_if_short
 from skipstone.errors import ProgrammingError
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.quoting import literal
@@ -52,7 +53,7 @@ def with_named_parameters(
 def inline_parameters(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> str | None:
     """Return the statement with literals for its parameters, or None if a value has no literal."""
     text, values = with_named_parameters(text, params)
-    for start, end, name in reversed(list(_parameters(text))):
+    for start, end, name in reversed(_parameters(text)):
         if (value := _literal_of(values[name])) is None:
             return None
         text = text[:start] + value + text[end:]
@@ -61,7 +62,7 @@ def inline_parameters(text: str, params: Sequence[Any] | Mapping[str, Any] | Non
 
 def with_casts(text: str, types: Mapping[str, str]) -> str:
     """Return the statement with a cast around each parameter whose name is in `types`."""
-    for start, end, name in reversed(list(_parameters(text))) if types else ():
+    for start, end, name in reversed(_parameters(text)) if types else ():
         if name in types:
             text = f"{text[:start]} CAST({text[start:end]} AS {types[name]}){text[end:]}"
     return text
@@ -101,7 +102,12 @@ def parameter_names(text: str) -> list[str]:
     return sorted(names, key=int) if all(map(str.isdecimal, names)) else names
 
 
-def _parameters(text: str) -> Iterator[tuple[int, int, str]]:
+@cached_if_short
+def _parameters(text: str) -> tuple[tuple[int, int, str], ...]:
+    return tuple(_find_parameters(text))
+
+
+def _find_parameters(text: str) -> Iterator[tuple[int, int, str]]:
     """Yield the start, end and name of each parameter. A bare `?` is named by its number."""
     if "?" not in text and "$" not in text:
         return

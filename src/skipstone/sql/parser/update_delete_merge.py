@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from skipstone.common.identifiers import Name
+from skipstone.common.lru import cached_if_short
 from skipstone.errors import NotSupportedError
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser import clauses
@@ -83,6 +84,7 @@ class Modification:
         return "\n,".join([self.condition, *filter(None, parts)])
 
 
+@cached_if_short
 def parse_modification(text: str) -> Modification:
     """Parse a whole UPDATE, DELETE or MERGE, including any WITH clause before it."""
     reader = TokenReader(text)
@@ -130,6 +132,7 @@ def parse_modification(text: str) -> Modification:
     )
 
 
+@cached_if_short
 def parse_do_update(text: str) -> Action:
     """Parse the text after ON CONFLICT DO UPDATE, from SET on."""
     reader = TokenReader(text)

@@ -36,6 +36,7 @@ from skipstone.sql.quoting import identifier, identifiers
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.create_table import with_known_columns
 from skipstone.statements.ddl.temp_objects import insert_into_temp_table
+from skipstone.statements.dml.defaults import default_values
 from skipstone.statements.dml.on_conflict import conflict_verb, insert_or_update
 from skipstone.statements.dml.update_delete_merge import in_users_words
 from skipstone.statements.dml.write_modes import PartitionedTarget, WriteTarget
@@ -170,7 +171,7 @@ def _collect_rows(
         return context.row_writer(table, merge_policy_for(table, verb, targets)), targets
 
     context.transaction.check_writable()
-    if (converted := _fast_path_rows(table, statement, runs)) is not None:
+    if (converted := _fast_path_rows(context, table, statement, runs)) is not None:
         rows, _ = start_writer(statement.columns)
         rows.set_rows(converted)
         return rows, (), None
@@ -222,8 +223,10 @@ def _returned(
         )
 
 
-def _fast_path_rows(table: Table, statement: Insert, runs: Sequence[Params]) -> pa.Table | None:
-    """Return the rows without DuckDB's help, if they are few values of their columns' types."""
+def _fast_path_rows(
+    context: TransactionContext, table: Table, statement: Insert, runs: Sequence[Params]
+) -> pa.Table | None:
+    """Return the rows if they are few values of their columns' types. DuckDB gives any defaults."""
     is_simple = statement.has_values and statement.returning is None and not statement.by_name
     listed = literal_rows(statement.query or "") if is_simple else None
     if listed is None or len(runs) * len(listed) * len(table.columns) > MAX_VALUES:
@@ -240,7 +243,7 @@ def _fast_path_rows(table: Table, statement: Insert, runs: Sequence[Params]) -> 
         given = iter(params or ())
         filled = ([next(given) if value is PARAMETER else value for value in row] for row in listed)
         rows += [dict(zip(ids, row, strict=True)) for row in filled]
-    return stored_rows_from_values(table, rows)
+    return stored_rows_from_values(table, rows, partial(default_values, context, table))
 
 
 def _stage(

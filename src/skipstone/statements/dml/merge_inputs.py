@@ -67,7 +67,7 @@ class MergeInputs:
         # After `main.t AS t`, DuckDB no longer resolves main.t.c, so then no alias may be added.
         texts = f"{statement.source}\n,{statement.expressions}"
         is_ambiguous = fold_case(alias or "") == fold_case(statement.alias)
-        self._keeps_full_names = is_ambiguous or _names_a_schema(texts, context.namespace)
+        self._keeps_full_names = is_ambiguous or names_a_schema(texts, context.namespace)
         self.target = self._target()
         self.source = self._source(node, alias) if node and alias else self._source_as_written()
 
@@ -185,7 +185,7 @@ class MergeInputs:
                 )
 
 
-def _names_a_schema(text: str, namespace: Namespace) -> bool:
+def names_a_schema(text: str, namespace: Namespace) -> bool:
     """Whether a column may be named with its table's schema."""
     tokens = [fold_case(token.value) for token in tokenize(text)] if text.count(".") > 1 else []
     return any(

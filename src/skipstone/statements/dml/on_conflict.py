@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+import pyarrow as pa
+
 from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
@@ -25,7 +27,13 @@ from skipstone.sql.codegen.ddl import can_declare_primary_key, full_name
 from skipstone.sql.codegen.key_expressions import comparable_value
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.lexer.name_scan import scan_names
-from skipstone.sql.lexer.parameters import Params, values_used_in, with_named_parameters
+from skipstone.sql.lexer.parameters import (
+    NamedParameters,
+    Params,
+    parameters_in,
+    values_used_in,
+    with_named_parameters,
+)
 from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.parser.clauses import without_query
@@ -39,6 +47,7 @@ from skipstone.sql.parser.update_delete_merge import (
 )
 from skipstone.sql.quoting import identifier
 from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.dml.direct_changes import OldRows, find_conflicting, updated_rows
 from skipstone.statements.dml.update_delete_merge import in_users_words, run_changes_query
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification
@@ -83,17 +92,17 @@ def insert_or_update(
     """
     with in_users_words(context, statement.text, params):
         text, named = with_named_parameters(statement.text, params)
-        [insert] = parse_script(text)
+        # With its own `?`, a row of VALUES may need no query.
+        keeps_marks = not parameters_in(statement.tail)
+        [insert] = [statement] if keeps_marks else parse_script(text)
         assert isinstance(insert, Insert) and insert.on_conflict
         update = without_query(insert.on_conflict.update, "DO UPDATE")
         if scan_names(update).calls & context.namespace.temp_objects.macros:
             raise NotSupportedError("DO UPDATE cannot call a macro. MERGE INTO can.")
         query = replace(insert, returning=None, text="")
-        incoming, access_paths, _ = read(
-            query, [values_used_in(insert.query or "", named)], "IGNORE"
-        )
+        given = params if keeps_marks else values_used_in(insert.query or "", named)
+        incoming, access_paths, _ = read(query, [given], "IGNORE")
         table, new = incoming.table, incoming.unresolved_rows()
-        merge = _as_merge(insert, table, parse_do_update(_excluded_as(_ROW, update)))
         if not can_declare_primary_key(
             table
         ):  # DuckDB could not check DO UPDATE, so check it as an UPDATE
@@ -102,6 +111,18 @@ def insert_or_update(
             check_modification(context, as_update, parse_modification(as_update), None, named)
         context.note_read(table)
         rows, expressions = context.row_writer(table, UNIQUE), f"{update}\n{insert.returning or ''}"
+        found = (
+            find_conflicting(context, table, new.rows) if isinstance(new, MemtableBatch) else None
+        )
+        if found and isinstance(new, MemtableBatch) and insert.returning is None:
+            stored = _without_duckdb(found, update, named, new.rows)
+            if stored is not None:
+                # An updated row keeps its key, which then needs no check.
+                rows = context.row_writer(table, None) if found.matches else rows
+                rows.set_rows(stored)
+                add_rows("INSERT", rows, found.ids)
+                return row_count(context.engine, 1, access_paths)
+        merge = _as_merge(insert, table, parse_do_update(_excluded_as(_ROW, update)))
         clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
         is_temporary = "getvariable" in scan_names(expressions).calls
         plan = context.prepare_for_write(
@@ -112,13 +133,15 @@ def insert_or_update(
         with plan as prepared, ExitStack() as stack:
             cursor, old = prepared.cursor, Projection(table.columns, (OWN_ROW_ID,))
             target = prepared.scanner.pending_rows(old, [])
-            if new:
+            if found:
+                target = found.sql(prepared.scanner)
+            elif new:
                 _check_distinct_keys(context.lake, cursor, table, new)
                 resolver = KeyResolver(context.lake, cursor, table, context.snapshot, new)
                 stack.enter_context(resolver.diagnosing())
                 target = resolver.candidates(old)
             source, is_small = _source(prepared.scanner, table, new), not isinstance(new, Cube)
-            changes = changes_query(merge, _target(insert, table, target), source)
+            changes = changes_query(merge, Target.of_query(table, target, insert.alias), source)
             deleted, count, returned = run_changes_query(
                 cursor, changes, merge, rows, named, is_small
             )
@@ -127,6 +150,16 @@ def insert_or_update(
         return row_count(context.engine, count, access_paths)
     context.shadow_catalog.name_columns(returned, statement.text, params)
     return StatementResult(returned, access_paths, count)
+
+
+def _without_duckdb(
+    old: OldRows, update: str, params: NamedParameters, new: pa.Table
+) -> pa.Table | None:
+    """Return the row to store for one incoming row, if that takes no query."""
+    if old.matches:
+        return updated_rows(old, parse_do_update(update), params, new)
+    has_nulls = any(each.not_null and new[str(each.id)].null_count for each in old.table.columns)
+    return None if has_nulls else new
 
 
 def _check_distinct_keys(
@@ -150,11 +183,6 @@ def _excluded_as(name: str, text: str) -> str:
             parts += [text[at : token.start], name]
             at = token.end
     return "".join([*parts, text[at:]])
-
-
-def _target(insert: Insert, table: Table, rows: str) -> Target:
-    alias = identifier(insert.alias)
-    return Target(table, f"({rows}) AS {alias}", alias, f"{alias}.{identifier(OWN_ROW_ID)}")
 
 
 def _source(scanner: Scanner, table: Table, new: MemtableBatch | Cube | None) -> Source:

@@ -33,15 +33,17 @@ from skipstone.sql.lexer.parameters import (
     values_used_in,
     with_named_parameters,
 )
-from skipstone.sql.lexer.time_functions import clock_functions_in
+from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
 from skipstone.sql.parser.update_delete_merge import Modification, parse_modification
-from skipstone.sql.quoting import identifier
+from skipstone.sql.quoting import identifier, subquery
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.temp_objects import modify_temp_table
-from skipstone.statements.dml.merge_inputs import MergeInputs
+from skipstone.statements.dml.direct_changes import find_modified, updated_rows
+from skipstone.statements.dml.merge_inputs import MergeInputs, names_a_schema
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification, without_backticks
 from skipstone.table.lake import Lake
+from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.merge_policy import UNIQUE
 from skipstone.write.coercion import stored_form
 from skipstone.write.dml_query import (
@@ -69,7 +71,9 @@ def modify(context: TransactionContext, statement: Modify, params: Params) -> St
         modification = parse_modification(text)
         inputs = MergeInputs(context, modification, named)
         check_modification(context, text, modification, inputs.first_rows_item, named)
-        result = _modify(context, modification, inputs, named, statement.text)
+        result = _modify_directly(context, modification, named, statement.text) or _modify(
+            context, modification, inputs, named, statement.text
+        )
     if result.rows and not result.is_receipt:
         context.shadow_catalog.name_columns(result.rows, statement.text, params)
     return result
@@ -83,6 +87,55 @@ def in_users_words(context: TransactionContext, text: str, params: Params) -> It
     except ProgrammingError as error:
         context.shadow_catalog.check(without_backticks(text), params)
         raise ProgrammingError(without_suggestion(error, OWN_ROW_ID)) from None
+
+
+def _modify_directly(
+    context: TransactionContext, statement: Modification, params: NamedParameters, text: str
+) -> StatementResult | None:
+    """Run an UPDATE or a DELETE on the rows that a direct lookup finds, if one does."""
+    if statement.verb == "MERGE" or not (old := find_modified(context, statement, params, text)):
+        return None
+    table, [action], returned = old.table, statement.actions, None
+    rows = context.row_writer(table, UNIQUE if _may_write_new_keys(statement, table) else None)
+    is_done = not statement.returning and (statement.verb == "DELETE" or not old.matches)
+    if not (is_done or statement.returning) and (new := updated_rows(old, action, params)):
+        rows.set_rows(new)
+    elif not is_done:
+        expressions = "\n,".join(filter(None, [*(action.values or ()), statement.returning]))
+        if not _reads_only_its_row(context, expressions):
+            return None
+        clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
+        with context.engine.cursor() as cursor, context.query_runner.freeze_time(cursor, clock):
+            scanner = Scanner(context.lake, cursor)
+            target = Target.of_query(table, old.sql(scanner), statement.alias)
+            query = changes_query(replace(statement, condition="true"), target, None)
+            if statement.returning:
+                returned = run_changes_query(cursor, query, statement, rows, params, True)[2]
+            else:
+                _write(cursor, subquery(query), rows, old.count, values_used_in(query, params))
+    add_rows(statement.verb, rows, old.ids)
+    if returned:
+        return StatementResult(returned, [old.access_path], old.count)
+    return row_count(context.engine, old.count, [old.access_path])
+
+
+def _reads_only_its_row(context: TransactionContext, expressions: str) -> bool:
+    """Whether the expressions need nothing but the columns of one row, and so no planning."""
+    mentioned, namespace = scan_names(expressions), context.namespace
+    hidden = {
+        ROWID,
+        "select",
+        "from",
+        "table",
+        "columns",
+        "getvariable",
+        *namespace.temp_objects.macros,
+    }
+    return (
+        not mentioned.may_name_a_table
+        and hidden.isdisjoint(mentioned.names)
+        and not names_a_schema(expressions, namespace)
+    )
 
 
 def _modify(
@@ -218,12 +271,14 @@ def _is_small(prepared: PreparedQuery) -> bool:
     return rows <= _MAX_ROWS_IN_MEMORY and size <= _MAX_BYTES_IN_MEMORY
 
 
-def _write(cursor: EngineCursor, changes: str, rows: RowWriter, at_most: int) -> None:
+def _write(
+    cursor: EngineCursor, changes: str, rows: RowWriter, at_most: int, params: Params = None
+) -> None:
     """Give the writer the new rows of all the changes that are not a DELETE."""
     names = list(map(value_name, rows.table.columns))
     added = f"{stored_form(rows.table, changes, names)} WHERE {ACTION} <> 'DELETE'"
     if at_most:
-        rows.write(cursor, added, rows=at_most)
+        rows.write(cursor, added, params, rows=at_most)
 
 
 def _returned(

@@ -20,11 +20,13 @@ from numpy.typing import NDArray
 
 from skipstone.model.schema.definitions import Column
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
+from skipstone.table.caches.memtable import named_like
 from skipstone.table.direct.key_columns import KeyColumn, RowPositions, as_array
 from skipstone.table.format.sort_key_arrays import to_sort_keys
 
 _UUID = pa.binary(16)
 _FENCE_ROWS = 16
+_SCANNED_ROWS = 512
 
 
 class BlockColumn(NamedTuple):
@@ -75,6 +77,7 @@ class DecodedBlock:
         self.rows, self.nbytes = rows, 0
         self.values: dict[str, pa.Array] = {}
         self.stored_ids: NDArray[np.int64] | None = None
+        self._was_scanned = False
         self._keys: dict[str, KeyColumn] = {}
         self._indexes: dict[tuple[str, ...], _KeyIndex] = {}
 
@@ -85,6 +88,8 @@ class DecodedBlock:
             array = array.storage
         if column.column.type.id in ("uuid", "hugeint", "uhugeint") and array.type != _UUID:
             array = _parsed_uuids(array)
+        if array.type.num_fields:  # a file marks the fields that happen to have no NULL in it
+            array = array.view(named_like(array.type, array.type))
         if len(array) < self.rows:
             array = array.take(np.zeros(self.rows, np.int64))
         self.values[column.name] = array
@@ -96,6 +101,21 @@ class DecodedBlock:
             found = self._keys[column.name] = KeyColumn(to_sort_keys(values, column.column.type))
             self.nbytes += found.keys.nbytes
         return found
+
+    def scan(
+        self, columns: Sequence[BlockColumn], wanted: Sequence[KeyRanges]
+    ) -> RowPositions | None:
+        """Like `search`, in the block's own order. Return None if an index is the better way.
+
+        The log's last batch is replaced at each write, and so may be searched only once.
+        """
+        if self.rows > _SCANNED_ROWS or self._was_scanned:
+            return None
+        self._was_scanned = True
+        positions: RowPositions = range(self.rows)
+        for column, ranges in zip(columns, wanted, strict=True):
+            positions = self.keys(column).passing(positions, ranges)
+        return positions
 
     def search(
         self,

@@ -22,6 +22,7 @@ RowPositions = range | NDArray[np.int64]
 """Positions of rows in a block. A range has a step of 1."""
 
 FEW_ROWS = 32
+_FEW_TEXTS = 256
 
 
 def as_array(positions: RowPositions) -> NDArray[np.int64]:
@@ -76,7 +77,7 @@ class KeyColumn:
     def passing(self, positions: RowPositions, wanted: KeyRanges) -> NDArray[np.int64]:
         """Return those of the positions whose value is wanted."""
         edges, positions = wanted.edges, as_array(positions)
-        if len(positions) <= FEW_ROWS:
+        if len(positions) <= (FEW_ROWS if self._are_integers else _FEW_TEXTS):
             found = [bisect_right(edges, self.key_at(at)) % 2 for at in positions.tolist()]
             passes = np.array(found, bool)
         elif self._are_integers:

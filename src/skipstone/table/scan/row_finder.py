@@ -189,7 +189,9 @@ def _search_block(
             positions = _live(Match(block, positions, first_id), deleted, least_id)
         return positions
 
-    positions = block.search(search.keys, ranges, search.key_ranges[1:])
+    positions = block.scan(search.keys, search.key_ranges) if search.first is None else None
+    if positions is None:
+        positions = block.search(search.keys, ranges, search.key_ranges[1:])
     if not len(positions):
         return None
     if search.first is None:
