@@ -163,3 +163,19 @@ def test_blocks_are_decoded_only_as_lookups_pay_for_them(db):
     assert cached(db) <= 20_000_000
     paths = [is_direct(db.sql("FROM t WHERE id = ?", [n])) for n in range(50)]
     assert not paths[0] and paths[-1]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT id % 3, sum(id) FROM t WHERE c = 5 GROUP BY 1",
+        "SELECT upper(s) FROM t WHERE id IN (7, 20000, -1) AND s LIKE '%5%'",
+        "SELECT b.* FROM t AS a JOIN t AS b ON b.c = a.c WHERE a.id = 207",
+        "SELECT b.* FROM t AS a LEFT JOIN t AS b ON b.id = a.c WHERE a.id IN (-1, 207, 208)",
+    ],
+)
+def test_other_small_queries_get_their_rows_from_the_same_blocks(filled, monkeypatch, query):
+    filled.run("DELETE FROM t WHERE id % 8 = 0; INSERT INTO t VALUES (-1, 5, 'new5', 0)")
+    filled.check(query)
+    monkeypatch.delattr("skipstone.table.scan.scanner.read_verified_files")
+    filled.check(query, modes=["true"])

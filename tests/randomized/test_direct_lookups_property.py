@@ -168,12 +168,15 @@ class Scenario:
         limit = rng.choice(["", " LIMIT 3", " LIMIT 40", " LIMIT 2 OFFSET 2", " LIMIT 0"])
         functions = rng.choices(["count", "min", "max", "sum"], k=2)
         calls = ", ".join(f"{f}({name})" for f, name in zip(functions, some, strict=False))
+        few, joined = f"{rest} AND n < 150", rng.choice(self.orders)[0]
         return rng.choice([
             (rest, columns, False),
             (f"SELECT n, {some[0]} AS x, t.{some[1]}, n {rest}", columns, False),
             (f"SELECT n, {some[0]} {rest} ORDER BY {some[1]}{way}, n{limit}", columns, True),
             (f"SELECT {keys[-1]} {rest} ORDER BY {keys[-1]}{way}{limit}", columns, True),
             (f"SELECT count(*), {calls} {rest}", columns, False),
+            (f"SELECT {some[0]}, count(*), sum(n) {rest} GROUP BY 1", columns, False),
+            (f"SELECT count(*), sum(u.n) FROM ({few}) JOIN t u USING ({joined})", columns, False),
         ])  # fmt: skip
 
 
@@ -222,7 +225,7 @@ def test_both_paths_agree_with_duckdb(twins, monkeypatch, seed):
                 if db.in_transaction and not is_valid(twins, call):
                     continue  # it would fail the transaction
                 direct += check(twins, call, is_ordered)
-    assert direct > 5 or not USING_DEFAULT_SEEDS
+    assert direct > 3 or not USING_DEFAULT_SEEDS
 
 
 def is_valid(twins, call):

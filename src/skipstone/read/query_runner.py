@@ -163,8 +163,8 @@ class QueryRunner:
         analyzed = self._plan_cache.find(query, self._is_fresh)
         known: KnownQuery | None = analyzed.direct_state if analyzed else None
         if analyzed and known and known.header and known.accepts(params) and self._may_look_up:
-            lookup = known.lookup(self._engine, self._snapshot, analyzed)
-            if found := self._look_up(lookup, query, params, analyzed):
+            lookup = self._lookup_of(known, analyzed)
+            if lookup and (found := self._look_up(lookup, query, params, analyzed)):
                 rows, access_paths = lookup.result(found, known.header), [found.access_path]
                 self._record(query, None, params, access_paths, started, can_repeat=True)
                 return rows, access_paths
@@ -191,7 +191,7 @@ class QueryRunner:
         if not analyzed.direct_shape:
             return None
         is_first, known = analyzed.direct_state is None, KnownQuery.of(analyzed)
-        lookup = None if is_first else known.lookup(self._engine, self._snapshot, analyzed)
+        lookup = None if is_first else self._lookup_of(known, analyzed)
         if not (lookup and (found := self._look_up(lookup, query, params, analyzed))):
             return None
         if recorded_as:
@@ -211,6 +211,10 @@ class QueryRunner:
         state, executor = self._planner_state, self._lake.executor
         is_allowed = state.direct_lookups and state.use_indexes is not UseIndexes.NEVER
         return is_allowed and not executor.is_worth_distributing(0, 0)
+
+    def _lookup_of(self, known: KnownQuery, analyzed: AnalyzedQuery) -> DirectLookup | None:
+        is_worth_it = self._lake.shared.expects_lookups()
+        return known.lookup(self._engine, self._snapshot, analyzed) if is_worth_it else None
 
     def _look_up(
         self,
@@ -297,6 +301,10 @@ class QueryRunner:
             self._engine.session_cursor() if needs_session else self._engine.cursor()
         )
         context = self._context(cursor, query, params, options)
+        # A query of a direct shape has had its chance.
+        context.finds_rows = self._may_look_up and not (
+            analyzed.direct_shape or options.is_explained
+        )
         files = NamedFiles(shadow, cursor, stack)
         definer_views = DefinerViewReader(context, self._planner_state, stack)
         planner = Planner(

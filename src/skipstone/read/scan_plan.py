@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
+import pyarrow as pa
+
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import Column, IndexTable
 from skipstone.model.state.snapshot import Snapshot
@@ -39,7 +41,10 @@ ScanPlaceholder = Callable[["ScanPlan", TableScan], str]
 
 @dataclass
 class QueryContext:
-    """All that planning needs for one run of a query. The planned SQL must run on `cursor`."""
+    """All that planning needs for one run of a query. The planned SQL must run on `cursor`.
+
+    If it `finds_rows`, a scan of a few rows may read them from decoded blocks.
+    """
 
     lake: Lake
     snapshot: Snapshot
@@ -48,6 +53,7 @@ class QueryContext:
     values: Bindings
     cursor: EngineCursor
     scanner: Scanner
+    finds_rows: bool = False
 
     @staticmethod
     def for_internal_query(
@@ -98,6 +104,7 @@ class ScanPlan:
         self.context, self.request = context, request
         self.replacement_sql = self.extra_rows_sql = self.count_sql = self.filter_sql = ""
         self._is_narrowed = False
+        self._found: tuple[AccessPath, pa.Table | None] | None = None
         self.access_path = self._access_path(
             self.binder.bind(request.predicate) if is_planned and request.predicate else None
         )
@@ -154,6 +161,26 @@ class ScanPlan:
             rows = f"({rows}) UNION ALL ({self.extra_rows_sql})"
         return f"FROM ({rows}) WHERE {self.filter_sql}" if self.filter_sql else rows
 
+    def found_rows(self) -> pa.Table | None:
+        """Return the scan's rows as `Scanner.in_memory` takes them, if they are few and at hand."""
+        context, request, path = self.context, self.request, self.access_path
+        layout = path.chosen.layout
+        if not (
+            context.finds_rows
+            and path.condition
+            and layout.kind == "sorted"
+            and layout.keys[0].column_id in path.condition.column_ids
+            and not (request.pushdown or request.past_snapshot or request.table.external)
+            and context.lake.shared.expects_lookups()
+        ):
+            return None
+        if self._found is None or self._found[0] is not path:
+            from skipstone.read.direct.scans import rows_of_scan
+
+            columns = self.projection.columns
+            self._found = path, rows_of_scan(context.lake, context.cursor, path, columns)
+        return self._found[1]
+
     def _access_path(self, condition: PruningCondition | None) -> AccessPath:
         context = self.context
         return choose_access_path(
@@ -178,6 +205,9 @@ class ScanPlan:
         table_data = self.access_path.table_data
         condition = self.access_path.condition
         projection = self.projection
+        if not placeholder and (rows := self.found_rows()) is not None:
+            scanner = self.context.scanner
+            return scanner.in_memory(projection, rows) if rows.num_rows else self.scan_of([])
         selections, lookup = chosen.selections, None
         if table_data.deleted.count and chosen.layout.kind == "sorted" and self._gains_by_lookup:
             lookup = Lookup.from_condition(condition, request.table, chosen.layout.key_columns[0])

@@ -6,6 +6,7 @@ a `SharedLake`, with that connection's restrictions, and is what the layers abov
 
 from __future__ import annotations
 
+import sys
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     from skipstone.table.direct.block_cache import BlockCache
 
 _OWN_PREFIXES = (f"{DATA}/", SPILL)
+_LOOKUPS_BEFORE_IMPORTS = 20
 
 
 class DamagedFolderError(CorruptionError):
@@ -94,8 +96,12 @@ class SharedLake(LakeFiles):
         self.summary_reader = SummaryReader(self.store, self.caches)
         self.row_cache = RowCache(self.store, self.caches)
         self.damage: dict[str, int] = {}
-        self._findings = count(1)
+        self._findings, self._lookups = count(1), count(1)
         self._manifests: CacheSection[Manifest] = self.caches.section("manifests")
+
+    def expects_lookups(self) -> bool:
+        """Count a lookup that could be direct. Return whether that is worth importing its code."""
+        return next(self._lookups) >= _LOOKUPS_BEFORE_IMPORTS or "pyarrow.compute" in sys.modules
 
     @cached_property
     def block_cache(self) -> BlockCache:

@@ -83,7 +83,7 @@ def find_direct_shape(select: Node, reference: TableRef, trace: Trace) -> Direct
         for item in items
         for column in (table.columns if _is_bare_star(item) else [trace(item)])
     ]
-    outputs = tuple(e for e in selected if isinstance(e, Column) and _can_return(e.type))
+    outputs = tuple(e for e in selected if isinstance(e, Column) and can_return(e.type))
     if len(outputs) < len(selected):
         return None
     if not modifiers:
@@ -112,7 +112,7 @@ def _is_simple(comparison: Comparison) -> bool:
     )
 
 
-def _can_return(type_: SqlType) -> bool:
+def can_return(type_: SqlType) -> bool:
     """Whether Arrow reads the type's stored form as values that a cast turns into the type."""
     if type_.children and type_.id != "enum":
         inner = [part for _, child in type_.children for part in child.walk()]
@@ -142,7 +142,7 @@ def _aggregate(call: Node, trace: Trace) -> Aggregate | None:
     if not arguments or len(arguments) > 1 or not isinstance(column := trace(arguments[0]), Column):
         return None
     type_, codec = column.type, sort_key_codec(column.type)
-    if codec is None or not (_is_ordered(type_) and _can_return(type_)):
+    if codec is None or not (_is_ordered(type_) and can_return(type_)):
         return None
     is_small = not codec.is_decimal or decimal_size(type_.text)[0] <= _SUMMED_DIGITS
     has_extremes = codec.family is not TypeFamily.FLOAT  # Arrow and DuckDB differ on NaN

@@ -18,7 +18,7 @@ from skipstone.model.schema.definitions import Column
 from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import AccessPath, LayoutOption, last_damage
+from skipstone.plan.access_path import AccessPath, LayoutOption
 from skipstone.plan.analysis.direct_shapes import KEY_OPERATORS, DirectShape
 from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.expr.constants import Bindings
@@ -27,7 +27,7 @@ from skipstone.plan.pruning.comparisons import exact_ranges
 from skipstone.plan.pruning.key_ranges import KeyRanges
 from skipstone.read.direct.results import SortColumn, aggregated, as_table, selected
 from skipstone.read.expression_evaluator import SQL_ERRORS
-from skipstone.sql.codegen.storage_encoding import fill_value
+from skipstone.table.direct.block_cache import fill_of
 from skipstone.table.direct.blocks import BlockColumn
 from skipstone.table.lake import Lake
 from skipstone.table.scan.row_finder import Match, Search, find_rows
@@ -123,13 +123,7 @@ class DirectLookup:
         table_data = snapshot.table_data(self._request.table)
         cubes = table_data.cubes(search.layout.id)
         tail = table_data.own_cubes.tail(cubes.end_row) if search.layout.is_copy else _NO_TAIL
-        if lake.damage and (last_damage(cubes, lake.damage) or last_damage(tail, lake.damage)):
-            return None
-        try:
-            found = find_rows(lake, table_data, search, self._fill)
-        except (pa.ArrowException, OSError):  # the usual path finds the cause
-            return None
-        if found is None:
+        if (found := find_rows(lake, table_data, search, self._fill)) is None:
             return None
         chosen = LayoutOption(search.layout, cubes, tail, found.selections)
         path = AccessPath(self._request, table_data, None, chosen, [], _REASON)
@@ -170,7 +164,7 @@ class DirectLookup:
 
     def _fill(self, column: Column) -> pa.ChunkedArray:
         with self._engine.cursor() as cursor:
-            return cursor.arrow(f"SELECT {fill_value(column)}")[0]
+            return fill_of(cursor, column)
 
 
 def _subject(comparison: Comparison) -> Column:

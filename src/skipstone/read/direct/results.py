@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from skipstone.engine.direct_rows import RowParts
-from skipstone.table.caches.memtable import concatenated
+from skipstone.model.schema.definitions import ROW_ID
+from skipstone.table.caches.memtable import concatenated, entry_names
 from skipstone.table.direct.blocks import BlockColumn
 from skipstone.table.direct.key_columns import RowPositions, as_array, as_list, values_at
 from skipstone.table.scan.row_finder import Match
@@ -75,6 +76,13 @@ def aggregated(
             values = as_table([[each] for each in parts])[0]
             found.append(pa.repeat(pc.min_max(values)[function], 1))
     return found
+
+
+def stored_rows(matches: Sequence[Match], columns: Sequence[BlockColumn]) -> pa.Table:
+    """Return the rows, of which there must be some, with columns named by id, and ROW_ID."""
+    rows = as_table(selected(matches, columns, (), slice(None))[0])
+    ids = pa.array(np.concatenate([each.ids() for each in matches]))
+    return pa.table([*rows.columns, ids], [*entry_names(e.column for e in columns), ROW_ID])
 
 
 def as_table(parts: RowParts) -> pa.Table:

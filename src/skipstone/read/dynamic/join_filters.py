@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from skipstone.model.schema.definitions import Column
 from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import StatsSubject
@@ -87,8 +88,32 @@ class JoinFilterPlanner:
             for join in self._joins_into(target):
                 # Files that were counted from their metadata must stay left out.
                 is_final = target in self._materialized or self._scan_plans[target].count_sql
-                if not is_final and (max_rows := self._keys_worth_reading(join)):
+                if is_final or not (max_rows := self._keys_worth_reading(join)):
+                    continue
+                if (found := self._found_keys(join)) is not None:
+                    self._restrict(join, found)
+                else:
                     self._apply(join, max_rows, {target})
+
+    def _found_keys(self, join: JoinFilter) -> pa.Array | None:
+        """Return the sort keys of the source's few rows, if a direct lookup finds those."""
+        source, key, fields = (
+            self._scan_plans.get(join.keys.source),
+            join.keys.expr,
+            self._fields(join),
+        )
+        is_plain = isinstance(key, Column) and {each.type for each in fields} == {key.type}
+        if not (
+            source
+            and is_plain
+            and join.operator == "="
+            and join.keys.source not in self._materialized
+        ):
+            return None
+        rows = source.found_rows()
+        if not (rows and isinstance(key, Column) and rows.num_rows <= _MIN_KEYS):
+            return None
+        return to_sort_keys(rows[str(key.id)].drop_null(), key.type).unique()
 
     def _keys_worth_reading(self, join: JoinFilter) -> float:
         """Return the most rows to read of the join's source, or 0 if the filter would not pay."""
@@ -166,14 +191,19 @@ class JoinFilterPlanner:
         column = self._context.cursor.arrow(query, self._context.values.params_of(query))[0]
         if column.null_count and join.operator != "=":
             return None  # a key outside the type equals no value, but may exceed them all
-        found = to_sort_keys(column.drop_null() if column.null_count else column, type_)
-        source = join.keys.source
+        self._restrict(
+            join, to_sort_keys(column.drop_null() if column.null_count else column, type_)
+        )
+        return keys
+
+    def _restrict(self, join: JoinFilter, found: pa.Array) -> None:
+        """Prune the join's target by these sort keys of its source."""
+        source, fields = join.keys.source, self._fields(join)
         names = ", ".join(dict.fromkeys(column.name for column in columns_in(join.target.expr)))
         origin = source.table.name if isinstance(source, TableRef) else "a subquery or frame"
         note = "join", f"{names}, by {len(found):,} keys of {origin}"
         condition = all_of(_within(field.id, join.operator, found) for field in fields)
         self._scan_plans[join.target.source].restrict(condition, note)
-        return keys
 
     def _keys(self, origin: ColumnLineage, max_rows: float, waiting: set[object]) -> _Keys | None:
         source, context = origin.source, self._context

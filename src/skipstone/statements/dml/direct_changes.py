@@ -27,7 +27,6 @@ from skipstone.sql.parser.update_delete_merge import Action, Modification
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.dml.defaults import constant_values
-from skipstone.table.caches.memtable import entry_names
 from skipstone.table.scan.scanner import Scanner
 from skipstone.write.fast_path import stored_values
 
@@ -61,26 +60,27 @@ class OldRows:
     def ids(self) -> BitMap64:
         return BitMap64(id_ for each in self.matches for id_ in each.ids().tolist())
 
-    def stored(self) -> pa.Table:
-        """Return the rows as a log entry has them. There must be some, found with their columns."""
-        from skipstone.read.direct.results import as_table, selected
-        from skipstone.table.direct.blocks import BlockColumn
-
-        columns = self.table.columns
-        parts, _ = selected(self.matches, list(map(BlockColumn.of, columns)), (), slice(None))
-        arrays = as_table(parts).columns
-        for at in (at for at, column in enumerate(columns) if column.type.id == "uuid"):
-            texts = [each and str(UUID(bytes=each)) for each in arrays[at].to_pylist()]
-            arrays[at] = pa.array(texts, pa.string())
-        return pa.Table.from_arrays(arrays, entry_names(columns))
+    def for_log(self) -> pa.Table:
+        """Return the rows, of which there must be some, as a log entry has them."""
+        rows = self._stored().drop_columns(ROW_ID)
+        for at, column in enumerate(self.table.columns):
+            if column.type.id == "uuid":
+                texts = [each and str(UUID(bytes=each)) for each in rows[at].to_pylist()]
+                rows = rows.set_column(at, str(column.id), pa.array(texts, pa.string()))
+        return rows
 
     def sql(self, scanner: Scanner) -> str:
         """Return a query of the rows under their columns' names, with OWN_ROW_ID."""
         projection = Projection(self.table.columns, (OWN_ROW_ID,))
         if not self.matches:
             return scanner.pending_rows(projection, [])
-        ids = pa.chunked_array([each.ids() for each in self.matches])
-        return scanner.in_memory(projection, self.stored().append_column(ROW_ID, ids))
+        return scanner.in_memory(projection, self._stored())
+
+    def _stored(self) -> pa.Table:
+        from skipstone.read.direct.results import stored_rows  # slow to import
+        from skipstone.table.direct.blocks import BlockColumn
+
+        return stored_rows(self.matches, list(map(BlockColumn.of, self.table.columns)))
 
 
 def find_modified(
@@ -127,7 +127,7 @@ def updated_rows(
         return None
     if any(each.type.children for each in table.columns):  # DuckDB gives these their log's form
         return None
-    rows = old.stored()
+    rows = old.for_log()
     for name, value in zip(update.columns, update.values, strict=False):
         column = table.columns_by_name.get(fold_case(name))
         if column is None or column in table.primary_key_columns or value is None:

@@ -22,8 +22,10 @@ import pyarrow.parquet as pq
 
 from skipstone.common.lru import LruCache
 from skipstone.common.memory_cache import CacheClient, CacheSection
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, ROW_ID_FIELD, Column
 from skipstone.model.state.cube import Cube, Manifest
+from skipstone.sql.codegen.storage_encoding import fill_value
 from skipstone.store.checksums import Chunks
 from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.direct.blocks import BlockColumn, DecodedBlock
@@ -116,6 +118,11 @@ class BlockCache:
         values = int(block.manifest.block_rows[block.number]) * len(columns)
         imports = 0 if self._has_decoded or "pandas" in sys.modules else _COST_OF_IMPORTS
         return _COST_OF_BLOCK + values * _COST_OF_VALUE + stored * _COST_OF_BYTE + imports
+
+
+def fill_of(cursor: EngineCursor, column: Column) -> pa.ChunkedArray:
+    """A `FillValue`, once it has a cursor."""
+    return cursor.arrow(f"SELECT {fill_value(column)}")[0]
 
 
 def decoded_batch(

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.deletion_vectors import DeletionVector, Ids
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import TableData
+from skipstone.plan.access_path import last_damage
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges, ZoneBounds
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.table.direct.block_cache import FileBlock, FillValue, decoded_batch
@@ -39,6 +41,7 @@ class Search:
         first: If given, only so many rows matter: those with the lowest values in the last of
             `keys`. Each of the other keys must then have one wanted value.
         from_top: Whether those are instead the rows with the highest values.
+        max_rows: With more rows than this, the search gives up.
     """
 
     layout: Layout
@@ -48,6 +51,7 @@ class Search:
     columns: Sequence[BlockColumn]
     first: int | None = None
     from_top: bool = False
+    max_rows: int = _MAX_ROWS
 
 
 class Match(NamedTuple):
@@ -80,17 +84,23 @@ def find_rows(
     With `search.first`, they include that many of the first rows, and perhaps others.
     """
     cubes, deleted = table_data.cubes(search.layout.id), table_data.deleted
-    watermark = cubes.end_row if search.layout.is_copy else 0
-    candidates = _candidates(lake, cubes, search)
+    watermark, searched = cubes.end_row, [cubes]
     if search.layout.is_copy and table_data.own_cubes.end_row > watermark:
-        candidates += _candidates(lake, table_data.own_cubes.tail(watermark), search)
+        searched.append(table_data.own_cubes.tail(watermark))
+    if lake.damage and any(last_damage(each, lake.damage) for each in searched):
+        return None
+    candidates = [found for each in searched for found in _candidates(lake, each, search)]
     wanted = [FileBlock(cube, s.manifest, at) for s, cube, blocks, _ in candidates for at in blocks]
     if len(wanted) > _MAX_BLOCKS + len(search.key_ranges[0].ranges):
         return None
     if any(each.has_too_many_rows(search) for each in candidates):
         return None
     cache = lake.shared.block_cache
-    if (decoded := cache.decoded(lake, wanted, search.columns, search.layout.id, fill)) is None:
+    try:
+        decoded = cache.decoded(lake, wanted, search.columns, search.layout.id, fill)
+    except (pa.ArrowException, OSError):  # a scan finds the cause
+        return None
+    if decoded is None:
         return None
 
     matches, in_turn = list[Match](), zip(wanted, decoded, strict=True)
@@ -116,7 +126,7 @@ def find_rows(
         )
         if match := _search_block(block, batch.first_row, search, ranges, deleted.vectors, 0):
             matches.append(match)
-    if sum(len(each.positions) for each in matches) > _MAX_ROWS:
+    if sum(len(each.positions) for each in matches) > search.max_rows:
         return None
     return FoundRows(matches, [each.selection for each in candidates])
 
@@ -139,7 +149,7 @@ class _Candidate(NamedTuple):
         cube, manifest, numbers, *_ = self.selection
         is_one_run = len(search.key_ranges[0].ranges) == 1 and cube.layout_id == search.layout.id
         is_long = len(numbers) > 2 and is_one_run and search.first is None
-        return is_long and int(manifest.block_rows[numbers[1:-1]].sum()) > _MAX_ROWS
+        return is_long and int(manifest.block_rows[numbers[1:-1]].sum()) > search.max_rows
 
 
 def _candidates(lake: Lake, cubes: CubeSet, search: Search) -> list[_Candidate]:
