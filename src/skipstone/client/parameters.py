@@ -10,6 +10,7 @@ import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import MAX_PREC, Context, Decimal
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from skipstone.sql.lexer.parameters import Params
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
-_ALWAYS_EXACT = frozenset({str, float, bool, bytes, type(None), dt.date, dt.datetime})
+_ALWAYS_EXACT = frozenset({str, float, bool, bytes, type(None), dt.date, dt.datetime, UUID})
 _MAX_BITS = 128
 
 
@@ -27,6 +28,8 @@ def checked_parameters(params: Parameters | None) -> Params:
     """Return the parameters as a list or dict that DuckDB binds exactly, or None if empty."""
     if params is None:
         return None
+    if type(params) is list:  # the commonest, and quicker to tell than the others
+        return list(map(_checked_value, params)) or None
     if isinstance(params, Mapping):
         return {name: _checked_value(each) for name, each in params.items()} or None
     if isinstance(params, str | bytes) or not isinstance(params, Iterable):

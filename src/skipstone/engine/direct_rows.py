@@ -25,14 +25,17 @@ RowParts = Sequence[Sequence[pa.Array]]
 
 
 class ResultHeader:
-    """What DuckDB's result of a query has shown of its columns, for later results of that query."""
+    """What DuckDB's result of a query has shown of its columns, for later results of that query.
+
+    Attributes:
+        attributes: Those of such a result with no rows. Copying them is quicker than making them.
+    """
 
     def __init__(self, rows: ArrowRows) -> None:
-        self.description = list(zip(rows.names, rows.duckdb_types, strict=True))
         self.schema = rows.arrow_schema()
-        self.no_rows = pa.Table.from_batches([], self.schema)
-        self.open_cursor = rows.open_cursor
-        self.converters = rows.converters
+        description = list(zip(rows.names, rows.duckdb_types, strict=True))
+        no_rows = ArrowRows(description, rows.open_cursor, pa.Table.from_batches([], self.schema))
+        self.attributes = vars(no_rows) | {"converters": rows.converters}
 
 
 class DirectRows(ArrowRows):
@@ -51,12 +54,12 @@ class DirectRows(ArrowRows):
         order: Sequence[int] | None,
         to_table: Callable[[RowParts], pa.Table],
     ) -> None:
-        super().__init__(header.description, header.open_cursor, header.no_rows)
-        self._header, self._order, self._to_table = header, order, to_table
+        vars(self).update(header.attributes)
+        self._order, self._to_table = order, to_table
         self._parts: RowParts | None = parts
 
     def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
-        parts, converters = self._parts, self._header.converters
+        parts, converters = self._parts, self.converters
         if parts is None or converters is None:
             return super().tuples(start, count)
         if sum(len(part[0]) for part in parts) * len(converters) <= FEW_VALUES:
@@ -72,8 +75,8 @@ class DirectRows(ArrowRows):
         return super().tuples(start, count)
 
     def _read_up_to(self, rows: int | None) -> pa.Table:
-        if (parts := self._parts) is not None:
-            table = self._in_result_types(self._to_table(parts)) if parts else self._header.no_rows
+        if parts := self._parts:
+            table = self._in_result_types(self._to_table(parts))
             if self._order is not None:
                 table = table.take(pa.array(self._order, pa.int64()))
             self._batches, self._parts = table.to_batches(), None

@@ -21,6 +21,9 @@ class SqlType:
     children: tuple[tuple[str, SqlType], ...] = ()
     collation: str = ""
 
+    def __hash__(self) -> int:
+        return hash(self.text)
+
     @property
     def depth(self) -> int:
         """The levels of nesting: 1 for INTEGER, and 2 for INTEGER[]."""

@@ -216,6 +216,8 @@ class PlanCache:
         """Return a cached analysis that holds for the query, if there is one."""
         literals = query.literals
         for analyzed in self._cache.get(query.fingerprint) or ():
+            if not (analyzed.pinned or analyzed.views):
+                return analyzed
             if all(literals[number] == text for number, text in analyzed.pinned.items()) and all(
                 is_fresh(view) == was for view, was in analyzed.views if view.backing_table
             ):

@@ -12,6 +12,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -184,8 +185,10 @@ class Bindings:
     def constants(self, operands: Sequence[ConstantExpr]) -> list[Constant]:
         """Return the value of each operand. Those that need DuckDB are evaluated in one call."""
         known = [self._evaluate_in_python(operand) for operand in operands]
+        if None not in known:
+            return known  # type: ignore[return-value]
         rest = [operand for operand, value in zip(operands, known, strict=True) if value is None]
-        computed = iter(self.converted(rest, "{}") if rest else ())
+        computed = iter(self.converted(rest, "{}"))
         return [value or next(computed) for value in known]
 
     def converted(self, operands: Sequence[ConstantExpr], conversion: str) -> list[Constant]:
@@ -240,6 +243,7 @@ def params_cache_key(params: dict[str, Any] | None) -> object:
     return repr(params) if has_full_repr else object()
 
 
+@lru_cache(maxsize=1024)
 def _internal_name(parameter: str) -> str:
     """Return a parameter's name in the planner's SQL, which may use any subset of them."""
     return f"p_{fold_case(parameter)}"

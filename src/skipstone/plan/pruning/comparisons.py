@@ -24,7 +24,7 @@ from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import StatsSubject
 from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr
 from skipstone.plan.expr.predicates import AMONG, HOLDS, Comparison
-from skipstone.plan.pruning.constant_bounds import KeyBand, key_bands
+from skipstone.plan.pruning.constant_bounds import KeyBand, key_bands, plain_points
 from skipstone.plan.pruning.key_ranges import KeyRanges
 from skipstone.plan.pruning.pruning_predicates import (
     ContainsText,
@@ -101,6 +101,10 @@ def exact_ranges(type_: SqlType, comparison: Comparison, bindings: Bindings) -> 
     """
     operator, operands, codec = comparison.operator, comparison.operands, sort_key_codec(type_)
     assert codec is not None
+    if operator in ("=", "IN") and (points := plain_points(codec, bindings.constants(operands))):
+        return (
+            KeyRanges(points) if len(points) == 1 else KeyRanges.of(points, codec.has_integer_keys)
+        )
     if not operands and not operator.endswith(HOLDS):
         is_null = operator == "IS NULL"
         return (

@@ -26,7 +26,9 @@ from typing import NamedTuple
 
 from skipstone.model.values.sort_keys import (
     DAY,
+    INT64_MAX,
     SECOND,
+    Key,
     SortKeyCodec,
     TypeFamily,
     decimal_size,
@@ -108,6 +110,33 @@ def key_bands(
         else:
             constants = bindings.converted(operands, f"CAST({{}} AS {type_.text})")
     return _with_nulls(constants, _bands(type_.text, codec, _not_null(constants)))
+
+
+def plain_points(
+    codec: SortKeyCodec, constants: Sequence[Constant]
+) -> list[tuple[Key, Key]] | None:
+    """Return each constant's range of sort keys, if all are plain texts, integers or UUIDs.
+
+    This is a short cut through `key_bands` for the commonest lookups.
+    """
+    family, points = codec.family, list[tuple[Key, Key]]()
+    is_integer = family is TypeFamily.NUMBER and not codec.is_decimal and codec.highest <= INT64_MAX
+    for type_, text in constants:
+        if text is None:
+            return None
+        if family is TypeFamily.TEXT and type_ == UNTYPED:
+            key = text.encode(errors="surrogatepass")
+        elif family is TypeFamily.UUID and (
+            type_ == "UUID" or (type_ == UNTYPED and _VERBATIM_TEXT["UUID"].fullmatch(text))
+        ):
+            key = bytes.fromhex(text.replace("-", ""))
+        elif is_integer and type_ == "INTEGER" and abs(number := int(text)) < INT64_MAX:
+            points.append((number, number + 1))
+            continue
+        else:
+            return None
+        points.append((key, key + b"\0"))
+    return points
 
 
 def _not_null(constants: Sequence[Constant]) -> list[tuple[str, str]]:

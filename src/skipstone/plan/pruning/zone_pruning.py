@@ -151,7 +151,8 @@ class RowGroupSelection(NamedTuple):
 
     def bytes(self, column_ids: tuple[int, ...]) -> int:
         """Return the stored size of these columns in the selected blocks."""
-        return _total(self.manifest.block_bytes(column_ids)[self.blocks])
+        sizes, blocks = self.manifest.block_bytes(column_ids), self.blocks
+        return sizes.item(blocks.item()) if len(blocks) == 1 else _total(sizes[blocks])
 
 
 def _unknown(_: object) -> Any:

@@ -110,6 +110,7 @@ class DirectLookup:
         layout, keys, equalities = self.routes[0]
         key_ranges = [wanted.pop(each.name)[1] for each in keys]
         search = Search(layout, keys, key_ranges, list(wanted.values()), self._columns)
+        search.is_unique = equalities == len(layout.keys) and _is_by_primary_key(layout)
         is_along_key = len(self._order) == 1 and self._order[0].column.name == keys[-1].name
         if is_along_key and equalities >= len(keys) - 1:
             search.first, search.from_top = window.stop, self._order[0].descends
@@ -156,15 +157,16 @@ class DirectLookup:
         """Return a rank that is highest for a whole primary key, and then for the most keys."""
         listed = {c.name for c, test in self._tests if test.operator in ("=", "IN")}
         points = sum(each.name in listed for each in route.keys)
-        is_own = not route.layout.is_copy
-        is_unique = (
-            is_own and bool(route.layout.table.primary_key) and points == len(route.layout.keys)
-        )
-        return is_unique, points, len(route.keys), is_own
+        is_unique = _is_by_primary_key(route.layout) and points == len(route.layout.keys)
+        return is_unique, points, len(route.keys), not route.layout.is_copy
 
     def _fill(self, column: Column) -> pa.ChunkedArray:
         with self._engine.cursor() as cursor:
             return fill_of(cursor, column)
+
+
+def _is_by_primary_key(layout: Layout) -> bool:
+    return layout.index is None and layout.table.primary_key is not None
 
 
 def _subject(comparison: Comparison) -> Column:

@@ -86,7 +86,7 @@ class QueryLog:
             statement: The statement that the query is a part of, if any.
             can_repeat: Whether the advisor could plan this run again, so that it may be an example.
         """
-        self.add_usage(Usage(bytes=(size := bytes_scanned(access_paths))))
+        self.add_usage(Usage(0, size := bytes_scanned(access_paths)))
         if not self.is_on:
             return
         key, now = (query.fingerprint, search_path), commit_times.now()
@@ -101,11 +101,10 @@ class QueryLog:
             stats.last_seen, stats.count = now, stats.count + 1
             stats.seconds, stats.bytes = stats.seconds + seconds, stats.bytes + size
             for access_path in access_paths:
-                stats.sources.update(
-                    (id_, ObjectUse(name, now)) for id_, name in access_path.sources.items()
-                )
+                for id_, name in access_path.sources.items():
+                    stats.sources[id_] = ObjectUse(name, now)
             # Reservoir sampling: each run is as likely as any other to be an example.
-            at = len(runs) if len(runs) < MAX_SAMPLES else self._random.randrange(stats.count)
+            at = len(runs) if len(runs) < MAX_SAMPLES else int(self._random.random() * stats.count)
             if can_repeat and at < MAX_SAMPLES and len(query.text) <= _LONGEST_EXAMPLE:
                 runs[at : at + 1] = [
                     _Run(query.text, params, seconds, sum(map(access_path_work, access_paths)))

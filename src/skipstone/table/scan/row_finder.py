@@ -42,6 +42,7 @@ class Search:
             `keys`. Each of the other keys must then have one wanted value.
         from_top: Whether those are instead the rows with the highest values.
         max_rows: With more rows than this, the search gives up.
+        is_unique: Whether at most one live row can have these keys.
     """
 
     layout: Layout
@@ -52,6 +53,7 @@ class Search:
     first: int | None = None
     from_top: bool = False
     max_rows: int = _MAX_ROWS
+    is_unique: bool = False
 
 
 class Match(NamedTuple):
@@ -117,6 +119,8 @@ def find_rows(
                 count += len(match.positions)
             if block.nbytes > size:
                 cache.note_growth(source, block)
+            if matches and search.is_unique:
+                return FoundRows(matches, [each.selection for each in candidates])
         if is_cut and count < (search.first or 0):
             return None
     for batch in lake.memtables.batches(table_data.log):
