@@ -179,3 +179,23 @@ def test_other_small_queries_get_their_rows_from_the_same_blocks(filled, monkeyp
     filled.check(query)
     monkeypatch.delattr("skipstone.table.scan.scanner.read_verified_files")
     filled.check(query, modes=["true"])
+
+
+@pytest.mark.parametrize(
+    "type_", ["DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMPTZ"]
+)
+def test_times_beyond_pythons(twins, monkeypatch, type_):
+    decode_at_once(monkeypatch)
+    twins.run(f"""CREATE TABLE t (id INT PRIMARY KEY, v {type_});
+                  INSERT INTO t VALUES (1, 'infinity'), (2, '-infinity'), (3, '0044-03-15 (BC)')""")
+    for query in ("FROM t WHERE id > 0", "SELECT min(v), max(v) FROM t WHERE id > 0"):
+        usual = twins.db.sql(query).to_arrow_table()
+        assert is_direct(result := again(twins, query)) and result.to_arrow_table() == usual
+
+
+@pytest.mark.parametrize("operator", ["=", ">"])
+def test_a_text_that_duckdb_refuses_is_refused(filled, operator):
+    query = f"FROM t WHERE id = 1 AND s {operator} ?"
+    assert is_direct(again(filled, query, ["a"]))
+    with pytest.raises(skipstone.Error):
+        filled.db.sql(query, ["\ud800"])

@@ -17,7 +17,7 @@ from skipstone.engine import private_api
 from skipstone.engine.error_translation import translated
 from skipstone.engine.python_values import FEW_VALUES
 from skipstone.engine.results import ArrowRows, Row
-from skipstone.sql.codegen.storage_encoding import with_declared_names
+from skipstone.sql.codegen.storage_encoding import CAST_FROM_STORED, with_declared_names
 from skipstone.sql.quoting import identifier
 
 RowParts = Sequence[Sequence[pa.Array]]
@@ -92,7 +92,7 @@ class DirectRows(ArrowRows):
             elif type_.id == "uuid":
                 texts = [each and str(UUID(bytes=each)) for each in values.to_pylist()]
                 columns.append(pa.array(texts, field.type))
-            elif type_.id == "enum" or pa.types.is_nested(field.type):
+            elif type_.id in CAST_FROM_STORED or pa.types.is_nested(field.type):
                 columns.append(self._cast_by_duckdb(values, type_))
             else:
                 columns.append(values.cast(field.type))

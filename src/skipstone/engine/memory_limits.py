@@ -104,7 +104,7 @@ class MemoryWatcher:
 
     def reset(self) -> None:
         self._members: weakref.WeakKeyDictionary[EngineMemory, None] = weakref.WeakKeyDictionary()
-        self._in_turn: list[EngineMemory] = []
+        self._in_turn: dict[object, EngineMemory] = {}
         self._is_watching = self._has_stopped = False
         self._lock = threading.Lock()
 
@@ -125,22 +125,22 @@ class MemoryWatcher:
     def turn(self, memory: EngineMemory) -> Iterator[None]:
         """Wait until no other DuckDB needs much memory. Inside, this one keeps its whole limit."""
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        while not self._take_turn(memory, is_overdue=time.monotonic() > deadline):
-            check_interrupt()
-            time.sleep(_WATCH_SECONDS)
+        ticket = object()
         try:
+            while not self._take_turn(ticket, memory, is_overdue=time.monotonic() > deadline):
+                check_interrupt()
+                time.sleep(_WATCH_SECONDS)
             yield
         finally:
-            with self._lock:
-                self._in_turn.remove(memory)
+            self._in_turn.pop(ticket, None)
 
-    def _take_turn(self, memory: EngineMemory, is_overdue: bool) -> bool:
+    def _take_turn(self, ticket: object, memory: EngineMemory, is_overdue: bool) -> bool:
         with self._lock:
             others = (e for e in live_keys(self._members) if e is not memory and e.is_busy())
             must_wait = self._in_turn or sum(e.in_use() for e in others) >= memory.limit // _STEPS
             if must_wait and not is_overdue:
                 return False
-            self._in_turn.append(memory)
+            self._in_turn[ticket] = memory
             memory.set_share(None)
             return True
 
@@ -168,7 +168,7 @@ class MemoryWatcher:
         held = {each: each.in_use() for each in lasting} if len(lasting) > 1 else {}
         for memory in members:
             share = None
-            if memory in held and memory not in self._in_turn:
+            if memory in held and memory not in self._in_turn.copy().values():
                 others = [size for each, size in held.items() if each is not memory]
                 share = memory.share_beside(others, held[memory])
             memory.set_share(share)

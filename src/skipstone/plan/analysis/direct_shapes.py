@@ -22,14 +22,13 @@ from skipstone.plan.expr.constants import ConstantExpr
 from skipstone.plan.expr.expressions import simple_call_arguments
 from skipstone.plan.expr.parameterize import Node
 from skipstone.plan.expr.predicates import HOLDS, Comparison, conjuncts
-from skipstone.sql.codegen.storage_encoding import is_native
+from skipstone.sql.codegen.storage_encoding import CAST_FROM_STORED, is_native
 
 KEY_OPERATORS = frozenset({"=", "IN", "<", "<=", ">", ">=", "BETWEEN"})
 """The operators by which a sorted column can be searched."""
 
 _OPERATORS = KEY_OPERATORS | {"<>", "NOT IN", "IS NULL", "IS NOT NULL", HOLDS, f"NOT {HOLDS}"}
 _CLAUSES = {"type", "cte_map", "select_list", "from_table", "where_clause", "modifiers"}
-_CAST_FROM_STORED = ("enum", "timestamp_s", "timestamp_ms")
 _SUMMED_DIGITS = 30  # so that a sum cannot overflow
 
 
@@ -118,7 +117,7 @@ def can_return(type_: SqlType) -> bool:
         inner = [part for _, child in type_.children for part in child.walk()]
         has_extension = any(part.id == "uuid" or part.text == "JSON" for part in inner)
         return is_native(type_) and not has_extension
-    return is_native(type_) or type_.id in _CAST_FROM_STORED
+    return is_native(type_) or type_.id in CAST_FROM_STORED
 
 
 def _is_ordered(type_: SqlType) -> bool:

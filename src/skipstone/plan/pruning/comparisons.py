@@ -98,6 +98,9 @@ def exact_ranges(type_: SqlType, comparison: Comparison, bindings: Bindings) -> 
 
     The type must have sort keys, text must compare by its bytes, and the operator must be one of
     those in `direct_shapes.py`.
+
+    Raises:
+        UnicodeError: If a constant has a lone surrogate, which DuckDB refuses.
     """
     operator, operands, codec = comparison.operator, comparison.operands, sort_key_codec(type_)
     assert codec is not None
@@ -116,6 +119,8 @@ def exact_ranges(type_: SqlType, comparison: Comparison, bindings: Bindings) -> 
         return None
     if codec.family in _NUMBERS and any(e.type == UNTYPED for e in bindings.constants(operands)):
         return None  # DuckDB refuses a text that is beyond the column's type
+    for constant in bindings.constants(operands) if codec.family is TypeFamily.TEXT else ():
+        (constant.text or "").encode()
     bands = key_bands(type_, codec, operands, bindings)
     if bands is None or not all(band is None or band.exact for band in bands):
         return None

@@ -125,7 +125,7 @@ def plain_points(
         if text is None:
             return None
         if family is TypeFamily.TEXT and type_ == UNTYPED:
-            key = text.encode(errors="surrogatepass")
+            key = text.encode()
         elif family is TypeFamily.UUID and (
             type_ == "UUID" or (type_ == UNTYPED and _VERBATIM_TEXT["UUID"].fullmatch(text))
         ):

@@ -37,7 +37,10 @@ _NO_TAIL = CubeSet()
 
 
 class _Route(NamedTuple):
-    """A sorted layout, with those of its first sort columns that the query searches."""
+    """A sorted layout, with those of its first sort columns that the query searches.
+
+    `equalities` is how many of those, from the first on, are compared by `=`.
+    """
 
     layout: Layout
     keys: Sequence[BlockColumn]
@@ -103,7 +106,7 @@ class DirectLookup:
                     ranges = ranges.intersection(earlier[1])
                 wanted[column.name] = column, ranges
             window = _window(self._shape, values)
-        except SQL_ERRORS:
+        except (*SQL_ERRORS, UnicodeError):
             return None
         if window is None:
             return None
@@ -146,8 +149,9 @@ class DirectLookup:
             tests = [(c, t.operator) for c, t in self._tests if c.column.id == key.column_id]
             if not (operators := {operator for _, operator in tests} & KEY_OPERATORS):
                 break
+            if "=" in operators and equalities == len(keys):
+                equalities += 1
             keys.append(tests[0][0])
-            equalities += "=" in operators and equalities == len(keys) - 1
             if not operators & {"=", "IN"}:
                 break
         has_columns = all(each.column.id in layout.column_ids for each in self._columns)

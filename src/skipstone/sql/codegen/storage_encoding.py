@@ -21,6 +21,9 @@ _NATIVE = frozenset({
     "timestamp_ns", "timestamp with time zone", "timestamptz_ns", "uuid", "varchar", "blob",
     "variant",
 })  # fmt: skip
+CAST_FROM_STORED = frozenset({"enum", "timestamp_s", "timestamp_ms"})
+"""Types that are not native, but whose stored values Python reads as it reads their own."""
+
 _NESTED = frozenset({"list", "array", "map", "struct", "tuple", "union"})
 _SAME_IN_ARROW = frozenset({"BOOLEAN", "INTEGER", "BIGINT", "DOUBLE", "DATE", "VARCHAR", "VARIANT"})
 _MAX_DEPTH = 32  # Arrow refuses a Parquet schema of 100 levels, and a list takes two

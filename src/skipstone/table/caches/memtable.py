@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -68,11 +68,6 @@ class MemtableBatch:
     @property
     def whole(self) -> BatchSlice:
         return BatchSlice(self, np.arange(self.first_row, self.end_row))
-
-    @cached_property
-    def as_block(self) -> list[Any]:
-        """A place for the one `DecodedBlock` through which direct lookups search the batch."""
-        return []
 
     @cached_property
     def _cached_stats(self) -> dict[tuple[int, int], ColumnStatsArray | None]:

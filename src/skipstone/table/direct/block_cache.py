@@ -15,7 +15,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -53,12 +55,20 @@ class FileBlock(NamedTuple):
     number: int
 
 
+@dataclass(slots=True)
+class _Savings:
+    """What the lookups of one layout or block have earned, and not yet spent."""
+
+    balance: float = 0
+
+
 class BlockCache:
     """One lake's decoded blocks. They are verified as they are read, and never reach a disk."""
 
     def __init__(self, caches: CacheClient) -> None:
         self._blocks: CacheSection[DecodedBlock] = caches.section("blocks")
-        self._savings: LruCache[Hashable, list[float]] = LruCache(_MAX_ACCOUNTS)
+        self._savings: LruCache[Hashable, _Savings] = LruCache(_MAX_ACCOUNTS)
+        self._batches: WeakKeyDictionary[MemtableBatch, DecodedBlock] = WeakKeyDictionary()
         self._has_decoded = False
 
     def decoded(
@@ -67,11 +77,13 @@ class BlockCache:
         wanted: Sequence[FileBlock],
         columns: Sequence[BlockColumn],
         layout_id: str,
+        layout_rows: int,
         fill: FillValue,
     ) -> list[DecodedBlock] | None:
         """Return the blocks with these columns, or None if some have not earned their decoding.
 
-        Call it once for each lookup. `layout_id` is the layout that the lookup searches.
+        Call it once for each lookup. `layout_id` is the layout that it searches, which has
+        `layout_rows` rows.
         """
         blocks = [self._blocks.get((each.cube.id, each.number)) for each in wanted]
         names = {each.name for each in columns}
@@ -85,32 +97,43 @@ class BlockCache:
             block = block or DecodedBlock(int(each.manifest.block_rows[each.number]))
             if lacking := [column for column in columns if column.name not in block.values]:
                 savings = shared
-                if not self._has_room(each, columns):
+                if not self._has_room(each, columns, layout_rows):
                     own_part = earned / len(wanted) / _SLOWDOWN_WITHOUT_ROOM
                     savings = self._earn((each.cube.id, each.number), own_part)
-                if savings[0] < (cost := self._cost(each, lacking)):
+                if savings.balance < (cost := self._cost(each, lacking)):
                     continue
-                savings[0] -= cost
+                savings.balance -= cost
                 _decode(context, each, block, lacking, fill)
                 self._has_decoded = True
                 self.note_growth(each, block)
             found.append(block)
         return found if len(found) == len(wanted) else None
 
+    def decoded_batch(
+        self, batch: MemtableBatch, columns: Sequence[BlockColumn], fill: FillValue
+    ) -> DecodedBlock:
+        """Return a batch of the log as a block with these columns, which lives as long as it."""
+        if (block := self._batches.get(batch)) is None:
+            block = self._batches[batch] = DecodedBlock(batch.rows.num_rows)
+        for each in columns:
+            if each.name not in block.values:
+                is_stored = each.column.id in batch.column_ids
+                block.add(each, batch.rows[str(each.column.id)] if is_stored else fill(each.column))
+        return block
+
     def note_growth(self, source: FileBlock, block: DecodedBlock) -> None:
         """Count the memory that a block takes now."""
         self._blocks.put((source.cube.id, source.number), block)
 
-    def _earn(self, account: Hashable, amount: float) -> list[float]:
-        """Add to an account, and return its balance as a list of one item, to spend from."""
-        savings = self._savings.get_or_make(account, lambda: [0.0])
-        savings[0] = min(savings[0] + amount, _MAX_SAVINGS)
+    def _earn(self, account: Hashable, amount: float) -> _Savings:
+        savings = self._savings.get_or_make(account, _Savings)
+        savings.balance = min(savings.balance + amount, _MAX_SAVINGS)
         return savings
 
-    def _has_room(self, block: FileBlock, columns: Sequence[BlockColumn]) -> bool:
-        """Whether these columns of the block's whole cube are likely to fit in the cache."""
-        stored = int(block.manifest.block_bytes(_ids(columns)).sum())
-        size = block.cube.rows * (len(columns) + 1) * _BYTES_OF_VALUE + stored * _EXPANSION
+    def _has_room(self, block: FileBlock, columns: Sequence[BlockColumn], rows: int) -> bool:
+        """Whether so many rows of these columns would fit, if they are like the block's."""
+        stored = int(block.manifest.block_bytes(_ids(columns)).sum()) / block.cube.rows
+        size = rows * ((len(columns) + 1) * _BYTES_OF_VALUE + stored * _EXPANSION)
         return size <= self._blocks.capacity * _SHARE_OF_CACHE
 
     def _cost(self, block: FileBlock, columns: Sequence[BlockColumn]) -> int:
@@ -123,20 +146,6 @@ class BlockCache:
 def fill_of(cursor: EngineCursor, column: Column) -> pa.ChunkedArray:
     """A `FillValue`, once it has a cursor."""
     return cursor.arrow(f"SELECT {fill_value(column)}")[0]
-
-
-def decoded_batch(
-    batch: MemtableBatch, columns: Sequence[BlockColumn], fill: FillValue
-) -> DecodedBlock:
-    """Return a batch of the log as a block with these columns. The batch keeps it."""
-    if not batch.as_block:
-        batch.as_block.append(DecodedBlock(batch.rows.num_rows))
-    block: DecodedBlock = batch.as_block[0]
-    for each in columns:
-        if each.name not in block.values:
-            is_stored = each.column.id in batch.column_ids
-            block.add(each, batch.rows[str(each.column.id)] if is_stored else fill(each.column))
-    return block
 
 
 def _ids(columns: Sequence[BlockColumn]) -> tuple[int, ...]:

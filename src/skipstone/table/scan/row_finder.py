@@ -20,7 +20,7 @@ from skipstone.model.state.snapshot import TableData
 from skipstone.plan.access_path import last_damage
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges, ZoneBounds
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
-from skipstone.table.direct.block_cache import FileBlock, FillValue, decoded_batch
+from skipstone.table.direct.block_cache import FileBlock, FillValue
 from skipstone.table.direct.blocks import BlockColumn, DecodedBlock
 from skipstone.table.direct.key_columns import FEW_ROWS, RowPositions, as_array, as_list
 from skipstone.table.lake import Lake
@@ -97,9 +97,9 @@ def find_rows(
         return None
     if any(each.has_too_many_rows(search) for each in candidates):
         return None
-    cache = lake.shared.block_cache
+    cache, rows = lake.shared.block_cache, sum(each.rows for each in searched)
     try:
-        decoded = cache.decoded(lake, wanted, search.columns, search.layout.id, fill)
+        decoded = cache.decoded(lake, wanted, search.columns, search.layout.id, rows, fill)
     except (pa.ArrowException, OSError):  # a scan finds the cause
         return None
     if decoded is None:
@@ -123,12 +123,10 @@ def find_rows(
                 return FoundRows(matches, [each.selection for each in candidates])
         if is_cut and count < (search.first or 0):
             return None
+    all_ranges = search.key_ranges[0].ranges
     for batch in lake.memtables.batches(table_data.log):
-        block, ranges = (
-            decoded_batch(batch, search.columns, fill),
-            list(search.key_ranges[0].ranges),
-        )
-        if match := _search_block(block, batch.first_row, search, ranges, deleted.vectors, 0):
+        block = cache.decoded_batch(batch, search.columns, fill)
+        if match := _search_block(block, batch.first_row, search, all_ranges, deleted.vectors, 0):
             matches.append(match)
     if sum(len(each.positions) for each in matches) > search.max_rows:
         return None
