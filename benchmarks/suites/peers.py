@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from cases import comparison
+from cases import everyday as everyday_case
 from cases.start_up import time_start
 from cases.tpch import Tpch
 from harness import data
@@ -78,6 +79,31 @@ def start(arguments: Namespace, work: Path) -> Figures:
     return [(title, f"{ours / theirs:.2f}x its time ({ours:.0f} ms and {theirs:.0f} ms)")]
 
 
+def everyday(arguments: Namespace, work: Path) -> Figures:
+    """An application's lookups and one-row writes, against DuckDB, SQLite and PostgreSQL."""
+    case = everyday_case
+    with case.systems(work) as systems:
+        at_rest = [case.race(systems, each, 0) for each in case.LOOKUPS]
+        pair = {name: systems[name] for name in ("Skipstone", "DuckDB")}
+        writes = [case.race(pair, each, 0) for each in case.WRITES]
+        changed = [case.race(pair, each, 1) for each in case.LOOKUPS]
+        caches = {name: size for name, size, *_ in systems["Skipstone"]("SHOW CACHES", [])}
+
+    def cells(times: dict[str, list[float]]) -> list[str]:
+        return [f"{case.steady(each) * 1000:,.0f}" for each in times.values()]
+
+    first = f"Skipstone, first {case.FIRST_RUNS}"
+    header = "lookups, µs", first, *systems, *(f"{name} after writes" for name in pair)
+    rows = []
+    for each, before, after in zip(case.LOOKUPS, at_rest, changed, strict=True):
+        mean = statistics.mean(before["Skipstone"][: case.FIRST_RUNS])
+        rows.append((each.name, f"{mean * 1000:,.0f}", *cells(before), *cells(after)))
+    print_table(header, rows)
+    rows = [(each.name, *cells(times)) for each, times in zip(case.WRITES, writes, strict=True)]
+    print_table(("durable writes of one row, µs", *pair), rows)
+    return [("memory of the decoded blocks", f"{caches['blocks'] / 1e6:,.0f} MB")]
+
+
 def _report_comparison(title: str, results: dict[str, dict[str, float]]) -> list[tuple[str, str]]:
     """Print every system's results, and return the ratio of Skipstone to the fastest peer."""
     ranked = sorted(results, key=lambda name: results[name]["mean"])
@@ -95,4 +121,4 @@ def _report_comparison(title: str, results: dict[str, dict[str, float]]) -> list
     return [(f"{title}, a to e against the fastest peer, {peer}", figure)]
 
 
-PARTS = sf1, changing, tpch, start, sf10, changing10
+PARTS = sf1, changing, everyday, tpch, start, sf10, changing10
