@@ -42,8 +42,8 @@ class DirectRows(ArrowRows):
     """A result whose arrays are in their stored form.
 
     Args:
-        order: The numbers of the rows, through all the parts, in the result's order. With None,
-            the rows are in order already.
+        order: The numbers of the result's rows, through all the parts, in their order. With None,
+            the result is all the rows as they come.
         to_table: Joins the parts into one table.
     """
 

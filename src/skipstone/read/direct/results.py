@@ -13,7 +13,7 @@ from skipstone.engine.direct_rows import RowParts
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.table.caches.memtable import concatenated, entry_names
 from skipstone.table.direct.blocks import BlockColumn
-from skipstone.table.direct.key_columns import RowPositions, as_array, as_list, values_at
+from skipstone.table.direct.key_columns import FEW_ROWS, RowPositions, as_array, as_list, values_at
 from skipstone.table.scan.row_finder import Match
 
 _SLICED_ROWS = 4  # so many slices of one row are quicker than one `take`
@@ -34,9 +34,11 @@ def selected(
     order: Sequence[SortColumn],
     window: slice,
 ) -> tuple[RowParts, list[int] | None]:
-    """Return the columns of the rows in the window, and those rows' numbers in their order."""
+    """Return the columns of some rows, and the numbers of those in the window, in their order."""
     numbers = None
-    if order and matches:
+    if order and sum(len(each.positions) for each in matches) <= FEW_ROWS:
+        numbers = _order_of_few(matches, order)[window]
+    elif order:
         chosen = _sort_order(matches, order)[window]
         kept = np.sort(chosen)
         numbers, matches = kept.searchsorted(chosen).tolist(), _only(matches, kept)
@@ -105,6 +107,18 @@ def _for_arrow(positions: RowPositions) -> RowPositions:
         return positions
     first, last = positions.item(0), positions.item(-1)
     return range(first, last + 1) if last - first + 1 == len(positions) else pa.array(positions)
+
+
+def _order_of_few(matches: Sequence[Match], order: Sequence[SortColumn]) -> list[int]:
+    """Like `_sort_order`, without the cost of calling Arrow."""
+    numbers = list(range(sum(len(each.positions) for each in matches)))
+    for column, descends, has_nulls_first in reversed(order):  # each sort is stable
+        keys = [key for block, at, _ in matches for key in block.keys(column).keys_or_none(at)]
+        nulls = [number for number in numbers if keys[number] is None]
+        others = [number for number in numbers if keys[number] is not None]
+        others.sort(key=keys.__getitem__, reverse=descends)
+        numbers = nulls + others if has_nulls_first else others + nulls
+    return numbers
 
 
 def _sort_order(matches: Sequence[Match], order: Sequence[SortColumn]) -> np.ndarray:

@@ -127,15 +127,16 @@ def updated_rows(
         return None
     if any(each.type.children for each in table.columns):  # DuckDB gives these their log's form
         return None
-    rows = old.for_log()
+    changed = {}
     for name, value in zip(update.columns, update.values, strict=False):
         column = table.columns_by_name.get(fold_case(name))
         if column is None or column in table.primary_key_columns or value is None:
             return None
-        if (array := _new_values(column, value.strip(), params, excluded, old.count)) is None:
-            return None
-        rows = rows.set_column(table.columns.index(column), str(column.id), array)
-    return rows if len(update.columns) == len(update.values) else None
+        changed[str(column.id)] = _new_values(column, value.strip(), params, excluded, old.count)
+    if len(update.columns) != len(update.values) or any(e is None for e in changed.values()):
+        return None
+    rows = old.for_log()
+    return pa.table({name: changed.get(name, rows[name]) for name in rows.column_names})
 
 
 def _find(

@@ -61,6 +61,13 @@ class KeyColumn:
             data = memoryview(keys.buffers()[2] or b"")
             self.key_at = lambda at: data[integers[at] : integers[at + 1]].tobytes()
 
+    def keys_or_none(self, positions: RowPositions) -> list[Any]:
+        """Return the keys of a few rows, with None for NULL."""
+        is_null, key_at = self._is_null, self.key_at
+        return [
+            None if is_null is not None and is_null[at] else key_at(at) for at in as_list(positions)
+        ]
+
     def first_from(self, start: Any, low: int, high: int) -> int:
         """Return where the keys from `start` on begin, in the sorted positions `low` to `high`."""
         return bisect_left(self._positions, start, low, high, key=self.key_at)
