@@ -339,6 +339,7 @@ def test_semi_structured_values(twins):
         twins.check("SELECT key, count(*) FROM t, json_each(j) GROUP BY 1")
 
 
+@pytest.mark.thorough
 def test_large_statements(twins):
     columns = [f"c{i}" for i in range(2000)]
     twins.run(f"CREATE TABLE wide ({' INT, '.join(columns)} INT)")

@@ -107,6 +107,7 @@ def test_a_bloom_takes_under_two_bytes_a_value(many_files):
         assert many_files.db.sql("SHOW INDEX ON t").fetchall()[0][-2] < 2 * 100000
 
 
+@pytest.mark.thorough
 def test_a_summary_that_would_not_pay_is_not_probed(many_files):
     with indexes(many_files.db, "ngram (mixed_email)", "sorted (mixed_text)", "bloom (mixed_text)"):
         common = explained(many_files.db, "FROM t WHERE mixed_email LIKE '%Example%'")

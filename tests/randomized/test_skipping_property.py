@@ -91,7 +91,7 @@ def explore(twins, seed, indexes):
     return skipped
 
 
-@pytest.mark.parametrize("seed", seeds(2))
+@pytest.mark.parametrize("seed", seeds(2, quick=0))
 def test_answers_match_duckdb(twins, seed):
     copies = [each for each in INDEXES if each.startswith(("sorted", "zorder"))]
     summaries = [each for each in INDEXES if each not in copies]

@@ -117,6 +117,7 @@ def test_a_stream_that_breaks_off_writes_nothing(remote):
     assert remote.sql("FROM whole").fetchall() == []
 
 
+@pytest.mark.thorough
 def test_transactions_belong_to_threads_and_cursors(account, remote):
     remote.sql("CREATE TABLE money (id INT PRIMARY KEY, n INT); INSERT INTO money VALUES (1, 0)")
     total = "SELECT sum(n) FROM money"

@@ -68,6 +68,7 @@ def test_what_cannot_be_served(strict, lake, save):
         Server(lake, "--port", taken)
 
 
+@pytest.mark.thorough
 def test_a_runaway_query_is_stopped_and_holds_up_only_its_account(strict):
     with (
         closing(Account(strict)) as one,
@@ -88,6 +89,7 @@ def test_a_runaway_query_is_stopped_and_holds_up_only_its_account(strict):
         assert first.sql("SHOW USAGE").fetchone()[3] > 1.9
 
 
+@pytest.mark.thorough
 def test_no_statement_takes_the_servers_memory(strict):
     with closing(Account(strict)) as account:
         db = account.connect()
@@ -105,6 +107,7 @@ def test_no_statement_takes_the_servers_memory(strict):
     wait_until(lambda: strict.resident_bytes() < 7e8)  # the closed session's memory comes back
 
 
+@pytest.mark.thorough
 def test_failed_logins_are_slowed_and_all_alike(strict):
     with closing(Account(strict)) as account:
         started, messages = time.monotonic(), set()

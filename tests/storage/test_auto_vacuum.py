@@ -220,6 +220,7 @@ def test_a_full_disk_can_be_freed(tmp_path, junk):
 
 
 @pytest.mark.plain_folder
+@pytest.mark.thorough
 def test_a_lake_on_a_read_only_mount_opens_and_follows_a_writer(db, lake, tmp_path):
     db.sql("CREATE TABLE t AS FROM range(100000)")
     db.close()
