@@ -140,7 +140,9 @@ class Scenario:
             if is_valid(self.twins, (f"FROM t WHERE {condition}", values[-condition.count("?") :])):
                 expected = outcome(partial(self.twins.duck.execute, sql, values), False)
                 assert outcome(partial(self.twins.db.sql, sql, values), False) == expected, sql
-        self.twins.check("FROM t WHERE n < 1500", modes=["false"])
+        runs = (self.twins.db.sql, self.twins.duck.execute)
+        ours, theirs = (outcome(partial(run, "FROM t WHERE n + 0 < 1500"), False) for run in runs)
+        assert ours and ours == theirs, sql
 
     def condition(self):
         """Return the sort columns that a filter searches, the filter, and each `?`'s column."""
@@ -187,7 +189,7 @@ def outcome(run, is_ordered):
         rows = result.fetchall()
     except (skipstone.Error, duckdb.Error):
         return None
-    # Rows that tie, and so may come in any order, differ at most in the sign of a zero.
+    # The sign of a zero may differ between rows that tie, and DuckDB's UPDATE may keep the old one.
     rows = [tuple(v + 0.0 if isinstance(v, float) else v for v in row) for row in rows]
     return [(c[0], str(c[1])) for c in result.description], comparable(rows, is_ordered, 12)
 
