@@ -199,3 +199,24 @@ def test_a_text_that_duckdb_refuses_is_refused(filled, operator):
     assert is_direct(again(filled, query, ["a"]))
     with pytest.raises(skipstone.Error):
         filled.db.sql(query, ["\ud800"])
+
+
+def test_a_cube_that_straddles_a_copys_watermark_gives_no_row_twice(filled):
+    db = filled.db
+    db.sql("ALTER TABLE t SET (write_only = true)")
+    filled.run("INSERT INTO t VALUES (-1, 5, 'new', 0)")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            "skipstone.model.state.layout.Layout.is_maintained", lambda own, *_: not own.index
+        )
+        db.sql("OPTIMIZE t")
+    for query in ("FROM t WHERE c = 5", "FROM t WHERE c = 5 AND id < 300"):
+        assert is_direct(result := again(filled, query)) and result.scans[0].tail_files_read
+
+
+def test_nested_values_with_and_without_nulls_are_joined(twins, monkeypatch):
+    decode_at_once(monkeypatch)
+    twins.run("CREATE TABLE t (id INT PRIMARY KEY, v STRUCT(a INT, b INT[]))")
+    for row in ("(1, {'a': 1, 'b': [1]})", "(2, {'a': NULL, 'b': [NULL]})"):
+        twins.run(f"INSERT INTO t VALUES {row}; CHECKPOINT")
+    assert is_direct(again(twins, "FROM t WHERE id IN (1, 2)"))

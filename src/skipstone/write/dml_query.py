@@ -10,9 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
+from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.parser.update_delete_merge import Action, MatchKind, Modification
 from skipstone.sql.quoting import identifier, identifiers, literal, subquery
 from skipstone.write.coercion import columns_named
@@ -63,6 +66,18 @@ class Source:
     ctes: str
     qualifier: str | None = None
     columns: tuple[str, ...] | None = None
+
+
+def names_whole_row(expressions: str, alias: str) -> bool:
+    """Whether the expressions may use the target's row as one value, as `to_json(t)` does.
+
+    In a target from `Target.of_query`, that value would have the row id as a field.
+    """
+    if fold_case(alias) not in scan_names(expressions).names:
+        return False
+    texts = [fold_case(token.value) for token in tokenize(f"{expressions}\n, ,")]
+    uses = (texts[at + 1 : at + 3] for at, text in enumerate(texts) if text == fold_case(alias))
+    return any(after != "." or field == "*" for after, field in uses)
 
 
 def changes_query(statement: Modification, target: Target, source: Source | None) -> str:

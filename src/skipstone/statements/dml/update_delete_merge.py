@@ -51,6 +51,7 @@ from skipstone.write.dml_query import (
     OLD_ROW_ID,
     Target,
     changes_query,
+    names_whole_row,
     value_name,
 )
 from skipstone.write.row_writer import RowWriter
@@ -102,7 +103,7 @@ def _modify_directly(
         rows.set_rows(new)
     elif not is_done:
         expressions = "\n,".join(filter(None, [*(action.values or ()), statement.returning]))
-        if not _reads_only_its_row(context, expressions):
+        if not _reads_only_columns(context, expressions, statement.alias):
             return None
         clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
         with context.engine.cursor() as cursor, context.query_runner.freeze_time(cursor, clock):
@@ -119,8 +120,10 @@ def _modify_directly(
     return row_count(context.engine, old.count, [old.access_path])
 
 
-def _reads_only_its_row(context: TransactionContext, expressions: str) -> bool:
+def _reads_only_columns(context: TransactionContext, expressions: str, alias: str) -> bool:
     """Whether the expressions need nothing but the columns of one row, and so no planning."""
+    if names_whole_row(expressions, alias):
+        return False
     mentioned, namespace = scan_names(expressions), context.namespace
     hidden = {
         ROWID,
