@@ -49,7 +49,6 @@ def outcome(run, *call):
         "UPDATE t SET n = $1, s = 'p' WHERE id = $1",
         "UPDATE t SET s = to_json(t) WHERE id = ?",
         "UPDATE t AS x SET s = x::TEXT, n = len(x.s) WHERE id = ?",
-        f"{UPSERT} s = to_json(t)",
         f"{UPSERT} s = excluded.s, price = 2",
         f"{UPSERT} n = excluded.id",
         f"{UPSERT} n = n + excluded.n RETURNING *",

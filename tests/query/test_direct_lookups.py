@@ -210,7 +210,7 @@ def test_a_cube_that_straddles_a_copys_watermark_gives_no_row_twice(filled):
             "skipstone.model.state.layout.Layout.is_maintained", lambda own, *_: not own.index
         )
         db.sql("OPTIMIZE t")
-    for query in ("FROM t WHERE c = 5", "FROM t WHERE c = 5 AND id < 300"):
+    for query in ("FROM t WHERE c = 5", "FROM t WHERE c < 10"):
         assert is_direct(result := again(filled, query)) and result.scans[0].tail_files_read
 
 

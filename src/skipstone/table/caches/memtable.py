@@ -197,25 +197,22 @@ def _with_schema(rows: pa.Table, schema: pa.Schema) -> pa.Table:
     """
     columns = []
     for column, field in zip(rows.columns, schema, strict=True):
-        renamed = named_like(column.type, field.type)
+        renamed = _named_like(column.type, field.type)
         columns.append(pa.chunked_array([each.view(renamed) for each in column.chunks], renamed))
     return pa.Table.from_arrays(columns, schema.names).cast(schema)
 
 
-def named_like(type_: pa.DataType, model: pa.DataType) -> pa.DataType:
-    """Return the type with the field names that `model` has at the same positions.
-
-    Every field of the result may be NULL.
-    """
+def _named_like(type_: pa.DataType, model: pa.DataType) -> pa.DataType:
+    """Return the type with the field names that `model` has at the same positions."""
     if pa.types.is_struct(type_):
         pairs = zip(type_, model, strict=True)
-        return pa.struct([(its.name, named_like(own.type, its.type)) for own, its in pairs])
+        return pa.struct([(its.name, _named_like(own.type, its.type)) for own, its in pairs])
     if pa.types.is_map(type_):
-        keys = named_like(type_.key_type, model.key_type)
-        return pa.map_(keys, named_like(type_.item_type, model.item_type))
+        keys = _named_like(type_.key_type, model.key_type)
+        return pa.map_(keys, _named_like(type_.item_type, model.item_type))
     if pa.types.is_list(type_) or pa.types.is_large_list(type_):
         list_of = pa.list_ if pa.types.is_list(type_) else pa.large_list
-        return list_of(named_like(type_.value_type, model.value_type))
+        return list_of(_named_like(type_.value_type, model.value_type))
     return type_
 
 

@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 
 from skipstone.model.schema.definitions import Column
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
-from skipstone.table.caches.memtable import named_like
 from skipstone.table.direct.key_columns import KeyColumn, RowPositions, as_array
 from skipstone.table.format.sort_key_arrays import to_sort_keys
 
@@ -88,8 +87,6 @@ class DecodedBlock:
             array = array.storage
         if column.column.type.id in ("uuid", "hugeint", "uhugeint") and array.type != _UUID:
             array = _parsed_uuids(array)
-        if array.type.num_fields:  # a file marks the fields that happen to have no NULL in it
-            array = array.view(named_like(array.type, array.type))
         if len(array) < self.rows:
             array = array.take(np.zeros(self.rows, np.int64))
         self.values[column.name] = array
