@@ -405,6 +405,12 @@ def test_a_point_that_may_set_thousands_apart_is_not_guessed(db, save, caplog, d
     assert _read(db, path)[1] == [(0.5, 1.2), (0.25, 7)]
 
 
+def test_nor_is_it_in_a_file_of_one_column(db, save):
+    assert _read(db, save("qty\n1.200\n900\n"))[1] == [("1.200",), ("900",)]
+    db.sql(f"COPY (SELECT unnest([1.125, 2]) AS qty) TO '{(book := save('', 'a.xlsx'))}'")
+    assert _read(db, book)[1] == [(1.125,), (2,)]
+
+
 def test_json_strings_that_would_be_equal_as_numbers_stay_text(db, save):
     path = save('{"x": "1.10", "y": 1.10}\n{"x": "1.1", "y": 1.1}\n{"x": 2, "y": 2}', "a.jsonl")
     rows = _read(db, path)[1]

@@ -92,7 +92,10 @@ class TextColumns:
             kinds & (ValueKinds.NULL | ValueKinds.EMPTY) for kinds in own
         )
         self._marks = numbers.DecimalMarks(
-            self.kinds.values(), reader.delimiters, reader.options.decimal_separator
+            self.kinds.values(),
+            reader.delimiters,
+            reader.options.decimal_separator,
+            reader.has_lone_texts,
         )
 
     def inferred_conversions(self, names: Sequence[str]) -> Conversions:

@@ -50,6 +50,11 @@ class FormatReader:
         self.file_column_names: list[str] = []
         self.unnamed: set[str] = set()
 
+    @property
+    def has_lone_texts(self) -> bool:
+        """Whether each row is one value, as a person or a locale has spelled it."""
+        return False
+
     def inspect_files(self) -> None:
         """Read what the format needs before any query, such as headers."""
 

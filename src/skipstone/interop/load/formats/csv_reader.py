@@ -160,6 +160,10 @@ class CsvReader(FormatReader):
             null = _NO_NULL_TEXT if self._has_no_null_text else self.options.null or ""
             yield self._call(dialect, alike, len(dialect.names), null), dialect.names, alike
 
+    @property
+    def has_lone_texts(self) -> bool:
+        return len(self.file_column_names) == 1
+
     def _value(self, inputs: Sequence[InputFile], at: int) -> str:
         return f"nullif(c{at}, '')" if self._has_no_null_text else f"c{at}"
 

@@ -105,6 +105,10 @@ class WorkbookReader(CsvReader):
             (n, _INTERVAL if fold_case(n) in self._durations else type_) for n, type_ in columns
         ]
 
+    @property
+    def has_lone_texts(self) -> bool:
+        return False
+
     def _value(self, inputs: Sequence[InputFile], at: int) -> str:
         value = super()._value(inputs, at)
         is_duration = fold_case(self._dialects[inputs[0].path].names[at]) in self._durations

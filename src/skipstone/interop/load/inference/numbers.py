@@ -34,13 +34,20 @@ class DecimalMarks:
     """Decides for each column of a load whether its decimal mark is a point or a comma.
 
     A value such as 1,5 shows its column's mark, but 1,234 does not. Where no value of a column
-    does, the other columns and the delimiter may.
+    does, the other columns and the delimiter may. `is_lone` says that the files are lines of
+    one value, which show no delimiter.
     """
 
     def __init__(
-        self, columns: Collection[ValueKinds], delimiters: Set[str], given: str | None
+        self,
+        columns: Collection[ValueKinds],
+        delimiters: Set[str],
+        given: str | None,
+        is_lone: bool,
     ) -> None:
         self._given, self._delimiters = given, delimiters
+        # Where commas are decimal marks, a file has another delimiter, or needs none.
+        self._may_have_commas = delimiters != {","} or is_lone
         numbers = [kinds for kinds in columns if kinds in _NUMBERS]
         self._seen = {mark for mark in _PROOF if any(each & _PROOF[mark] for each in numbers)}
 
@@ -58,8 +65,7 @@ class DecimalMarks:
             is_usual = all_have if mark == "," else not has_semicolons
             return mark if is_usual or not kinds & _THOUSAND[mark] else None
         if kinds in ABSENT | ValueKinds.INTEGER | ValueKinds.ONE_POINT:
-            # Where commas are decimal marks, files have another delimiter.
-            is_mixed = self._delimiters != {","} and ValueKinds.INTEGER in kinds
+            is_mixed = self._may_have_commas and ValueKinds.INTEGER in kinds
             is_open = is_mixed or (has_semicolons and "." not in self._seen)
             may_be_thousands = "," in self._seen or (is_whole and has_semicolons) or is_open
             return None if ValueKinds.ONE_POINT in kinds and may_be_thousands else "."
