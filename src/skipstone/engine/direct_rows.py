@@ -9,13 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
-from uuid import UUID
 
 import pyarrow as pa
 
 from skipstone.engine import private_api
 from skipstone.engine.error_translation import translated
-from skipstone.engine.python_values import FEW_VALUES
+from skipstone.engine.python_values import FEW_VALUES, uuid_texts
 from skipstone.engine.results import ArrowRows, Row
 from skipstone.sql.codegen.storage_encoding import CAST_FROM_STORED, with_declared_names
 from skipstone.sql.quoting import identifier
@@ -90,8 +89,7 @@ class DirectRows(ArrowRows):
             if values.type == field.type:
                 columns.append(values)
             elif type_.id == "uuid":
-                texts = [each and str(UUID(bytes=each)) for each in values.to_pylist()]
-                columns.append(pa.array(texts, field.type))
+                columns.append(uuid_texts(values, field.type))
             elif type_.id in CAST_FROM_STORED or pa.types.is_nested(field.type):
                 columns.append(self._cast_by_duckdb(values, type_))
             else:

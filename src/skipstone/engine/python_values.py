@@ -38,6 +38,11 @@ def converter_for(type_: SqlType, arrow_type: pa.DataType) -> Converter | None:
     return _as_they_are if _is_same_in_python(type_) else None
 
 
+def uuid_texts(values: pa.ChunkedArray, text_type: pa.DataType) -> pa.Array:
+    """Return UUIDs of 16 bytes as text, which is how DuckDB gives them to Arrow."""
+    return pa.array([each and str(UUID(bytes=each)) for each in values.to_pylist()], text_type)
+
+
 def _is_same_in_python(type_: SqlType) -> bool:
     if type_.id == "list":
         return _is_same_in_python(type_.children[0][1])

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from skipstone.catalog.admin.usage import Usage
 from skipstone.common.identifiers import Name
@@ -20,7 +20,7 @@ from skipstone.engine.current_query import STATEMENT, current_query_as
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.frozen_time import frozen_clock
-from skipstone.engine.results import ArrowRows, Rows, survives_arrow
+from skipstone.engine.results import Rows, survives_arrow
 from skipstone.errors import (
     AccessError,
     DatabaseError,
@@ -28,7 +28,6 @@ from skipstone.errors import (
     ProgrammingError,
 )
 from skipstone.model.schema.definitions import View
-from skipstone.model.state.layout import Layout
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import AccessPath, UseIndexes, last_damage
@@ -37,7 +36,6 @@ from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.read.definer_views import DefinerViewReader, base_tables
-from skipstone.read.direct.known_query import KnownQuery
 from skipstone.read.offload import try_distribute
 from skipstone.read.planner import Planner
 from skipstone.read.planner_state import PlannerState
@@ -52,10 +50,6 @@ from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.executor import DistributedResult
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
-
-if TYPE_CHECKING:
-    from skipstone.read.direct.lookup import DirectLookup, Found
-    from skipstone.table.scan.row_finder import Match
 
 
 class PrepareOptions(NamedTuple):
@@ -157,75 +151,11 @@ class QueryRunner:
         has_views = bool(snapshot.definitions.materialized)
         self._matviews = planner_state.matviews(snapshot.definitions) if has_views else None
 
-    def run(self, text: str, params: Params) -> tuple[Rows, Sequence[AccessPath]]:
-        """Run a user's query, as a direct lookup if it can be. Return its rows and what it read."""
-        started, query = time.perf_counter(), ParameterizedQuery(text)
-        analyzed = self._plan_cache.find(query, self._is_fresh)
-        known: KnownQuery | None = analyzed.direct_state if analyzed else None
-        if analyzed and known and known.header and known.accepts(params) and self._may_look_up:
-            lookup = self._lookup_of(known, analyzed)
-            if lookup and (found := self._look_up(lookup, query, params, analyzed)):
-                rows, access_paths = lookup.result(found, known.header), [found.access_path]
-                self._record(query, None, params, access_paths, started, can_repeat=True)
-                return rows, access_paths
-        with self.prepare(query, params) as prepared:
-            result = self.rows(prepared, params)
-            if prepared.analyzed.direct_shape and isinstance(result, ArrowRows):
-                KnownQuery.of(prepared.analyzed).note_run(params, result)
-            return result, prepared.access_paths
-
-    def find_rows(
-        self, text: str, params: Params, recorded_as: str
-    ) -> tuple[Sequence[Match], AccessPath] | None:
-        """Return the rows that pass a query's filter, if a direct lookup finds them.
-
-        This is for a write whose validity has been checked. It finds none the first time.
-
-        Args:
-            recorded_as: The user's statement, if the query is to go into the query history.
-        """
-        if not self._may_look_up:
-            return None
-        started, query = time.perf_counter(), ParameterizedQuery(text)
-        analyzed = self._plan_cache.find(query, self._is_fresh) or self._analyze(query, params)
-        if not analyzed.direct_shape:
-            return None
-        is_first, known = analyzed.direct_state is None, KnownQuery.of(analyzed)
-        lookup = None if is_first else self._lookup_of(known, analyzed)
-        if not (lookup and (found := self._look_up(lookup, query, params, analyzed))):
-            return None
-        if recorded_as:
-            self._record(query, recorded_as, params, [found.access_path], started, can_repeat=True)
-        return found.matches, found.access_path
-
-    def direct_layout(self, prepared: PreparedQuery, text: str, params: Params) -> Layout | None:
-        """Return the layout that a direct lookup would search, if one could answer the query."""
-        if not ((analyzed := prepared.analyzed).direct_shape and self._may_look_up):
-            return None
-        lookup = KnownQuery().lookup(self._engine, self._snapshot, analyzed)
-        values = Bindings(ParameterizedQuery(text).literals, params, self._evaluate)
-        return planned[0].layout if lookup.routes and (planned := lookup.search(values)) else None
-
     @property
     def _may_look_up(self) -> bool:
         state, executor = self._planner_state, self._lake.executor
         is_allowed = state.direct_lookups and state.use_indexes is not UseIndexes.NEVER
         return is_allowed and not executor.is_worth_distributing(0, 0)
-
-    def _lookup_of(self, known: KnownQuery, analyzed: AnalyzedQuery) -> DirectLookup | None:
-        is_worth_it = self._lake.shared.expects_lookups()
-        return known.lookup(self._engine, self._snapshot, analyzed) if is_worth_it else None
-
-    def _look_up(
-        self,
-        lookup: DirectLookup,
-        query: ParameterizedQuery,
-        params: Params,
-        analyzed: AnalyzedQuery,
-    ) -> Found | None:
-        self._authorize(analyzed, query.text)
-        values = Bindings(query.literals, params, self._evaluate)
-        return lookup.find(self._lake, self._snapshot, values)
 
     def _record(
         self,
@@ -238,12 +168,6 @@ class QueryRunner:
     ) -> None:
         path, seconds = self._plan_cache.namespace.search_path, time.perf_counter() - started
         self._log.record(query, statement, params, path, access_paths, seconds, can_repeat)
-
-    def _evaluate(
-        self, expressions: Sequence[str], params: dict[str, Any] | None
-    ) -> Sequence[tuple[str, str | None]]:
-        with self._engine.cursor() as cursor:
-            return cursor.evaluate(expressions, params)
 
     @contextmanager
     def prepare(

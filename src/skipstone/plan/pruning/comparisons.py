@@ -104,7 +104,8 @@ def exact_ranges(type_: SqlType, comparison: Comparison, bindings: Bindings) -> 
     """
     operator, operands, codec = comparison.operator, comparison.operands, sort_key_codec(type_)
     assert codec is not None
-    if operator in ("=", "IN") and (points := plain_points(codec, bindings.constants(operands))):
+    constants = bindings.constants(operands)
+    if operator in ("=", "IN") and (points := plain_points(codec, constants)):
         return (
             KeyRanges(points) if len(points) == 1 else KeyRanges.of(points, codec.has_integer_keys)
         )
@@ -117,10 +118,10 @@ def exact_ranges(type_: SqlType, comparison: Comparison, bindings: Bindings) -> 
         operator, operands = "=" if operator == HOLDS else "<>", (_TRUE,)
     if codec.family is TypeFamily.ENUM and operator not in _EQUALITIES:
         return None
-    if codec.family in _NUMBERS and any(e.type == UNTYPED for e in bindings.constants(operands)):
+    if codec.family in _NUMBERS and any(each.type == UNTYPED for each in constants):
         return None  # DuckDB refuses a text that is beyond the column's type
-    for constant in bindings.constants(operands) if codec.family is TypeFamily.TEXT else ():
-        (constant.text or "").encode()
+    for constant in constants if codec.family is TypeFamily.TEXT else ():
+        (constant.text or "").encode()  # raises for a lone surrogate
     bands = key_bands(type_, codec, operands, bindings)
     if bands is None or not all(band is None or band.exact for band in bands):
         return None

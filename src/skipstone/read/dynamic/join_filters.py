@@ -97,21 +97,13 @@ class JoinFilterPlanner:
 
     def _found_keys(self, join: JoinFilter) -> pa.Array | None:
         """Return the sort keys of the source's few rows, if a direct lookup finds those."""
-        source, key, fields = (
-            self._scan_plans.get(join.keys.source),
-            join.keys.expr,
-            self._fields(join),
-        )
-        is_plain = isinstance(key, Column) and {each.type for each in fields} == {key.type}
-        if not (
-            source
-            and is_plain
-            and join.operator == "="
-            and join.keys.source not in self._materialized
-        ):
+        source, key = self._scan_plans.get(join.keys.source), join.keys.expr
+        if not (source and isinstance(key, Column) and join.operator == "="):
             return None
-        rows = source.found_rows()
-        if not (rows and isinstance(key, Column) and rows.num_rows <= _MIN_KEYS):
+        has_same_type = {each.type for each in self._fields(join)} == {key.type}
+        if not has_same_type or join.keys.source in self._materialized:
+            return None
+        if not (rows := source.found_rows()) or rows.num_rows > _MIN_KEYS:
             return None
         return to_sort_keys(rows[str(key.id)].drop_null(), key.type).unique()
 

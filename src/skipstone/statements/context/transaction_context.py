@@ -23,7 +23,8 @@ from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.privileges import UserPrivileges
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis.plan_cache import PlanCache
-from skipstone.read.query_runner import USER_QUERY, PreparedQuery, PrepareOptions, QueryRunner
+from skipstone.read.lookup_runner import LookupRunner
+from skipstone.read.query_runner import USER_QUERY, PreparedQuery, PrepareOptions
 from skipstone.read.shadow_catalog_sync import ShadowCatalogSync
 from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.connection_state import ConnectionState
@@ -129,9 +130,9 @@ class TransactionContext:
         )
 
     @property
-    def query_runner(self) -> QueryRunner:
+    def query_runner(self) -> LookupRunner:
         """Plans and runs queries on `query_snapshot`, and records which tables they read."""
-        return QueryRunner(
+        return LookupRunner(
             self.lake,
             self.engine,
             self.planner_state,

@@ -11,12 +11,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
-from uuid import UUID
 
 import pyarrow as pa
 from pyroaring import BitMap64
 
 from skipstone.common.identifiers import fold_case
+from skipstone.engine.python_values import uuid_texts
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
 from skipstone.plan.access_path import AccessPath
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
@@ -65,8 +65,7 @@ class OldRows:
         rows = self._stored().drop_columns(ROW_ID)
         for at, column in enumerate(self.table.columns):
             if column.type.id == "uuid":
-                texts = [each and str(UUID(bytes=each)) for each in rows[at].to_pylist()]
-                rows = rows.set_column(at, str(column.id), pa.array(texts, pa.string()))
+                rows = rows.set_column(at, str(column.id), uuid_texts(rows[at], pa.string()))
         return rows
 
     def sql(self, scanner: Scanner) -> str:

@@ -226,7 +226,7 @@ def _returned(
 def _fast_path_rows(
     context: TransactionContext, table: Table, statement: Insert, runs: Sequence[Params]
 ) -> pa.Table | None:
-    """Return the rows if they are few values of their columns' types. DuckDB gives any defaults."""
+    """Return the rows if they are few values of their columns' types, with any defaults."""
     is_simple = statement.has_values and statement.returning is None and not statement.by_name
     listed = literal_rows(statement.query or "") if is_simple else None
     if listed is None or len(runs) * len(listed) * len(table.columns) > MAX_VALUES:
