@@ -49,7 +49,6 @@ def test_what_surrounds_the_table_makes_no_difference(db, save):
         "Trips\nMay 3, 2023\n\n",
         "Trips, by city, all years, draft\n\n",
         "Printed,2023-05-03\nPage,1\n\n",
-        "Trips,,\n",
         "Trips,,\n,,\n",
         "Trips,,\nPrinted,2023-05-03,\n,,\n",
         "# made by hand, sorry\n",
@@ -85,7 +84,7 @@ def test_the_first_line_is_a_row_or_a_header(db, save):
     for content, columns in [
         ("2024-01-01 00:00:00,a,x\n2024-01-01 01:00:00,b,y\n", ["column0", "column1", "column2"]),
         ("Item,2024,2023\nSales,$500,$400\nCosts,$300,$200\n", ["Item", "2024", "2023"]),
-        ("Sales,,\nitem,2023,2024\nPen,1,2\nInk,3,4\n", ["item", "2023", "2024"]),
+        ("Sales,,\n,,\nitem,2023,2024\nPen,1,2\nInk,3,4\n", ["item", "2023", "2024"]),
         ("day,a,b\nMon,nan,inf\nTue,0.1,2\n", ["day", "a", "b"]),
         ("day,a,b\nMon,-,<0.5\nTue,0.1,2\n", ["day", "a", "b"]),
         ("key,value\nhost,localhost\nport,5432\n", ["key", "value"]),
@@ -345,6 +344,8 @@ def test_a_header_above_a_row_of_words_is_not_skipped_as_a_title(db, save, text)
 @pytest.mark.parametrize(
     "text",
     [
+        "Trips,,\n" + CLEAN,
+        "Sales,,\nitem,2023,2024\nPen,1,2\nInk,3,4\n",
         "2024-03-01,,\nname,city,land\nAnn,Oslo,NO\n",
         "2024,,\nitem,2024,2023\nPen,1,2\n",
         "2024,\nname,city\nAnn,Oslo\n",
@@ -370,6 +371,8 @@ def test_what_may_be_a_padded_title_is_not_taken_for_the_header(db, save, text):
         "Ann,12kg,5kg\nBob,3,4",
         "Ann,#DIV/0!,#REF!\nBob,3,4",
         "Ann,absent,absent\nBob,3,4",
+        "Ann,absent,ill\nBob,3,4",
+        "Ann,2023,2024\nBob,3,4",
         "Ann,absent,ok\nBob,3,ok",
         "Ann,Oslo,unknown\nBob,Rome,31",
         "\nAnn,Oslo,dev\nBob,Rome,ops",
@@ -387,7 +390,7 @@ def test_a_header_with_unnamed_columns_is_not_skipped_as_a_title(db, save, rows)
     "table",
     [
         ",,\nregion,0-14 years,65+ years\nN,1,2\nS,2,3",
-        "region,2024 total,$ amount\nN,1,2\nS,2,3",
+        ",,\nregion,2024 total,$ amount\nN,1,2\nS,2,3",
         "\nname,type,len\nname,text,20\nage,int,4",
     ],
 )

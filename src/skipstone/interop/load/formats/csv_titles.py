@@ -147,23 +147,19 @@ def _may_be_header(records: Sequence[CsvRecord], at: int, expected: Sequence[str
     is_below_blank = header.lines_above > at
     # A spreadsheet pads a title with empty cells, but so looks a header with unnamed columns.
     is_padded = any(len(_filled(line)) < len(line.fields) for line in records[:at])
-    if is_padded and not _is_surely_header(header.fields, alike, is_below_blank):
+    if is_padded and not (is_below_blank and _names_values(header.fields, alike)):
         return False
     if is_below_blank or _stands_out(records, at, expected):
         return len(alike) >= len(rest) * MAJORITY  # the others may be faulty rows
     is_below_name = bool(COLUMN_NAME.fullmatch(records[0].fields[0]))
-    return not (is_padded or is_below_name) and len(alike) >= len(rest) - 1  # one may be cut off
+    return not is_below_name and len(alike) >= len(rest) - 1  # one may be cut off
 
 
-def _is_surely_header(fields: list[str], rows: list[list[str]], is_below_blank: bool) -> bool:
-    """Whether a line heads a pivot table, or has two signs of being a header.
-
-    A blank line above it is one sign, and so is each distinct name above a column of numbers or
-    dates. One alone is too common in a row, as in `Ann,absent`.
-    """
+def _names_values(fields: list[str], rows: list[list[str]]) -> bool:
+    """Whether a line heads a pivot table, or has a name above each column of numbers or dates."""
     names = set(filter(None, _typed(fields, rows, _VALUE)))
     are_names = all(_NAME.match(name) and not _VALUE.fullmatch(name) for name in names)
-    return (are_names and len(names) + is_below_blank > 1) or _are_periods(fields, rows)
+    return (are_names and bool(names)) or _are_periods(fields, rows)
 
 
 def _stands_out(records: Sequence[CsvRecord], at: int, expected: Sequence[str]) -> bool:
