@@ -68,6 +68,17 @@ def test_what_surrounds_the_table_makes_no_difference(db, save):
         assert _read(db, save(content)) == (COLUMNS, ROWS), content
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_title_that_names_a_column(db, save, delimiter):
+    db.sql(TABLE)
+    titles = ["City\n\n", "city\n", "City,,\n,,\n", "City,,\n", "Trips\ncity\n"]
+    for title in titles:
+        db.load("t", save((title + CLEAN).replace(",", delimiter)))
+    assert db.sql("FROM t").fetchall() == ROWS * len(titles)
+    with pytest.raises(skipstone.DataError, match="skip 1"):
+        db.load("t", save("City,,\nid,note,town\nx,y,z\n"), add_columns=True)
+
+
 def test_one_column_of_a_tsv_file_is_not_split_at_commas(db, save):
     path = save("FullName\nSmith, John\nDoe, Jane\nRoe, Jim\n", "a.tsv")
     assert _read(db, path) == (["FullName"], [("Smith, John",), ("Doe, Jane",), ("Roe, Jim",)])
@@ -345,6 +356,10 @@ def test_a_header_above_a_row_of_words_is_not_skipped_as_a_title(db, save, text)
     "text",
     [
         "Trips,,\n" + CLEAN,
+        "Sales report,,Confidential\nname,city,n\nAnn,Oslo,1\n",
+        ",,Sales\nname,city,n\nAnn,Oslo,1\n",
+        "Staff,,2024-01-01\nname,city,land\nAnn,Oslo,NO\n",
+        "Report:,Sales,\nname,city,land\nAnn,Oslo,NO\n",
         "Sales,,\nitem,2023,2024\nPen,1,2\nInk,3,4\n",
         "2024-03-01,,\nname,city,land\nAnn,Oslo,NO\n",
         "2024,,\nitem,2024,2023\nPen,1,2\n",

@@ -205,3 +205,11 @@ def test_what_a_sheet_cannot_hold(db, save, query, cause):
     with pytest.raises(skipstone.DataError, match=cause):
         db.sql(f"COPY ({query}) TO '{(path := save('old', 't.xlsx'))}'")
     assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize("cell", [7.5, dt.date(2024, 1, 31)])
+def test_a_column_that_stays_text_for_one_cell_gets_a_notice(db, book, caplog, cell):
+    db.load("t", book([["name", "n"], *[["a", cell]] * 20, [1, 'about "3"'], ["b", cell]]))
+    assert db.sql("FROM t").types == ["VARCHAR", "VARCHAR"]
+    [notice] = caplog.messages
+    assert 'Column "n" stays text' in notice and 'about "3"' in notice

@@ -69,7 +69,7 @@ def line_chunks(
     if rest.endswith(b"\0"):
         raise DataError(
             f'"{name}", line {lines + count_lines(rest) + 1}: The file ends in NUL bytes, '
-            "so it was not written to its end."
+            "so it was not written to its end, or is an archive such as tar, and not text."
         )
     if rest:
         yield rest

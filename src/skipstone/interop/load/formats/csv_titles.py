@@ -51,12 +51,13 @@ def count_titles(records: Sequence[CsvRecord], expected: Sequence[str]) -> int:
     """Return how many records are plainly titles or comments above the header."""
     for at in _candidates(records):
         above, header = records[:at], records[at]
-        if any(names_any(line.fields, expected) for line in above if not _is_comment(line)):
-            return 0
         names = _filled(header)
-        if len(names) < 2:
+        known = [name for name in names if names_any([name], expected)]
+        # The title `Sales` may happen to name a column, above a line that names several.
+        naming = (e for e in above if names_any(e.fields, expected) and not _is_comment(e))
+        if len(names) < 2 or any(len(_filled(e)) > 1 or len(set(known)) < 2 for e in naming):
             continue
-        if all(names_any([name], expected) for name in names):
+        if known == names:
             if not any(_may_be_row(line, header) for line in above):
                 return at
         elif _may_be_header(records, at, expected) and _are_titles(records, at):
@@ -66,12 +67,18 @@ def count_titles(records: Sequence[CsvRecord], expected: Sequence[str]) -> int:
 
 def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> CsvRecord | None:
     """Return a later record that may be the header, if the first one may be a title."""
-    if len(records) < 2 or names_any(records[0].fields, expected):
+    if len(records) < 2:
         return None
     first, second = records[:2]
+    if names_any(first.fields, expected):
+        is_lone = sum(map(bool, map(str.strip, first.fields))) == 1 < len(first.fields)
+        others = [name for name in expected if not names_any(first.fields, [name])]
+        return second if is_lone and names_any(second.fields, others) else None
     if found := _below_lone_value(records):
         return found
-    if _overlap(first, second) and (_starts_table(records) or _is_pivot_below_title(records)):
+    if _overlap(first, second) and (
+        _starts_table(records) or _is_pivot_below_title(records) or _fills_gap(first, second)
+    ):
         return second
     if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
         return None
@@ -86,6 +93,7 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
                 return record
             continue
         is_odd = is_prose or _is_comment(first) or len(_filled(first)) < len(_filled(record))
+        is_odd = is_odd or not all(map(str.strip, _filled(first)[1:]))
         if _heads_values(records, at) and (is_odd or has_datum or is_set_apart):
             return record
         if _has_names(record.fields) and is_odd and is_set_apart:
@@ -242,6 +250,15 @@ def _below_lone_value(records: Sequence[CsvRecord]) -> CsvRecord | None:
     found = next(wider, None)
     is_row = found and all(DATUM.fullmatch(e.strip()) for e in (value, found.fields[len(before)]))
     return None if is_row else found
+
+
+def _fills_gap(first: CsvRecord, second: CsvRecord) -> bool:
+    """Whether the first record has an empty field after a value, and the second has only names.
+
+    `Staff,,2024` may be a title of two cells. Empty fields at the start are pandas' unnamed index.
+    """
+    cells = list(dropwhile(not_, map(str.strip, first.fields[: len(_filled(second))])))
+    return not all(cells) and _has_names(second.fields)
 
 
 def _is_pivot_below_title(records: Sequence[CsvRecord]) -> bool:

@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from array import array
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import IO, Any
@@ -23,6 +24,7 @@ from skipstone.interop.load.column_matching import column_for
 from skipstone.interop.load.formats.csv_reader import CsvReader
 from skipstone.interop.load.formats.record_offsets import Records
 from skipstone.interop.load.formats.workbook_archive import Sheet, WorkbookArchive
+from skipstone.interop.load.inference.type_notices import report_outlier
 from skipstone.interop.load.inference.value_profile import MISSING, ValueKinds
 from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.load.options import FileOptions, how_to_give
@@ -39,11 +41,15 @@ _TEXT, _DURATION, _OTHER = "text", "duration", "other"
 class _Copy:
     """A sheet as a temporary CSV file, with a record for each row.
 
-    `last_lines` has, for each column and kind of cell, the last line with such a cell, from 0.
+    Attributes:
+        last_lines: For each column and kind of cell, the last line with such a cell, from 0.
+        counts: For each of those, the number of such cells.
+        last_texts: The last text in each column, as a field of CSV.
     """
 
     def __init__(self, source: InputFile, options: FileOptions) -> None:
         self.last_lines: dict[tuple[int, str], int] = {}
+        self.counts, self.last_texts = Counter[tuple[int, str]](), dict[int, str]()
         self._starts, self._options = array("q"), options
         path = source.temp_files.new_path()
         with source.open() as file, source.temp_files.writer(path) as copy:
@@ -63,6 +69,9 @@ class _Copy:
                 if options.null is not None and options.null in (field, cell):
                     kind = field = ""
                 self.last_lines[column, kind] = line
+                self.counts[column, kind] += 1
+                if kind == _TEXT:
+                    self.last_texts[column] = field
                 fields.append(field)
             text = ",".join(fields) + "\n"
             copy.write(text.encode())
@@ -97,6 +106,8 @@ class WorkbookReader(CsvReader):
                 del self.texts[name]
             elif _TEXT in found:  # a text cell stays text, whatever it looks like
                 self.texts[name] = self.texts[name]._replace(may_be=ValueKinds(0))
+                if is_new and not self.options.all_varchar and len(found) > 1:
+                    self._report_text(name)
             elif found == {_DURATION} and is_new and not self.options.all_varchar:
                 self._durations.add(fold_case(name))
                 self.unnamed.discard(name)
@@ -104,6 +115,18 @@ class WorkbookReader(CsvReader):
         return [
             (n, _INTERVAL if fold_case(n) in self._durations else type_) for n, type_ in columns
         ]
+
+    def _report_text(self, name: str) -> None:
+        """Give a notice if at least half the cells of a column that stays text are not text."""
+        for sheet, (_, dialect) in zip(self._sheets, self._given, strict=True):
+            for at, own in enumerate(dialect.names):
+                texts = sheet.counts[at, _TEXT] - dialect.has_header
+                others = sheet.counts[at, _OTHER] + sheet.counts[at, _DURATION]
+                is_row = sheet.last_lines.get((at, _TEXT), -1) >= dialect.skip + dialect.has_header
+                if fold_case(own) == fold_case(name) and is_row and texts <= others:
+                    cell = sheet.last_texts[at][1:-1].replace('""', '"')
+                    report_outlier(name, "numbers or times", cell)
+                    return
 
     @property
     def has_lone_texts(self) -> bool:
