@@ -7,7 +7,7 @@ from skipstone.table.direct import block_cache
 def decode_at_once(monkeypatch):
     """Let the first lookup that could be direct decode all the blocks that it needs."""
     monkeypatch.setattr("skipstone.table.lake._LOOKUPS_BEFORE_IMPORTS", 0)
-    for name in ("_EARNED_BY_LOOKUP", "_MAX_SAVINGS"):
+    for name in ("_EARNED", "_MAX_SAVINGS", "_SMALL_COST"):
         monkeypatch.setattr(block_cache, name, 10**15)
 
 

@@ -82,8 +82,7 @@ class Catalog:
 
     def snapshot(self) -> Snapshot:
         """Return the latest version. If nothing has changed, this reads only the latest stamp."""
-        with self.database.connect() as connection:
-            stamp, head = connection.poll(_STAMP), self._head
+        stamp, head = self.database.poll(_STAMP), self._head
         if stamp != head.stamp:
             with self._lock:
                 head = self._head = self.database.read(lambda c: self._catch_up(c, self._head))

@@ -7,11 +7,12 @@ table that DuckDB would have given.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from operator import call
 from typing import Any
 
 import pyarrow as pa
 
+from skipstone.common.arrays import int64_array, one_array
 from skipstone.engine import private_api
 from skipstone.engine.error_translation import translated
 from skipstone.engine.python_values import FEW_VALUES, uuid_texts
@@ -21,6 +22,9 @@ from skipstone.sql.quoting import identifier
 
 RowParts = Sequence[Sequence[pa.Array]]
 """Some rows in several parts, each of which has an array for every column."""
+
+
+_FEW_PARTS = 4  # more are converted sooner once they are joined
 
 
 class ResultHeader:
@@ -34,7 +38,10 @@ class ResultHeader:
         self.schema = rows.arrow_schema()
         description = list(zip(rows.names, rows.duckdb_types, strict=True))
         no_rows = ArrowRows(description, rows.open_cursor, pa.Table.from_batches([], self.schema))
-        self.attributes = vars(no_rows) | {"converters": rows.converters}
+        self.attributes = vars(no_rows) | {
+            "converters": rows.converters,
+            "_arrow_types": self.schema.types,
+        }
 
 
 class DirectRows(ArrowRows):
@@ -43,62 +50,59 @@ class DirectRows(ArrowRows):
     Args:
         order: The numbers of the result's rows, through all the parts, in their order. With None,
             the result is all the rows as they come.
-        to_table: Joins the parts into one table.
+        join: Joins the parts into one array for each column.
     """
+
+    _arrow_types: Sequence[pa.DataType]
 
     def __init__(
         self,
         header: ResultHeader,
         parts: RowParts,
         order: Sequence[int] | None,
-        to_table: Callable[[RowParts], pa.Table],
+        join: Callable[[RowParts], list[pa.Array]],
     ) -> None:
         vars(self).update(header.attributes)
-        self._order, self._to_table = order, to_table
+        self._order, self._join = order, join
         self._parts: RowParts | None = parts
 
     def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
         parts, converters = self._parts, self.converters
         if parts is None or converters is None:
             return super().tuples(start, count)
-        if sum(len(part[0]) for part in parts) * len(converters) <= FEW_VALUES:
-            with suppress(OverflowError, ValueError):
-                rows: list[Row] = []
-                for part in parts:
-                    rows += zip(
-                        *[f(each) for f, each in zip(converters, part, strict=True)], strict=True
-                    )
-                if self._order is not None:
-                    rows = [rows[at] for at in self._order]
-                return rows[start : None if count is None else start + count]
-        return super().tuples(start, count)
+        rows: list[Row] = []
+        try:
+            for part in parts if len(parts) <= _FEW_PARTS else [self._join(parts)]:
+                if (len(rows) + len(part[0])) * len(part) > FEW_VALUES:
+                    return super().tuples(start, count)
+                rows += zip(*map(call, converters, part), strict=True)
+        except (OverflowError, ValueError):
+            return super().tuples(start, count)
+        if self._order is not None:
+            rows = [rows[at] for at in self._order]
+        return rows[start : None if count is None else start + count]
 
     def _read_up_to(self, rows: int | None) -> pa.Table:
         if parts := self._parts:
-            table = self._in_result_types(self._to_table(parts))
+            columns = self._join(parts)
+            for at, type_ in enumerate(self._arrow_types):
+                if not columns[at].type.equals(type_):
+                    columns[at] = self._converted(columns[at], type_, self.duckdb_types[at])
+            batch = pa.RecordBatch.from_arrays(columns, schema=self._schema)
             if self._order is not None:
-                table = table.take(pa.array(self._order, pa.int64()))
-            self._batches, self._parts = table.to_batches(), None
+                batch = batch.take(int64_array(self._order))
+            self._batches, self._parts = [batch], None
         return pa.Table.from_batches(self._batches, self._schema)
 
-    def _in_result_types(self, stored: pa.Table) -> pa.Table:
-        columns: list[Any] = []
-        for values, field, type_ in zip(
-            stored.columns, self._schema, self.duckdb_types, strict=True
-        ):
-            if values.type == field.type:
-                columns.append(values)
-            elif type_.id == "uuid":
-                columns.append(uuid_texts(values, field.type))
-            elif type_.id in CAST_FROM_STORED or pa.types.is_nested(field.type):
-                columns.append(self._cast_by_duckdb(values, type_))
-            else:
-                columns.append(values.cast(field.type))
-        return pa.Table.from_arrays(columns, schema=self._schema)
-
-    def _cast_by_duckdb(self, values: pa.ChunkedArray, type_: Any) -> pa.ChunkedArray:
+    def _converted(self, stored: pa.Array, arrow_type: pa.DataType, type_: Any) -> pa.Array:
+        """Return stored values in the Arrow type that DuckDB gives to their own type."""
+        if type_.id == "uuid":
+            return uuid_texts(stored, arrow_type)
+        if type_.id not in CAST_FROM_STORED and not pa.types.is_nested(arrow_type):
+            return stored.cast(arrow_type)
         with translated:
-            handle = private_api.register_object(self._cursor, pa.table({"value": values}))
+            handle = private_api.register_object(self._cursor, pa.table({"value": stored}))
             value = with_declared_names(f"CAST(value AS {type_})", private_api.sql_type(type_))
             query = f"SELECT {value} FROM {identifier(handle.name)}"
-            return private_api.submit(self._cursor, query, None, "arrow").arrow_table()[0]
+            found = private_api.submit(self._cursor, query, None, "arrow").arrow_table()
+        return one_array(found[0])

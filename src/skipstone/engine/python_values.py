@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import datetime
+from operator import methodcaller
 from typing import Any
 from uuid import UUID
 
@@ -19,6 +20,8 @@ Converter = Callable[[pa.Array | pa.ChunkedArray], list[Any]]
 """Returns an array's values. It raises OverflowError or ValueError for a time beyond Python's."""
 
 FEW_VALUES = 2_000
+
+_as_they_are: Converter = methodcaller("to_pylist")
 
 _SAME_IN_PYTHON = frozenset({
     "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
@@ -38,7 +41,7 @@ def converter_for(type_: SqlType, arrow_type: pa.DataType) -> Converter | None:
     return _as_they_are if _is_same_in_python(type_) else None
 
 
-def uuid_texts(values: pa.ChunkedArray, text_type: pa.DataType) -> pa.Array:
+def uuid_texts(values: pa.Array | pa.ChunkedArray, text_type: pa.DataType) -> pa.Array:
     """Return UUIDs of 16 bytes as text, which is how DuckDB gives them to Arrow."""
     return pa.array([each and str(UUID(bytes=each)) for each in values.to_pylist()], text_type)
 
@@ -47,10 +50,6 @@ def _is_same_in_python(type_: SqlType) -> bool:
     if type_.id == "list":
         return _is_same_in_python(type_.children[0][1])
     return type_.id in _SAME_IN_PYTHON
-
-
-def _as_they_are(values: pa.Array) -> list[Any]:
-    return values.to_pylist()  # type: ignore[no-any-return]
 
 
 def _with(convert: Callable[[Any], Any]) -> Converter:

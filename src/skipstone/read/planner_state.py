@@ -27,6 +27,7 @@ from skipstone.read.expression_evaluator import DuckDbEvaluator
 from skipstone.read.visibility import VisibilityFilter
 from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.store.interrupts import uninterrupted
+from skipstone.table.lake import Lake
 
 if TYPE_CHECKING:
     from skipstone.read.matviews.registry import MatviewRegistry
@@ -66,6 +67,11 @@ class PlannerState:
     def has_changed_time_zone(self) -> bool:
         """Whether the time zone differs from the one with which the connection started."""
         return self._engine.expr_settings.timezone != self._engine.initial_time_zone
+
+    def may_look_up(self, lake: Lake) -> bool:
+        """Whether the connection's settings allow direct lookups."""
+        is_allowed = self.direct_lookups and self.use_indexes is not UseIndexes.NEVER
+        return is_allowed and not lake.executor.is_worth_distributing(0, 0)
 
     def set_privileges(self, privileges: UserPrivileges) -> None:
         """Show only what these privileges allow from now on. Until the first call, all is shown."""

@@ -151,12 +151,6 @@ class QueryRunner:
         has_views = bool(snapshot.definitions.materialized)
         self._matviews = planner_state.matviews(snapshot.definitions) if has_views else None
 
-    @property
-    def _may_look_up(self) -> bool:
-        state, executor = self._planner_state, self._lake.executor
-        is_allowed = state.direct_lookups and state.use_indexes is not UseIndexes.NEVER
-        return is_allowed and not executor.is_worth_distributing(0, 0)
-
     def _record(
         self,
         query: ParameterizedQuery,
@@ -226,7 +220,7 @@ class QueryRunner:
         )
         context = self._context(cursor, query, params, options)
         # A query of a direct shape has had its chance.
-        context.finds_rows = self._may_look_up and not (
+        context.finds_rows = self._planner_state.may_look_up(self._lake) and not (
             analyzed.direct_shape or options.is_explained
         )
         files = NamedFiles(shadow, cursor, stack)

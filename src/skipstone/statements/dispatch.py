@@ -28,6 +28,8 @@ def run_script(scope: TransactionScope, text: str, params: Params) -> StatementR
     """
     statements = parse_statements(scope, text)
     last = statements.pop() if statements else None
+    if isinstance(last, Query) and not statements and (result := scope.look_up(last.text, params)):
+        return result
     if params and not (last and last.takes_parameters):
         scope.mark_failed()
         raise ProgrammingError("Parameters were given, but the last statement takes none.")

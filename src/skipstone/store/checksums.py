@@ -35,6 +35,9 @@ _INT = np.dtype("<i8")
 _HASH = np.dtype("<u8")
 _PARQUET_END_BYTES = 8  # the footer's length, and "PAR1"
 
+ByteRange = tuple[int, int]
+"""A file's bytes from one offset up to another."""
+
 ReadRange = Callable[[int, int], bytes]
 """Returns a file's bytes from one offset up to another."""
 

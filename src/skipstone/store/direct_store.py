@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
@@ -11,9 +11,9 @@ import pyarrow as pa
 from skipstone.model.state.cube import DataFile
 from skipstone.store.backend.disk import DiskBackend, sync, translating_os_errors
 from skipstone.store.backend.external_files import ExternalFiles
-from skipstone.store.checksums import Chunks
+from skipstone.store.checksums import ByteRange, Chunks
 from skipstone.store.store import Store
-from skipstone.store.verified_pages import verify_chunks, were_verified
+from skipstone.store.verified_pages import read_verified, verify_chunks, were_verified
 
 
 class DirectStore(Store):
@@ -32,6 +32,9 @@ class DirectStore(Store):
     def verify_ahead(self, file: DataFile, wanted: tuple[Chunks, ...]) -> None:
         if file.checksum is not None and not file.external:
             verify_chunks(self._disk, file, wanted)
+
+    def read_verified(self, file: DataFile, ranges: Sequence[ByteRange]) -> list[bytes]:
+        return read_verified(self._disk, file, ranges)
 
     def locate(self, path: str, size: int | None = None) -> str:
         return self.backend.display_path(path)

@@ -19,7 +19,7 @@ from skipstone.model.state.cube import DataFile
 from skipstone.store.backend.base import StorageBackend
 from skipstone.store.backend.external_files import ExternalFiles, FileInfo
 from skipstone.store.backend.file_handles import FileHandle, RangeReader, Readable
-from skipstone.store.checksums import Chunks, VerifyingReader
+from skipstone.store.checksums import ByteRange, Chunks, VerifyingReader
 from skipstone.store.crypto.encryption import (
     DecryptingReader,
     EncryptingStream,
@@ -39,7 +39,7 @@ The scheme is s3:// because DuckDB caches in memory what it has read of such URL
 """
 
 _PENDING = f"{scratch_files.PREFIX}drafts/"
-_UPLOADS = 4
+_UPLOADS, _DOWNLOADS = 4, 16
 _OPEN_FILES = 4096
 _PREFETCHED_FILES = 64  # for each call of `prefetch`
 
@@ -83,6 +83,17 @@ class StagedStore(Store):
 
     def verify_ahead(self, file: DataFile, wanted: tuple[Chunks, ...]) -> None:
         """Do nothing: each page is verified as it is read."""
+
+    def read_verified(self, file: DataFile, ranges: Sequence[ByteRange]) -> list[bytes]:
+        opened = self.open_url(self._own_url(file))
+
+        def read(part: ByteRange) -> bytes:
+            return opened.read(*part) if part[0] < part[1] else b""
+
+        if self.backend.is_remote and len(ranges) > 2 and self.cached_bytes([file]) < file.bytes:
+            with ThreadPoolExecutor(_DOWNLOADS) as pool:
+                return list(pool.map(read, ranges))
+        return list(map(read, ranges))
 
     def open(self, file: DataFile) -> pa.NativeFile:
         return pa.PythonFile(FileHandle(self.open_url(self._own_url(file))), "r")

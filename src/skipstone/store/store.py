@@ -14,6 +14,7 @@ from skipstone.model.state.cube import DataFile
 from skipstone.store.backend.base import StorageBackend
 from skipstone.store.backend.external_files import ExternalFiles, FileInfo
 from skipstone.store.checksums import (
+    ByteRange,
     ChunkLayout,
     Chunks,
     ReadRange,
@@ -95,6 +96,10 @@ class Store(ABC):
 
         It raises CorruptionError, either now or when the byte is read.
         """
+
+    @abstractmethod
+    def read_verified(self, file: DataFile, ranges: Sequence[ByteRange]) -> list[bytes]:
+        """Return parts of one of the lake's own data files, or raise CorruptionError."""
 
     def needs_verifying(self, file: DataFile, wanted: tuple[Chunks, ...]) -> bool:
         """Whether `verify_ahead` may have anything to read."""

@@ -1,4 +1,4 @@
-"""Verifies the parts of a local file that DuckDB is about to read, each once in a process.
+"""Verifies the parts of a local file that are about to be read, each once in a process.
 
 DuckDB reads local files by itself, so they are verified beforehand. What has been verified is
 remembered under the file's inode and change time. A file that anyone rewrites or restores is
@@ -8,6 +8,7 @@ therefore verified anew.
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,7 +16,14 @@ from skipstone.common.memory_cache import CacheClient, CacheSection
 from skipstone.model.state.cube import DataFile
 from skipstone.store.backend.disk import DiskBackend
 from skipstone.store.backend.disk_cache import PAGE_BYTES
-from skipstone.store.checksums import RUN_BYTES, ChecksumTable, Chunks, damaged_file, read_table
+from skipstone.store.checksums import (
+    RUN_BYTES,
+    ByteRange,
+    ChecksumTable,
+    Chunks,
+    damaged_file,
+    read_table,
+)
 
 _MAX_REQUESTS = 64
 _REQUESTS_BYTES = 2048  # about what a file's usual few requests take
@@ -57,6 +65,24 @@ def verify_chunks(disk: DiskBackend, file: DataFile, wanted: tuple[Chunks, ...])
     if len(known.requests) >= _MAX_REQUESTS:
         known.requests.clear()
     known.requests.add(wanted)
+
+
+def read_verified(disk: DiskBackend, file: DataFile, ranges: Sequence[ByteRange]) -> list[bytes]:
+    """Return parts of the file, after verifying its tail and the pages that they lie in."""
+    known = _files.get(key := _key(path := disk.display_path(file.path)))
+    with disk.opened(file.path, file.bytes) as descriptor:
+        if known is None:
+            _files.put(key, known := _VerifiedFile(_verified_table(descriptor, file, path)))
+        is_verified, tail_start = known.pages.data, file.tail_start
+        for start, end in ranges:
+            for page in range(start // PAGE_BYTES, -(-min(end, tail_start) // PAGE_BYTES)):
+                if start < end and not is_verified[page]:
+                    at = page * PAGE_BYTES
+                    data = os.pread(descriptor, min(PAGE_BYTES, tail_start - at), at)
+                    if not (data and known.table.matches(data, at)):
+                        raise damaged_file(path)
+                    is_verified[page] = True
+        return [os.pread(descriptor, end - start, start) for start, end in ranges]
 
 
 def _key(path: str) -> tuple[str, int, int]:

@@ -107,7 +107,7 @@ class SharedLake(LakeFiles):
     def block_cache(self) -> BlockCache:
         from skipstone.table.direct.block_cache import BlockCache  # Parquet is slow to import
 
-        return BlockCache(self.caches)
+        return BlockCache(self.store, self.caches)
 
     def close(self) -> None:
         self.caches.close()

@@ -35,6 +35,10 @@ class ConnectionLostError(ConflictError):
     """The connection was lost during a transaction, of which certainly nothing was stored."""
 
 
+Translate = Callable[[sa.ClauseElement], sa.ClauseElement]
+"""Rewrites a query for a catalog of an earlier format."""
+
+
 def parameter(name: str) -> sa.BindParameter[Any]:
     """Return a named placeholder, whose value is passed when the statement is run, or is 0."""
     return sa.bindparam(name, 0)
@@ -78,7 +82,7 @@ class CatalogConnection(ABC):
 
     def __init__(self, dialect: sa.Dialect, schema: str | None = None) -> None:
         self.decrypt_row: Callable[[Record], Record] | None = None
-        self.translate: Callable[[sa.ClauseElement], sa.ClauseElement] | None = None
+        self.translate: Translate | None = None
         self.verified_key_ids: set[str] = set()
         self._dialect, self._schema = dialect, schema
 

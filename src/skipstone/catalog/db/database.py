@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import sqlalchemy as sa
 
@@ -20,6 +20,7 @@ from skipstone.catalog.db.connection import (
     CatalogDriver,
     ConnectionLostError,
     Record,
+    Translate,
 )
 from skipstone.catalog.db.pool import ConnectionPool
 from skipstone.catalog.db.sqlite.driver import SqliteDriver
@@ -77,7 +78,7 @@ class Database:
         self.name = driver.name
         self.lake_id = ""
         self.keyring: Keyring | None = None
-        self.translate: Callable[[sa.ClauseElement], sa.ClauseElement] | None = None
+        self.translate: Translate | None = None
         self._driver = driver
         self._pool = ConnectionPool(driver)
         self._write_lock = threading.Lock()
@@ -98,12 +99,22 @@ class Database:
                 connection.translate = self.translate
                 yield connection
         except Exception as error:
-            if (translated := self._driver.translate_error(error)) is error:
-                raise
-            if isinstance(translated, CorruptionError) and self.lake_id:
-                hint = "If another program has just upgraded or restored the lake, connect again."
-                translated = CorruptionError(f"{translated} {hint}")
-            raise translated from None
+            self._raise_translated(error)
+
+    def poll(self, statement: sa.ClauseElement) -> Any:
+        """Return the one value of a statement that is run often, and reads nothing encrypted."""
+        try:
+            return self._pool.poll(statement, self.translate)
+        except Exception as error:
+            self._raise_translated(error)
+
+    def _raise_translated(self, error: Exception) -> NoReturn:
+        if (translated := self._driver.translate_error(error)) is error:
+            raise error
+        if isinstance(translated, CorruptionError) and self.lake_id:
+            hint = "If another program has just upgraded or restored the lake, connect again."
+            translated = CorruptionError(f"{translated} {hint}")
+        raise translated from None
 
     @contextmanager
     def reading(self) -> Iterator[CatalogConnection]:

@@ -12,9 +12,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from weakref import WeakValueDictionary
 
-from skipstone.catalog.db.connection import LOCK_TIMEOUT_SECONDS, CatalogConnection, CatalogDriver
+import sqlalchemy as sa
+
+from skipstone.catalog.db.connection import (
+    LOCK_TIMEOUT_SECONDS,
+    CatalogConnection,
+    CatalogDriver,
+    Translate,
+)
 
 # A thread that has a connection may be waiting for a thread that needs one. So a fork that is
 # waiting for the first thread must open the barrier after this long, and then shut it again.
@@ -37,19 +45,25 @@ class ConnectionPool:
         barrier, ticket = _barrier, object()  # delaying_forks, inlined for speed
         try:
             barrier.enter(ticket)
-            connection = self._take_idle() or self._driver.connect()
-            connection.resume()
+            connection = self._take()
             try:
                 yield connection
             finally:
-                try:
-                    connection.rollback()
-                except KeyboardInterrupt:  # its traceback would keep the write lock held
-                    connection.rollback()
-                    raise
-                self._idle.append(connection)
-                if self._is_closed:
-                    self._close_idle()
+                self._give_back(connection)
+        finally:
+            barrier.inside.pop(ticket, None)
+
+    def poll(self, statement: sa.ClauseElement, translate: Translate | None) -> Any:
+        """Call `poll` of a connection. Every statement does, so this saves the cost of `borrow`."""
+        barrier, ticket = _barrier, object()
+        try:
+            barrier.enter(ticket)
+            connection = self._take()
+            try:
+                connection.translate = translate
+                return connection.poll(statement)
+            finally:
+                self._give_back(connection)
         finally:
             barrier.inside.pop(ticket, None)
 
@@ -61,6 +75,21 @@ class ConnectionPool:
     def suspend_idle(self) -> None:
         for connection in self._idle.copy():
             connection.suspend()
+
+    def _take(self) -> CatalogConnection:
+        connection = self._take_idle() or self._driver.connect()
+        connection.resume()
+        return connection
+
+    def _give_back(self, connection: CatalogConnection) -> None:
+        try:
+            connection.rollback()
+        except KeyboardInterrupt:  # its traceback would keep the write lock held
+            connection.rollback()
+            raise
+        self._idle.append(connection)
+        if self._is_closed:
+            self._close_idle()
 
     def _close_idle(self) -> None:
         while connection := self._take_idle():

@@ -249,6 +249,11 @@ class Manifest:
         return np.cumsum(self.block_rows) + self.files[0].offset
 
     @cached_property
+    def block_starts(self) -> list[int]:
+        """For each block, the number of the cube's rows before it."""
+        return (self.block_ends - self.block_rows).tolist()  # type: ignore[no-any-return]
+
+    @cached_property
     def block_in_file(self) -> NDArray[np.int64]:
         """For each block, its number within its file."""
         return np.arange(len(self.block_file)) - self.block_file.searchsorted(self.block_file)

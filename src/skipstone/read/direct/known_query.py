@@ -1,8 +1,4 @@
-"""What the runs of a query in DuckDB have shown, so that later runs can be direct lookups.
-
-Every connection imports this module. The rest of the package, which is slow to import, is needed
-only once such a query comes again.
-"""
+"""What the runs of a query in DuckDB have shown, so that later runs can be direct lookups."""
 
 from __future__ import annotations
 

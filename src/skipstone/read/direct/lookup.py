@@ -15,41 +15,44 @@ import pyarrow as pa
 from skipstone.engine.direct_rows import DirectRows, ResultHeader
 from skipstone.engine.engine import Engine
 from skipstone.model.schema.definitions import Column
-from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import AccessPath, LayoutOption
+from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.direct_shapes import KEY_OPERATORS, DirectShape
 from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.predicates import Comparison
 from skipstone.plan.pruning.comparisons import exact_ranges
 from skipstone.plan.pruning.key_ranges import KeyRanges
-from skipstone.read.direct.results import SortColumn, aggregated, as_table, selected
+from skipstone.read.direct.results import SortColumn, aggregated, joined, selected
 from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.table.direct.block_cache import fill_of
-from skipstone.table.direct.blocks import BlockColumn
+from skipstone.table.direct.blocks import BlockColumn, ColumnSet
 from skipstone.table.lake import Lake
 from skipstone.table.scan.row_finder import Match, Search, find_rows
 
 _REASON = "a direct lookup searches it"
-_NO_TAIL = CubeSet()
+_ALL_ROWS = slice(0, None)
 
 
 class _Route(NamedTuple):
     """A sorted layout, with those of its first sort columns that the query searches.
 
-    `equalities` is how many of those, from the first on, are compared by `=`.
+    Attributes:
+        is_unique: Whether those are a whole primary key, each column of which is compared by `=`.
+        is_along_order: Whether the rows that it finds are sorted on the query's one ORDER BY item.
     """
 
     layout: Layout
     keys: Sequence[BlockColumn]
-    equalities: int
+    is_unique: bool
+    is_along_order: bool
 
 
 class Found(NamedTuple):
     """The rows that pass a query's filter, which of them its LIMIT keeps, and what was read."""
 
+    lookup: DirectLookup
     matches: Sequence[Match]
     window: slice
     access_path: AccessPath
@@ -67,7 +70,7 @@ class DirectLookup:
     ) -> None:
         self._engine, self._shape, self._request = engine, shape, request
         settings = engine.expr_settings
-        self._binary_text = settings.binary_text
+        self._fills: dict[int, pa.ChunkedArray] = {}
         self._tests = [(BlockColumn.of(_subject(each)), each) for each in shape.comparisons]
         self._outputs = list(map(BlockColumn.of, shape.outputs))
         self._aggregates = [
@@ -88,7 +91,7 @@ class DirectLookup:
             *(each.column for each in self._order),
         ]
         used += (column for _, column in self._aggregates if column)
-        self._columns = list({each.name: each for each in used}.values())
+        self._columns = ColumnSet.of(used)
         routes = filter(None, map(self._route, layouts)) if settings.binary_text else ()
         self.routes = sorted(routes, key=self._rank, reverse=True)
 
@@ -105,17 +108,16 @@ class DirectLookup:
                 if earlier := wanted.get(column.name):
                     ranges = ranges.intersection(earlier[1])
                 wanted[column.name] = column, ranges
-            window = _window(self._shape, values)
+            window = _window(self._shape, values) if self._shape.counts else _ALL_ROWS
         except (*SQL_ERRORS, UnicodeError):
             return None
         if window is None:
             return None
-        layout, keys, equalities = self.routes[0]
+        layout, keys, is_unique, is_along_order = self.routes[0]
         key_ranges = [wanted.pop(each.name)[1] for each in keys]
         search = Search(layout, keys, key_ranges, list(wanted.values()), self._columns)
-        search.is_unique = equalities == len(layout.keys) and _is_by_primary_key(layout)
-        is_along_key = len(self._order) == 1 and self._order[0].column.name == keys[-1].name
-        if is_along_key and equalities >= len(keys) - 1:
+        search.is_unique = is_unique
+        if is_along_order:
             search.first, search.from_top = window.stop, self._order[0].descends
         return search, window
 
@@ -125,20 +127,17 @@ class DirectLookup:
             return None
         search, window = planned
         table_data = snapshot.table_data(self._request.table)
-        cubes = table_data.cubes(search.layout.id)
-        tail = table_data.own_cubes.tail(cubes.end_row) if search.layout.is_copy else _NO_TAIL
         if (found := find_rows(lake, table_data, search, self._fill)) is None:
             return None
-        chosen = LayoutOption(search.layout, cubes, tail, found.selections)
-        path = AccessPath(self._request, table_data, None, chosen, [], _REASON)
-        return Found(found.matches, window, path)
+        path = AccessPath(self._request, table_data, None, found.read, [], _REASON)
+        return Found(self, found.matches, window, path)
 
     def result(self, found: Found, header: ResultHeader) -> DirectRows:
         if self._aggregates:
             totals = aggregated(found.matches, self._aggregates, header.schema)
-            return DirectRows(header, [totals], None, as_table)
+            return DirectRows(header, [totals], None, joined)
         parts, order = selected(found.matches, self._outputs, self._order, found.window)
-        return DirectRows(header, parts, order, as_table)
+        return DirectRows(header, parts, order, joined)
 
     def _route(self, layout: Layout) -> _Route | None:
         """Return how the layout is searched: by `=` or IN on some sort columns, then by a range."""
@@ -154,8 +153,11 @@ class DirectLookup:
             keys.append(tests[0][0])
             if not operators & {"=", "IN"}:
                 break
-        has_columns = all(each.column.id in layout.column_ids for each in self._columns)
-        return _Route(layout, keys, equalities) if keys and has_columns else None
+        if not (keys and all(each.column.id in layout.column_ids for each in self._columns.all)):
+            return None
+        is_unique = equalities == len(layout.keys) and _is_by_primary_key(layout)
+        is_by_last_key = [each.column.name for each in self._order] == [keys[-1].name]
+        return _Route(layout, keys, is_unique, is_by_last_key and equalities >= len(keys) - 1)
 
     def _rank(self, route: _Route) -> tuple[int, ...]:
         """Return a rank that is highest for a whole primary key, and then for the most keys."""
@@ -165,8 +167,10 @@ class DirectLookup:
         return is_unique, points, len(route.keys), not route.layout.is_copy
 
     def _fill(self, column: Column) -> pa.ChunkedArray:
-        with self._engine.cursor() as cursor:
-            return fill_of(cursor, column)
+        if (value := self._fills.get(column.id)) is None:
+            with self._engine.cursor() as cursor:
+                value = self._fills[column.id] = fill_of(cursor, column)
+        return value
 
 
 def _is_by_primary_key(layout: Layout) -> bool:
@@ -180,8 +184,6 @@ def _subject(comparison: Comparison) -> Column:
 
 def _window(shape: DirectShape, values: Bindings) -> slice | None:
     """Return the rows that LIMIT and OFFSET keep, or None unless they are plain whole numbers."""
-    if not shape.counts:
-        return slice(0, None)
     constants = values.constants(shape.counts)
     numbers = [int(t) for kind, t in constants if kind == "INTEGER" and t and t.isdecimal()]
     if len(numbers) < len(constants) or sum(numbers) >= 2**31:

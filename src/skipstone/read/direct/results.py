@@ -9,12 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from skipstone.common.arrays import as_numpy, int64_array, one_array
 from skipstone.engine.direct_rows import RowParts
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.table.caches.memtable import concatenated, entry_names
 from skipstone.table.direct.blocks import BlockColumn
 from skipstone.table.direct.key_columns import FEW_ROWS, RowPositions, as_array, as_list, values_at
-from skipstone.table.scan.row_finder import Match
+from skipstone.table.scan.row_finder import Match, count_rows
 
 _SLICED_ROWS = 4  # so many slices of one row are quicker than one `take`
 _WIDE_INTEGER = pa.decimal128(20, 0)
@@ -36,7 +37,7 @@ def selected(
 ) -> tuple[RowParts, list[int] | None]:
     """Return the columns of some rows, and the numbers of those in the window, in their order."""
     numbers = None
-    if order and sum(len(each.positions) for each in matches) <= FEW_ROWS:
+    if order and count_rows(matches) <= FEW_ROWS:
         numbers = _order_of_few(matches, order)[window]
     elif order:
         chosen = _sort_order(matches, order)[window]
@@ -50,7 +51,8 @@ def selected(
         elif len(positions) <= _SLICED_ROWS:
             parts += ([each.slice(at, 1) for each in arrays] for at in as_list(positions))
         else:
-            parts.append([each.take(taken) for each in arrays])
+            indices = int64_array(taken)
+            parts.append([each.take(indices) for each in arrays])
     return parts, numbers
 
 
@@ -64,41 +66,43 @@ def aggregated(
     found = []
     for (function, column), type_ in zip(aggregates, schema.types, strict=True):
         if column is None:
-            found.append(pa.array([sum(len(each.positions) for each in matches)], type_))
+            found.append(int64_array([count_rows(matches)]))
             continue
         parts = [values_at(block.values[column.name], positions) for block, positions in taken]
         parts = [each for each in parts if each.null_count < len(each)]
         if function == "count":
-            found.append(pa.array([sum(len(each) - each.null_count for each in parts)], type_))
+            found.append(int64_array([sum(len(each) - each.null_count for each in parts)]))
         elif not parts:
             found.append(pa.nulls(1, type_))
         elif function == "sum":
             found.append(_sum(pa.chunked_array(parts), type_))
         else:
-            values = as_table([[each] for each in parts])[0]
+            [values] = joined([[each] for each in parts])
             found.append(pa.repeat(pc.min_max(values)[function], 1))
     return found
 
 
 def stored_rows(matches: Sequence[Match], columns: Sequence[BlockColumn]) -> pa.Table:
     """Return the rows, of which there must be some, with columns named by id, and ROW_ID."""
-    rows = as_table(selected(matches, columns, (), slice(None))[0])
-    ids = pa.array(np.concatenate([each.ids() for each in matches]))
-    return pa.table([*rows.columns, ids], [*entry_names(e.column for e in columns), ROW_ID])
+    rows = joined(selected(matches, columns, (), slice(None))[0])
+    ids = int64_array(np.concatenate([each.ids() for each in matches]))
+    return pa.table([*rows, ids], [*entry_names(e.column for e in columns), ROW_ID])
 
 
-def as_table(parts: RowParts) -> pa.Table:
-    """Return the parts as one table, which shares no memory with their blocks."""
-    names = list(map(str, range(len(parts[0]))))
-    if len(parts) == 1:
-        return pa.table([pa.concat_arrays([each]) for each in parts[0]], names)
-    return concatenated([pa.table(list(each), names) for each in parts])
+def joined(parts: RowParts) -> list[pa.Array]:
+    """Return one array for each column, which shares no memory with the blocks."""
+    try:
+        return list(map(pa.concat_arrays, zip(*parts, strict=True)))
+    except pa.ArrowInvalid:  # the log and the files may have different types for one column
+        names = list(map(str, range(len(parts[0]))))
+        rows = concatenated([pa.table(list(each), names) for each in parts])
+        return list(map(one_array, rows.columns))
 
 
 def _sum(values: pa.ChunkedArray, type_: pa.DataType) -> pa.Array:
     can_overflow = pa.types.is_int64(values.type) or pa.types.is_uint64(values.type)
     total = pc.sum(values.cast(_WIDE_INTEGER) if can_overflow else values)
-    return pa.array([total.as_py()], type_)
+    return pa.repeat(total, 1).cast(type_)
 
 
 def _for_arrow(positions: RowPositions) -> RowPositions:
@@ -106,12 +110,12 @@ def _for_arrow(positions: RowPositions) -> RowPositions:
     if isinstance(positions, range):
         return positions
     first, last = positions.item(0), positions.item(-1)
-    return range(first, last + 1) if last - first + 1 == len(positions) else pa.array(positions)
+    return range(first, last + 1) if last - first + 1 == len(positions) else positions
 
 
 def _order_of_few(matches: Sequence[Match], order: Sequence[SortColumn]) -> list[int]:
     """Like `_sort_order`, without the cost of calling Arrow."""
-    numbers = list(range(sum(len(each.positions) for each in matches)))
+    numbers = list(range(count_rows(matches)))
     for column, descends, has_nulls_first in reversed(order):  # each sort is stable
         keys = [key for block, at, _ in matches for key in block.keys(column).keys_or_none(at)]
         nulls = [number for number in numbers if keys[number] is None]
@@ -130,7 +134,7 @@ def _sort_order(matches: Sequence[Match], order: Sequence[SortColumn]) -> np.nda
         direction = "descending" if descends else "ascending"
         keys.append((str(len(keys)), direction, "at_start" if has_nulls_first else "at_end"))
     table = pa.table(arrays, [name for name, _, _ in keys])
-    return pc.sort_indices(table, keys).to_numpy().astype(np.int64)  # type: ignore[no-any-return]
+    return as_numpy(pc.sort_indices(table, keys)).astype(np.int64)
 
 
 def _only(matches: Sequence[Match], numbers: np.ndarray) -> list[Match]:

@@ -20,7 +20,7 @@ from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
 from skipstone.plan.pruning.pruning_predicates import InRanges, Junction, PruningCondition
 from skipstone.read.direct.results import stored_rows
 from skipstone.table.direct.block_cache import fill_of
-from skipstone.table.direct.blocks import BlockColumn
+from skipstone.table.direct.blocks import BlockColumn, ColumnSet
 from skipstone.table.lake import Lake
 from skipstone.table.scan.row_finder import Search, find_rows
 
@@ -43,7 +43,7 @@ def rows_of_scan(
     if wanted is None or not all(can_return(each.type) for each in columns):
         return None
     outputs, keys = list(map(BlockColumn.of, columns)), [BlockColumn.of(key)]
-    search = Search(layout, keys, [wanted], (), list({*outputs, *keys}), max_rows=_MAX_ROWS)
+    search = Search(layout, keys, [wanted], (), ColumnSet.of([*outputs, *keys]), max_rows=_MAX_ROWS)
     found = find_rows(lake, path.table_data, search, partial(fill_of, cursor))
     if found is None:
         return None

@@ -79,14 +79,16 @@ class QueryLog:
         access_paths: Sequence[AccessPath],
         seconds: float,
         can_repeat: bool,
+        meters_time: bool = False,
     ) -> None:
         """Count one run of a query.
 
         Args:
             statement: The statement that the query is a part of, if any.
             can_repeat: Whether the advisor could plan this run again, so that it may be an example.
+            meters_time: Whether to add the seconds to the account's usage, which no caller does.
         """
-        self.add_usage(Usage(0, size := bytes_scanned(access_paths)))
+        self.add_usage(Usage(seconds * meters_time, size := bytes_scanned(access_paths)))
         if not self.is_on:
             return
         key, now = (query.fingerprint, search_path), commit_times.now()

@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import accumulate
 
 from skipstone.common.identifiers import DEFAULT_SCHEMA, HIVE_DEFAULT, Name
+from skipstone.common.lru import cached_if_short
 from skipstone.errors import ProgrammingError
 from skipstone.sql.ast import Query, Statement
 from skipstone.sql.lexer.size_limits import check_length
@@ -25,12 +26,11 @@ _DEFAULT_QUALIFIER = re.compile(rf"{HIVE_DEFAULT}\s*\.", re.IGNORECASE)
 
 def parse_script(text: str) -> list[Statement]:
     """Return all statements of a script, so that a syntax error here is raised before any runs."""
+    if query := _lone_query(text):
+        return [query]
     if "\0" in text:
         raise syntax_error("SQL cannot hold a NUL character", text, text.index("\0"))
     script, text = text, _with_default_schema(text)
-    if query := _ONE_QUERY.fullmatch(text):
-        check_length(len(text))
-        return [Query(query[1], original=script)]
     from skipstone.sql.parser.parser import parse  # slow to import
 
     statements = list(parse(text))
@@ -41,6 +41,14 @@ def parse_script(text: str) -> list[Statement]:
             for each, end in zip(statements, ends, strict=True)
         ]
     return statements
+
+
+@cached_if_short
+def _lone_query(script: str) -> Query | None:
+    if "\0" in script or not (query := _ONE_QUERY.fullmatch(script)):
+        return None
+    check_length(len(script))
+    return Query(_with_default_schema(query[1]), original=script)
 
 
 def parse_name(text: str) -> Name:

@@ -18,6 +18,7 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.memory_limits import WATCHER
 from skipstone.interop import paths
 from skipstone.model.values.expression_settings import ExpressionSettings
+from skipstone.read.lookups import Lookups
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.reporting.query_log import QueryLog
 from skipstone.read.shadow_catalog_sync import FileItem, ReadFile, refuse_file
@@ -85,6 +86,7 @@ class ConnectionState:
         self.warehouse_executor = WarehouseExecutor(in_process, self.engine, self.planner_state)
         self.lake = Lake(shared, restrictions, self.warehouse_executor)
         self.query_log = QueryLog(self.lake)
+        self.lookups = Lookups(self.lake, self.engine, self.planner_state, self.query_log)
         self.temporaries_in_use: dict[str, TempUndoLog] = {}
         never_destroy_in_forks(self)
 

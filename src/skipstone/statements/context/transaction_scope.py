@@ -16,6 +16,7 @@ from skipstone.catalog.admin.usage import Usage
 from skipstone.engine.error_translation import OutOfMemoryError
 from skipstone.engine.memory_limits import WATCHER
 from skipstone.errors import ConflictError, ProgrammingError
+from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult
@@ -136,6 +137,18 @@ class TransactionScope:
             return self._run(connection_state, work)
         finally:
             connection_state.query_log.add_usage(Usage(time.perf_counter() - started))
+
+    def look_up(self, query: str, params: Params) -> StatementResult | None:
+        """Answer a query by a direct lookup alone, if that needs no transaction or privilege."""
+        if self._context is not None:
+            return None
+        if self._outer:
+            return self._outer().look_up(query, params)
+        connection_state = self.session.connection_state
+        if connection_state.user_id is not None:
+            return None
+        answer = connection_state.lookups.answer_alone(query, params)
+        return StatementResult(*answer) if answer else None
 
     def inspect(self, read: Callable[[TransactionContext], T]) -> T:
         """Return what `read` finds in the context that a statement would get.

@@ -81,9 +81,19 @@ class DiskBackend(StorageBackend):
     @contextmanager
     def opened(self, path: str, size: int) -> Iterator[int]:
         """Yield a descriptor of the file, which must have this size."""
-        with self._opened(path) as file:
-            self.check_size(path, os.fstat(file.fileno()).st_size, size)
-            yield file.fileno()
+        shown = self.display_path(path)
+        try:  # without `_opened`, whose layers take as long as a lookup's reads
+            descriptor = os.open(shown, os.O_RDONLY)
+            try:
+                self.check_size(path, os.fstat(descriptor).st_size, size)
+                yield descriptor
+            finally:
+                os.close(descriptor)
+        except FileNotFoundError:
+            raise self.missing_file_error(path) from None
+        except OSError:
+            with translating_os_errors("read", shown):
+                raise
 
     def put(self, path: str, size: int, chunks: Iterable[bytes], fill_cache: bool = False) -> None:
         with self._temporary_file(path, chunks) as temporary:

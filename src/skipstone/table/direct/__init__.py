@@ -1,5 +1,6 @@
-"""Blocks that are kept decoded in memory, in which a direct lookup finds rows without DuckDB.
+"""Blocks and pages, in which a direct lookup finds rows without DuckDB.
 
 `block_cache.py` decides which blocks are worth decoding, `blocks.py` searches one of them, and
-`key_columns.py` has the sort keys that it searches. `scan/row_finder.py` searches a whole table.
+`key_columns.py` has the sort keys that it searches. Of any other block, `paged_block.py` decodes
+just a few pages. `scan/row_finder.py` searches a whole table.
 """

@@ -1,50 +1,52 @@
 """Keeps blocks decoded in memory for direct lookups, and decides which are worth decoding.
 
-Decoding a block takes as long as several lookups through DuckDB, which reads only a few pages of
-it. So each lookup *earns* about the time that DuckDB takes for one, and a block is decoded only
-from those earnings. Lookups then never take much more than twice DuckDB's time in all, and a short
-program decodes nothing.
+Decoding a block takes as long as dozens of lookups that read only a few pages of it. So each lookup
+that misses the cache *earns* some time, and a block is decoded only from those earnings. Another
+thread does that, one block at a time. The lookup does it itself if the block is small, or if about
+a hundred misses have shown that the thread cannot keep up.
 
 If a layout's columns fit in the cache, all its blocks share their earnings, and so are soon
 decoded. Otherwise each block must earn its own, and only those in frequent use are.
 
-Costs are estimates, in nanoseconds, so that the same lookups always take the same path.
+Costs are estimates, in nanoseconds.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Hashable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from skipstone.common.arrays import as_numpy, one_array
 from skipstone.common.lru import LruCache
 from skipstone.common.memory_cache import CacheClient, CacheSection
 from skipstone.engine.cursor import EngineCursor
+from skipstone.errors import Error
 from skipstone.model.schema.definitions import ROW_ID, ROW_ID_FIELD, Column
 from skipstone.model.state.cube import Cube, Manifest
 from skipstone.sql.codegen.storage_encoding import fill_value
 from skipstone.store.checksums import Chunks
+from skipstone.store.store import Store
 from skipstone.table.caches.memtable import MemtableBatch
-from skipstone.table.direct.blocks import BlockColumn, DecodedBlock
-from skipstone.table.file_context import FileContext
-from skipstone.table.file_reads import FileRead, verify_reads
+from skipstone.table.direct.blocks import BlockColumn, ColumnSet, DecodedBlock, FillValue
+from skipstone.table.direct.paged_block import PagedBlock
+from skipstone.table.direct.pages import PagedFile
 
-FillValue = Callable[[Column], pa.ChunkedArray]
-"""Returns the one stored value that a column has in the rows that are older than it."""
-
-_EARNED_BY_LOOKUP, _EARNED_BY_BLOCK = 3_000_000, 500_000
-_MAX_SAVINGS = 400_000_000  # and so the longest that one lookup spends on decoding
+_EARNED = 8_000_000
+_EARNED_WITHOUT_ROOM = 400_000  # such a block may be dropped before it has paid off
+_MAX_SAVINGS = 640_000_000
 _COST_OF_BLOCK, _COST_OF_VALUE, _COST_OF_BYTE = 500_000, 10, 2
-_COST_OF_IMPORTS = 300_000_000  # Arrow imports pandas when it first meets NumPy
+_SMALL_COST = 2_000_000
 _MAX_ACCOUNTS = 4096
 _SHARE_OF_CACHE = 0.5
 _BYTES_OF_VALUE, _EXPANSION = 8, 2  # in memory, a column takes 8 bytes a row, plus twice its file's
-_SLOWDOWN_WITHOUT_ROOM = 4  # such a block may be dropped before it has paid off
 
 
 class FileBlock(NamedTuple):
@@ -59,88 +61,126 @@ class FileBlock(NamedTuple):
 class _Savings:
     """What the lookups of one layout or block have earned, and not yet spent."""
 
-    balance: float = 0
+    balance: int = 0
 
 
 class BlockCache:
     """One lake's decoded blocks. They are verified as they are read, and never reach a disk."""
 
-    def __init__(self, caches: CacheClient) -> None:
+    def __init__(self, store: Store, caches: CacheClient) -> None:
+        self._store = store
         self._blocks: CacheSection[DecodedBlock] = caches.section("blocks")
+        self._files: CacheSection[PagedFile] = caches.section("page indexes")
         self._savings: LruCache[Hashable, _Savings] = LruCache(_MAX_ACCOUNTS)
         self._batches: WeakKeyDictionary[MemtableBatch, DecodedBlock] = WeakKeyDictionary()
-        self._has_decoded = False
+        self._decoder: threading.Thread | None = None
 
-    def decoded(
-        self,
-        context: FileContext,
-        wanted: Sequence[FileBlock],
-        columns: Sequence[BlockColumn],
-        layout_id: str,
-        layout_rows: int,
-        fill: FillValue,
-    ) -> list[DecodedBlock] | None:
-        """Return the blocks with these columns, or None if some have not earned their decoding.
+    def cached(self, cube: Cube, number: int, columns: ColumnSet) -> DecodedBlock | None:
+        """Return a block, if it has these columns."""
+        block = self._blocks.get((cube.id, number))
+        return block if block and block.values.keys() >= columns.names else None
 
-        Call it once for each lookup. `layout_id` is the layout that it searches, which has
-        `layout_rows` rows.
+    def note_miss(
+        self, source: FileBlock, columns: ColumnSet, layout_id: str, rows: int, fill: FillValue
+    ) -> DecodedBlock | None:
+        """Count a lookup in a block that is not `cached`. Return the block if that decodes it now.
+
+        Args:
+            layout_id: The layout that the lookup searches, which has `rows` rows.
         """
-        blocks = [self._blocks.get((each.cube.id, each.number)) for each in wanted]
-        names = {each.name for each in columns}
-        found = [block for block in blocks if block and block.values.keys() >= names]
-        earned = _EARNED_BY_LOOKUP + _EARNED_BY_BLOCK * len(wanted)
-        shared = self._earn(layout_id, earned)
-        if len(found) == len(wanted):
-            return found
-        found = []
-        for each, block in zip(wanted, blocks, strict=True):
-            block = block or DecodedBlock(int(each.manifest.block_rows[each.number]))
-            if lacking := [column for column in columns if column.name not in block.values]:
-                savings = shared
-                if not self._has_room(each, columns, layout_rows):
-                    own_part = earned / len(wanted) / _SLOWDOWN_WITHOUT_ROOM
-                    savings = self._earn((each.cube.id, each.number), own_part)
-                if savings.balance < (cost := self._cost(each, lacking)):
-                    continue
-                savings.balance -= cost
-                _decode(context, each, block, lacking, fill)
-                self._has_decoded = True
-                self.note_growth(each, block)
-            found.append(block)
-        return found if len(found) == len(wanted) else None
+        cube, manifest, number = source
+        block = self._blocks.peek((cube.id, number))
+        block = block or DecodedBlock(manifest.block_rows.item(number))
+        lacking = [each for each in columns.all if each.name not in block.values]
+        cost = _cost(source, lacking)
+        is_small_tail = cube.layout_id != layout_id and cost <= _EARNED
+        if is_small_tail or self._has_room(source, columns.all, rows):
+            savings = self._earn(layout_id, _EARNED)
+        else:
+            savings = self._earn((cube.id, number), _EARNED_WITHOUT_ROOM)
+        if savings.balance < cost:
+            return None
+        fills = {e.name: fill(e.column) for e in lacking if e.column.id not in cube.column_stats}
+        decode = partial(self._decode, source, block, lacking, fills)
+        is_busy = self._decoder is not None and self._decoder.is_alive()
+        if is_small_tail or cost <= _SMALL_COST or (is_busy and savings.balance >= _MAX_SAVINGS):
+            savings.balance -= cost
+            decode()
+            return block
+        if not is_busy:
+            savings.balance -= cost
+            self._decoder = threading.Thread(target=_quietly, args=[decode])
+            with suppress(RuntimeError):  # the program is ending
+                self._decoder.start()
+        return None
+
+    def paged(self, source: FileBlock, columns: ColumnSet, fill: FillValue) -> PagedBlock | None:
+        """Return a block whose pages of these columns can be read, if they can."""
+        cube, manifest, number = source
+        key = cube.id, manifest.block_file.item(number)
+        if (file := self._files.get(key)) is None:
+            file, size = PagedFile(self._store, manifest.files[key[1]]), 0
+        else:
+            size = file.nbytes
+        block = PagedBlock(cube, file, manifest.block_in_file.item(number), fill)
+        is_readable = block.load(columns.all)
+        if file.nbytes > size:
+            self._files.put(key, file)
+        return block if is_readable else None
 
     def decoded_batch(
-        self, batch: MemtableBatch, columns: Sequence[BlockColumn], fill: FillValue
+        self, batch: MemtableBatch, columns: ColumnSet, fill: FillValue
     ) -> DecodedBlock:
         """Return a batch of the log as a block with these columns, which lives as long as it."""
         if (block := self._batches.get(batch)) is None:
             block = self._batches[batch] = DecodedBlock(batch.rows.num_rows)
-        for each in columns:
+        for each in () if block.values.keys() >= columns.names else columns.all:
             if each.name not in block.values:
                 is_stored = each.column.id in batch.column_ids
                 block.add(each, batch.rows[str(each.column.id)] if is_stored else fill(each.column))
         return block
 
-    def note_growth(self, source: FileBlock, block: DecodedBlock) -> None:
+    def note_growth(self, cube: Cube, number: int, block: DecodedBlock) -> None:
         """Count the memory that a block takes now."""
-        self._blocks.put((source.cube.id, source.number), block)
+        self._blocks.put((cube.id, number), block)
 
-    def _earn(self, account: Hashable, amount: float) -> _Savings:
+    def _earn(self, account: Hashable, amount: int) -> _Savings:
         savings = self._savings.get_or_make(account, _Savings)
         savings.balance = min(savings.balance + amount, _MAX_SAVINGS)
         return savings
 
     def _has_room(self, block: FileBlock, columns: Sequence[BlockColumn], rows: int) -> bool:
         """Whether so many rows of these columns would fit, if they are like the block's."""
-        stored = int(block.manifest.block_bytes(_ids(columns)).sum()) / block.cube.rows
+        _, manifest, number = block
+        stored = manifest.block_bytes(_ids(columns)).item(number) / manifest.block_rows.item(number)
         size = rows * ((len(columns) + 1) * _BYTES_OF_VALUE + stored * _EXPANSION)
-        return size <= self._blocks.capacity * _SHARE_OF_CACHE
+        return bool(size <= self._blocks.capacity * _SHARE_OF_CACHE)
 
-    def _cost(self, block: FileBlock, columns: Sequence[BlockColumn]) -> int:
-        stored = int(block.manifest.block_bytes(_ids(columns))[block.number])
-        values = int(block.manifest.block_rows[block.number]) * len(columns)
-        imports = 0 if self._has_decoded or "pandas" in sys.modules else _COST_OF_IMPORTS
-        return _COST_OF_BLOCK + values * _COST_OF_VALUE + stored * _COST_OF_BYTE + imports
+    def _decode(
+        self,
+        source: FileBlock,
+        block: DecodedBlock,
+        columns: Sequence[BlockColumn],
+        fills: Mapping[str, pa.ChunkedArray],
+    ) -> None:
+        """Verify these columns in the block's file, and add them to the block, with any row ids."""
+        cube, manifest, number = source
+        file = manifest.files[manifest.block_file.item(number)]
+        group = manifest.block_in_file.item(number)
+        names = {e.column.id: e.column.stored_name for e in columns if e.name not in fills}
+        if needs_ids := cube.stores_ids and block.stored_ids is None:
+            names[ROW_ID_FIELD] = ROW_ID
+        self._store.verify_ahead(file, (Chunks(frozenset(names), (group,)),))
+        with self._store.open(file) as opened:
+            reader = pq.ParquetFile(opened, pre_buffer=False)
+            rows = reader.read_row_group(group, list(names.values()), use_threads=False)
+        if needs_ids:
+            block.stored_ids = as_numpy(one_array(rows[ROW_ID]))
+            block.nbytes += block.stored_ids.nbytes
+        for each in columns:
+            is_filled = each.name in fills
+            block.add(each, fills[each.name] if is_filled else rows[each.column.stored_name])
+        self.note_growth(cube, number, block)
 
 
 def fill_of(cursor: EngineCursor, column: Column) -> pa.ChunkedArray:
@@ -148,30 +188,17 @@ def fill_of(cursor: EngineCursor, column: Column) -> pa.ChunkedArray:
     return cursor.arrow(f"SELECT {fill_value(column)}")[0]
 
 
+def _quietly(decode: Callable[[], None]) -> None:
+    """Decode a block, and leave any fault in its file to the lookup that needs those bytes."""
+    with suppress(Error, pa.ArrowException, OSError):
+        decode()
+
+
+def _cost(block: FileBlock, columns: Sequence[BlockColumn]) -> int:
+    stored = int(block.manifest.block_bytes(_ids(columns))[block.number])
+    values = int(block.manifest.block_rows[block.number]) * len(columns)
+    return _COST_OF_BLOCK + values * _COST_OF_VALUE + stored * _COST_OF_BYTE
+
+
 def _ids(columns: Sequence[BlockColumn]) -> tuple[int, ...]:
     return tuple(each.column.id for each in columns)
-
-
-def _decode(
-    context: FileContext,
-    source: FileBlock,
-    block: DecodedBlock,
-    columns: Sequence[BlockColumn],
-    fill: FillValue,
-) -> None:
-    """Verify these columns in the block's file, and add them to the block, with any row ids."""
-    cube, manifest, number = source
-    file, group = manifest.files[manifest.block_file[number]], int(manifest.block_in_file[number])
-    names = {e.column.id: e.column.stored_name for e in columns if e.column.id in cube.column_stats}
-    if needs_ids := cube.stores_ids and block.stored_ids is None:
-        names[ROW_ID_FIELD] = ROW_ID
-    verify_reads(context, [FileRead(cube.id, file, (Chunks(frozenset(names), (group,)),))])
-    with context.reading(cube.id), context.store.open(file) as opened:
-        reader = pq.ParquetFile(opened, pre_buffer=False)
-        rows = reader.read_row_group(group, list(names.values()), use_threads=False)
-    if needs_ids:
-        block.stored_ids = rows[ROW_ID].to_numpy()
-        block.nbytes += block.stored_ids.nbytes
-    for each in columns:
-        is_stored = each.column.id in names
-        block.add(each, rows[each.column.stored_name] if is_stored else fill(each.column))

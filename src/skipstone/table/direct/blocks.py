@@ -1,16 +1,17 @@
 """A block of rows that is decoded in memory, and the search for rows in it.
 
-A block here is a Parquet row group, or a batch of the log. It holds only the columns that lookups
-have needed, in their stored form. Nothing relies on how its rows are ordered: an index of the
-searched columns sorts them, unless they turn out to be sorted already.
+A block here is a Parquet row group, a part of one, or a batch of the log. It holds only the columns
+that lookups have needed, in their stored form. Nothing relies on how its rows are ordered: an index
+of the searched columns sorts them, unless they turn out to be sorted already.
 """
 
 from __future__ import annotations
 
 import sys
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,11 +19,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from skipstone.common.arrays import as_numpy, int64_array, one_array
 from skipstone.model.schema.definitions import Column
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
 from skipstone.table.direct.key_columns import KeyColumn, RowPositions, as_array
 from skipstone.table.format.sort_key_arrays import to_sort_keys
 
+FillValue = Callable[[Column], pa.ChunkedArray]
+"""Returns the one stored value that a column has in the rows that are older than it."""
+
+_NAME = attrgetter("name")
 _UUID = pa.binary(16)
 _FENCE_ROWS = 16
 _SCANNED_ROWS = 512
@@ -43,12 +49,24 @@ class BlockColumn(NamedTuple):
         return BlockColumn(column, f"{column.id} {column.type.text} {column.fill}")
 
 
+class ColumnSet(NamedTuple):
+    """The distinct columns that a lookup needs."""
+
+    all: Sequence[BlockColumn]
+    names: frozenset[str]
+
+    @staticmethod
+    def of(columns: Iterable[BlockColumn]) -> ColumnSet:
+        by_name = {each.name: each for each in columns}
+        return ColumnSet(list(by_name.values()), frozenset(by_name))
+
+
 class _KeyIndex(NamedTuple):
     """The rows that have no NULL in some columns, in the order of those columns.
 
     Attributes:
         positions: Each such row's position in the block, or None if that is its own number.
-        fences: Every `_FENCE_ROWS`th key of the first column. A list is quicker to search.
+        fences: Every `_FENCE_ROWS`th key of the first column, or none. A list is quicker to search.
     """
 
     columns: Sequence[KeyColumn]
@@ -59,12 +77,16 @@ class _KeyIndex(NamedTuple):
         """Return the numbers of the rows whose first column is in a range."""
         leading, fence = self.columns[0], bisect_left(self.fences, start)
         low = max(fence - 1, 0) * _FENCE_ROWS
-        low = leading.first_from(start, low, min(fence * _FENCE_ROWS, leading.count))
+        high = fence * _FENCE_ROWS if fence < len(self.fences) else leading.count
+        low = leading.first_from(start, low, high)
         return low, leading.end_before(stop, low, leading.count)
 
 
 class DecodedBlock:
     """Some columns of one block. Threads may share it, since what it holds never changes.
+
+    Args:
+        is_kept: Whether it will be searched again, so that a quicker index pays.
 
     Attributes:
         values: The columns that it has, by `BlockColumn.name`.
@@ -72,31 +94,41 @@ class DecodedBlock:
         nbytes: The memory that it takes so far.
     """
 
-    def __init__(self, rows: int) -> None:
-        self.rows, self.nbytes = rows, 0
+    def __init__(self, rows: int, is_kept: bool = True) -> None:
+        self.rows, self.nbytes, self._is_kept = rows, 0, is_kept
         self.values: dict[str, pa.Array] = {}
         self.stored_ids: NDArray[np.int64] | None = None
         self._was_scanned = False
         self._keys: dict[str, KeyColumn] = {}
         self._indexes: dict[tuple[str, ...], _KeyIndex] = {}
 
-    def add(self, column: BlockColumn, values: pa.ChunkedArray) -> None:
+    def add(self, column: BlockColumn, values: pa.Array | pa.ChunkedArray) -> None:
         """Take a column's stored values, from Parquet or the log. A lone value is repeated."""
-        array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+        array = one_array(values)
         if isinstance(array, pa.ExtensionArray):
             array = array.storage
         if column.column.type.id in ("uuid", "hugeint", "uhugeint") and array.type != _UUID:
             array = _parsed_uuids(array)
         if len(array) < self.rows:
-            array = array.take(np.zeros(self.rows, np.int64))
+            array = array.take(int64_array(np.zeros(self.rows, np.int64)))
         self.values[column.name] = array
-        self.nbytes += array.nbytes
+        self.nbytes += array.get_total_buffer_size()
+
+    def part(self, rows: range) -> DecodedBlock:
+        """Return a block of some of the rows, for one lookup."""
+        part = DecodedBlock(len(rows), is_kept=False)
+        part.values = {
+            name: each.slice(rows.start, len(rows)) for name, each in self.values.items()
+        }
+        if self.stored_ids is not None:
+            part.stored_ids = self.stored_ids[rows.start : rows.stop]
+        return part
 
     def keys(self, column: BlockColumn) -> KeyColumn:
         if (found := self._keys.get(column.name)) is None:
-            values = pa.chunked_array([self.values[column.name]])
+            values = self.values[column.name]
             found = self._keys[column.name] = KeyColumn(to_sort_keys(values, column.column.type))
-            self.nbytes += found.keys.nbytes
+            self.nbytes += found.keys.get_total_buffer_size()
         return found
 
     def scan(
@@ -127,11 +159,13 @@ class DecodedBlock:
             later: What is wanted of each further column.
         """
         index = self._index(columns)
-        spans = [index.span(start, stop) for start, stop in first]
-        if later:
-            parts = [p for each in spans for p in _narrowed(index.columns, later, *each)]
-        else:
-            parts = [range(low, high) for low, high in spans if low < high]
+        parts = list[RowPositions]()
+        for start, stop in first:
+            low, high = index.span(start, stop)
+            if later:
+                parts += _narrowed(index.columns, later, low, high)
+            elif low < high:
+                parts.append(range(low, high))
         if not parts:
             return range(0)
         found = parts[0] if len(parts) == 1 else np.concatenate(list(map(as_array, parts)))
@@ -142,9 +176,11 @@ class DecodedBlock:
         ]
 
     def _index(self, columns: Sequence[BlockColumn]) -> _KeyIndex:
-        names = tuple(each.name for each in columns)
+        names = tuple(map(_NAME, columns))
         if (index := self._indexes.get(names)) is None:
-            index = self._indexes[names] = _key_index([self.keys(each) for each in columns])
+            index = _key_index([self.keys(each) for each in columns])
+            if self._is_kept:
+                index = self._indexes[names] = index._replace(fences=_fences(index.columns[0].keys))
             self.nbytes += sum(map(sys.getsizeof, index.fences[:1])) * 2 * len(index.fences)
             if index.positions is not None:
                 self.nbytes += index.positions.nbytes + sum(e.keys.nbytes for e in index.columns)
@@ -175,22 +211,25 @@ def _narrowed(
 def _key_index(columns: Sequence[KeyColumn]) -> _KeyIndex:
     arrays = [each.keys for each in columns]
     if not any(each.null_count for each in arrays) and _are_sorted(arrays):
-        return _KeyIndex(columns, None, _fences(arrays[0]))
+        return _KeyIndex(columns, None, [])
     table = pa.table(arrays, names=list(map(str, range(len(arrays)))))
     order = pc.sort_indices(table, [(name, "ascending") for name in table.column_names])
     has_values = reduce(pc.and_, (each.is_valid() for each in arrays))
     order = order.filter(has_values.take(order)).cast(pa.int64())
     arrays = [each.take(order) for each in arrays]
-    return _KeyIndex(list(map(KeyColumn, arrays)), order.to_numpy(), _fences(arrays[0]))
+    return _KeyIndex(list(map(KeyColumn, arrays)), as_numpy(order), [])
 
 
 def _fences(keys: pa.Array) -> list[Any]:
-    return keys.take(np.arange(0, len(keys), _FENCE_ROWS)).to_pylist()  # type: ignore[no-any-return]
+    return keys.take(int64_array(np.arange(0, len(keys), _FENCE_ROWS))).to_pylist()  # type: ignore[no-any-return]
 
 
 def _are_sorted(arrays: Sequence[pa.Array]) -> bool:
     """Whether the rows of these columns are in ascending order."""
     *earlier, last = arrays
+    if not earlier and pa.types.is_integer(last.type):
+        numbers = as_numpy(last)
+        return bool((numbers[:-1] <= numbers[1:]).all())
     in_order = pc.less_equal(last[:-1], last[1:])
     for each in reversed(earlier):
         is_tie = pc.and_(pc.equal(each[:-1], each[1:]), in_order)

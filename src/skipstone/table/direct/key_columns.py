@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from skipstone.model.values.zone_maps import Mask
+from skipstone.common.arrays import as_numpy, int64_array, null_mask
 from skipstone.plan.pruning.key_ranges import KeyRanges
 
 RowPositions = range | NDArray[np.int64]
@@ -36,7 +36,7 @@ def as_list(positions: RowPositions) -> Sequence[int]:
 def values_at(values: pa.Array, positions: RowPositions) -> pa.Array:
     if isinstance(positions, range):
         return values.slice(positions.start, len(positions))
-    return values.take(positions)
+    return values.take(int64_array(positions))
 
 
 class KeyColumn:
@@ -48,7 +48,7 @@ class KeyColumn:
 
     def __init__(self, keys: pa.Array) -> None:
         self.keys, self.count = keys, len(keys)
-        self._is_null: Mask | None = np.asarray(keys.is_null()) if keys.null_count else None
+        self._is_null = null_mask(keys)
         self._positions = range(len(keys))
         self._are_integers = pa.types.is_integer(keys.type)
         self.key_at: Callable[[int], Any]
@@ -91,9 +91,9 @@ class KeyColumn:
             keys = self._integers[positions]
             passes = np.array(edges, np.int64).searchsorted(keys, "right") % 2 == 1
         else:
-            encoded = pc.dictionary_encode(self.keys.take(positions).fill_null(b""))
-            found = [bisect_right(edges, key) % 2 for key in encoded.dictionary.to_pylist()]
-            passes = np.array(found, bool)[encoded.indices.to_numpy()]
+            encoded = pc.dictionary_encode(values_at(self.keys, positions), null_encoding="encode")
+            found = [bisect_right(edges, key or b"") % 2 for key in encoded.dictionary.to_pylist()]
+            passes = np.array(found, bool)[as_numpy(encoded.indices)]
         if self._is_null is not None:
             passes[self._is_null[positions]] = wanted.nulls
         return np.compress(passes, positions)

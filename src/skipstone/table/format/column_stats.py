@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from skipstone.common.arrays import as_numpy, one_array
 from skipstone.model.values.sort_keys import (
     LONGEST_KEY,
     Key,
@@ -53,12 +54,12 @@ def stats_of(values: pa.ChunkedArray, type_: SqlType) -> ColumnStats:
     return stats_between(low, high, has_nulls, codec)
 
 
-def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] | None:
+def integer_keys(values: pa.Array | pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] | None:
     """Return each value's sort key, if that is just the integer which Arrow holds, or else None.
 
     The key of a NULL is arbitrary.
     """
-    array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    array = one_array(values)
     codec = sort_key_codec(type_)
     if codec is None or codec.is_wide or array.type == pa.uint64():
         return None
@@ -69,7 +70,7 @@ def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] |
         array = array.view(_physical_type(array.type, codec))
     if not pa.types.is_integer(array.type):
         return None
-    return np.asarray(array.fill_null(0) if array.null_count else array, np.int64)
+    return as_numpy(array).astype(np.int64, copy=False)
 
 
 def stats_per_row(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray | None:

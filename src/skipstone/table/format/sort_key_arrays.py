@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from skipstone.common.arrays import as_numpy, int64_array, null_mask, one_array
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.sort_keys import (
@@ -69,33 +70,33 @@ def sort_key_input(value: str, type_: SqlType) -> str:
     return f"CAST({stored} AS BLOB)" if stored_type(type_) == "UUID" else stored
 
 
-def to_sort_keys(values: pa.ChunkedArray, type_: SqlType) -> pa.Array:
+def to_sort_keys(values: pa.Array | pa.ChunkedArray, type_: SqlType) -> pa.Array:
     """Return the values' sort keys, as int64 or large_binary. NULL stays NULL."""
     codec = sort_key_codec(type_)
     if codec is None or not (codec.has_integer_keys or codec.is_decimal):
-        return values.cast(pa.large_binary()).combine_chunks()
-    array = values.combine_chunks()
+        return one_array(values.cast(pa.large_binary()))
+    array = one_array(values)
     if not len(array):
         return pa.nulls(0, pa.int64() if codec.has_integer_keys else pa.large_binary())
-    is_null = np.asarray(array.is_null()) if array.null_count else None
+    is_null = null_mask(array)
     if codec.is_wide:
         raw = np.frombuffer(array.buffers()[1], np.uint8).reshape(-1, 16)[array.offset :]
         # Big-endian with the sign bit flipped, so that the bytes compare as the numbers do.
         digits = raw[: len(array), ::-1].copy()
         digits[:, 0] ^= 0x80
         wide = pa.Array.from_buffers(pa.binary(16), len(array), [None, pa.py_buffer(digits)])
-        return wide.take(pa.array(np.arange(len(array)), mask=is_null)).cast(pa.large_binary())
+        return wide.take(int64_array(np.arange(len(array)), is_null)).cast(pa.large_binary())
     keys: NDArray[Any] | None
     if codec.family is TypeFamily.FLOAT:
-        floats = array.cast(pa.float64()).fill_null(0).to_numpy()
+        floats = as_numpy(array.cast(pa.float64()))
         magnitudes = np.abs(floats).view(np.int64)
         keys = np.where(np.isnan(floats), NAN_KEY, np.where(floats < 0, -magnitudes, magnitudes))
     elif codec.highest > INT64_MAX:
-        keys = array.fill_null(0).to_numpy().view(np.int64) ^ INT64_MIN
+        keys = as_numpy(array).view(np.int64) ^ INT64_MIN
     else:
         numbers = array.cast(pa.int8()) if codec.family is TypeFamily.BOOLEAN else array
-        keys = integer_keys(pa.chunked_array([numbers]), type_)
-    return pa.array(keys, pa.int64(), mask=is_null)
+        keys = integer_keys(numbers, type_)
+    return int64_array(keys, is_null)
 
 
 def from_sort_keys(keys: NDArray[Any], is_known: NDArray[np.bool_], type_: SqlType) -> pa.Array:

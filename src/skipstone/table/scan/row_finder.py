@@ -1,32 +1,35 @@
 """Finds the live rows that have given keys, in a sorted layout, its tail and the table's log.
 
 It is exact: a row is found if and only if it passes every test. It gives up, and returns None,
-where DuckDB would be the quicker way: for many rows, and for blocks that are not decoded yet.
+where DuckDB would be the quicker way: for many rows, and for blocks that are not decoded yet and
+cannot be read by pages.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from skipstone.model.state.cube import Cube, CubeSet
+from skipstone.model.state.cube import Cube, CubeSet, Manifest
 from skipstone.model.state.deletion_vectors import DeletionVector, Ids
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import TableData
-from skipstone.plan.access_path import last_damage
+from skipstone.plan.access_path import LayoutOption
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges, ZoneBounds
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
-from skipstone.table.direct.block_cache import FileBlock, FillValue
-from skipstone.table.direct.blocks import BlockColumn, DecodedBlock
+from skipstone.table.direct.block_cache import FileBlock
+from skipstone.table.direct.blocks import BlockColumn, ColumnSet, DecodedBlock, FillValue
 from skipstone.table.direct.key_columns import FEW_ROWS, RowPositions, as_array, as_list
-from skipstone.table.lake import Lake
+from skipstone.table.direct.paged_block import PagedBlock
+from skipstone.table.lake import Lake, SharedLake
 
 _MAX_ROWS = 131_072
 _MAX_BLOCKS = 32  # besides one for each range that is searched
+_NO_TAIL = CubeSet()
 
 
 @dataclass(slots=True)
@@ -49,7 +52,7 @@ class Search:
     keys: Sequence[BlockColumn]
     key_ranges: Sequence[KeyRanges]
     filters: Sequence[tuple[BlockColumn, KeyRanges]]
-    columns: Sequence[BlockColumn]
+    columns: ColumnSet
     first: int | None = None
     from_top: bool = False
     max_rows: int = _MAX_ROWS
@@ -75,7 +78,7 @@ class FoundRows(NamedTuple):
     """The outcome of a search: its matches, and the blocks of files that were searched."""
 
     matches: list[Match]
-    selections: list[RowGroupSelection]
+    read: LayoutOption
 
 
 def find_rows(
@@ -85,52 +88,36 @@ def find_rows(
 
     With `search.first`, they include that many of the first rows, and perhaps others.
     """
-    cubes, deleted = table_data.cubes(search.layout.id), table_data.deleted
-    watermark, searched = cubes.end_row, [cubes]
-    if search.layout.is_copy and table_data.own_cubes.end_row > watermark:
-        searched.append(table_data.own_cubes.tail(watermark))
-    if lake.damage and any(last_damage(each, lake.damage) for each in searched):
+    shared, layout, cubes = lake.shared, search.layout, table_data.cubes(search.layout.id)
+    has_tail = layout.is_copy and table_data.own_cubes.end_row > cubes.end_row
+    tail = table_data.own_cubes.tail(cubes.end_row) if has_tail else _NO_TAIL
+    found = FoundRows([], LayoutOption(layout, cubes, tail, []))
+    if shared.damage and found.read.last_damage(shared.damage):
         return None
-    candidates = [found for each in searched for found in _candidates(lake, each, search)]
-    wanted = [FileBlock(cube, s.manifest, at) for s, cube, blocks, _ in candidates for at in blocks]
-    if len(wanted) > _MAX_BLOCKS + len(search.key_ranges[0].ranges):
-        return None
-    if any(each.has_too_many_rows(search) for each in candidates):
-        return None
-    cache, rows = lake.shared.block_cache, sum(each.rows for each in searched)
-    try:
-        decoded = cache.decoded(lake, wanted, search.columns, search.layout.id, rows, fill)
-    except (pa.ArrowException, OSError):  # a scan finds the cause
-        return None
-    if decoded is None:
-        return None
-
-    matches, in_turn = list[Match](), zip(wanted, decoded, strict=True)
-    for selection, cube, blocks, is_cut in candidates:
-        vectors, count = deleted.newer_than(cube), 0
-        least_id = watermark if cube.layout_id != search.layout.id else 0
-        for ranges, (source, block) in zip(blocks.values(), in_turn, strict=False):
-            first_id = (
-                cube.first_row + int(selection.manifest.block_ends[source.number]) - block.rows
-            )
-            size = block.nbytes
-            if match := _search_block(block, first_id, search, ranges, vectors, least_id):
-                matches.append(match)
-                count += len(match.positions)
-            if block.nbytes > size:
-                cache.note_growth(source, block)
+    ranges, matches = search.key_ranges[0].ranges, found.matches
+    blocks_left = _MAX_BLOCKS + len(ranges)
+    for searched in (cubes, tail) if has_tail else (cubes,):
+        bounds = ZoneBounds.of(searched.zone_map, search.keys[0].column.id)
+        for number, in_cube in bounds.assign(ranges).items():
+            if not (cube := searched.cubes[number]).files:
+                continue
+            candidate = _candidate(cube, shared.manifest(cube), search, in_cube)
+            if candidate is None or (blocks_left := blocks_left - len(candidate.blocks)) < 0:
+                return None
+            if not _search_cube(shared, table_data, search, fill, candidate, found):
+                return None
             if matches and search.is_unique:
-                return FoundRows(matches, [each.selection for each in candidates])
-        if is_cut and count < (search.first or 0):
-            return None
-    all_ranges = search.key_ranges[0].ranges
-    for batch in lake.memtables.batches(table_data.log):
-        block = cache.decoded_batch(batch, search.columns, fill)
-        if match := _search_block(block, batch.first_row, search, all_ranges, deleted.vectors, 0):
+                return found
+    deleted = table_data.deleted.vectors
+    for batch in shared.memtables.batches(table_data.log):
+        block = shared.block_cache.decoded_batch(batch, search.columns, fill)
+        if match := _search_block(block, batch.first_row, search, ranges, deleted, 0):
             matches.append(match)
-    if sum(len(each.positions) for each in matches) > search.max_rows:
-        return None
-    return FoundRows(matches, [each.selection for each in candidates])
+    return found if count_rows(matches) <= search.max_rows else None
+
+
+def count_rows(matches: Sequence[Match]) -> int:
+    return sum([len(each.positions) for each in matches])
 
 
 class _Candidate(NamedTuple):
@@ -141,40 +128,69 @@ class _Candidate(NamedTuple):
         is_cut: Whether blocks were left out because the first rows are likely to lie in these.
     """
 
-    selection: RowGroupSelection
     cube: Cube
+    manifest: Manifest
     blocks: dict[int, list[KeyRange]]
     is_cut: bool
 
-    def has_too_many_rows(self, search: Search) -> bool:
-        """Whether one range covers many rows, in the blocks between its first and its last."""
-        cube, manifest, numbers, *_ = self.selection
-        is_one_run = len(search.key_ranges[0].ranges) == 1 and cube.layout_id == search.layout.id
-        is_long = len(numbers) > 2 and is_one_run and search.first is None
-        return is_long and int(manifest.block_rows[numbers[1:-1]].sum()) > search.max_rows
 
-
-def _candidates(lake: Lake, cubes: CubeSet, search: Search) -> list[_Candidate]:
-    first_id, found = search.keys[0].column.id, []
-    in_cubes = ZoneBounds.of(cubes.zone_map, first_id).assign(search.key_ranges[0].ranges)
-    for number, ranges in in_cubes.items():
-        if not (cube := cubes.cubes[number]).files:
-            continue
-        manifest = lake.manifest(cube)
-        blocks = ZoneBounds.of(manifest.blocks, first_id).assign(ranges)
-        if len(blocks) > 1:
-            for key, wanted in zip(search.keys[1:], search.key_ranges[1:], strict=True):
-                kept = ZoneBounds.of(manifest.blocks, key.column.id).assign(wanted.ranges)
-                blocks = {at: own for at, own in blocks.items() if at in kept}
-        is_cut = False
-        if search.first is not None and len(blocks) > 2 and cube.layout_id == search.layout.id:
+def _candidate(
+    cube: Cube, manifest: Manifest, search: Search, ranges: Sequence[KeyRange]
+) -> _Candidate | None:
+    """Return the cube's blocks that overlap the search, or None if too many of their rows do."""
+    blocks = ZoneBounds.of(manifest.blocks, search.keys[0].column.id).assign(ranges)
+    if len(blocks) > 1:
+        for key, wanted in zip(search.keys[1:], search.key_ranges[1:], strict=True):
+            kept = ZoneBounds.of(manifest.blocks, key.column.id).assign(wanted.ranges)
+            blocks = {at: own for at, own in blocks.items() if at in kept}
+    if len(blocks) > 2 and cube.layout_id == search.layout.id:
+        numbers, rows = list(blocks), manifest.block_rows
+        if search.first is not None:
             is_backwards = search.from_top != search.layout.keys[len(search.keys) - 1].descending
-            kept_numbers = _leading(list(blocks), manifest.block_rows, search.first, is_backwards)
-            is_cut, blocks = len(kept_numbers) < len(blocks), {n: blocks[n] for n in kept_numbers}
-        if blocks:
-            selection = RowGroupSelection(cube, manifest, np.array(list(blocks)))
-            found.append(_Candidate(selection, cube, blocks, is_cut))
-    return found
+            leading = {n: blocks[n] for n in _leading(numbers, rows, search.first, is_backwards)}
+            return _Candidate(cube, manifest, leading, len(leading) < len(blocks))
+        if len(search.key_ranges[0].ranges) == 1 and rows[numbers[1:-1]].sum() > search.max_rows:
+            return None
+    return _Candidate(cube, manifest, blocks, False)
+
+
+def _search_cube(
+    lake: SharedLake,
+    table_data: TableData,
+    search: Search,
+    fill: FillValue,
+    candidate: _Candidate,
+    found: FoundRows,
+) -> bool:
+    """Add what is found in one cube. Return False if that may not be all."""
+    (cube, manifest, blocks, is_cut), (matches, read) = candidate, found
+    if not blocks:
+        return True
+    read.selections.append(RowGroupSelection(cube, manifest, np.array(list(blocks))))
+    cache, deleted, earlier = lake.block_cache, table_data.deleted.newer_than(cube), len(matches)
+    is_tail = cube.layout_id != search.layout.id
+    least_id = read.cubes.end_row if is_tail else 0
+    for number, ranges in blocks.items():
+        first_id = cube.first_row + manifest.block_starts[number]
+        if (block := cache.cached(cube, number, search.columns)) is None:
+            source, rows = FileBlock(cube, manifest, number), read.cubes.rows + read.tail.rows
+            try:
+                with lake.reading(cube.id):
+                    block = cache.note_miss(source, search.columns, search.layout.id, rows, fill)
+                    if block is None:
+                        # A tail is in another order, so that all its pages would be read.
+                        if is_tail or not (paged := cache.paged(source, search.columns, fill)):
+                            return False
+                        matches += _search_pages(paged, first_id, search, ranges, deleted)
+                        continue
+            except (pa.ArrowException, OSError):  # a scan finds the cause
+                return False
+        size = block.nbytes
+        if match := _search_block(block, first_id, search, ranges, deleted, least_id):
+            matches.append(match)
+        if block.nbytes > size:
+            cache.note_growth(cube, number, block)
+    return not is_cut or count_rows(matches[earlier:]) >= (search.first or 0)
 
 
 def _leading(numbers: list[int], rows: Ids, count: int, is_backwards: bool) -> list[int]:
@@ -182,6 +198,28 @@ def _leading(numbers: list[int], rows: Ids, count: int, is_backwards: bool) -> l
     in_order = numbers[::-1] if is_backwards else numbers
     enough = int(rows[in_order[1:]].cumsum().searchsorted(2 * count))  # some may be deleted
     return sorted(in_order[: enough + 2])
+
+
+def _search_pages(
+    paged: PagedBlock,
+    first_id: int,
+    search: Search,
+    ranges: Sequence[KeyRange],
+    deleted: Sequence[DeletionVector],
+) -> Iterator[Match]:
+    """Decode and search the columns that are tested, and then decode the others of the matches."""
+    tested = [*search.keys, *(column for column, _ in search.filters)]
+    if len(search.columns.all) <= len(tested) + 1:  # one more column costs less than a second read
+        tested = list(search.columns.all)
+    for span in paged.spans(search.keys, ranges, search.key_ranges[1:]):
+        paged.decode(block := DecodedBlock(len(span), is_kept=False), span.start, tested)
+        if match := _search_block(block, first_id + span.start, search, ranges, deleted, 0):
+            positions = match.positions
+            rows = range(positions[0], positions[-1] + 1)
+            paged.decode(part := block.part(rows), span.start + rows.start, search.columns.all)
+            is_run = len(rows) == len(positions)
+            positions = range(len(rows)) if is_run else as_array(positions) - rows.start
+            yield Match(part, positions, match.first_id + rows.start)
 
 
 def _search_block(

@@ -1,0 +1,45 @@
+"""Conversions between the arrays of Arrow and NumPy, which copy no more than they must.
+
+PyArrow's own conversions import pandas, which takes as long as a hundred lookups.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+_INT64 = pa.int64()
+
+
+def one_array(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return the values as one array, which is a copy only if they are in several."""
+    if isinstance(values, pa.Array):
+        return values
+    return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+
+
+def as_numpy(values: pa.Array) -> NDArray[Any]:
+    """Return a view of integers or floats. What stands for a NULL is arbitrary."""
+    type_ = values.type
+    kind = "f" if pa.types.is_floating(type_) else "i" if pa.types.is_signed_integer(type_) else "u"
+    size = type_.byte_width
+    data = values.buffers()[1] or b""
+    return np.frombuffer(data, f"{kind}{size}", len(values), values.offset * size)
+
+
+def null_mask(values: pa.Array) -> NDArray[np.bool_] | None:
+    """Return which of the values are NULL, or None if none is."""
+    if not values.null_count:
+        return None
+    bits = np.unpackbits(np.frombuffer(values.buffers()[0], np.uint8), bitorder="little")
+    return np.equal(bits[values.offset :][: len(values)], 0)
+
+
+def int64_array(numbers: Any, is_null: NDArray[np.bool_] | None = None) -> pa.Array:
+    """Return a list or a NumPy array of integers as an Arrow array."""
+    numbers = np.ascontiguousarray(numbers, np.int64)
+    validity = None if is_null is None else pa.py_buffer(np.packbits(~is_null, bitorder="little"))
+    return pa.Array.from_buffers(_INT64, len(numbers), [validity, pa.py_buffer(numbers)])

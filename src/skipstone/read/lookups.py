@@ -1,0 +1,109 @@
+"""Runs one connection's direct lookups, and puts them into the query history.
+
+Every connection imports this module. Most of the package `direct` is slow to import, and is needed
+only once a query of a direct shape has come again.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from skipstone.common.lru import cached_if_short
+from skipstone.engine.engine import Engine
+from skipstone.engine.results import Rows
+from skipstone.errors import ConflictError
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.access_path import AccessPath
+from skipstone.plan.analysis.plan_cache import AnalyzedQuery
+from skipstone.plan.expr.constants import Bindings
+from skipstone.plan.expr.parameterize import ParameterizedQuery
+from skipstone.read.direct.known_query import KnownQuery
+from skipstone.read.planner_state import PlannerState
+from skipstone.read.reporting.query_log import QueryLog
+from skipstone.sql.lexer.parameters import Params
+from skipstone.table.lake import DamagedFolderError, Lake
+
+if TYPE_CHECKING:
+    from skipstone.read.direct.lookup import Found
+
+Answer = tuple[Rows, Sequence[AccessPath]]
+"""A query's rows, and how its tables were read."""
+
+parameterized = cached_if_short(ParameterizedQuery)
+
+
+class Lookups:
+    """One connection's direct lookups. Each method returns None to leave the query to DuckDB.
+
+    None of them checks privileges.
+    """
+
+    def __init__(
+        self, lake: Lake, engine: Engine, planner_state: PlannerState, log: QueryLog
+    ) -> None:
+        self._lake, self._engine, self._planner_state, self._log = lake, engine, planner_state, log
+        self._shared, self._catalog = lake.shared, lake.catalog
+
+    def answer_alone(self, text: str, params: Params) -> Answer | None:
+        """Answer a query on the latest version, with no transaction, and meter its time."""
+        started, query = time.perf_counter(), parameterized(text)
+        definitions = self._catalog.last_seen.definitions
+        analyzed = self._planner_state.plan_cache(definitions).find(query, _is_never_fresh)
+        if analyzed is None or analyzed.direct_state is None:
+            return None
+        if (snapshot := self._catalog.snapshot()).definitions is not definitions:
+            return None
+        try:
+            return self.answer(snapshot, query, analyzed, params, started, meters_time=True)
+        except DamagedFolderError as error:  # a transaction finds it again, and tells the user
+            self._shared.damage.pop(error.folder_id, None)
+        except ConflictError:  # and a transaction is run again
+            pass
+        return None
+
+    def answer(
+        self,
+        snapshot: Snapshot,
+        query: ParameterizedQuery,
+        analyzed: AnalyzedQuery,
+        params: Params,
+        started: float,
+        meters_time: bool = False,
+    ) -> Answer | None:
+        """Answer a query, if DuckDB has run it before with parameters of these types."""
+        known: KnownQuery | None = analyzed.direct_state
+        if not (known and known.header and known.accepts(params)):
+            return None
+        if (found := self.find(snapshot, query, analyzed, params)) is None:
+            return None
+        rows, paths = found.lookup.result(found, known.header), [found.access_path]
+        search_path = self._planner_state.shadow_catalog.search_path
+        seconds = time.perf_counter() - started
+        self._log.record(query, None, params, search_path, paths, seconds, True, meters_time)
+        return rows, paths
+
+    def find(
+        self, snapshot: Snapshot, query: ParameterizedQuery, analyzed: AnalyzedQuery, params: Params
+    ) -> Found | None:
+        """Return the rows that pass the filter of a query whose analysis has a `direct_state`."""
+        if not (self._planner_state.may_look_up(self._lake) and self._shared.expects_lookups()):
+            return None
+        known: KnownQuery = analyzed.direct_state
+        lookup = known.lookup(self._engine, snapshot, analyzed)
+        return lookup.find(self._lake, snapshot, self.bindings(query, params))
+
+    def bindings(self, query: ParameterizedQuery, params: Params) -> Bindings:
+        return Bindings(query.literals, params, self._evaluate)
+
+    def _evaluate(
+        self, expressions: Sequence[str], params: dict[str, Any] | None
+    ) -> Sequence[tuple[str, str | None]]:
+        with self._engine.cursor() as cursor:
+            return cursor.evaluate(expressions, params)
+
+
+def _is_never_fresh(_: object) -> bool:
+    """An `IsFresh`. It makes no difference, since a query of a view is never direct."""
+    return False

@@ -1,0 +1,56 @@
+"""A block that is not decoded, of which a lookup decodes only the rows that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from skipstone.common.arrays import as_numpy
+from skipstone.model.schema.definitions import ROW_ID
+from skipstone.model.state.cube import Cube
+from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
+from skipstone.table.direct.blocks import BlockColumn, DecodedBlock, FillValue
+from skipstone.table.direct.pages import PagedFile
+
+
+class PagedBlock:
+    """One lookup's handle on the block `number` of a file. `load` comes first."""
+
+    def __init__(self, cube: Cube, file: PagedFile, number: int, fill: FillValue) -> None:
+        self._cube, self._file, self._number, self._fill = cube, file, number, fill
+
+    def load(self, columns: Sequence[BlockColumn]) -> bool:
+        """Find the pages of these columns. Return False if they cannot be read by pages."""
+        return self._file.load(self._number, self._names(columns, self._cube.stores_ids))
+
+    def spans(
+        self, keys: Sequence[BlockColumn], first: Sequence[KeyRange], later: Sequence[KeyRanges]
+    ) -> list[range]:
+        """Return the runs of rows in which `DecodedBlock.search` could find a match."""
+        spans = self._file.spans(self._number, keys[0].column, first)
+        for key, wanted in zip(keys[1:], later, strict=True):
+            others = self._file.spans(self._number, key.column, wanted.ranges)
+            shared = (
+                range(max(a.start, b.start), min(a.stop, b.stop)) for a in spans for b in others
+            )
+            spans = list(filter(None, shared))
+        return spans
+
+    def decode(self, part: DecodedBlock, start: int, columns: Sequence[BlockColumn]) -> None:
+        """Add these columns and any row ids to `part`, the block's rows from `start` on."""
+        lacking = {each.name: each for each in columns if each.name not in part.values}.values()
+        needs_ids = self._cube.stores_ids and part.stored_ids is None
+        names, rows = self._names(list(lacking), needs_ids), range(start, start + part.rows)
+        arrays = self._file.read(self._number, names, rows) if names else []
+        found: dict[str, pa.Array] = dict(zip(names, arrays, strict=True))
+        if needs_ids:
+            part.stored_ids = as_numpy(found[ROW_ID])
+        for each in lacking:
+            is_stored = each.column.id in self._cube.column_stats
+            part.add(each, found[each.column.stored_name] if is_stored else self._fill(each.column))
+
+    def _names(self, columns: Sequence[BlockColumn], with_ids: bool) -> list[str]:
+        stored = self._cube.column_stats
+        names = [each.column.stored_name for each in columns if each.column.id in stored]
+        return [*names, ROW_ID] if with_ids else names
