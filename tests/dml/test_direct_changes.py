@@ -40,6 +40,13 @@ def outcome(run, *call):
         "UPDATE t SET (s, n) = ('a', 1) WHERE id = ?",
         "UPDATE t SET s = NULL WHERE id = ?",
         "UPDATE t SET n = 1.5, price = 0.125, s = 5 WHERE id = ?",
+        "UPDATE t AS x SET n = x.n + 1, price = price - 0.25 WHERE id = ?",
+        "UPDATE t SET n = n + 9223372036854775804, price = price + 0.125 WHERE id = ?",
+        "UPDATE t SET n = n + 9223372036854775804 WHERE id = ?",
+        "UPDATE t SET n = id - 1 WHERE id = ?",
+        "UPDATE t SET n = n - 1 - 2 WHERE id = ?",
+        "UPDATE t SET n = n --1\n WHERE id = ?",
+        "UPDATE t SET n = n - $1 WHERE id = $1",
         "UPDATE t SET n = DEFAULT WHERE id = ?",
         "UPDATE t SET id = 7 WHERE id = ?",
         "UPDATE t SET id = -id WHERE id = ?",
@@ -51,12 +58,17 @@ def outcome(run, *call):
         "UPDATE t AS x SET s = x::TEXT, n = len(x.s) WHERE id = ?",
         f"{UPSERT} s = excluded.s, price = 2",
         f"{UPSERT} n = excluded.id",
+        f"{UPSERT} n = t.n + excluded.n",
+        f"{UPSERT} n = excluded.n + 1",
+        f"{UPSERT} n = n + excluded.id",
         f"{UPSERT} n = n + excluded.n RETURNING *",
         f"{UPSERT} s = 'x' WHERE n > 4",
         f"{UPSERT} s = NULL",
         "INSERT INTO t (id, s) VALUES (?, NULL) ON CONFLICT DO UPDATE SET s = excluded.s",
         "INSERT INTO t (id) VALUES ($1) ON CONFLICT DO UPDATE SET n = $1",
         "INSERT INTO t (id) VALUES (?)",
+        "INSERT OR IGNORE INTO t (id) VALUES (?)",
+        "INSERT OR REPLACE INTO t (id, s) VALUES (?, 'r')",
     ],
 )
 def test_as_in_duckdb(filled, statement):
@@ -69,7 +81,7 @@ def test_as_in_duckdb(filled, statement):
 
 
 def test_a_repeated_update_of_constants_runs_no_query(filled, monkeypatch):
-    update = "UPDATE t SET s = 'x', u = ? WHERE id = ?"
+    update = "UPDATE t SET s = 'x', n = n + 1, u = ? WHERE id = ?"
     filled.run(update, [UUID(int=1), 1])
     with monkeypatch.context() as patch:
         patch.delattr("skipstone.engine.private_api.submit")

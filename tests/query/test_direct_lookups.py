@@ -1,20 +1,25 @@
 """Small lookups bypass DuckDB once that pays, and only for the shapes that are certain."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from pathlib import Path
 
 import pytest
-from direct import decode_at_once, is_direct
+from direct import decode_at_once, is_direct, read_by_pages
 
 import skipstone
 
 ROWS = "SELECT i AS id, i % 100 AS c, md5(i::TEXT) AS s, i / 4 AS d FROM range(30000) AS r(i)"
 
+BOTH_WAYS = pytest.mark.parametrize("filled", [decode_at_once, read_by_pages], indirect=True)
+
 
 @pytest.fixture
-def filled(twins, monkeypatch):
-    decode_at_once(monkeypatch)
+def filled(twins, monkeypatch, request):
+    getattr(request, "param", decode_at_once)(monkeypatch)
     twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
     twins.db.sql(f"""CREATE TABLE t (PRIMARY KEY (id)) WITH (file_rows = 2048) AS {ROWS};
                      CREATE INDEX by_c ON t (c, id DESC)""")
@@ -32,6 +37,11 @@ def again(twins, sql, params=None):
     [
         "FROM t WHERE id = 7",
         "FROM t WHERE id = -1",
+        "FROM t WHERE s = 'new'",
+        "FROM t WHERE id = 7::BIGINT LIMIT 1",
+        "SELECT c FROM t WHERE c = 5 LIMIT 3 OFFSET 200",
+        "SELECT count(*), count(*) AS n FROM t",
+        "SELECT t.* FROM t WHERE d < 10 ORDER BY d DESC LIMIT 3",
         "SELECT x.s AS text, c FROM main.t AS x WHERE 7 = x.id",
         "FROM t WHERE id IN (29999, 5, 5, 12000) AND s <> ''",
         "FROM t WHERE id >= 2000 AND id < 2100 AND d > 510",
@@ -43,6 +53,7 @@ def again(twins, sql, params=None):
         "SELECT count(*), sum(id), min(s) FROM t WHERE c = 500",
     ],
 )
+@BOTH_WAYS
 def test_these_are_direct(filled, query):
     assert is_direct(again(filled, query))
     filled.run("DELETE FROM t WHERE id % 7 = 0; INSERT INTO t VALUES (-1, 5, 'new', 0)")
@@ -53,7 +64,9 @@ def test_these_are_direct(filled, query):
 @pytest.mark.parametrize(
     "query",
     [
-        "FROM t WHERE s = 'x'",
+        "FROM t WHERE d > 10",
+        "FROM t WHERE s <> 'x'",
+        "SELECT count(s) FROM t",
         "FROM t WHERE id = 7 OR c = 5",
         "FROM t WHERE id = 7 AND s LIKE '%a'",
         "FROM t WHERE id = 7e0",
@@ -74,7 +87,7 @@ def test_these_are_direct(filled, query):
 )
 def test_these_go_through_duckdb(filled, query):
     assert not is_direct(again(filled, query))
-    assert "a direct lookup" not in filled.db.sql(f"EXPLAIN {query}").to_text()
+    assert "d > 10" in query or "a direct lookup" not in filled.db.sql(f"EXPLAIN {query}").to_text()
 
 
 @pytest.mark.parametrize("setting", ["direct_lookups = false", "default_collation = 'nocase'"])
@@ -108,6 +121,7 @@ def test_the_first_rows_are_found_beyond_deleted_blocks(filled):
     again(filled, "FROM t WHERE id > 95 ORDER BY id LIMIT 20")
 
 
+@BOTH_WAYS
 def test_a_clone_has_its_own_added_column(filled):
     db = filled.db
     db.sql("CREATE TABLE u CLONE t; ALTER TABLE t ADD x INT DEFAULT 1; ALTER TABLE u ADD x TEXT")
@@ -128,6 +142,7 @@ def test_a_transaction_reads_its_snapshot_and_its_own_rows(filled):
     assert db.sql(query).fetchall() == [before[0], before[2]]
 
 
+@BOTH_WAYS
 def test_threads_share_the_blocks(filled):
     def look_up(id_):
         return filled.db.sql("SELECT id, c FROM t WHERE id = ?", [id_]).fetchall()
@@ -137,8 +152,9 @@ def test_threads_share_the_blocks(filled):
         assert list(pool.map(look_up, ids)) == [[(each, each % 100)] for each in ids]
 
 
+@BOTH_WAYS
 @pytest.mark.plain_folder
-def test_a_damaged_block_is_not_decoded(filled, lake):
+def test_a_damaged_block_is_not_decoded(filled, lake, caplog):
     query = "SELECT s FROM t WHERE id = ?"
     path = Path(next(row[3] for row in filled.db.sql("SHOW FILES FROM t") if row[0] == "t"))
     right = filled.duck.execute(query, [7]).fetchall()
@@ -146,6 +162,7 @@ def test_a_damaged_block_is_not_decoded(filled, lake):
     with skipstone.connect(lake) as db:
         db.sql(query, [20_000])
         assert db.sql(query, [7]).fetchall() == right and db.check()
+    assert "Another layout was read" in caplog.text
 
 
 def cached(db):
@@ -155,14 +172,45 @@ def cached(db):
 def test_blocks_are_decoded_only_as_lookups_pay_for_them(db):
     rows = "SELECT i AS id, md5(i::TEXT) AS s FROM range(1000000) AS r(i)"
     db.sql(f"CREATE TABLE t (PRIMARY KEY (id)) AS {rows}")
-    paths = [
-        is_direct(db.sql("FROM t WHERE id = ?", [n * 387_433 % 1_000_000])) for n in range(300)
-    ]
-    assert not paths[0] and all(paths[-50:]) and cached(db) > 40_000_000
+    ids = (n * 387_433 % 1_000_000 for n in count())
+
+    def look_up(times):
+        return [is_direct(db.sql("FROM t WHERE id = ?", [next(ids)])) for _ in range(times)]
+
+    db.sql("SET memory_limit = '100MB'")  # the table does not fit
+    assert all(look_up(60)[20:]) and cached(db) == 0
+    db.sql("SET memory_limit = '2GB'")
+    assert all(look_up(1000)[1:]) and cached(db) > 40_000_000
     db.sql("SET memory_limit = '100MB'")
     assert cached(db) <= 20_000_000
-    paths = [is_direct(db.sql("FROM t WHERE id = ?", [n])) for n in range(50)]
-    assert not paths[0] and paths[-1]
+
+
+@pytest.mark.plain_folder
+def test_lookups_do_not_import_pandas(filled, lake):
+    program = f"""if True:
+        import sys, skipstone
+        db = skipstone.connect({str(lake)!r})
+        for n in range(60):
+            db.sql(f"FROM t WHERE c = {{n}} ORDER BY s LIMIT 3").to_arrow_table()
+            db.sql(f"SELECT count(*), sum(id) FROM t WHERE id IN ({{n}}, 9000)").fetchall()
+        sys.exit("pandas" in sys.modules or "thrift" not in sys.modules)"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_fields_of_a_struct_are_not_taken_for_the_table(twins, monkeypatch):
+    decode_at_once(monkeypatch)
+    twins.run("CREATE TABLE t (id INT PRIMARY KEY, s STRUCT(a INT, b INT))")
+    twins.run("INSERT INTO t VALUES (1, (2, 3))")
+    assert not is_direct(again(twins, "SELECT s.* FROM t WHERE id = 1"))
+    assert is_direct(again(twins, "SELECT S.* FROM t AS s WHERE id = 1"))
+
+
+def test_pages_are_found_among_nested_columns(twins, monkeypatch):
+    read_by_pages(monkeypatch)
+    twins.run("""CREATE TABLE t (s STRUCT(a INT, b INT[]), id INT PRIMARY KEY, l TEXT[], v TEXT);
+                 INSERT INTO t SELECT (i, [i]), i, ['a'], 'v' || i FROM range(40000) AS r(i)""")
+    assert is_direct(again(twins, "SELECT v FROM t WHERE id = 31234"))
+    assert not is_direct(again(twins, "SELECT v, l FROM t WHERE id = 31234"))
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,15 @@ from functools import partial
 from uuid import UUID
 
 import duckdb
+import pandas
 import pytest
-from direct import decode_at_once, is_direct
+from direct import decode_at_once, is_direct, read_by_pages
 from oracle import comparable
 from seeds import USING_DEFAULT_SEEDS, seeds
 from simulation import shrink_limits
 
 import skipstone
+from skipstone.engine.results import Rows
 
 LONG = "x" * 600
 TEXTS = ["", "a", "a ", "A", "ab", "é", "it's", "\U0001f600", "z", LONG, LONG + "a", LONG + "b"]
@@ -72,7 +74,7 @@ class Scenario:
         self.twins, self.rng, self.rows = twins, rng, 0
         types = rng.choices(list(KEYS), k=5) + rng.sample(list(OTHERS), rng.randrange(3))
         self.types = {f"c{at}": type_ for at, type_ in enumerate(types)}
-        self.orders = [rng.sample(list(self.types)[:5], rng.randint(1, 3)) for _ in range(3)]
+        self.orders = [rng.sample(list(self.types)[:5], rng.randint(1, 3)) for _ in range(4)]
         self.has_key = rng.random() < 0.6
         columns = ", ".join(f"{name} {type_}" for name, type_ in self.types.items())
         key = f", PRIMARY KEY ({', '.join(self.orders[0])}, n)" if self.has_key else ""
@@ -85,7 +87,7 @@ class Scenario:
             copies = "SELECT t.* REPLACE (n + 150 * i AS n) FROM t, range(1, 70) AS r(i)"
             twins.run(f"INSERT INTO t {copies}")
             self.rows *= 70
-        for number, order in enumerate(self.orders[1:]):
+        for number, order in enumerate(self.orders[1:3]):  # the last order has no layout
             keys = ", ".join(name + rng.choice(["", "", " DESC"]) for name in order)
             twins.db.sql(f"CREATE INDEX i{number} ON t ({keys})")
 
@@ -129,10 +131,13 @@ class Scenario:
         _, condition, columns = self.condition()
         name = rng.choice([each for each in self.types if each not in self.orders[0]])
         condition += f" AND n < {self.rows // 8}"
+        less = f"{name} - ?" if self.types[name].startswith(("INTEGER", "DEC")) else "?"
+        less = less if self.types[name] in KEYS else "?"
         sql, columns = rng.choice([
             (f"DELETE FROM t WHERE {condition} AND n > 9", columns),
             (f"UPDATE t SET {name} = ? WHERE {condition}", [name, *columns]),
             (f"UPDATE t AS x SET {name} = NULL WHERE {condition} RETURNING n, {name}", columns),
+            (f"UPDATE t SET {name} = {less} WHERE {condition}", [name, *columns]),
             (f"UPDATE t SET {name} = if(n % 2 = 0, t.{name}, NULL) WHERE {condition}", columns),
         ])  # fmt: skip
         for _ in range(3):
@@ -173,10 +178,12 @@ class Scenario:
         few, joined = f"{rest} AND n < 150", rng.choice(self.orders)[0]
         return rng.choice([
             (rest, columns, False),
+            (f"SELECT {keys[0]} {rest} AND {keys[0]} = ?{limit}", [*columns, keys[0]], False),
             (f"SELECT n, {some[0]} AS x, t.{some[1]}, n {rest}", columns, False),
             (f"SELECT n, {some[0]} {rest} ORDER BY {some[1]}{way}, n{limit}", columns, True),
             (f"SELECT {keys[-1]} {rest} ORDER BY {keys[-1]}{way}{limit}", columns, True),
             (f"SELECT count(*), {calls} {rest}", columns, False),
+            (f"FROM t WHERE {keys[0]} = ?::{self.types[keys[0]]}", keys[:1], False),
             (f"SELECT {some[0]}, count(*), sum(n) {rest} GROUP BY 1", columns, False),
             (f"SELECT count(*), sum(u.n) FROM ({few}) JOIN t u USING ({joined})", columns, False),
         ])  # fmt: skip
@@ -199,16 +206,18 @@ def with_literals(sql, values):
         if value is None or isinstance(value, int | Decimal):
             return "NULL" if value is None else f"{value}"
         text = "".join(f"\\x{each:02X}" for each in value) if isinstance(value, bytes) else value
+        text = f"{value.days} days" if isinstance(value, timedelta) else text
         return "'" + str(text).replace("'", "''") + "'"
 
     return sql.replace("?", "{}").format(*map(literal, values))
 
 
-@pytest.mark.parametrize("seed", seeds(24, quick=1))
-def test_both_paths_agree_with_duckdb(twins, monkeypatch, seed):
+@pytest.mark.parametrize("seed", seeds(14, quick=1))
+@pytest.mark.parametrize("set_up", [decode_at_once, read_by_pages])
+def test_both_paths_agree_with_duckdb(twins, monkeypatch, set_up, seed):
     rng, db, direct = random.Random(seed), twins.db, 0
     shrink_limits(monkeypatch)
-    decode_at_once(monkeypatch)
+    set_up(monkeypatch)
     scenario = Scenario(twins, rng)
     for step in range(10):
         if step in (4, 7):
@@ -234,6 +243,13 @@ def is_valid(twins, call):
     return outcome(lambda: twins.duck.cursor().execute(*call), False) is not None
 
 
+def check_frame(result):
+    """Assert that a result's pandas frame is the one that DuckDB makes of its rows."""
+    (ours, changed), expected = result._rows.data_frame(), Rows.data_frame(result._rows)
+    assert changed == expected[1]
+    pandas.testing.assert_frame_equal(ours, expected[0], check_exact=True)
+
+
 def check(twins, call, is_ordered):
     """Assert that both paths agree with DuckDB. Return whether one was a direct lookup."""
     db, results = twins.db, []
@@ -255,4 +271,5 @@ def check(twins, call, is_ordered):
     assert tables[0].schema == tables[1].schema, call
     texts = [sorted(str(row).replace("-0.0", "0.0") for row in each.to_pylist()) for each in tables]
     assert texts[0] == texts[1], call
+    check_frame(results[1])
     return True

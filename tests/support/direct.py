@@ -2,6 +2,7 @@
 
 from skipstone.engine.direct_rows import DirectRows
 from skipstone.table.direct import block_cache
+from skipstone.table.writer import cube_writer
 
 
 def decode_at_once(monkeypatch):
@@ -11,6 +12,15 @@ def decode_at_once(monkeypatch):
         monkeypatch.setattr(block_cache, name, 10**15)
 
 
+def read_by_pages(monkeypatch):
+    """Write tiny pages, and let lookups decode no block but those of a copy's tail."""
+    options = cube_writer.PARQUET_OPTIONS.replace("limit 16384", "limit 64")
+    monkeypatch.setattr(cube_writer, "PARQUET_OPTIONS", options)
+    decode_at_once(monkeypatch)
+    monkeypatch.setattr(block_cache, "_EARNED_WITHOUT_ROOM", 0)
+    monkeypatch.setattr(block_cache, "_SHARE_OF_CACHE", 0)
+
+
 def is_direct(result):
     """Whether a direct lookup has given this result of a local connection."""
-    return isinstance(result._rows, DirectRows)
+    return isinstance(result._rows, DirectRows) and not result.is_receipt

@@ -5,13 +5,15 @@ PyArrow's own conversions import pandas, which takes as long as a hundred lookup
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-_INT64 = pa.int64()
+_INT64, _BINARY = pa.int64(), pa.large_binary()
 
 
 def one_array(values: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -36,6 +38,13 @@ def null_mask(values: pa.Array) -> NDArray[np.bool_] | None:
         return None
     bits = np.unpackbits(np.frombuffer(values.buffers()[0], np.uint8), bitorder="little")
     return np.equal(bits[values.offset :][: len(values)], 0)
+
+
+def binary_array(values: Sequence[bytes]) -> pa.Array:
+    offsets = pa.py_buffer(np.array([0, *accumulate(map(len, values))], np.int64))
+    return pa.Array.from_buffers(
+        _BINARY, len(values), [None, offsets, pa.py_buffer(b"".join(values))]
+    )
 
 
 def int64_array(numbers: Any, is_null: NDArray[np.bool_] | None = None) -> pa.Array:

@@ -11,16 +11,18 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cached_property
 from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
 from duckdb import sqltypes
 
+from skipstone.common.arrays import int64_array
 from skipstone.common.identifiers import CATALOG
 from skipstone.engine import private_api, sandbox
 from skipstone.engine.cursor import EngineCursor
+from skipstone.engine.direct_rows import DirectRows, ResultHeader, RowParts
 from skipstone.engine.error_translation import translated
 from skipstone.engine.introspection import BuiltinFunctions
 from skipstone.engine.memory_limits import EngineMemory
@@ -64,9 +66,8 @@ _MIN_READ_SETTING = "external_file_cache_remote_min_block_size"
 _FUNCTIONS: list[BuiltinFunctions] = []  # a cache of one item, for the whole process
 
 
-@lru_cache(maxsize=16)
-def _count_table(count: int) -> pa.Table:
-    return pa.table({"Count": pa.array([count], pa.int64())})
+def _first_part(parts: RowParts) -> list[pa.Array]:
+    return list(parts[0])
 
 
 def _expr_settings(cursor: EngineCursor) -> ExpressionSettings:
@@ -373,5 +374,10 @@ class Engine:
 
     def count_result(self, count: int) -> Rows:
         """Return the one-row result in which a write reports how many rows it changed."""
+        return DirectRows(self._count_header, [[int64_array([count])]], None, _first_part)
+
+    @cached_property
+    def _count_header(self) -> ResultHeader:
+        no_rows = pa.Table.from_batches([], pa.schema({"Count": pa.int64()}))
         description = [("Count", sqltypes.BIGINT)]
-        return ArrowRows(description, self._instance.open_cursor, _count_table(count))
+        return ResultHeader(ArrowRows(description, self._instance.open_cursor, no_rows))

@@ -317,6 +317,12 @@ class ArrowRows(Rows):
         with self._query_over(table) as sql, translated:
             return list(private_api.submit(self._cursor, sql, None, "rows").fetchall())
 
+    def data_frame(self) -> tuple[Any, list[int]]:
+        from skipstone.engine.small_frames import small_frame  # it imports pandas
+
+        frame = None if self.is_streaming else small_frame(self.arrow_table(), self.duckdb_types)
+        return super().data_frame() if frame is None else (frame, [])
+
     def _few_tuples(self, table: pa.Table) -> list[Row] | None:
         """Convert a small table of simple types without a DuckDB query, or else return None."""
         if table.num_rows * table.num_columns > FEW_VALUES or not (converters := self.converters):

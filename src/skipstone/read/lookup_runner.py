@@ -15,7 +15,7 @@ from skipstone.read.query_runner import PreparedQuery, QueryRunner
 from skipstone.sql.lexer.parameters import Params
 
 if TYPE_CHECKING:
-    from skipstone.table.scan.row_finder import Match
+    from skipstone.table.direct.search import Match
 
 
 class LookupRunner(QueryRunner):
@@ -25,10 +25,10 @@ class LookupRunner(QueryRunner):
     def _lookups(self) -> Lookups:
         return Lookups(self._lake, self._engine, self._planner_state, self._log)
 
-    def run(self, text: str, params: Params) -> Answer:
-        """Run a user's query, as a direct lookup if it can be. Return its rows and what it read."""
+    def run(self, text: str, params: Params, may_look_up: bool) -> Answer:
+        """Run a user's query, as a direct lookup if it may be and can be."""
         started, query = time.perf_counter(), parameterized(text)
-        analyzed = self._plan_cache.find(query, self._is_fresh)
+        analyzed = self._plan_cache.find(query, self._is_fresh) if may_look_up else None
         if analyzed and analyzed.direct_state:
             self._authorize(analyzed, text)
             if answer := self._lookups.answer(self._snapshot, query, analyzed, params, started):
@@ -67,9 +67,6 @@ class LookupRunner(QueryRunner):
 
     def direct_layout(self, prepared: PreparedQuery, text: str, params: Params) -> Layout | None:
         """Return the layout that a direct lookup would search, if one could answer the query."""
-        analyzed = prepared.analyzed
-        if not (analyzed.direct_shape and self._planner_state.may_look_up(self._lake)):
+        if not (analyzed := prepared.analyzed).direct_shape:
             return None
-        lookup = KnownQuery().lookup(self._engine, self._snapshot, analyzed)
-        values = self._lookups.bindings(parameterized(text), params)
-        return planned[0].layout if lookup.routes and (planned := lookup.search(values)) else None
+        return self._lookups.layout_searched(self._snapshot, parameterized(text), analyzed, params)

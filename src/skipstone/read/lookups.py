@@ -14,8 +14,9 @@ from skipstone.common.lru import cached_if_short
 from skipstone.engine.engine import Engine
 from skipstone.engine.results import Rows
 from skipstone.errors import ConflictError
+from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import AccessPath
+from skipstone.plan.access_path import AccessPath, UseIndexes
 from skipstone.plan.analysis.plan_cache import AnalyzedQuery
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
@@ -26,7 +27,7 @@ from skipstone.sql.lexer.parameters import Params
 from skipstone.table.lake import DamagedFolderError, Lake
 
 if TYPE_CHECKING:
-    from skipstone.read.direct.lookup import Found
+    from skipstone.read.direct.lookup import DirectLookup, Found
 
 Answer = tuple[Rows, Sequence[AccessPath]]
 """A query's rows, and how its tables were read."""
@@ -57,9 +58,9 @@ class Lookups:
             return None
         try:
             return self.answer(snapshot, query, analyzed, params, started, meters_time=True)
-        except DamagedFolderError as error:  # a transaction finds it again, and tells the user
+        except DamagedFolderError as error:  # the scan finds it again, and tells the user
             self._shared.damage.pop(error.folder_id, None)
-        except ConflictError:  # and a transaction is run again
+        except ConflictError:  # and a transaction can be run again
             pass
         return None
 
@@ -88,14 +89,29 @@ class Lookups:
         self, snapshot: Snapshot, query: ParameterizedQuery, analyzed: AnalyzedQuery, params: Params
     ) -> Found | None:
         """Return the rows that pass the filter of a query whose analysis has a `direct_state`."""
-        if not (self._planner_state.may_look_up(self._lake) and self._shared.expects_lookups()):
+        if not self._shared.expects_lookups():
             return None
-        known: KnownQuery = analyzed.direct_state
-        lookup = known.lookup(self._engine, snapshot, analyzed)
-        return lookup.find(self._lake, snapshot, self.bindings(query, params))
+        lookup = self._lookup(analyzed.direct_state, snapshot, analyzed)
+        values = Bindings(query.literals, params, self._evaluate)
+        return lookup.find(self._lake, snapshot, values) if lookup else None
 
-    def bindings(self, query: ParameterizedQuery, params: Params) -> Bindings:
-        return Bindings(query.literals, params, self._evaluate)
+    def layout_searched(
+        self, snapshot: Snapshot, query: ParameterizedQuery, analyzed: AnalyzedQuery, params: Params
+    ) -> Layout | None:
+        """Return the layout that a lookup would search, for a query of a direct shape."""
+        lookup = self._lookup(KnownQuery(), snapshot, analyzed)
+        values = Bindings(query.literals, params, self._evaluate)
+        return lookup.layout_searched(self._lake, snapshot, values) if lookup else None
+
+    def _lookup(
+        self, known: KnownQuery, snapshot: Snapshot, analyzed: AnalyzedQuery
+    ) -> DirectLookup | None:
+        """Return the query's plan, if the connection's settings allow it."""
+        if not (state := self._planner_state).may_look_up(self._lake):
+            return None
+        lookup = known.lookup(self._engine, snapshot, analyzed)
+        wants_copy = state.use_indexes is UseIndexes.ALWAYS
+        return None if wants_copy and not (lookup.route and lookup.route.is_sorted) else lookup
 
     def _evaluate(
         self, expressions: Sequence[str], params: dict[str, Any] | None

@@ -51,6 +51,8 @@ from skipstone.table.executor import DistributedResult
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
+_QUICK_ROWS = 250_000
+
 
 class PrepareOptions(NamedTuple):
     """What the caller wants a query for, as far as that affects its preparation.
@@ -314,16 +316,17 @@ class QueryRunner:
         cursor, sql, analyzed = prepared.cursor, prepared.sql, prepared.analyzed
         if not prepared.may_stream:
             return cursor.materialize(sql, params)
-        if analyzed.fits_arrow is None:
+        if analyzed.fits_arrow is None and not _is_quick(prepared):
             columns = cursor.columns(sql, params)
             analyzed.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
-        if analyzed.fits_arrow and (rows := cursor.stream(sql, params)):
+        if analyzed.fits_arrow is not False and (rows := cursor.stream(sql, params)):
             if rows.is_streaming:
                 self._hold_files(rows, analyzed)
             rows.explain_failure = partial(
                 _diagnose, self._lake, prepared.access_paths, prepared.scanner
             )
             return rows
+        analyzed.fits_arrow = analyzed.fits_arrow or False
         return cursor.materialize(sql, params)
 
     def _hold_files(self, rows: Rows, analyzed: AnalyzedQuery) -> None:
@@ -407,6 +410,14 @@ class QueryRunner:
         for request in requests:
             for table in base_tables(self._snapshot, request.table):
                 self._note_read(table.id)
+
+
+def _is_quick(prepared: PreparedQuery) -> bool:
+    """Whether a query reads so little that starting it in vain costs no more than binding it."""
+    paths = prepared.access_paths
+    if len(paths) != 1 or prepared.analyzed.table_functions or prepared.reads_files:
+        return False
+    return sum(each.rows() for each in paths[0].chosen.selections) <= _QUICK_ROWS
 
 
 def _as_view(scan_plan: ScanPlan) -> View:

@@ -28,8 +28,6 @@ def run_script(scope: TransactionScope, text: str, params: Params) -> StatementR
     """
     statements = parse_statements(scope, text)
     last = statements.pop() if statements else None
-    if isinstance(last, Query) and not statements and (result := scope.look_up(last.text, params)):
-        return result
     if params and not (last and last.takes_parameters):
         scope.mark_failed()
         raise ProgrammingError("Parameters were given, but the last statement takes none.")
@@ -58,6 +56,8 @@ def run_statement(
     Args:
         drains: Whether to read a streaming result to its end, as for one that nobody will fetch.
     """
+    if isinstance(statement, Query) and (found := scope.look_up(statement.text, params)):
+        return found
 
     def work(context: TransactionContext) -> StatementResult:
         with admitted(context, statement, [params]):

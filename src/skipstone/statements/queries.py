@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 
 
 def query(context: TransactionContext, statement: Query, params: Params) -> StatementResult:
-    return StatementResult(*context.query_runner.run(statement.text, params))
+    was_tried = (
+        context.is_autocommit and context.privileges is None
+    )  # by `TransactionScope.look_up`
+    return StatementResult(*context.query_runner.run(statement.text, params, not was_tried))
 
 
 def explain(context: TransactionContext, statement: Explain, params: Params) -> StatementResult:

@@ -172,18 +172,15 @@ class Compactor:
         """
         snapshot = self._lake.catalog.last_seen
         table_data = snapshot.table_data(table)
-        if not removed and self._last_with_nothing_due == (
-            snapshot.definitions,
-            table.id,
-            table_data.layouts,
-        ):
-            return
         budget = policy.writer_budget(table_data, added, removed)
+        state = snapshot.definitions, table.id, table_data.layouts
+        if not budget.counts_deleted and self._last_with_nothing_due == state:
+            return
         plans = [partial(plan, budget=budget) for plan in (jobs.extend, jobs.merge)]
         if pending := self._pending_rows(snapshot, table, plans):
             self._run_under_lease(table, plans, pending)
         if not (self._end_stall(table) or pending):
-            self._last_with_nothing_due = snapshot.definitions, table.id, table_data.layouts
+            self._last_with_nothing_due = state
 
     def _run_under_lease(
         self, table: Table, plans: Sequence[JobPlanner], pending: Mapping[str, int]

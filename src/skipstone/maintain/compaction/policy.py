@@ -51,6 +51,7 @@ class CompactionThresholds:
             reach both this number and this share, or are all of its rows.
         cubes_per_deletion: With this many cubes, a writer counts each cube's deleted rows only at
             every second deleted row; with twice as many, at every third; and so on.
+        rows_per_deletion, longest_period: Likewise for so many rows, up to this many times over.
         budget_floor, budget_per_row: A writer may rewrite the floor, or this many rows for each row
             that it changed, whichever is more.
         summary_scale: Multiplies a budget for summaries, which cost less than merges.
@@ -71,6 +72,8 @@ class CompactionThresholds:
     deleted_share: float = 0.25
     keyed_deleted_share: float = 0.5
     cubes_per_deletion: int = 16
+    rows_per_deletion: int = 20_000
+    longest_period: int = 16
     budget_floor: int = 1_000_000
     budget_per_row: int = 8
     summary_scale: int = 4
@@ -122,9 +125,12 @@ def writer_budget(table_data: TableData, added: int, removed: int) -> Compaction
     It is proportional to the write, above a floor, so a small write never pays for a huge merge.
 
     Looking for cubes with many deleted rows costs a count for each cube. So a table with 32 cubes,
-    say, is examined only when its total of deleted rows passes a multiple of 3.
+    say, is examined only when its total of deleted rows passes a multiple of 3. One with
+    many rows is not examined at each deleted row either.
     """
-    period = len(table_data.own_cubes.cubes) // THRESHOLDS.cubes_per_deletion + 1
+    own = table_data.own_cubes
+    period = len(own.cubes) // THRESHOLDS.cubes_per_deletion + 1
+    period += min(own.rows // THRESHOLDS.rows_per_deletion, THRESHOLDS.longest_period)
     deleted = table_data.deleted.count
     max_rows = max(THRESHOLDS.budget_floor, THRESHOLDS.budget_per_row * (added + removed))
     return CompactionBudget(

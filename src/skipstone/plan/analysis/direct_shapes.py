@@ -1,7 +1,8 @@
 """Recognises the queries that a *direct lookup* can answer, which is one without DuckDB.
 
-    SELECT <columns or *> FROM t WHERE <comparisons> [ORDER BY <columns> [LIMIT n [OFFSET m]]]
+    SELECT <columns or *> FROM t WHERE <comparisons> [ORDER BY <columns>] [LIMIT n [OFFSET m]]
     SELECT <count, min, max and sum of columns> FROM t WHERE <comparisons>
+    SELECT count(*) FROM t
 
 The comparisons are joined by AND, and each compares a bare column with constants. This set of
 shapes is closed: anything else, and any type that is in doubt, is left to DuckDB.
@@ -60,8 +61,7 @@ def find_direct_shape(select: Node, reference: TableRef, trace: Trace) -> Direct
     table, parts = reference.table, [p for each in reference.predicates for p in conjuncts(each)]
     comparisons = tuple(each for each in parts if isinstance(each, Comparison) and _is_simple(each))
     if (
-        not comparisons
-        or len(comparisons) < len(parts)
+        len(comparisons) < len(parts)
         or select["from_table"]["type"] != "BASE_TABLE"
         or combines_rows(select)
         or not select.keys() - {"aggregate_handling"} <= _CLAUSES
@@ -75,30 +75,37 @@ def find_direct_shape(select: Node, reference: TableRef, trace: Trace) -> Direct
     if all(item["class"] == "FUNCTION" for item in items):
         aggregates = tuple(filter(None, (_aggregate(item, trace) for item in items)))
         is_whole = len(aggregates) == len(items) and not modifiers
-        return DirectShape(comparisons, aggregates=aggregates) if is_whole else None
+        counts_all = "where_clause" not in select and not any(e.column for e in aggregates)
+        is_direct = is_whole and (comparisons or counts_all)
+        return DirectShape(comparisons, aggregates=aggregates) if is_direct else None
 
     selected = [
         column
         for item in items
-        for column in (table.columns if _is_bare_star(item) else [trace(item)])
+        for column in (table.columns if _is_bare_star(item, select) else [trace(item)])
     ]
     outputs = tuple(e for e in selected if isinstance(e, Column) and can_return(e.type))
-    if len(outputs) < len(selected):
+    if len(outputs) < len(selected) or not comparisons:
         return None
     if not modifiers:
         return DirectShape(comparisons, outputs)
     top_k = reference.pushdown if isinstance(reference.pushdown, TopK) else None
-    kinds = ["ORDER_MODIFIER", "LIMIT_MODIFIER"] if top_k else ["ORDER_MODIFIER"]
+    orders = modifiers[0].get("orders", [])
+    kinds = ["ORDER_MODIFIER"] * bool(orders) + ["LIMIT_MODIFIER"] * bool(top_k)
     if [each["type"] for each in modifiers] != kinds:
         return None
-    order = tuple(filter(None, (_order(select, each, trace) for each in modifiers[0]["orders"])))
-    if len(order) < len(modifiers[0]["orders"]):
+    order = tuple(filter(None, (_order(select, each, trace) for each in orders)))
+    if len(order) < len(orders):
         return None
     return DirectShape(comparisons, outputs, order=order, counts=top_k.counts if top_k else ())
 
 
-def _is_bare_star(item: Node) -> bool:
-    return item["class"] == "STAR" and item.keys() <= BARE_STAR
+def _is_bare_star(item: Node, select: Node) -> bool:
+    """Whether an item is `*` or `t.*`. With another name, it has the fields of a struct."""
+    table = select["from_table"]
+    name = table.get("alias") or table["qualified_name"]["path"][-1]
+    is_own = fold_case(item.get("relation_name", name)) == fold_case(name)
+    return item["class"] == "STAR" and item.keys() <= BARE_STAR and is_own
 
 
 def _is_simple(comparison: Comparison) -> bool:

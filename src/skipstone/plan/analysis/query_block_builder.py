@@ -329,5 +329,5 @@ def _is_constant(expr: Expr) -> bool:
 
 
 def _is_never_null(expr: Expr) -> bool:
-    atom = expr.atom if isinstance(expr, ConstantExpr) and not expr.is_date else None
+    atom = expr.atom if isinstance(expr, ConstantExpr) and not expr.cast else None
     return isinstance(atom, LiteralSlot) or (isinstance(atom, str) and atom != "NULL")

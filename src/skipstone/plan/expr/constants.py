@@ -43,6 +43,14 @@ _TYPES_WITH_FULL_REPR = (str, bytes, int, float, Decimal, dt.date, dt.timedelta,
 ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 TYPE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ ]*")
 _SIMPLE_NUMBER = re.compile(r"-?[0-9]{1,38}(\.[0-9]{1,38})?")
+_INTEGER_BITS = {"INTEGER": 32, "BIGINT": 64}
+_COMMON_CASTS = {
+    **{each.lower(): each for each in ("BIGINT", "DATE", "INTEGER", "UUID", "VARCHAR")},
+    "int": "INTEGER",
+    "text": "VARCHAR",
+}
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_MINUTE, _MICROSECOND = dt.timedelta(minutes=1), dt.timedelta(microseconds=1)
 
 
 class Constant(NamedTuple):
@@ -69,10 +77,10 @@ class ConstantExpr:
     Attributes:
         parts: The SQL.
         atom: The literal (its slot, or else its SQL) or parameter, if the expression is no more
-            than that, perhaps with a sign or a cast to DATE. Such a constant can usually be
-            evaluated without DuckDB.
+            than that, perhaps with a sign or a cast to a common type. Such a constant can usually
+            be evaluated without DuckDB.
         sign: "-" if a minus stands before the atom.
-        is_date: Whether the atom is cast to DATE, as in `DATE '2024-01-31'`.
+        cast: The type that the atom is cast to, as in `DATE '2024-01-31'`, or "".
         reads_clock: Whether it has `now()` or the like, which is constant only within one DuckDB
             transaction.
     """
@@ -80,7 +88,7 @@ class ConstantExpr:
     parts: tuple[SqlPart, ...]
     atom: SqlPart | None = None
     sign: str = ""
-    is_date: bool = False
+    cast: str = ""
     reads_clock: bool = False
 
 
@@ -113,10 +121,10 @@ def parse_constant(node: Node, source: SourceText) -> ConstantExpr | None:
             child = parse_constant(node["child"], source)
             type_ = joined(f"{name}(", sizes, ", ", ")") if sizes else ConstantExpr((name,))
             if child and type_ and TYPE_NAME.fullmatch(name):
-                is_date = fold_case(name) == "date" and not child.is_date
+                cast = "" if sizes or child.cast else _COMMON_CASTS.get(fold_case(name), "")
                 parts = ("CAST(", *child.parts, " AS ", *type_.parts, ")")
-                atom = child.atom if is_date else None
-                return ConstantExpr(parts, atom, child.sign, is_date, child.reads_clock)
+                atom = child.atom if cast else None
+                return ConstantExpr(parts, atom, child.sign, cast, child.reads_clock)
         case "FUNCTION" if (arguments := call_arguments(node)) is not None:
             name = fold_case(node["function_name"])
             if name in OPERATORS and len(arguments) in (1, 2):
@@ -225,10 +233,21 @@ class Bindings:
         else:
             text = self._literals[atom.number] if isinstance(atom, LiteralSlot) else atom
             constant = _from_literal(operand.sign + text)
-        if constant and operand.is_date:
-            is_iso = constant.type == UNTYPED and ISO_DATE.fullmatch(constant.text or "")
-            return Constant("DATE", constant.text) if is_iso else None
-        return constant
+        return _cast(constant, operand.cast) if constant and operand.cast else constant
+
+    def instants(self, operands: Sequence[ConstantExpr]) -> list[int] | None:
+        """Return microseconds since 1970, if each operand is a parameter with a zoned datetime."""
+        found = []
+        for each in operands:
+            if each.cast or not isinstance(each.atom, Parameter):
+                return None
+            value = self._params.get(_internal_name(each.atom.name))
+            if type(value) is not dt.datetime or (offset := value.utcoffset()) is None:
+                return None
+            if offset % _MINUTE or not 1900 < value.year < 9999:  # DuckDB may read it otherwise
+                return None
+            found.append((value - _EPOCH) // _MICROSECOND)
+        return found
 
 
 def params_cache_key(params: dict[str, Any] | None) -> object:
@@ -247,6 +266,18 @@ def params_cache_key(params: dict[str, Any] | None) -> object:
 def _internal_name(parameter: str) -> str:
     """Return a parameter's name in the planner's SQL, which may use any subset of them."""
     return f"p_{fold_case(parameter)}"
+
+
+def _cast(constant: Constant, type_: str) -> Constant | None:
+    """Return the constant as one of `_COMMON_CASTS`, if that certainly leaves its text as it is."""
+    if (text := constant.text) is None:
+        return None
+    if bits := _INTEGER_BITS.get(type_):
+        is_same = constant.type == "INTEGER" and abs(int(text)) < 2 ** (bits - 1)
+        return Constant(type_, str(int(text))) if is_same else None
+    is_same = constant.type == type_ or (constant.type == UNTYPED and type_ == "VARCHAR")
+    is_iso = constant.type == UNTYPED and type_ == "DATE" and ISO_DATE.fullmatch(text)
+    return Constant(type_, text) if is_same or is_iso else None
 
 
 def _from_literal(text: str) -> Constant | None:

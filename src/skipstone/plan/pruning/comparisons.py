@@ -104,7 +104,7 @@ def exact_ranges(type_: SqlType, comparison: Comparison, bindings: Bindings) -> 
     """
     operator, operands, codec = comparison.operator, comparison.operands, sort_key_codec(type_)
     assert codec is not None
-    constants = bindings.constants(operands)
+    constants = [] if codec.family is TypeFamily.INSTANT else bindings.constants(operands)
     if operator in ("=", "IN") and (points := plain_points(codec, constants)):
         return (
             KeyRanges(points) if len(points) == 1 else KeyRanges.of(points, codec.has_integer_keys)

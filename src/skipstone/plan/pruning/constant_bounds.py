@@ -90,6 +90,8 @@ def key_bands(
     A NULL constant has None for its band. The whole result is None if the bands cannot be known.
     The constants are taken together because all of them decide the common type.
     """
+    if codec.family is TypeFamily.INSTANT and (instants := bindings.instants(operands)):
+        return list(map(_around, instants))
     constants = bindings.constants(operands)
     # Even a NULL has a say in the common type.
     nulls = {constant.type for constant in constants if constant.text is None}

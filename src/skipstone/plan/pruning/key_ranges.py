@@ -11,11 +11,16 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from skipstone.model.values.sort_keys import INT64_MIN, LONGEST_KEY
+from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, LONGEST_KEY, Key
 from skipstone.model.values.zone_maps import ZoneMap
 
 KeyRange = tuple[Any, Any]
 """The sort keys from a start up to, but not including, a stop. Only the stop may be None."""
+
+
+def point_range(key: Key) -> KeyRange:
+    """Return the range of just this key."""
+    return key, key + b"\0" if isinstance(key, bytes) else None if key == INT64_MAX else key + 1
 
 
 class KeyRanges(NamedTuple):

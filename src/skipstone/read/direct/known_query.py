@@ -49,8 +49,9 @@ class KnownQuery:
 
             assert analyzed.direct_shape is not None
             [request] = analyzed.requests
-            layouts = snapshot.definitions.layouts(request.table)
-            self._lookup = DirectLookup(engine, analyzed.direct_shape, request, layouts)
+            self._lookup = DirectLookup(
+                engine, analyzed.direct_shape, request, snapshot.definitions
+            )
         return self._lookup
 
 

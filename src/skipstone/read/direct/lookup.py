@@ -16,7 +16,7 @@ from skipstone.engine.direct_rows import DirectRows, ResultHeader
 from skipstone.engine.engine import Engine
 from skipstone.model.schema.definitions import Column
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import Snapshot
+from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.direct_shapes import KEY_OPERATORS, DirectShape
 from skipstone.plan.analysis.plan_cache import ScanRequest
@@ -28,23 +28,27 @@ from skipstone.read.direct.results import SortColumn, aggregated, joined, select
 from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.table.direct.block_cache import fill_of
 from skipstone.table.direct.blocks import BlockColumn, ColumnSet
+from skipstone.table.direct.candidates import candidates_of, layout_read
+from skipstone.table.direct.search import Match, Search
 from skipstone.table.lake import Lake
-from skipstone.table.scan.row_finder import Match, Search, find_rows
+from skipstone.table.scan.row_finder import FoundRows, all_rows, find_rows
 
 _REASON = "a direct lookup searches it"
 _ALL_ROWS = slice(0, None)
 
 
 class _Route(NamedTuple):
-    """A sorted layout, with those of its first sort columns that the query searches.
+    """A layout, with the columns by which the query searches it.
 
     Attributes:
-        is_unique: Whether those are a whole primary key, each column of which is compared by `=`.
+        is_sorted: Whether those are its first sort columns. If not, there is just one.
+        is_unique: Whether they are a whole primary key, each column of which is compared by `=`.
         is_along_order: Whether the rows that it finds are sorted on the query's one ORDER BY item.
     """
 
     layout: Layout
     keys: Sequence[BlockColumn]
+    is_sorted: bool
     is_unique: bool
     is_along_order: bool
 
@@ -62,11 +66,11 @@ class DirectLookup:
     """The plan of a direct lookup. It holds for as long as the query's analysis does.
 
     Attributes:
-        routes: The layouts that can serve it, the best first. It may have none.
+        route: The best way to search the table, if there is any.
     """
 
     def __init__(
-        self, engine: Engine, shape: DirectShape, request: ScanRequest, layouts: Sequence[Layout]
+        self, engine: Engine, shape: DirectShape, request: ScanRequest, definitions: Definitions
     ) -> None:
         self._engine, self._shape, self._request = engine, shape, request
         settings = engine.expr_settings
@@ -92,14 +96,21 @@ class DirectLookup:
         ]
         used += (column for _, column in self._aggregates if column)
         self._columns = ColumnSet.of(used)
-        routes = filter(None, map(self._route, layouts)) if settings.binary_text else ()
-        self.routes = sorted(routes, key=self._rank, reverse=True)
+        layouts, indexes = definitions.layouts(request.table), definitions.indexes(request.table)
+        self._own_layout, self.route = layouts[0], None
+        if settings.binary_text:
+            routes = filter(None, map(self._sorted_route, layouts))
+            self.route = max(routes, key=self._rank, default=None)
+            if not any(each.input_ids & request.filter_column_ids for each in indexes):
+                self.route = self.route or self._unsorted_route()
 
     def search(self, values: Bindings) -> tuple[Search, slice] | None:
         """Return the search for these constants, and which of its ordered rows are wanted.
 
         Return None if a constant is not exact, or is not what DuckDB would accept.
         """
+        if self.route is None:
+            return None
         wanted: dict[str, tuple[BlockColumn, KeyRanges]] = {}
         try:
             for column, comparison in self._tests:
@@ -113,24 +124,36 @@ class DirectLookup:
             return None
         if window is None:
             return None
-        layout, keys, is_unique, is_along_order = self.routes[0]
+        layout, keys, is_sorted, is_unique, is_along_order = self.route
         key_ranges = [wanted.pop(each.name)[1] for each in keys]
         search = Search(layout, keys, key_ranges, list(wanted.values()), self._columns)
-        search.is_unique = is_unique
+        search.is_sorted, search.is_unique = is_sorted, is_unique
         if is_along_order:
             search.first, search.from_top = window.stop, self._order[0].descends
         return search, window
 
     def find(self, lake: Lake, snapshot: Snapshot, values: Bindings) -> Found | None:
         """Return the rows that pass the query's filter, or None to leave the query to DuckDB."""
-        if not self.routes or (planned := self.search(values)) is None:
-            return None
-        search, window = planned
         table_data = snapshot.table_data(self._request.table)
-        if (found := find_rows(lake, table_data, search, self._fill)) is None:
+        found: FoundRows | None
+        if not self._tests:
+            found, window = all_rows(self._own_layout, table_data), _ALL_ROWS
+        elif planned := self.search(values):
+            found, window = find_rows(lake, table_data, planned[0], self._fill), planned[1]
+        else:
+            return None
+        if found is None:
             return None
         path = AccessPath(self._request, table_data, None, found.read, [], _REASON)
         return Found(self, found.matches, window, path)
+
+    def layout_searched(self, lake: Lake, snapshot: Snapshot, values: Bindings) -> Layout | None:
+        """Return the layout that `find` would search, or None if it would give up at once."""
+        if not (planned := self.search(values)):
+            return None if self._tests else self._own_layout
+        search, table_data = planned[0], snapshot.table_data(self._request.table)
+        found = candidates_of(layout_read(search.layout, table_data), search, lake.manifest)
+        return None if found is None else search.layout
 
     def result(self, found: Found, header: ResultHeader) -> DirectRows:
         if self._aggregates:
@@ -139,7 +162,7 @@ class DirectLookup:
         parts, order = selected(found.matches, self._outputs, self._order, found.window)
         return DirectRows(header, parts, order, joined)
 
-    def _route(self, layout: Layout) -> _Route | None:
+    def _sorted_route(self, layout: Layout) -> _Route | None:
         """Return how the layout is searched: by `=` or IN on some sort columns, then by a range."""
         if layout.kind != "sorted" or not layout.is_maintained():
             return None
@@ -156,8 +179,18 @@ class DirectLookup:
         if not (keys and all(each.column.id in layout.column_ids for each in self._columns.all)):
             return None
         is_unique = equalities == len(layout.keys) and _is_by_primary_key(layout)
-        is_by_last_key = [each.column.name for each in self._order] == [keys[-1].name]
-        return _Route(layout, keys, is_unique, is_by_last_key and equalities >= len(keys) - 1)
+        is_along_order = self._is_ordered_by(keys[-1]) and equalities >= len(keys) - 1
+        return _Route(layout, keys, True, is_unique, is_along_order)
+
+    def _unsorted_route(self) -> _Route | None:
+        """Return a search of the table itself, for one that is small or happens to be in order."""
+        for operators in ({"=", "IN"}, KEY_OPERATORS):
+            for column in (c for c, test in self._tests if test.operator in operators):
+                return _Route(self._own_layout, [column], False, False, self._is_ordered_by(column))
+        return None
+
+    def _is_ordered_by(self, column: BlockColumn) -> bool:
+        return [each.column.name for each in self._order] == [column.name]
 
     def _rank(self, route: _Route) -> tuple[int, ...]:
         """Return a rank that is highest for a whole primary key, and then for the most keys."""

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 
 from skipstone.common.arrays import as_numpy, int64_array, one_array
 from skipstone.engine.direct_rows import RowParts
-from skipstone.model.schema.definitions import ROW_ID
+from skipstone.model.schema.definitions import ROW_ID, Column
 from skipstone.table.caches.memtable import concatenated, entry_names
 from skipstone.table.direct.blocks import BlockColumn
 from skipstone.table.direct.key_columns import FEW_ROWS, RowPositions, as_array, as_list, values_at
-from skipstone.table.scan.row_finder import Match, count_rows
+from skipstone.table.direct.search import Match, count_rows
 
 _SLICED_ROWS = 4  # so many slices of one row are quicker than one `take`
 _WIDE_INTEGER = pa.decimal128(20, 0)
@@ -43,6 +43,8 @@ def selected(
         chosen = _sort_order(matches, order)[window]
         kept = np.sort(chosen)
         numbers, matches = kept.searchsorted(chosen).tolist(), _only(matches, kept)
+    elif window.stop is not None and (window.start or window.stop < count_rows(matches)):
+        matches = _only(matches, np.arange(window.start, min(window.stop, count_rows(matches))))
     parts = []
     for block, positions, _ in matches:
         arrays, taken = [block.values[each.name] for each in outputs], _for_arrow(positions)
@@ -82,11 +84,16 @@ def aggregated(
     return found
 
 
-def stored_rows(matches: Sequence[Match], columns: Sequence[BlockColumn]) -> pa.Table:
-    """Return the rows, of which there must be some, with columns named by id, and ROW_ID."""
-    rows = joined(selected(matches, columns, (), slice(None))[0])
+def stored_columns(matches: Sequence[Match], columns: Sequence[Column]) -> list[pa.Array]:
+    """Return these columns of the rows, of which there must be some."""
+    return joined(selected(matches, list(map(BlockColumn.of, columns)), (), slice(None))[0])
+
+
+def stored_rows(matches: Sequence[Match], columns: Sequence[Column]) -> pa.Table:
+    """Like `stored_columns`, as a table with columns named by id, and ROW_ID."""
+    rows = stored_columns(matches, columns)
     ids = int64_array(np.concatenate([each.ids() for each in matches]))
-    return pa.table([*rows, ids], [*entry_names(e.column for e in columns), ROW_ID])
+    return pa.table([*rows, ids], [*entry_names(columns), ROW_ID])
 
 
 def joined(parts: RowParts) -> list[pa.Array]:

@@ -13,16 +13,17 @@ import pyarrow as pa
 
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Column
-from skipstone.model.values.sort_keys import INT64_MAX, Key, sort_key_codec
+from skipstone.model.values.sort_keys import sort_key_codec
 from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.direct_shapes import can_return
-from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
+from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges, point_range
 from skipstone.plan.pruning.pruning_predicates import InRanges, Junction, PruningCondition
 from skipstone.read.direct.results import stored_rows
 from skipstone.table.direct.block_cache import fill_of
 from skipstone.table.direct.blocks import BlockColumn, ColumnSet
+from skipstone.table.direct.search import Search
 from skipstone.table.lake import Lake
-from skipstone.table.scan.row_finder import Search, find_rows
+from skipstone.table.scan.row_finder import find_rows
 
 _MAX_KEYS = 256
 _MAX_ROWS = 16_384  # more are read as quickly from the files
@@ -47,7 +48,7 @@ def rows_of_scan(
     found = find_rows(lake, path.table_data, search, partial(fill_of, cursor))
     if found is None:
         return None
-    return stored_rows(found.matches, outputs) if found.matches else pa.table({ROW_ID: []})
+    return stored_rows(found.matches, columns) if found.matches else pa.table({ROW_ID: []})
 
 
 def _ranges_of(condition: PruningCondition | None, column_id: int) -> Iterator[Sequence[KeyRange]]:
@@ -60,8 +61,4 @@ def _ranges_of(condition: PruningCondition | None, column_id: int) -> Iterator[S
             if not condition.any_value and len(condition.ranges) <= _MAX_KEYS:
                 yield condition.ranges
         elif (keys := condition.listed_keys) is not None and len(keys) <= _MAX_KEYS:
-            yield [(key, _successor(key)) for key in keys.to_pylist()]
-
-
-def _successor(key: Key) -> Key | None:
-    return key + b"\0" if isinstance(key, bytes) else None if key == INT64_MAX else key + 1
+            yield list(map(point_range, keys.to_pylist()))

@@ -54,8 +54,8 @@ def describe_path_taken(direct: Layout | None) -> str:
     if direct is None:
         return "Path: through DuckDB."
     return (
-        f"Path: a direct lookup in {direct.name}, once the query has been repeated and its blocks "
-        "are in memory. Until then, and for many rows, through DuckDB."
+        f"Path: a direct lookup in {direct.name}, once the query has been repeated. "
+        "Until then, and for many rows, through DuckDB."
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 
+from skipstone.common.lru import cached_if_short
 from skipstone.sql.lexer.tokenizer import tokenize
 
 _STRING = r"'[^']*+(?:''[^']*+)*+'"
@@ -20,6 +21,7 @@ _LIST_AFTER = {
 }
 
 
+@cached_if_short
 def with_short_lists(text: str) -> str:
     """Return the text with each IN, `[...]` and VALUES of literals cut to two items.
 

@@ -34,7 +34,7 @@ def default_values(
         f"CAST({subquery(c.default or '')} AS {c.type.text}) AS {identifier(c.name)}"
         for c in columns
     )
-    source = f"(SELECT {', '.join(items)} FROM (VALUES {', '.join(['(0)'] * count)}))"
+    source = f"(SELECT {', '.join(items)} FROM system.main.range({count}))"
     query = stored_form(replace(table, columns=tuple(columns), primary_key=None), source)
     clock = clock_functions_of(columns)
     with context.engine.cursor() as cursor, context.query_runner.freeze_time(cursor, clock):

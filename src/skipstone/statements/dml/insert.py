@@ -226,10 +226,10 @@ def _returned(
 def _fast_path_rows(
     context: TransactionContext, table: Table, statement: Insert, runs: Sequence[Params]
 ) -> pa.Table | None:
-    """Return the rows if they are few values of their columns' types, with any defaults."""
+    """Return the rows if each run has few values of their columns' types, with any defaults."""
     is_simple = statement.has_values and statement.returning is None and not statement.by_name
     listed = literal_rows(statement.query or "") if is_simple else None
-    if listed is None or len(runs) * len(listed) * len(table.columns) > MAX_VALUES:
+    if listed is None or len(listed) * len(table.columns) > MAX_VALUES:
         return None
     columns = columns_named(table, statement.columns) if statement.columns else table.columns
     ids = [column.id for column in columns]

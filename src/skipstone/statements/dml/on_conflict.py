@@ -111,9 +111,7 @@ def insert_or_update(
             check_modification(context, as_update, parse_modification(as_update), None, named)
         context.note_read(table)
         rows, expressions = context.row_writer(table, UNIQUE), f"{update}\n{insert.returning or ''}"
-        found = (
-            find_conflicting(context, table, new.rows) if isinstance(new, MemtableBatch) else None
-        )
+        found = find_conflicting(context, table, new) if isinstance(new, MemtableBatch) else None
         if found and isinstance(new, MemtableBatch) and insert.returning is None:
             stored = _without_duckdb(found, update, named, new.rows)
             if stored is not None:

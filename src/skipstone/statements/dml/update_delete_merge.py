@@ -116,8 +116,8 @@ def _modify_directly(
                 _write(cursor, subquery(query), rows, old.count, values_used_in(query, params))
     add_rows(statement.verb, rows, old.ids)
     if returned:
-        return StatementResult(returned, [old.access_path], old.count)
-    return row_count(context.engine, old.count, [old.access_path])
+        return StatementResult(returned, old.access_paths, old.count)
+    return row_count(context.engine, old.count, old.access_paths)
 
 
 def _reads_only_columns(context: TransactionContext, expressions: str, alias: str) -> bool:
@@ -214,6 +214,8 @@ def run_changes_query(
             changes = stack.enter_context(cursor.scratch_table())
             cursor.run(f"CREATE TEMP TABLE {changes} AS {query}", values_used_in(query, params))
         deleted, count = _deduplicate(cursor, changes, is_small)
+        if count == len(deleted) and not _sets_key(statement, rows.table):
+            rows.policy = None  # no row was inserted, so no key is new
         _write(cursor, changes, rows, count)
         return deleted, count, _returned(cursor, changes, statement, rows.table, params)
 
@@ -224,10 +226,17 @@ def _may_write_new_keys(statement: Modification, table: Table) -> bool:
     Unlike an INSERT's rows, these are never merged into an old row, so a primary key that already
     exists is an error.
     """
+    inserts = any(each.verb == "INSERT" for each in statement.actions)
+    return bool(table.primary_key) and (inserts or _sets_key(statement, table))
+
+
+def _sets_key(statement: Modification, table: Table) -> bool:
+    """Whether some UPDATE action may change a column of the primary key."""
     keys = {fold_case(column.name) for column in table.primary_key_columns}
-    return bool(keys) and any(
-        each.verb == "INSERT" or each.columns is None or keys & set(map(fold_case, each.columns))
+    return any(
+        each.columns is None or keys & set(map(fold_case, each.columns))
         for each in statement.actions
+        if each.verb == "UPDATE"
     )
 
 

@@ -31,7 +31,7 @@ FillValue = Callable[[Column], pa.ChunkedArray]
 _NAME = attrgetter("name")
 _UUID = pa.binary(16)
 _FENCE_ROWS = 16
-_SCANNED_ROWS = 512
+_SCANNED_ROWS = 2560
 
 
 class BlockColumn(NamedTuple):

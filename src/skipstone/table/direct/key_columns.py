@@ -15,14 +15,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from skipstone.common.arrays import as_numpy, int64_array, null_mask
+from skipstone.common.arrays import as_numpy, binary_array, int64_array, null_mask
 from skipstone.plan.pruning.key_ranges import KeyRanges
 
 RowPositions = range | NDArray[np.int64]
 """Positions of rows in a block. A range has a step of 1."""
 
 FEW_ROWS = 32
-_FEW_TEXTS = 256
 
 
 def as_array(positions: RowPositions) -> NDArray[np.int64]:
@@ -81,19 +80,18 @@ class KeyColumn:
                 return end
         return self.first_from(stop, low, high)
 
-    def passing(self, positions: RowPositions, wanted: KeyRanges) -> NDArray[np.int64]:
+    def passing(self, given: RowPositions, wanted: KeyRanges) -> NDArray[np.int64]:
         """Return those of the positions whose value is wanted."""
-        edges, positions = wanted.edges, as_array(positions)
-        if len(positions) <= (FEW_ROWS if self._are_integers else _FEW_TEXTS):
+        edges, positions = wanted.edges, as_array(given)
+        if len(positions) <= FEW_ROWS:
             found = [bisect_right(edges, self.key_at(at)) % 2 for at in positions.tolist()]
             passes = np.array(found, bool)
         elif self._are_integers:
             keys = self._integers[positions]
             passes = np.array(edges, np.int64).searchsorted(keys, "right") % 2 == 1
         else:
-            encoded = pc.dictionary_encode(values_at(self.keys, positions), null_encoding="encode")
-            found = [bisect_right(edges, key or b"") % 2 for key in encoded.dictionary.to_pylist()]
-            passes = np.array(found, bool)[as_numpy(encoded.indices)]
+            texts = values_at(self.keys, given)
+            passes = as_numpy(pc.search_sorted(binary_array(edges), texts, side="right")) % 2 == 1
         if self._is_null is not None:
             passes[self._is_null[positions]] = wanted.nulls
         return np.compress(passes, positions)

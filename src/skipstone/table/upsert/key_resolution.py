@@ -1,9 +1,9 @@
 """Key resolution: matches a write's new rows with the table's rows of the same primary key.
 
-This is the only place where the versions of a key meet: readers never see two. New rows that are
-few enough to be in memory are looked up in the primary key cache. More rows, or a table too large
-for that cache, take a join that can spill. This module also writes the queries of the rows that
-result.
+This is the only place where the versions of a key meet: readers never see two. One new row takes a
+direct lookup, and rows that are few enough to be in memory are looked up in the primary key cache.
+More rows, or a table too large for that cache, take a join that can spill. This module also writes
+the queries of the rows that result.
 """
 
 from __future__ import annotations
@@ -11,8 +11,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,7 @@ from skipstone.errors import DatabaseError
 from skipstone.model.schema.definitions import ROW_ID, SEQUENCES, Column, Table
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector, id_array, id_set
+from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.plan.access_path import FILE_COST
 from skipstone.plan.pruning.index_pruning import IndexPruner
@@ -47,6 +48,9 @@ from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.merge_policy import OMITTED, MergePolicy
 from skipstone.table.upsert.merge_sql import merge_query
+
+if TYPE_CHECKING:
+    from skipstone.table.direct.search import Match
 
 _KEY_BYTES = 8  # a guess at the cost of reading one primary key from a file
 _OWN_NAME = new_id()  # a name that no column has
@@ -97,6 +101,12 @@ class KeyResolver:
 
     def matches(self, policy: MergePolicy, among: range) -> KeyMatches:
         """Resolve the new rows against one another, and the old rows with ids `among` these."""
+        if not policy.by_sequence and (found := self.find_lone_key(())) is not None:
+            ids = (id_ for each in found for id_ in each.ids().tolist())
+            matched = BitMap64(id_ for id_ in ids if id_ in among)
+            is_new_lost = matched and not policy.keeps_last
+            losers = BitMap64([self._table_data.next_row]) if is_new_lost else matched
+            return self._divided(matched, losers)
         selections = self._select(among.start)
         with self.diagnosing():
             if isinstance(self._new, MemtableBatch):
@@ -105,6 +115,21 @@ class KeyResolver:
                 if cache.has_room(sum(f.rows for each in selections for f in each.files()), new):
                     return self._look_up(policy, among, new, selections)
             return self._join(policy, among, selections)
+
+    def find_lone_key(self, columns: Sequence[Column]) -> Sequence[Match] | None:
+        """Return the old row of the one new row, with these columns, if a direct lookup can."""
+        new, lake = self._new, self._lake
+        if not (isinstance(new, MemtableBatch) and new.end_row == 1):
+            return None
+        if not lake.shared.expects_lookups():
+            return None
+        from skipstone.table.direct.block_cache import fill_of  # slow to import
+        from skipstone.table.scan.row_finder import find_key
+
+        fill = partial(fill_of, self._cursor)
+        return find_key(
+            lake, self._table_data, Layout.from_table(self._table), new.rows, columns, fill
+        )
 
     def survivors(self, discarded: BitMap64) -> str:
         """Return a query of the stored columns of the new rows that are not discarded."""
