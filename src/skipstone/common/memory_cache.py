@@ -103,6 +103,10 @@ class CacheClient:
         _clients[self] = None
         _resize()
 
+    @property
+    def is_open(self) -> bool:
+        return self in _clients
+
     def section(self, name: str) -> CacheSection[Any]:
         section = CacheSection[Any](name)
         self._counters.append(section.counters)

@@ -1,12 +1,13 @@
 """Keeps blocks decoded in memory for direct lookups, and decides which are worth decoding.
 
 Decoding a block takes as long as dozens of lookups that read only a few pages of it. So each lookup
-that misses the cache *earns* some time, and a block is decoded only from those earnings. Another
-thread does that, one block at a time. The lookup does it itself if the block is small, or if about
-a hundred misses have shown that the thread cannot keep up.
+that misses the cache *earns* some time, and blocks are decoded only from those earnings. Another
+thread does that. The lookup does it itself if the block is small, or if about a hundred misses have
+shown that the thread cannot keep up.
 
-If a layout's columns fit in the cache, all its blocks share their earnings, and so are soon
-decoded. Otherwise each block must earn its own, and only those in frequent use are.
+If a layout's columns fit in the cache, all its blocks share their earnings, and the thread goes on
+from the missed block to the next ones. Otherwise each block must earn its own decoding, which only
+those in frequent use do.
 
 Costs are estimates, in nanoseconds.
 """
@@ -14,10 +15,11 @@ Costs are estimates, in nanoseconds.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -68,11 +70,12 @@ class BlockCache:
     """One lake's decoded blocks. They are verified as they are read, and never reach a disk."""
 
     def __init__(self, store: Store, caches: CacheClient) -> None:
-        self._store = store
+        self._store, self._caches = store, caches
         self._blocks: CacheSection[DecodedBlock] = caches.section("blocks")
         self._files: CacheSection[PagedFile] = caches.section("page indexes")
         self._savings: LruCache[Hashable, _Savings] = LruCache(_MAX_ACCOUNTS)
         self._batches: WeakKeyDictionary[MemtableBatch, DecodedBlock] = WeakKeyDictionary()
+        self._jobs: dict[str, Iterator[DecodedBlock | None]] = {}  # each step decodes one block
         self._decoder: threading.Thread | None = None
 
     def cached(self, cube: Cube, number: int, columns: ColumnSet) -> DecodedBlock | None:
@@ -88,28 +91,24 @@ class BlockCache:
         Args:
             layout_id: The layout that the lookup searches, which has `rows` rows.
         """
-        cube, manifest, number = source
-        block = self._blocks.peek((cube.id, number))
-        block = block or DecodedBlock(manifest.block_rows.item(number))
-        lacking = [each for each in columns.all if each.name not in block.values]
-        cost = _cost(source, lacking)
+        cube, _, number = source
+        cost = _cost(source, self._lacking(source, columns)[1])
         is_small_tail = cube.layout_id != layout_id and cost <= _EARNED
-        if is_small_tail or self._has_room(source, columns.all, rows):
+        if has_room := is_small_tail or self._has_room(source, columns.all, rows):
             savings = self._earn(layout_id, _EARNED)
         else:
             savings = self._earn((cube.id, number), _EARNED_WITHOUT_ROOM)
         if savings.balance < cost:
             return None
-        fills = {e.name: fill(e.column) for e in lacking if e.column.id not in cube.column_stats}
-        decode = partial(self._decode, source, block, lacking, fills)
+        added = (each for each in columns.all if each.column.id not in cube.column_stats)
+        decode = partial(self._decode, columns, {e.name: fill(e.column) for e in added}, savings)
         is_busy = self._decoder is not None and self._decoder.is_alive()
         if is_small_tail or cost <= _SMALL_COST or (is_busy and savings.balance >= _MAX_SAVINGS):
-            savings.balance -= cost
-            decode()
-            return block
+            return decode(source)
+        others = chain(range(number + 1, cube.blocks), range(number)) if has_room else ()
+        self._jobs[layout_id] = (decode(source._replace(number=n)) for n in chain([number], others))
         if not is_busy:
-            savings.balance -= cost
-            self._decoder = threading.Thread(target=_quietly, args=[decode])
+            self._decoder = threading.Thread(target=self._run_jobs)
             with suppress(RuntimeError):  # the program is ending
                 self._decoder.start()
         return None
@@ -156,15 +155,41 @@ class BlockCache:
         size = rows * ((len(columns) + 1) * _BYTES_OF_VALUE + stored * _EXPANSION)
         return bool(size <= self._blocks.capacity * _SHARE_OF_CACHE)
 
+    def _lacking(
+        self, source: FileBlock, columns: ColumnSet
+    ) -> tuple[DecodedBlock, list[BlockColumn]]:
+        """Return the block as far as it is decoded, and which of the columns it lacks."""
+        block = self._blocks.peek((source.cube.id, source.number))
+        block = block or DecodedBlock(source.manifest.block_rows.item(source.number))
+        return block, [each for each in columns.all if each.name not in block.values]
+
+    def _run_jobs(self) -> None:
+        """Decode blocks of the layouts in turn, while their savings last and the lake is open."""
+        with suppress(KeyError, StopIteration):  # no job is left
+            while self._caches.is_open and threading.main_thread().is_alive():
+                job = self._jobs.pop(layout_id := next(iter(self._jobs.copy())))
+                with suppress(Error, pa.ArrowException, OSError):  # a lookup will find the fault
+                    if next(job, None):
+                        self._jobs.setdefault(layout_id, job)
+
     def _decode(
         self,
-        source: FileBlock,
-        block: DecodedBlock,
-        columns: Sequence[BlockColumn],
+        needed: ColumnSet,
         fills: Mapping[str, pa.ChunkedArray],
-    ) -> None:
-        """Verify these columns in the block's file, and add them to the block, with any row ids."""
-        cube, manifest, number = source
+        savings: _Savings,
+        source: FileBlock,
+    ) -> DecodedBlock | None:
+        """Verify and decode the columns that a block lacks, or return None if that costs too much.
+
+        Args:
+            fills: By name, the values of the columns that are newer than the block's file.
+        """
+        (cube, manifest, number), (block, columns) = source, self._lacking(source, needed)
+        if not columns:
+            return block
+        if savings.balance < (cost := _cost(source, columns)):
+            return None
+        savings.balance -= cost
         file = manifest.files[manifest.block_file.item(number)]
         group = manifest.block_in_file.item(number)
         names = {e.column.id: e.column.stored_name for e in columns if e.name not in fills}
@@ -181,17 +206,12 @@ class BlockCache:
             is_filled = each.name in fills
             block.add(each, fills[each.name] if is_filled else rows[each.column.stored_name])
         self.note_growth(cube, number, block)
+        return block
 
 
 def fill_of(cursor: EngineCursor, column: Column) -> pa.ChunkedArray:
     """A `FillValue`, once it has a cursor."""
     return cursor.arrow(f"SELECT {fill_value(column)}")[0]
-
-
-def _quietly(decode: Callable[[], None]) -> None:
-    """Decode a block, and leave any fault in its file to the lookup that needs those bytes."""
-    with suppress(Error, pa.ArrowException, OSError):
-        decode()
 
 
 def _cost(block: FileBlock, columns: Sequence[BlockColumn]) -> int:
