@@ -19,7 +19,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot, TableData
-from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.pruning.index_pruning import IndexPruner, IndexPruningStats, SummarySource
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
 from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection, select_blocks

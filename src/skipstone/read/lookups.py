@@ -17,7 +17,7 @@ from skipstone.errors import ConflictError
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import AccessPath, UseIndexes
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.read.direct.known_query import KnownQuery

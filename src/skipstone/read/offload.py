@@ -6,7 +6,7 @@ run, and returns SQL for the rest.
 
 from __future__ import annotations
 
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
 from skipstone.read.planner import Planner
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.lexer.parameters import Params

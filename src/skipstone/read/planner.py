@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from skipstone.errors import InternalError
 from skipstone.model.schema.definitions import DefinerView
 from skipstone.plan.access_path import AccessPath, UseIndexes
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
 from skipstone.plan.analysis.query_blocks import QueryBlock, QueryBlockEnd, QueryBlockStart
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.analysis.table_refs import CountStar, MetadataAggregate, TableRef, TopK

@@ -31,7 +31,7 @@ from skipstone.model.schema.definitions import View
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import AccessPath, UseIndexes, last_damage
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery

@@ -17,7 +17,7 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import Column, IndexTable
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import AccessPath, UseIndexes, choose_access_path
-from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.expressions import Expr, sql_by_name, sql_parts
 from skipstone.plan.expr.predicates import expr_of

@@ -27,7 +27,7 @@ from skipstone.model.schema.definitions import (
 )
 from skipstone.model.state.privileges import ADMIN, ROW_PRIVILEGES, Privilege, UserPrivileges
 from skipstone.model.state.snapshot import Definitions
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.quoting import identifier

@@ -7,7 +7,7 @@ from skipstone.model.schema.definitions import Index, SortColumn, Table
 from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.snapshot import Definitions, Snapshot, TableData
 from skipstone.plan.access_path import AccessPath, UseIndexes, choose_access_path
-from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 
 A, B, C = 1, 2, 3
 ORDERED = [(10 * n, 10 * n + 9) for n in range(10)]

@@ -24,7 +24,7 @@ from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.matview_state import Lag
 from skipstone.model.state.snapshot import Definitions
-from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.analysis.query_blocks import QueryBlock, column_sql
 from skipstone.plan.matviews import view_sql
 from skipstone.plan.matviews.matching import ViewMatch, ViewMatcher

@@ -23,7 +23,7 @@ from skipstone.model.state.layout import Layout
 from skipstone.model.values.sort_keys import sort_key_codec
 from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
 from skipstone.plan.access_path import scan_cost, scan_work
-from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.read.scan_plan import QueryContext

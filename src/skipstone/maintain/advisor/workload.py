@@ -23,7 +23,7 @@ from skipstone.errors import Error
 from skipstone.model.schema.query_history import QueryStats
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.plan.access_path import UseIndexes, access_path_work
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery, ScanRequest
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.plan.pruning.pruning_predicates import PruningCondition

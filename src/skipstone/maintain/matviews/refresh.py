@@ -23,7 +23,7 @@ from skipstone.model.schema.definitions import Materialization, Table, View
 from skipstone.model.state.change import Change
 from skipstone.model.state.matview_state import Lag, RefreshState
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.analysis.query_blocks import column_sql
 from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.view_sql import DOUBT

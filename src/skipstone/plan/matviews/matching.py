@@ -18,7 +18,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from skipstone.model.schema.definitions import Table
-from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.analysis.query_blocks import QueryBlock, TableColumn, is_aggregate
 from skipstone.plan.expr.constants import Bindings, ConstantExpr, params_cache_key
 from skipstone.plan.expr.expressions import Expr, FunctionExpr, columns_in, replaced

@@ -27,7 +27,7 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import FIRST_HIDDEN_ID, Column, SortColumn, Table, View
 from skipstone.model.values.sort_keys import DAY
 from skipstone.model.values.types import BIGINT, SqlType
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
 from skipstone.plan.analysis.query_blocks import (
     AVG,
     COUNT,

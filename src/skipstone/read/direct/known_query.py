@@ -8,7 +8,7 @@ from skipstone.engine.direct_rows import ResultHeader
 from skipstone.engine.engine import Engine
 from skipstone.engine.results import ArrowRows
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
 from skipstone.sql.lexer.parameters import Params
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from skipstone.model.schema.definitions import Column
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.plan.access_path import AccessPath
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.analysis.direct_shapes import KEY_OPERATORS, DirectShape
-from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.predicates import Comparison
 from skipstone.plan.pruning.comparisons import exact_ranges

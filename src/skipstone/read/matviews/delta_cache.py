@@ -18,7 +18,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.state.change import Change
 from skipstone.model.state.deletion_vectors import DeletionVector, id_set
 from skipstone.model.state.snapshot import Snapshot, TableData
-from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.analysis.query_blocks import column_sql
 from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.view_sql import DOUBT, STORED_ID

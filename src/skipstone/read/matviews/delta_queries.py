@@ -25,7 +25,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.state.deletion_vectors import id_array
 from skipstone.model.state.matview_state import Lag, RefreshState
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.analysis.query_blocks import column_sql
 from skipstone.plan.matviews import view_sql
 from skipstone.plan.matviews.storage_plan import ViewStoragePlan

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.matview_state import Lag
 from skipstone.plan.access_path import AccessPath, access_path_work, last_damage
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.query_block_finder import QueryBlocks
 from skipstone.plan.analysis.query_blocks import QueryBlock, column_sql
 from skipstone.plan.analysis.sql_template import render_without_rows

@@ -16,7 +16,8 @@ from skipstone.engine.engine import Engine
 from skipstone.model.schema.definitions import Dependency, IndexTable, View
 from skipstone.model.state.matview_state import Lag
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.plan_cache import AnalyzedQuery, PlanCache
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
+from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.plan.analysis.sql_template import FileName, render_without_rows
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.duckdb_ast import DETERMINISTIC_TABLE_FUNCTIONS
