@@ -24,11 +24,12 @@ from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.predicates import Comparison
 from skipstone.plan.pruning.comparisons import exact_ranges
 from skipstone.plan.pruning.key_ranges import KeyRanges
-from skipstone.read.direct.results import SortColumn, aggregated, joined, selected
+from skipstone.read.direct.results import SortColumn, aggregated, selected
 from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.table.direct.block_cache import fill_of
 from skipstone.table.direct.blocks import BlockColumn, ColumnSet
 from skipstone.table.direct.candidates import candidates_of, layout_read
+from skipstone.table.direct.rows import joined
 from skipstone.table.direct.search import Match, Search
 from skipstone.table.lake import Lake
 from skipstone.table.scan.row_finder import FoundRows, all_rows, find_rows

@@ -9,15 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skipstone.common.arrays import as_numpy, int64_array, one_array
+from skipstone.common.arrays import as_numpy, int64_array
 from skipstone.engine.direct_rows import RowParts
-from skipstone.model.schema.definitions import ROW_ID, Column
-from skipstone.table.caches.memtable import concatenated, entry_names
 from skipstone.table.direct.blocks import BlockColumn
-from skipstone.table.direct.key_columns import FEW_ROWS, RowPositions, as_array, as_list, values_at
+from skipstone.table.direct.key_columns import FEW_ROWS, as_array, values_at
+from skipstone.table.direct.rows import for_arrow, joined, parts_of
 from skipstone.table.direct.search import Match, count_rows
 
-_SLICED_ROWS = 4  # so many slices of one row are quicker than one `take`
 _WIDE_INTEGER = pa.decimal128(20, 0)
 
 
@@ -45,17 +43,7 @@ def selected(
         numbers, matches = kept.searchsorted(chosen).tolist(), _only(matches, kept)
     elif window.stop is not None and (window.start or window.stop < count_rows(matches)):
         matches = _only(matches, np.arange(window.start, min(window.stop, count_rows(matches))))
-    parts = []
-    for block, positions, _ in matches:
-        arrays, taken = [block.values[each.name] for each in outputs], _for_arrow(positions)
-        if isinstance(taken, range):
-            parts.append([each.slice(taken.start, len(taken)) for each in arrays])
-        elif len(positions) <= _SLICED_ROWS:
-            parts += ([each.slice(at, 1) for each in arrays] for at in as_list(positions))
-        else:
-            indices = int64_array(taken)
-            parts.append([each.take(indices) for each in arrays])
-    return parts, numbers
+    return parts_of(matches, outputs), numbers
 
 
 def aggregated(
@@ -64,7 +52,7 @@ def aggregated(
     schema: pa.Schema,
 ) -> list[pa.Array]:
     """Return an array of one value for each aggregate. `schema` is that of the result."""
-    taken = [(block, _for_arrow(positions)) for block, positions, _ in matches]
+    taken = [(block, for_arrow(positions)) for block, positions, _ in matches]
     found = []
     for (function, column), type_ in zip(aggregates, schema.types, strict=True):
         if column is None:
@@ -84,40 +72,10 @@ def aggregated(
     return found
 
 
-def stored_columns(matches: Sequence[Match], columns: Sequence[Column]) -> list[pa.Array]:
-    """Return these columns of the rows, of which there must be some."""
-    return joined(selected(matches, list(map(BlockColumn.of, columns)), (), slice(None))[0])
-
-
-def stored_rows(matches: Sequence[Match], columns: Sequence[Column]) -> pa.Table:
-    """Like `stored_columns`, as a table with columns named by id, and ROW_ID."""
-    rows = stored_columns(matches, columns)
-    ids = int64_array(np.concatenate([each.ids() for each in matches]))
-    return pa.table([*rows, ids], [*entry_names(columns), ROW_ID])
-
-
-def joined(parts: RowParts) -> list[pa.Array]:
-    """Return one array for each column, which shares no memory with the blocks."""
-    try:
-        return list(map(pa.concat_arrays, zip(*parts, strict=True)))
-    except pa.ArrowInvalid:  # the log and the files may have different types for one column
-        names = list(map(str, range(len(parts[0]))))
-        rows = concatenated([pa.table(list(each), names) for each in parts])
-        return list(map(one_array, rows.columns))
-
-
 def _sum(values: pa.ChunkedArray, type_: pa.DataType) -> pa.Array:
     can_overflow = pa.types.is_int64(values.type) or pa.types.is_uint64(values.type)
     total = pc.sum(values.cast(_WIDE_INTEGER) if can_overflow else values)
     return pa.repeat(total, 1).cast(type_)
-
-
-def _for_arrow(positions: RowPositions) -> RowPositions:
-    """Return the positions in the form in which the rows are taken most quickly."""
-    if isinstance(positions, range):
-        return positions
-    first, last = positions.item(0), positions.item(-1)
-    return range(first, last + 1) if last - first + 1 == len(positions) else positions
 
 
 def _order_of_few(matches: Sequence[Match], order: Sequence[SortColumn]) -> list[int]:

@@ -18,9 +18,9 @@ from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.direct_shapes import can_return
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges, point_range
 from skipstone.plan.pruning.pruning_predicates import InRanges, Junction, PruningCondition
-from skipstone.read.direct.results import stored_rows
 from skipstone.table.direct.block_cache import fill_of
 from skipstone.table.direct.blocks import BlockColumn, ColumnSet
+from skipstone.table.direct.rows import stored_rows
 from skipstone.table.direct.search import Search
 from skipstone.table.lake import Lake
 from skipstone.table.scan.row_finder import find_rows

@@ -22,7 +22,6 @@ from skipstone.engine.python_values import uuid_texts
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.values.sort_keys import TypeFamily, decimal_size, sort_key_codec
 from skipstone.plan.access_path import AccessPath
-from skipstone.plan.analysis.direct_shapes import can_return
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.projection import Projection
@@ -68,7 +67,7 @@ class OldRows:
 
     def for_log(self) -> dict[int, pa.Array]:
         """Return the columns by id, as a log entry has them. There must be some rows."""
-        from skipstone.read.direct.results import stored_columns  # slow to import
+        from skipstone.table.direct.rows import stored_columns  # slow to import
 
         columns = self.table.columns
         return {
@@ -78,7 +77,7 @@ class OldRows:
 
     def sql(self, scanner: Scanner) -> str:
         """Return a query of the rows under their columns' names, with OWN_ROW_ID."""
-        from skipstone.read.direct.results import stored_rows
+        from skipstone.table.direct.rows import stored_rows
 
         projection = Projection(self.table.columns, (OWN_ROW_ID,))
         if not self.matches:
@@ -111,7 +110,7 @@ def find_conflicting(
     context: TransactionContext, table: Table, new: MemtableBatch
 ) -> OldRows | None:
     """Return the row, if any, that has the primary key of the one `new` row."""
-    if table.hidden_column or not all(can_return(each.type) for each in table.columns):
+    if table.hidden_column:
         return None
     with context.engine.cursor() as cursor:
         resolver = KeyResolver(context.lake, cursor, table, context.snapshot, new)

@@ -82,10 +82,12 @@ def find_key(
         layout: The table's own.
         others: The columns that are wanted besides the key.
     """
+    if not all(can_return(each.type) for each in (*layout.key_columns, *others)):
+        return None
     keys, row, ranges = list(map(BlockColumn.of, layout.key_columns)), DecodedBlock(1, False), []
     for key in keys:
         codec, values = sort_key_codec(key.column.type), new[str(key.column.id)]
-        if codec is None or codec.family is TypeFamily.FLOAT or not can_return(key.column.type):
+        if codec is None or codec.family is TypeFamily.FLOAT:
             return None
         row.add(key, values)
         ranges.append(KeyRanges([point_range(row.keys(key).key_at(0))]))

@@ -145,7 +145,8 @@ class KeyResolver:
         columns = [*self._all_columns, OMITTED] if policy.optional_ids else self._all_columns
         rows = self._new_rows(columns)
         if with_old_rows:
-            rows = f"{self._old_rows(columns, self._select())} UNION ALL {rows}"
+            old = self._lone_old_row(columns) or self._old_rows(columns, self._select())
+            rows = f"{old} UNION ALL {rows}"
         return merge_query(
             self._table, policy, rows, 0 if policy.merges_into_old else self._table_data.next_row
         )
@@ -300,6 +301,15 @@ class KeyResolver:
         return KeyMatches(
             matched, losers & matched, (losers - matched).shift(-self._table_data.next_row)
         )
+
+    def _lone_old_row(self, columns: Sequence[Column]) -> str | None:
+        """Like `_old_rows`, if a direct lookup finds one."""
+        if not (matches := self.find_lone_key(self._all_columns)):
+            return None
+        from skipstone.table.direct.rows import stored_rows
+
+        rows = stored_rows(matches, self._all_columns)
+        return self._scanner.in_memory(Projection.stored(columns), rows)
 
     def _old_rows(self, columns: Sequence[Column], selections: Sequence[RowGroupSelection]) -> str:
         """Return a query of the live rows that have a new key."""
