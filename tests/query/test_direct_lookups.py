@@ -205,6 +205,18 @@ def test_the_fields_of_a_struct_are_not_taken_for_the_table(twins, monkeypatch):
     assert is_direct(again(twins, "SELECT S.* FROM t AS s WHERE id = 1"))
 
 
+def test_a_lookup_decodes_few_pages_or_none(twins, monkeypatch):
+    read_by_pages(monkeypatch)
+    twins.run("""CREATE TABLE t (id INT PRIMARY KEY, k INT, body TEXT, gone TIMESTAMP);
+                 INSERT INTO t SELECT i, i % 9, repeat(md5(i::TEXT), 20), NULL
+                 FROM range(40000) AS r(i)""")
+    for rest in ("id = 7", "id > 7 LIMIT 5", "id > 7 AND k = 2 LIMIT 5 OFFSET 9"):
+        assert is_direct(again(twins, f"FROM t WHERE {rest}")), rest
+    many = ", ".join(map(str, range(0, 40000, 2000)))
+    for rest in ("id < 16000 ORDER BY k, id LIMIT 5", f"id IN ({many})"):
+        assert not is_direct(again(twins, f"FROM t WHERE {rest}")), rest
+
+
 def test_pages_are_found_among_nested_columns(twins, monkeypatch):
     read_by_pages(monkeypatch)
     twins.run("""CREATE TABLE t (s STRUCT(a INT, b INT[]), id INT PRIMARY KEY, l TEXT[], v TEXT);

@@ -77,6 +77,9 @@ def test_a_title_that_names_a_column(db, save, delimiter):
     assert db.sql("FROM t").fetchall() == ROWS * len(titles)
     with pytest.raises(skipstone.DataError, match="skip 1"):
         db.load("t", save("City,,\nid,note,town\nx,y,z\n"), add_columns=True)
+    for header in ("zone,city", "zone,town"):
+        with pytest.raises(skipstone.Error, match=r"zone|--skip"):
+            db.load("t", save(f"City\n{header}\nN,Oslo\nS,Rome\n".replace(",", delimiter)))
 
 
 def test_one_column_of_a_tsv_file_is_not_split_at_commas(db, save):
@@ -357,6 +360,7 @@ def test_a_header_above_a_row_of_words_is_not_skipped_as_a_title(db, save, text)
     [
         "Trips,,\n" + CLEAN,
         "Sales report,,Confidential\nname,city,n\nAnn,Oslo,1\n",
+        ",Staff,May\nname,city,n\nAnn,Oslo,1\n",
         ",,Sales\nname,city,n\nAnn,Oslo,1\n",
         "Staff,,2024-01-01\nname,city,land\nAnn,Oslo,NO\n",
         "Report:,Sales,\nname,city,land\nAnn,Oslo,NO\n",

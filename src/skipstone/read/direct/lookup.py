@@ -35,6 +35,7 @@ from skipstone.table.lake import Lake
 from skipstone.table.scan.row_finder import FoundRows, all_rows, find_rows
 
 _REASON = "a direct lookup searches it"
+_MAX_SORTED_ROWS = 16_384  # DuckDB sorts more rows sooner
 _ALL_ROWS = slice(0, None)
 
 
@@ -128,9 +129,15 @@ class DirectLookup:
         layout, keys, is_sorted, is_unique, is_along_order = self.route
         key_ranges = [wanted.pop(each.name)[1] for each in keys]
         search = Search(layout, keys, key_ranges, list(wanted.values()), self._columns)
-        search.is_sorted, search.is_unique = is_sorted, is_unique
-        if is_along_order:
+        search.is_sorted = is_sorted
+        if is_unique:
+            search.limit = 1
+        elif not self._order:
+            search.limit = window.stop
+        elif is_along_order:
             search.first, search.from_top = window.stop, self._order[0].descends
+        else:
+            search.max_rows = _MAX_SORTED_ROWS
         return search, window
 
     def find(self, lake: Lake, snapshot: Snapshot, values: Bindings) -> Found | None:

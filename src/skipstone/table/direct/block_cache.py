@@ -38,7 +38,7 @@ from skipstone.store.checksums import Chunks
 from skipstone.store.store import Store
 from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.direct.blocks import BlockColumn, ColumnSet, DecodedBlock, FillValue
-from skipstone.table.direct.paged_block import PagedBlock
+from skipstone.table.direct.paged_block import PageBudget, PagedBlock, TooCostlyError
 from skipstone.table.direct.pages import PagedFile
 
 _EARNED = 8_000_000
@@ -113,19 +113,23 @@ class BlockCache:
                 self._decoder.start()
         return None
 
-    def paged(self, source: FileBlock, columns: ColumnSet, fill: FillValue) -> PagedBlock | None:
-        """Return a block whose pages of these columns can be read, if they can."""
+    def paged(
+        self, source: FileBlock, columns: ColumnSet, fill: FillValue, budget: PageBudget
+    ) -> PagedBlock:
+        """Return a block whose pages of these columns can be read, or raise TooCostlyError."""
         cube, manifest, number = source
         key = cube.id, manifest.block_file.item(number)
         if (file := self._files.get(key)) is None:
             file, size = PagedFile(self._store, manifest.files[key[1]]), 0
         else:
             size = file.nbytes
-        block = PagedBlock(cube, file, manifest.block_in_file.item(number), fill)
+        block = PagedBlock(cube, file, manifest.block_in_file.item(number), fill, budget)
         is_readable = block.load(columns.all)
         if file.nbytes > size:
             self._files.put(key, file)
-        return block if is_readable else None
+        if not is_readable:
+            raise TooCostlyError
+        return block
 
     def decoded_batch(
         self, batch: MemtableBatch, columns: ColumnSet, fill: FillValue

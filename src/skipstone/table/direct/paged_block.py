@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -14,15 +15,33 @@ from skipstone.table.direct.blocks import BlockColumn, DecodedBlock, FillValue
 from skipstone.table.direct.pages import PagedFile
 
 
+class TooCostlyError(Exception):
+    """DuckDB would answer the query sooner, or in less memory, than a direct lookup."""
+
+
+@dataclass(slots=True)
+class PageBudget:
+    """The bytes that one lookup may still decode from pages, which no cache accounts for."""
+
+    bytes: int = 8 << 20
+
+
 class PagedBlock:
     """One lookup's handle on the block `number` of a file. `load` comes first."""
 
-    def __init__(self, cube: Cube, file: PagedFile, number: int, fill: FillValue) -> None:
+    def __init__(
+        self, cube: Cube, file: PagedFile, number: int, fill: FillValue, budget: PageBudget
+    ) -> None:
         self._cube, self._file, self._number, self._fill = cube, file, number, fill
+        self._budget = budget
 
     def load(self, columns: Sequence[BlockColumn]) -> bool:
         """Find the pages of these columns. Return False if they cannot be read by pages."""
         return self._file.load(self._number, self._names(columns, self._cube.stores_ids))
+
+    def row_bytes(self, columns: Sequence[BlockColumn]) -> int:
+        """Estimate the memory that these columns take for one row."""
+        return self._file.row_bytes(self._number, self._names(columns, with_ids=False))
 
     def spans(
         self, keys: Sequence[BlockColumn], first: Sequence[KeyRange], later: Sequence[KeyRanges]
@@ -42,6 +61,9 @@ class PagedBlock:
         lacking = {each.name: each for each in columns if each.name not in part.values}.values()
         needs_ids = self._cube.stores_ids and part.stored_ids is None
         names, rows = self._names(list(lacking), needs_ids), range(start, start + part.rows)
+        self._budget.bytes -= self._file.row_bytes(self._number, names) * len(rows)
+        if self._budget.bytes < 0:
+            raise TooCostlyError
         arrays = self._file.read(self._number, names, rows) if names else []
         found: dict[str, pa.Array] = dict(zip(names, arrays, strict=True))
         if needs_ids:

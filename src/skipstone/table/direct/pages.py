@@ -31,6 +31,7 @@ from skipstone.table.format.column_stats import stats_between
 _MAGIC = b"PAR1"
 _END_BYTES = 8  # the footer's length, and the magic
 _SMALL_DICTIONARY_BYTES = 4096  # with such a one, Arrow is quicker if it does not spell out texts
+_LONG_TEXT = 256
 _CHUNK_BYTES, _PAGE_BYTES = 1024, 40  # about the memory of each, with its share of the bounds
 
 
@@ -40,6 +41,7 @@ class _Chunk:
     Attributes:
         first_rows: The number in the block of each page's first row, and then the block's rows.
         offsets: Where each page starts in the file, and then where the last one ends.
+        value_bytes: About the memory of a decoded value. For text, it errs upwards.
         bounds: Each page's bounds, once a search has needed them.
     """
 
@@ -49,12 +51,17 @@ class _Chunk:
         self.column_index = _range(chunk.column_index_offset, chunk.column_index_length)
         first_page = metadata.data_page_offset
         self.dictionary = metadata.dictionary_page_offset or first_page, first_page
-        self.reads_dictionary = (
-            element.type == parquet.BYTE_ARRAY
-            and 0 < first_page - self.dictionary[0] <= _SMALL_DICTIONARY_BYTES
-        )
+        dictionary_bytes = first_page - self.dictionary[0]
+        is_text = element.type == parquet.BYTE_ARRAY
+        self.reads_dictionary = is_text and 0 < dictionary_bytes <= _SMALL_DICTIONARY_BYTES
+        self.value_bytes = max(8, metadata.uncompressed_size // max(metadata.values, 1))
+        if is_text and dictionary_bytes:  # its values are stored once, and may be long
+            self.value_bytes = max(self.value_bytes, _LONG_TEXT)
         self.first_rows: Sequence[int] = ()
         self.offsets: Sequence[int] = ()
+        if self.offset_index is None:  # DuckDB writes none for a chunk of one page
+            self.offsets = first_page, self.dictionary[0] + metadata.compressed_size
+            self.first_rows = 0, metadata.values
         self.bounds: ZoneBounds | None = None
 
     def load(self, offset_index: bytes) -> None:
@@ -101,12 +108,12 @@ class PagedFile:
         self.nbytes = _CHUNK_BYTES * len(flat) * len(self._blocks)
 
     def load(self, block: int, names: Sequence[str]) -> bool:
-        """Find the pages of these columns. Return False if one is nested, or has no page index."""
+        """Find the pages of these columns. Return False if one of them is nested."""
         chunks, lacking = self._blocks[block], {}
         for name in names:
-            if (chunk := chunks.get(name)) is None or chunk.offset_index is None:
+            if (chunk := chunks.get(name)) is None:
                 return False
-            if not chunk.first_rows:
+            if chunk.offset_index and not chunk.first_rows:
                 lacking[chunk] = chunk.offset_index
         if lacking:
             for chunk, data in zip(lacking, self._read(list(lacking.values())), strict=True):
@@ -114,10 +121,14 @@ class PagedFile:
                 self.nbytes += _PAGE_BYTES * len(chunk.offsets)
         return True
 
+    def row_bytes(self, block: int, names: Sequence[str]) -> int:
+        chunks = self._blocks[block]
+        return sum([chunks[name].value_bytes for name in names])
+
     def spans(self, block: int, column: Column, ranges: Sequence[KeyRange]) -> list[range]:
         """Return the runs of rows whose pages may have these keys, in a column that is loaded."""
         chunk, codec = self._blocks[block].get(column.stored_name), sort_key_codec(column.type)
-        if chunk is None or chunk.column_index is None or codec is None:
+        if chunk is None or not (chunk.offset_index and chunk.column_index) or codec is None:
             return [range(self._rows[block])]
         first_rows, spans = chunk.first_rows, list[range]()
         if chunk.bounds is None:

@@ -104,10 +104,10 @@ class ColumnMetaData(_Struct):
     compressed_size: int = _numbered(7, _I64)
     data_page_offset: int = _numbered(9, _I64)
     dictionary_page_offset: int | None = _numbered(11, _I64)
+    uncompressed_size: int = _numbered(6, _I64, 0)
     # The format demands these, and no reader needs them.
     encodings: tuple[int, ...] = _numbered(2, _list_of(_I32), ())
     path: tuple[str, ...] = _numbered(3, _list_of(_TEXT), ())
-    uncompressed_size: int = _numbered(6, _I64, 0)
 
 
 class ColumnChunk(_Struct):

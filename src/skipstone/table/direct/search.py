@@ -13,9 +13,11 @@ from skipstone.model.state.layout import Layout
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
 from skipstone.table.direct.blocks import BlockColumn, ColumnSet, DecodedBlock
 from skipstone.table.direct.key_columns import FEW_ROWS, RowPositions, as_array, as_list
-from skipstone.table.direct.paged_block import PagedBlock
+from skipstone.table.direct.paged_block import PagedBlock, TooCostlyError
 
 _MAX_ROWS = 131_072
+_MAX_UNSORTED_SPAN = 32_768  # the rows of a block's pages that one lookup may have to sort
+_NARROW_BYTES = 24
 
 
 @dataclass(slots=True)
@@ -33,7 +35,7 @@ class Search:
         max_rows: With more rows than this, the search gives up.
         is_sorted: Whether the keys are the layout's first sort columns. If not, the search gives
             up unless their statistics leave few blocks, and it finds few rows.
-        is_unique: Whether at most one live row can have these keys.
+        limit: If given, any so many rows will do, as one does for a whole primary key.
     """
 
     layout: Layout
@@ -45,7 +47,7 @@ class Search:
     from_top: bool = False
     max_rows: int = _MAX_ROWS
     is_sorted: bool = True
-    is_unique: bool = False
+    limit: int | None = None
 
 
 class Match(NamedTuple):
@@ -101,6 +103,7 @@ def search_block(
         positions = found
     if isinstance(positions, np.ndarray) and len(positions) > 1:
         positions = np.sort(positions)
+    positions = positions[: search.limit]
     return Match(block, positions, first_id) if len(positions) else None
 
 
@@ -123,7 +126,6 @@ def _live(match: Match, deleted: Sequence[DeletionVector], least_id: int) -> Row
 
 def search_pages(
     paged: PagedBlock,
-    spans: Sequence[range],
     first_id: int,
     search: Search,
     ranges: Sequence[KeyRange],
@@ -131,8 +133,11 @@ def search_pages(
 ) -> Iterator[Match]:
     """Decode and search the columns that are tested, and then decode the others of the matches."""
     tested = [*search.keys, *(column for column, _ in search.filters)]
-    if len(search.columns.all) <= len(tested) + 1:  # one more column costs less than a second read
+    if paged.row_bytes(search.columns.all) <= _NARROW_BYTES:  # that costs less than a second read
         tested = list(search.columns.all)
+    spans = paged.spans(search.keys, ranges, search.key_ranges[1:])
+    if not search.is_sorted and sum(map(len, spans)) > _MAX_UNSORTED_SPAN:
+        raise TooCostlyError
     for span in spans:
         paged.decode(block := DecodedBlock(len(span), is_kept=False), span.start, tested)
         if match := search_block(block, first_id + span.start, search, ranges, deleted, 0):

@@ -8,6 +8,7 @@ cannot be read by pages.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -24,11 +25,12 @@ from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.table.direct.block_cache import FileBlock
 from skipstone.table.direct.blocks import BlockColumn, ColumnSet, DecodedBlock, FillValue
 from skipstone.table.direct.candidates import Candidate, candidates_of, layout_read
+from skipstone.table.direct.paged_block import PageBudget, PagedBlock, TooCostlyError
 from skipstone.table.direct.search import Match, Search, count_rows, search_block, search_pages
 from skipstone.table.lake import Lake, SharedLake
 
 _MAX_UNSORTED_ROWS = 4096
-_MAX_UNSORTED_SPAN = 32_768  # the rows of a block's pages that one lookup may have to sort
+_MAX_PAGED_KEYS = 4  # DuckDB is slower to start, but then reads each key's pages sooner
 
 
 class FoundRows(NamedTuple):
@@ -50,20 +52,13 @@ def find_rows(
         return None
     if (candidates := candidates_of(read, search, shared.manifest)) is None:
         return None
-    found = FoundRows([], read)
-    matches = found.matches
-    for candidate in candidates:
-        if not _search_cube(shared, table_data, search, fill, candidate, found):
-            return None
-        if matches and search.is_unique:
-            return found
-    ranges, deleted = search.key_ranges[0].ranges, table_data.deleted.vectors
-    for batch in shared.memtables.batches(table_data.log):
-        block = shared.block_cache.decoded_batch(batch, search.columns, fill)
-        if match := search_block(block, batch.first_row, search, ranges, deleted, 0):
-            matches.append(match)
+    finder = _Finder(shared, table_data, search, fill, read)
+    try:
+        matches = finder.matches_in(candidates)
+    except (TooCostlyError, pa.ArrowException, OSError):  # a scan finds the cause of the last two
+        return None
     max_rows = search.max_rows if search.is_sorted else _MAX_UNSORTED_ROWS
-    return found if count_rows(matches) <= max_rows else None
+    return FoundRows(matches, read) if count_rows(matches) <= max_rows else None
 
 
 def find_key(
@@ -92,7 +87,7 @@ def find_key(
         row.add(key, values)
         ranges.append(KeyRanges([point_range(row.keys(key).key_at(0))]))
     columns = ColumnSet.of([*keys, *map(BlockColumn.of, others)])
-    search = Search(layout, keys, ranges, (), columns, is_unique=True)
+    search = Search(layout, keys, ranges, (), columns, limit=1)
     found = find_rows(lake, table_data, search, fill)
     return None if found is None else found.matches
 
@@ -103,41 +98,79 @@ def all_rows(layout: Layout, table_data: TableData) -> FoundRows:
     return FoundRows([match], layout_read(layout, table_data))
 
 
-def _search_cube(
-    lake: SharedLake,
-    table_data: TableData,
-    search: Search,
-    fill: FillValue,
-    candidate: Candidate,
-    found: FoundRows,
-) -> bool:
-    """Add what is found in one cube. Return False if that may not be all."""
-    (cube, manifest, blocks, is_cut), (matches, read) = candidate, found
-    read.selections.append(RowGroupSelection(cube, manifest, np.array(list(blocks))))
-    cache, deleted, earlier = lake.block_cache, table_data.deleted.newer_than(cube), len(matches)
-    is_tail = cube.layout_id != search.layout.id
-    least_id = read.cubes.end_row if is_tail else 0
-    for number, ranges in blocks.items():
-        first_id = cube.first_row + manifest.block_starts[number]
-        if (block := cache.cached(cube, number, search.columns)) is None:
-            source, rows = FileBlock(cube, manifest, number), read.cubes.rows + read.tail.rows
-            try:
-                with lake.reading(cube.id):
-                    block = cache.note_miss(source, search.columns, search.layout.id, rows, fill)
-                    if block is None:
-                        # A tail is in another order, so that all its pages would be read.
-                        if is_tail or not (paged := cache.paged(source, search.columns, fill)):
-                            return False
-                        spans = paged.spans(search.keys, ranges, search.key_ranges[1:])
-                        if not search.is_sorted and sum(map(len, spans)) > _MAX_UNSORTED_SPAN:
-                            return False
-                        matches += search_pages(paged, spans, first_id, search, ranges, deleted)
-                        continue
-            except (pa.ArrowException, OSError):  # a scan finds the cause
-                return False
-        size = block.nbytes
-        if match := search_block(block, first_id, search, ranges, deleted, least_id):
-            matches.append(match)
-        if block.nbytes > size:
-            cache.note_growth(cube, number, block)
-    return not is_cut or count_rows(matches[earlier:]) >= (search.first or 0)
+@dataclass(slots=True)
+class _Finder:
+    """One search. It notes the blocks that it searches in `read`, and may raise TooCostlyError."""
+
+    lake: SharedLake
+    table_data: TableData
+    search: Search
+    fill: FillValue
+    read: LayoutOption
+    budget: PageBudget | None = None
+
+    def matches_in(self, candidates: Sequence[Candidate]) -> list[Match]:
+        """Search these blocks, and then the log."""
+        lake, search, ranges = self.lake, self.search, self.search.key_ranges[0].ranges
+        if len(ranges) > _MAX_PAGED_KEYS and self._missed_keys(candidates) > _MAX_PAGED_KEYS:
+            raise TooCostlyError
+        matches: list[Match] = []
+        for candidate in candidates:
+            found = self._search_cube(candidate)
+            if candidate.is_cut and count_rows(found) < (search.first or 0):
+                raise TooCostlyError
+            matches += found
+            if matches and search.limit is not None and count_rows(matches) >= search.limit:
+                return matches
+        deleted = self.table_data.deleted.vectors
+        for batch in lake.memtables.batches(self.table_data.log):
+            block = lake.block_cache.decoded_batch(batch, search.columns, self.fill)
+            if match := search_block(block, batch.first_row, search, ranges, deleted, 0):
+                matches.append(match)
+        return matches
+
+    def _search_cube(self, candidate: Candidate) -> list[Match]:
+        (cube, manifest, blocks, _), search, cache = candidate, self.search, self.lake.block_cache
+        self.read.selections.append(RowGroupSelection(cube, manifest, np.array(list(blocks))))
+        deleted, matches = self.table_data.deleted.newer_than(cube), []
+        least_id = 0 if cube.layout_id == search.layout.id else self.read.cubes.end_row
+        for number, ranges in blocks.items():
+            first_id = cube.first_row + manifest.block_starts[number]
+            block = cache.cached(cube, number, search.columns)
+            if block := block or self._note_miss(FileBlock(cube, manifest, number)):
+                size = block.nbytes
+                if match := search_block(block, first_id, search, ranges, deleted, least_id):
+                    matches.append(match)
+                if block.nbytes > size:
+                    cache.note_growth(cube, number, block)
+            else:
+                with self.lake.reading(cube.id):
+                    paged = self._paged(FileBlock(cube, manifest, number))
+                    matches += search_pages(paged, first_id, search, ranges, deleted)
+            if matches and search.limit is not None and count_rows(matches) >= search.limit:
+                break
+        return matches
+
+    def _missed_keys(self, candidates: Sequence[Candidate]) -> int:
+        """Count the ranges that fall in blocks which are not decoded."""
+        cached, columns = self.lake.block_cache.cached, self.search.columns
+        return sum(
+            len(ranges)
+            for cube, manifest, blocks, _ in candidates
+            for number, ranges in blocks.items()
+            if not (
+                cached(cube, number, columns) or self._note_miss(FileBlock(cube, manifest, number))
+            )
+        )
+
+    def _note_miss(self, source: FileBlock) -> DecodedBlock | None:
+        search, rows = self.search, self.read.cubes.rows + self.read.tail.rows
+        with self.lake.reading(source.cube.id):
+            cache = self.lake.block_cache
+            return cache.note_miss(source, search.columns, search.layout.id, rows, self.fill)
+
+    def _paged(self, source: FileBlock) -> PagedBlock:
+        if source.cube.layout_id != self.search.layout.id:  # a tail is in another order
+            raise TooCostlyError
+        self.budget = self.budget or PageBudget()
+        return self.lake.block_cache.paged(source, self.search.columns, self.fill, self.budget)

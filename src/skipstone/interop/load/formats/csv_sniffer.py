@@ -112,7 +112,7 @@ def sniff_dialect(
     if options.header is not False and not _is_expected(first, expected):
         _check_quotes(location, first, delimiter, options)
         if len(first.fields) == 1:
-            _check_one_column(location, first, splits)
+            _check_one_column(location, first, splits, is_one_of_many=len(expected) > 1)
     if options.header is None and (other := csv_titles.doubtful_header(records, expected)):
         skip = options.skip + other.lines_above
         raise DataError(
@@ -283,8 +283,14 @@ def _check_quotes(location: str, header: CsvRecord, delimiter: str, options: Fil
         )
 
 
-def _check_one_column(location: str, header: CsvRecord, splits: dict[str, list[CsvRecord]]) -> None:
-    """Raise or warn if a file that seems to have one column may be a table below a title."""
+def _check_one_column(
+    location: str, header: CsvRecord, splits: dict[str, list[CsvRecord]], is_one_of_many: bool
+) -> None:
+    """Raise or warn if a file that seems to have one column may be a table below a title.
+
+    Args:
+        is_one_of_many: Whether it is loaded into a table of several columns.
+    """
     for delimiter, records in splits.items():
         width = usual_width(rows := records[1:])
         alike = [row for row in rows if len(row.fields) == width and not row.has_stray_quote]
@@ -292,7 +298,7 @@ def _check_one_column(location: str, header: CsvRecord, splits: dict[str, list[C
             continue
         doubt = _one_column_or_title(location)
         may_be_text = delimiter in ";|" or (delimiter, width) == (",", 2)
-        if not (may_be_text or COLUMN_NAME.fullmatch(header.fields[0])):
+        if is_one_of_many or not (may_be_text or COLUMN_NAME.fullmatch(header.fields[0])):
             raise DataError(doubt)
         _log.warning("%s", doubt)
 

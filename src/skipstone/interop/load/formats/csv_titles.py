@@ -53,9 +53,11 @@ def count_titles(records: Sequence[CsvRecord], expected: Sequence[str]) -> int:
         above, header = records[:at], records[at]
         names = _filled(header)
         known = [name for name in names if names_any([name], expected)]
-        # The title `Sales` may happen to name a column, above a line that names several.
+        # The title `Sales` may happen to name a column, above a line that names it too.
         naming = (e for e in above if names_any(e.fields, expected) and not _is_comment(e))
-        if len(names) < 2 or any(len(_filled(e)) > 1 or len(set(known)) < 2 for e in naming):
+        if len(names) < 2 or any(
+            len(_filled(e)) > 1 or not known or len(expected) < 2 for e in naming
+        ):
             continue
         if known == names:
             if not any(_may_be_row(line, header) for line in above):
@@ -72,8 +74,7 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
     first, second = records[:2]
     if names_any(first.fields, expected):
         is_lone = sum(map(bool, map(str.strip, first.fields))) == 1 < len(first.fields)
-        others = [name for name in expected if not names_any(first.fields, [name])]
-        return second if is_lone and names_any(second.fields, others) else None
+        return second if is_lone and names_any(second.fields, expected) else None
     if found := _below_lone_value(records):
         return found
     if _overlap(first, second) and (
@@ -93,7 +94,7 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
                 return record
             continue
         is_odd = is_prose or _is_comment(first) or len(_filled(first)) < len(_filled(record))
-        is_odd = is_odd or not all(map(str.strip, _filled(first)[1:]))
+        is_odd = is_odd or not all(map(str.strip, _filled(first)))
         if _heads_values(records, at) and (is_odd or has_datum or is_set_apart):
             return record
         if _has_names(record.fields) and is_odd and is_set_apart:
