@@ -48,7 +48,7 @@ _COST_OF_BLOCK, _COST_OF_VALUE, _COST_OF_BYTE = 500_000, 10, 2
 _SMALL_COST = 2_000_000
 _MAX_ACCOUNTS = 4096
 _SHARE_OF_CACHE = 0.5
-_BYTES_OF_VALUE, _EXPANSION = 8, 2  # in memory, a column takes 8 bytes a row, plus twice its file's
+_BYTES_OF_VALUE, _EXPANSION = 8, 2.0  # 8 bytes a row, plus at least twice its size in the file
 
 
 class FileBlock(NamedTuple):
@@ -94,7 +94,10 @@ class BlockCache:
         cube, _, number = source
         cost = _cost(source, self._lacking(source, columns)[1])
         is_small_tail = cube.layout_id != layout_id and cost <= _EARNED
-        if has_room := is_small_tail or self._has_room(source, columns.all, rows):
+        room = self._blocks.capacity * _SHARE_OF_CACHE / _row_bytes(source, columns.all)  # in rows
+        if source.manifest.block_rows.item(number) > room and not is_small_tail:
+            return None
+        if has_room := is_small_tail or rows <= room:
             savings = self._earn(layout_id, _EARNED)
         else:
             savings = self._earn((cube.id, number), _EARNED_WITHOUT_ROOM)
@@ -151,13 +154,6 @@ class BlockCache:
         savings = self._savings.get_or_make(account, _Savings)
         savings.balance = min(savings.balance + amount, _MAX_SAVINGS)
         return savings
-
-    def _has_room(self, block: FileBlock, columns: Sequence[BlockColumn], rows: int) -> bool:
-        """Whether so many rows of these columns would fit, if they are like the block's."""
-        _, manifest, number = block
-        stored = manifest.block_bytes(_ids(columns)).item(number) / manifest.block_rows.item(number)
-        size = rows * ((len(columns) + 1) * _BYTES_OF_VALUE + stored * _EXPANSION)
-        return bool(size <= self._blocks.capacity * _SHARE_OF_CACHE)
 
     def _lacking(
         self, source: FileBlock, columns: ColumnSet
@@ -222,6 +218,17 @@ def _cost(block: FileBlock, columns: Sequence[BlockColumn]) -> int:
     stored = int(block.manifest.block_bytes(_ids(columns))[block.number])
     values = int(block.manifest.block_rows[block.number]) * len(columns)
     return _COST_OF_BLOCK + values * _COST_OF_VALUE + stored * _COST_OF_BYTE
+
+
+def _row_bytes(block: FileBlock, columns: Sequence[BlockColumn]) -> float:
+    """Estimate the memory that a row of these columns takes, with its id."""
+    cube, manifest, number = block
+    rows, expansion = manifest.block_rows.item(number), _EXPANSION
+    if manifest.block_plain_bytes is not None:
+        plain = manifest.block_plain_bytes.item(number) / rows
+        expansion = max(expansion, plain * cube.rows / cube.bytes)
+    stored: float = manifest.block_bytes(_ids(columns)).item(number) / rows
+    return (len(columns) + 1) * _BYTES_OF_VALUE + stored * expansion
 
 
 def _ids(columns: Sequence[BlockColumn]) -> tuple[int, ...]:
