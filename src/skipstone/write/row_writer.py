@@ -205,10 +205,17 @@ class RowWriter:
                 order = [*key_order(layout), *tie_breakers(stores_ids=True)]
         elif in_order and not layout.is_partitioned:
             order = []
-        self._cubes = PartitionedWriter(
-            self.lake, self.transaction.pending_files, layout, stores_ids=False
-        )
-        self._cubes.write(cursor, source, params, order, rows, not self.transaction.side_effects)
+        can_repeat = not self.transaction.side_effects
+
+        def write() -> PartitionedWriter:
+            pending_files = self.transaction.pending_files
+            cubes = PartitionedWriter(self.lake, pending_files, layout, stores_ids=False)
+            cubes.write(cursor, source, params, order, rows, can_repeat)
+            return cubes
+
+        # A failed query would abort the cursor's transaction, and so could not run again.
+        is_sparing = layout.kind and can_repeat and not cursor.in_transaction
+        self._cubes = self.engine.sort_sparingly(write) if is_sparing else write()
 
     def _read_back(self) -> None:
         """Move the rows from files into memory, if they turn out to be few enough for the log."""

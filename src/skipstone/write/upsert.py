@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -152,7 +153,10 @@ class _Upsert:
 
     def _matches(self, resolver: KeyResolver, among: range) -> KeyMatches:
         """Return the matches with the old rows `among` these ids, allowing for `evicts_old`."""
-        matches = resolver.matches(self._policy, among)
+        find = partial(resolver.matches, self._policy, among)
+        matches = (
+            self._writer.engine.sort_sparingly(find) if isinstance(self._new, Cube) else find()
+        )
         if self._policy.evicts_old and matches.matched and not self._policy.refuses_duplicates:
             return KeyMatches(
                 matches.matched, matches.matched, resolver.matches(self._policy, range(0)).discarded

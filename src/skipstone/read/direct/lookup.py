@@ -35,6 +35,7 @@ from skipstone.table.lake import Lake
 from skipstone.table.scan.row_finder import FoundRows, all_rows, find_rows
 
 _REASON = "a direct lookup searches it"
+_MAX_AGGREGATED_ROWS = 400_000
 _MAX_SORTED_ROWS = 16_384  # DuckDB sorts more rows sooner
 _ALL_ROWS = slice(0, None)
 
@@ -132,6 +133,8 @@ class DirectLookup:
         search.is_sorted = is_sorted
         if is_unique:
             search.limit = 1
+        elif self._aggregates:
+            search.max_rows = _MAX_AGGREGATED_ROWS
         elif not self._order:
             search.limit = window.stop
         elif is_along_order:

@@ -24,7 +24,7 @@ from skipstone.store.store import Store
 from skipstone.table.format.read_sql import id_offset, read_files, with_row_ids
 
 _SAMPLED_ROWS = 2048
-_SHARE = 0.4  # of the cache, which leaves the rest for the primary keys of the same table
+_SHARE = 0.6  # of the cache, which leaves the rest for the primary keys of the same table
 _WIDTHS = {"decimal": 16, "integer": 4, "date": 4}  # a value's bytes in memory, by its type
 _USUAL_WIDTH = 8
 

@@ -21,19 +21,25 @@ class TooCostlyError(Exception):
 
 @dataclass(slots=True)
 class PageBudget:
-    """The bytes that one lookup may still decode from pages, which no cache accounts for."""
+    """What one lookup may still read from pages: rows to search, and bytes that no cache counts."""
 
+    rows: float
     bytes: int = 8 << 20
 
 
 class PagedBlock:
-    """One lookup's handle on the block `number` of a file. `load` comes first."""
+    """One lookup's handle on the block `number` of a file. Call `load`, and then `narrow`.
+
+    Attributes:
+        spans: The runs of rows that may have a match.
+    """
 
     def __init__(
         self, cube: Cube, file: PagedFile, number: int, fill: FillValue, budget: PageBudget
     ) -> None:
         self._cube, self._file, self._number, self._fill = cube, file, number, fill
         self._budget = budget
+        self.spans: Sequence[range] = ()
 
     def load(self, columns: Sequence[BlockColumn]) -> bool:
         """Find the pages of these columns. Return False if they cannot be read by pages."""
@@ -43,10 +49,10 @@ class PagedBlock:
         """Estimate the memory that these columns take for one row."""
         return self._file.row_bytes(self._number, self._names(columns, with_ids=False))
 
-    def spans(
+    def narrow(
         self, keys: Sequence[BlockColumn], first: Sequence[KeyRange], later: Sequence[KeyRanges]
-    ) -> list[range]:
-        """Return the runs of rows in which `DecodedBlock.search` could find a match."""
+    ) -> None:
+        """Find the `spans` in which `DecodedBlock.search` could find a match."""
         spans = self._file.spans(self._number, keys[0].column, first)
         for key, wanted in zip(keys[1:], later, strict=True):
             others = self._file.spans(self._number, key.column, wanted.ranges)
@@ -54,7 +60,10 @@ class PagedBlock:
                 range(max(a.start, b.start), min(a.stop, b.stop)) for a in spans for b in others
             )
             spans = list(filter(None, shared))
-        return spans
+        self.spans = spans
+        self._budget.rows -= sum(map(len, spans))
+        if self._budget.rows < 0:
+            raise TooCostlyError
 
     def decode(self, part: DecodedBlock, start: int, columns: Sequence[BlockColumn]) -> None:
         """Add these columns and any row ids to `part`, the block's rows from `start` on."""

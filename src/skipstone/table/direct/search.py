@@ -13,10 +13,9 @@ from skipstone.model.state.layout import Layout
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
 from skipstone.table.direct.blocks import BlockColumn, ColumnSet, DecodedBlock
 from skipstone.table.direct.key_columns import FEW_ROWS, RowPositions, as_array, as_list
-from skipstone.table.direct.paged_block import PagedBlock, TooCostlyError
+from skipstone.table.direct.paged_block import PagedBlock
 
 _MAX_ROWS = 131_072
-_MAX_UNSORTED_SPAN = 32_768  # the rows of a block's pages that one lookup may have to sort
 _NARROW_BYTES = 24
 
 
@@ -135,10 +134,7 @@ def search_pages(
     tested = [*search.keys, *(column for column, _ in search.filters)]
     if paged.row_bytes(search.columns.all) <= _NARROW_BYTES:  # that costs less than a second read
         tested = list(search.columns.all)
-    spans = paged.spans(search.keys, ranges, search.key_ranges[1:])
-    if not search.is_sorted and sum(map(len, spans)) > _MAX_UNSORTED_SPAN:
-        raise TooCostlyError
-    for span in spans:
+    for span in paged.spans:
         paged.decode(block := DecodedBlock(len(span), is_kept=False), span.start, tested)
         if match := search_block(block, first_id + span.start, search, ranges, deleted, 0):
             positions = match.positions

@@ -7,8 +7,10 @@ cannot be read by pages.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +32,7 @@ from skipstone.table.direct.search import Match, Search, count_rows, search_bloc
 from skipstone.table.lake import Lake, SharedLake
 
 _MAX_UNSORTED_ROWS = 4096
+_MAX_PAGED_ROWS, _MAX_PAGED_UNSORTED_ROWS = 65_536, 32_768
 _MAX_PAGED_KEYS = 4  # DuckDB is slower to start, but then reads each key's pages sooner
 
 
@@ -134,19 +137,19 @@ class _Finder:
         self.read.selections.append(RowGroupSelection(cube, manifest, np.array(list(blocks))))
         deleted, matches = self.table_data.deleted.newer_than(cube), []
         least_id = 0 if cube.layout_id == search.layout.id else self.read.cubes.end_row
-        for number, ranges in blocks.items():
-            first_id = cube.first_row + manifest.block_starts[number]
-            block = cache.cached(cube, number, search.columns)
-            if block := block or self._note_miss(FileBlock(cube, manifest, number)):
+        opened = map(partial(self._open, candidate), blocks)
+        # With no limit all are searched, so find out first whether that would cost too much.
+        for number, block in zip(blocks, opened if search.limit else list(opened), strict=True):
+            first_id, ranges = cube.first_row + manifest.block_starts[number], blocks[number]
+            if isinstance(block, PagedBlock):
+                with self.lake.reading(cube.id):
+                    matches += search_pages(block, first_id, search, ranges, deleted)
+            else:
                 size = block.nbytes
                 if match := search_block(block, first_id, search, ranges, deleted, least_id):
                     matches.append(match)
                 if block.nbytes > size:
                     cache.note_growth(cube, number, block)
-            else:
-                with self.lake.reading(cube.id):
-                    paged = self._paged(FileBlock(cube, manifest, number))
-                    matches += search_pages(paged, first_id, search, ranges, deleted)
             if matches and search.limit is not None and count_rows(matches) >= search.limit:
                 break
         return matches
@@ -169,8 +172,24 @@ class _Finder:
             cache = self.lake.block_cache
             return cache.note_miss(source, search.columns, search.layout.id, rows, self.fill)
 
-    def _paged(self, source: FileBlock) -> PagedBlock:
-        if source.cube.layout_id != self.search.layout.id:  # a tail is in another order
+    def _open(self, candidate: Candidate, number: int) -> DecodedBlock | PagedBlock:
+        """Return a block as it is decoded, or else with the pages to search."""
+        (cube, manifest, blocks, _), search, cache = candidate, self.search, self.lake.block_cache
+        if block := cache.cached(cube, number, search.columns):
+            return block
+        if block := self._note_miss(source := FileBlock(cube, manifest, number)):
+            return block
+        if cube.layout_id != search.layout.id:  # a tail is in another order
             raise TooCostlyError
-        self.budget = self.budget or PageBudget()
-        return self.lake.block_cache.paged(source, self.search.columns, self.fill, self.budget)
+        self.budget = self.budget or PageBudget(_most_paged_rows(search))
+        with self.lake.reading(cube.id):
+            paged = cache.paged(source, search.columns, self.fill, self.budget)
+            paged.narrow(search.keys, blocks[number], search.key_ranges[1:])
+        return paged
+
+
+def _most_paged_rows(search: Search) -> float:
+    """Return how many rows a search may read from pages. Of most, a limit needs only the keys."""
+    if not search.is_sorted:
+        return _MAX_PAGED_UNSORTED_ROWS
+    return _MAX_PAGED_ROWS if search.first is None and search.limit is None else math.inf
