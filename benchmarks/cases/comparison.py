@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 from harness.tables import Table, lineitem_table
 from harness.timing import AnswerChecker, time_classes, time_queries, timed_run
-from harness.workload import ALL_CLASSES, CLASSES, KEY, queries
+from harness.workload import ALL_CLASSES, KEY, queries
 from systems.base import Adapter
 from systems.chdb import Chdb
 from systems.deltalake import DeltaSourceOrder, DeltaZOrder
@@ -37,10 +37,6 @@ SYSTEMS = (
     DuckDbParquet,
 )
 
-_FASTEST_AT_REST = Skipstone, DuckDbArt, Chdb, Lance
-_FASTEST_UNDER_UPSERTS = Skipstone, DuckDbArt, DuckDbTable
-
-_WARM_UP_QUERIES, _WARM_UP_SECONDS = 1000, 5  # Of each class, whichever ends first.
 _ROUNDS = 10
 _QUERIES_PER_ROUND = 10
 _SECONDS_PER_CLASS = 1.5  # In one round. A slower class is cut short, and has fewer queries.
@@ -84,54 +80,34 @@ class SystemProcess:
         }
 
 
-def time_at_rest(
-    source: Path, folder: Path, scale: int, runs: int, is_steady: bool = False
-) -> dict[str, dict[str, float]]:
-    """Return, by system, the median milliseconds of each class, their "mean", and its costs.
-
-    Args:
-        is_steady: Time only Skipstone and the fastest peer of each class, after a long warm-up.
-    """
+def time_at_rest(source: Path, folder: Path, scale: int, runs: int) -> dict[str, dict[str, float]]:
+    """Return, by system, the median milliseconds of each class, their "mean", and its costs."""
     results, answers = {}, AnswerChecker()
-    for adapters in _concurrent_groups(_FASTEST_AT_REST if is_steady else SYSTEMS, scale):
+    for adapters in _concurrent_groups(SYSTEMS, scale):
         with _system_processes(adapters, lineitem_table(source), folder) as systems:
-            _warm_up(systems if is_steady else [], scale)
             times = time_classes(systems, scale, runs, ALL_CLASSES, SystemProcess.time, answers)
             results |= {each.name: times[each.name] | each.costs() for each in systems}
     return results
 
 
-def time_under_upserts(
-    source: Path, folder: Path, scale: int, is_steady: bool = False
-) -> dict[str, dict[str, float]]:
+def time_under_upserts(source: Path, folder: Path, scale: int) -> dict[str, dict[str, float]]:
     """Return, by system, the mean milliseconds of each class and of an upsert, and its costs.
 
     A round is one upsert and then a few queries of each class. The first round is a warm-up. The
     geometric "mean" charges each query with an equal share of its round's upsert.
-
-    Args:
-        is_steady: As for `time_at_rest`.
     """
     results, answers, batches = {}, AnswerChecker(), list(_upsert_batches(source, _ROUNDS + 1))
     writable = [adapter for adapter in SYSTEMS if adapter.takes_upserts]
-    for adapters in _concurrent_groups(_FASTEST_UNDER_UPSERTS if is_steady else writable, scale):
+    for adapters in _concurrent_groups(writable, scale):
         with _system_processes(adapters, lineitem_table(source, is_keyed=True), folder) as systems:
-            _warm_up(systems if is_steady else [], scale)
             rounds = [
                 [_time_round(each, number, rows, scale, answers) for each in systems]
                 for number, rows in enumerate(batches)
             ]
-            for system, (_first, *own) in zip(systems, zip(*rounds, strict=True), strict=True):
+            for system, (_warm_up, *own) in zip(systems, zip(*rounds, strict=True), strict=True):
                 spent = {name: [each[name] for each in own] for name in own[0]}
                 results[system.name] = _means_with_upsert_share(spent) | system.costs()
     return results
-
-
-def _warm_up(systems: Sequence[SystemProcess], scale: int) -> None:
-    for system in systems:
-        for name in CLASSES:
-            batch = queries(name, scale, 2 * _WARM_UP_QUERIES)[_WARM_UP_QUERIES:]
-            system.call(time_queries, batch, _WARM_UP_SECONDS)
 
 
 def _concurrent_groups(

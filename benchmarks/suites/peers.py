@@ -47,17 +47,6 @@ def changing10(arguments: Namespace, work: Path) -> Figures:
     )
 
 
-def steady(arguments: Namespace, work: Path) -> Figures:
-    """The parts `sf1` and `changing` again, in processes that have run many lookups."""
-    source = data.lineitem(arguments.data, 1)
-    at_rest = comparison.time_at_rest(source, work / "all", 1, RUNS[1], is_steady=True)
-    changed = comparison.time_under_upserts(source, work / "all", 1, is_steady=True)
-    return [
-        *_report_comparison("SF1, steady", at_rest),
-        *_report_comparison("SF1 under upserts, steady", changed),
-    ]
-
-
 def tpch(arguments: Namespace, work: Path) -> Figures:
     """TPC-H at SF1 against DuckDB over Parquet, before and after the advisor's design."""
     if arguments.tpch is None:
@@ -132,4 +121,4 @@ def _report_comparison(title: str, results: dict[str, dict[str, float]]) -> list
     return [(f"{title}, a to e against the fastest peer, {peer}", figure)]
 
 
-PARTS = sf1, changing, steady, everyday, tpch, start, sf10, changing10
+PARTS = sf1, changing, everyday, tpch, start, sf10, changing10

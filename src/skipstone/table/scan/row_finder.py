@@ -135,7 +135,7 @@ class _Finder:
     def _search_cube(self, candidate: Candidate) -> list[Match]:
         (cube, manifest, blocks, _), search, cache = candidate, self.search, self.lake.block_cache
         self.read.selections.append(RowGroupSelection(cube, manifest, np.array(list(blocks))))
-        deleted, matches = self.table_data.deleted.newer_than(cube), []
+        deleted, matches = self.table_data.deleted.newer_than(cube), list[Match]()
         least_id = 0 if cube.layout_id == search.layout.id else self.read.cubes.end_row
         opened = map(partial(self._open, candidate), blocks)
         # With no limit all are searched, so find out first whether that would cost too much.
