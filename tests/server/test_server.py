@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from urllib.request import urlopen
 
 import pytest
@@ -91,6 +91,13 @@ def test_a_runaway_query_is_stopped_and_holds_up_only_its_account(strict):
 
 @pytest.mark.thorough
 def test_no_statement_takes_the_servers_memory(strict):
+    def answers():
+        with suppress(OperationalError):
+            return db.sql("SELECT count(DISTINCT range) FROM range(500_000)").fetchone() == (
+                500_000,
+            )
+        return False
+
     with closing(Account(strict)) as account:
         db = account.connect()
         for sql in (
@@ -100,9 +107,7 @@ def test_no_statement_takes_the_servers_memory(strict):
         ):
             with pytest.raises(OperationalError, match=r"Out of memory|limit of 2 s"):
                 db.sql(sql)
-            assert db.sql("SELECT count(DISTINCT range) FROM range(500_000)").fetchone() == (
-                500_000,
-            )
+            wait_until(answers)  # the allocator may take a moment to give the memory back
     assert strict.resident_bytes("VmHWM") < 1.4e9
     wait_until(lambda: strict.resident_bytes() < 7e8)  # the closed session's memory comes back
 

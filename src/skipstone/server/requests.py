@@ -125,8 +125,10 @@ class Watchdog:
                 yield
             outcome = "ok"
         except (Exception, KeyboardInterrupt) as error:
-            if isinstance(error, MemoryError | OutOfMemoryError):
+            is_out_of_memory = isinstance(error, MemoryError | OutOfMemoryError)
+            if is_out_of_memory or self.memory_limit.is_tight:  # as after a runaway's timeout
                 self.memory_limit.recover()
+            if is_out_of_memory:
                 raise OperationalError(
                     "Out of memory: the statement needs more than the server allows."
                 ) from None
