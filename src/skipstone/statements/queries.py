@@ -25,9 +25,8 @@ if TYPE_CHECKING:
 
 
 def query(context: TransactionContext, statement: Query, params: Params) -> StatementResult:
-    was_tried = (
-        context.is_autocommit and context.privileges is None
-    )  # by `TransactionScope.look_up`
+    # `TransactionScope.look_up` has tried a direct lookup for the owner's autocommit query.
+    was_tried = context.is_autocommit and context.privileges is None
     return StatementResult(*context.query_runner.run(statement.text, params, not was_tried))
 
 

@@ -215,6 +215,7 @@ def fill_of(cursor: EngineCursor, column: Column) -> pa.ChunkedArray:
 
 
 def _cost(block: FileBlock, columns: Sequence[BlockColumn]) -> int:
+    """Estimate the nanoseconds that decoding these columns of a block takes."""
     stored = int(block.manifest.block_bytes(_ids(columns))[block.number])
     values = int(block.manifest.block_rows[block.number]) * len(columns)
     return _COST_OF_BLOCK + values * _COST_OF_VALUE + stored * _COST_OF_BYTE

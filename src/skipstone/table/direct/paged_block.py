@@ -11,7 +11,7 @@ from skipstone.common.arrays import as_numpy
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.state.cube import Cube
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
-from skipstone.table.direct.blocks import BlockColumn, DecodedBlock, FillValue
+from skipstone.table.direct.blocks import BlockColumn, ColumnSet, DecodedBlock, FillValue
 from skipstone.table.direct.pages import PagedFile
 
 
@@ -67,9 +67,9 @@ class PagedBlock:
 
     def decode(self, part: DecodedBlock, start: int, columns: Sequence[BlockColumn]) -> None:
         """Add these columns and any row ids to `part`, the block's rows from `start` on."""
-        lacking = {each.name: each for each in columns if each.name not in part.values}.values()
+        lacking = ColumnSet.of(each for each in columns if each.name not in part.values).all
         needs_ids = self._cube.stores_ids and part.stored_ids is None
-        names, rows = self._names(list(lacking), needs_ids), range(start, start + part.rows)
+        names, rows = self._names(lacking, needs_ids), range(start, start + part.rows)
         self._budget.bytes -= self._file.row_bytes(self._number, names) * len(rows)
         if self._budget.bytes < 0:
             raise TooCostlyError
