@@ -85,8 +85,19 @@ def test_a_title_that_names_a_column(db, save, delimiter):
 def test_one_column_of_a_tsv_file_is_not_split_at_commas(db, save):
     path = save("FullName\nSmith, John\nDoe, Jane\nRoe, Jim\n", "a.tsv")
     assert _read(db, path) == (["FullName"], [("Smith, John",), ("Doe, Jane",), ("Roe, Jim",)])
-    path = save("Full Name\n\nSmith, John\nDoe, Jane\n", "a.tsv")
-    assert _read(db, path) == (["Full Name"], [(None,), ("Smith, John",), ("Doe, Jane",)])
+    db.load("t", save("Full Name\n\nSmith, John\nDoe, Jane\n", "a.tsv"), header=True)
+    assert db.sql("FROM t").fetchall() == [(None,), ("Smith, John",), ("Doe, Jane",)]
+
+
+def test_one_column_that_starts_with_a_blank_line(db, save):
+    assert _read(db, save("n\n\n1\n2\n")) == (["n"], [(None,), (1,), (2,)])
+    assert _read(db, save("s\n\na\nb\n\nc\n"))[1] == [(None,), ("a",), ("b",), (None,), ("c",)]
+    path = save("Sales\n\nname\nAnn\n")
+    with pytest.raises(skipstone.DataError, match="--skip 2"):
+        db.load("t", path)
+    db.load("t", path, skip=2)
+    db.load("t", save("name\n\nBob\nCy\n"))  # the table's name settles it
+    assert db.sql("SELECT name FROM t").fetchall() == [("Ann",), (None,), ("Bob",), ("Cy",)]
 
 
 def test_dates_as_column_names(db, save):
@@ -395,6 +406,7 @@ def test_what_may_be_a_padded_title_is_not_taken_for_the_header(db, save, text):
         "Ann,absent,ok\nBob,3,ok",
         "Ann,Oslo,unknown\nBob,Rome,31",
         "\nAnn,Oslo,dev\nBob,Rome,ops",
+        "\nAnn,absent,ill\nBob,3,4",
         "Ann,absent\nBob,3",
     ],
 )
@@ -410,7 +422,7 @@ def test_a_header_with_unnamed_columns_is_not_skipped_as_a_title(db, save, rows)
     [
         ",,\nregion,0-14 years,65+ years\nN,1,2\nS,2,3",
         ",,\nregion,2024 total,$ amount\nN,1,2\nS,2,3",
-        "\nname,type,len\nname,text,20\nage,int,4",
+        ",,\nname,type,len\nname,text,20\nage,int,4",
     ],
 )
 def test_a_padded_title_above_a_plain_header_is_skipped(db, save, table):

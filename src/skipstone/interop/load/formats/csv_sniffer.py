@@ -181,6 +181,7 @@ def _records(text: bytes, delimiter: str, options: FileOptions) -> Iterator[CsvR
     )
     cell = re.compile(b"(%s)%s" % (field, re.escape(end)), re.DOTALL)
     at = before = 0
+    was_empty_row = False
     while line := LINE.match(text, at):
         has_quotes = bool(quote) and quote.encode() in line[0]
         quoted = whole.match(text, at) if has_quotes else None
@@ -191,8 +192,9 @@ def _records(text: bytes, delimiter: str, options: FileOptions) -> Iterator[CsvR
             fields = [_unquoted(each[1].decode(errors="replace"), options) for each in found]
         else:
             fields = body.decode(errors="replace").split(delimiter, MAX_COLUMNS)
-        if any(map(str.strip, fields)):
-            yield CsvRecord(before, fields, body, has_stray_quote=has_quotes and not quoted)
+        if is_filled := any(map(str.strip, fields)):
+            yield CsvRecord(before, fields, body, has_quotes and not quoted, was_empty_row)
+        was_empty_row = len(fields) > 1 and not is_filled
         at, before = at + len(record), before + len(record.splitlines())
 
 

@@ -45,6 +45,8 @@ class CsvRecord(NamedTuple):
     fields: list[str]
     text: bytes
     has_stray_quote: bool
+    is_below_empty_row: bool = False
+    """Whether the line above has only delimiters, which is how a spreadsheet saves an empty row."""
 
 
 def count_titles(records: Sequence[CsvRecord], expected: Sequence[str]) -> int:
@@ -153,12 +155,11 @@ def _may_be_header(records: Sequence[CsvRecord], at: int, expected: Sequence[str
     alike = [row.fields for row in rest if _overlap(header, row)]
     if not (alike and (_has_names(header.fields[1:]) or _are_periods(header.fields, alike))):
         return False
-    is_below_blank = header.lines_above > at
     # A spreadsheet pads a title with empty cells, but so looks a header with unnamed columns.
     is_padded = any(len(_filled(line)) < len(line.fields) for line in records[:at])
-    if is_padded and not (is_below_blank and _names_values(header.fields, alike)):
+    if is_padded and not (header.is_below_empty_row and _names_values(header.fields, alike)):
         return False
-    if is_below_blank or _stands_out(records, at, expected):
+    if header.lines_above > at or _stands_out(records, at, expected):
         return len(alike) >= len(rest) * MAJORITY  # the others may be faulty rows
     is_below_name = bool(COLUMN_NAME.fullmatch(records[0].fields[0]))
     return not is_below_name and len(alike) >= len(rest) - 1  # one may be cut off
@@ -224,14 +225,17 @@ def _candidates(records: Sequence[CsvRecord]) -> range:
 
 
 def _starts_table(records: Sequence[CsvRecord]) -> bool:
-    """Whether the second record has several names, and something else shows it to be a header.
+    """Whether the second record has names, and something else shows it to be a header.
 
     That is a blank line above it, or words above several columns of numbers. One word above
     numbers is too common in a row, as in `Ann,absent`.
     """
     _, second, *rest = records
-    if len(_filled(second)) < 2 or not _has_names(second.fields[1:]) or _has_datum(second):
+    if not _has_names(second.fields[1:]) or _has_datum(second):
         return False
+    if len(_filled(second)) < 2:  # in one column, several blank lines are missing values
+        is_only_gap = records[-1].lines_above - second.lines_above == len(rest)
+        return len(second.fields) == 1 and _is_set_apart(records, 1) and is_only_gap
     typed = _typed(second.fields, [row.fields for row in rest], _VALUE)
     is_several = len(set(typed)) > 1 or len(typed) == len(second.fields)
     return _is_set_apart(records, 1) or (is_several and all(map(_WORD.match, typed)))
