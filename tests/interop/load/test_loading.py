@@ -3,6 +3,8 @@
 import datetime as dt
 import gzip
 import math
+import subprocess
+import sys
 from unittest.mock import ANY
 
 import pyarrow as pa
@@ -308,3 +310,13 @@ def test_parquet_from_other_writers(db, tmp_path):
     pq.write_table(pa.table({"x": [7.5, math.nan]}), path)
     db.sql(f"CREATE TABLE t AS FROM '{path}' WHERE x > 900")
     assert db.sql("SELECT x::VARCHAR FROM t").fetchall() == [("nan",)]
+
+
+@pytest.mark.plain_folder
+def test_a_load_does_not_import_pandas(tmp_path, save):
+    path = save("id,name\n" + "".join(f"{n},x{n}\n" for n in range(50_000)))
+    program = f"""if True:
+        import sys, skipstone
+        skipstone.connect({str(tmp_path / "new")!r}).load("t", {str(path)!r})
+        sys.exit("pandas" in sys.modules)"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from skipstone.common.arrays import arrow_array, int64_array, list_array
 from skipstone.common.record_format import RecordFormat, Stored, sequence_of
 from skipstone.model.state.cube import ConstantColumn, DataFile, ExternalFileMapping, Manifest
 from skipstone.model.values.nested_fields import read_field_id
@@ -71,17 +72,9 @@ def field_ids(blocks: Sequence[RowGroupStats]) -> list[FieldId]:
 
 
 def write_manifest(files: Sequence[DataFile], blocks: Sequence[RowGroupStats]) -> bytes:
-    def statistics(column_id: FieldId) -> list[tuple[object, ...]]:
-        found = []
-        for block in blocks:
-            low, high, *flags = block.column_stats.get(column_id, UNKNOWN_STATS)
-            ends = (None, None, low, high) if isinstance(low, bytes) else (low, high, None, None)
-            found.append((*ends, *flags, block.column_bytes.get(column_id, 0)))
-        return found
-
     column_ids = field_ids(blocks)
     row = {
-        "file_paths": pa.array([[file.path for file in files]], pa.list_(pa.string())),
+        "file_paths": _texts([file.path for file in files]),
         "file_rows": _integers([file.rows for file in files]),
         "file_bytes": _integers([file.bytes for file in files]),
         "file_checksums": _integers([file.checksum or 0 for file in files]),
@@ -89,20 +82,34 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[RowGroupStats]) -
         "block_files": _integers([block.file for block in blocks]),
         "block_rows": _integers([block.rows for block in blocks]),
         "block_plain_bytes": _integers([block.plain_bytes for block in blocks]),
-        "column_ids": pa.array([list(map(str, column_ids))], pa.list_(pa.string())),
-        "statistics": pa.array(
-            [list(map(statistics, column_ids))], pa.list_(pa.list_(_STATISTICS))
-        ),
+        "column_ids": _texts(list(map(str, column_ids))),
+        "statistics": list_array(list_array(_statistics(blocks, column_ids), len(column_ids))),
     }
     if files[0].external:
         texts = [json.dumps(_EXTERNAL_MAPPING.write(file.external)) for file in files]
-        row["file_foreign"] = pa.array([texts], pa.list_(pa.string()))
+        row["file_foreign"] = _texts(texts)
     stream = ipc_bytes(pa.record_batch(row))
     return stream + zlib.crc32(stream).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def _integers(values: list[int]) -> pa.Array:
-    return pa.array([values], pa.list_(pa.int64()))
+    return list_array(int64_array(values))
+
+
+def _texts(values: list[str]) -> pa.Array:
+    return list_array(arrow_array(values, pa.string()))
+
+
+def _statistics(blocks: Sequence[RowGroupStats], column_ids: Sequence[FieldId]) -> pa.Array:
+    """Return the statistics of each block, for one column after another."""
+    rows = []
+    for column_id in column_ids:
+        for block in blocks:
+            low, high, *flags = block.column_stats.get(column_id, UNKNOWN_STATS)
+            ends = (None, None, low, high) if isinstance(low, bytes) else (low, high, None, None)
+            rows.append((*ends, *flags, block.column_bytes.get(column_id, 0)))
+    fields = [arrow_array([row[at] for row in rows], f.type) for at, f in enumerate(_STATISTICS)]
+    return pa.StructArray.from_arrays(fields, fields=list(_STATISTICS))
 
 
 def read_manifest(data: bytes) -> Manifest:

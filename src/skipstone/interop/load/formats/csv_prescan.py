@@ -69,8 +69,9 @@ def prescan(source: InputFile, dialect: CsvDialect, options: FileOptions) -> Pre
             ends_in_delimiter = ends_in_delimiter or _ends_in(chunk, dialect.delimiter.encode()[-1])
             if dialect.quote and dialect.quote.encode() in chunk:
                 has_quotes = True
-                has_empty_string = has_empty_string or _has_empty_string(chunk, dialect)
-                needs_copy = needs_copy or _may_reopen_quote(chunk, dialect)
+                may_be_empty, may_reopen = _check_quotes(chunk, dialect)
+                has_empty_string |= may_be_empty
+                needs_copy |= may_reopen
             if options.null and dialect.width == 1:  # DuckDB would skip the empty strings
                 needs_copy = needs_copy or b"" in chunk.splitlines()
     except UnclosedQuoteError:
@@ -106,20 +107,28 @@ def _ends_in(chunk: bytes, byte: int) -> bool:
     return chunk[-1] == byte or bool((is_end & (codes[:-1] == byte)).any())
 
 
-def _has_empty_string(chunk: bytes, dialect: CsvDialect) -> bool:
-    """Whether two quotes may make up a whole field. Doubled ones in a value seldom look so."""
+def _check_quotes(chunk: bytes, dialect: CsvDialect) -> tuple[bool, bool]:
+    """Return whether some field may be `""`, and whether some may be like `"a" "b"`.
+
+    Doubled quotes in a value seldom look like the first. DuckDB drops quotes from the second.
+    """
     if len(quote := dialect.quote.encode()) > 1:
-        return True
+        return True, _may_reopen_quote(chunk, dialect)
     codes = np.frombuffer(b"\n%s\n" % chunk, np.uint8)
-    is_quote = codes == quote[0]
-    pairs = np.flatnonzero(is_quote[:-1] & is_quote[1:])
+    quotes = np.flatnonzero(codes == quote[0])
+    after = codes[quotes + 1]
+    pairs, spaced = quotes[after == quote[0]], quotes[after == ord(" ")]
     is_edge = np.zeros(256, bool)
     is_edge[list(b"\r\n " + dialect.delimiter.encode())] = True
-    return bool((is_edge[codes[pairs - 1]] & is_edge[codes[pairs + 2]]).any())
+    has_empty_string = bool((is_edge[codes[pairs - 1]] & is_edge[codes[pairs + 2]]).any())
+    # This spares most chunks the slower search.
+    after_space = codes[spaced + 2]
+    is_suspect = ((after_space == ord(" ")) | (after_space == quote[0])).any()
+    return has_empty_string, bool(is_suspect) and _may_reopen_quote(chunk, dialect)
 
 
 def _may_reopen_quote(chunk: bytes, dialect: CsvDialect) -> bool:
-    """Whether a field may be like `"a" "b"`, from which DuckDB would drop the quotes."""
+    """Whether spaces and another quote follow a quote that does not start a field."""
     quote, edges = re.escape(dialect.quote.encode()), re.escape(dialect.delimiter.encode())
     reopening = rb"%s (?<![\r\n%s]%s ) *%s" % (quote, edges, quote, quote)
     return dialect.delimiter != " " and re.search(reopening, chunk) is not None
