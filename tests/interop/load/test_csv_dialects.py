@@ -89,15 +89,30 @@ def test_one_column_of_a_tsv_file_is_not_split_at_commas(db, save):
     assert db.sql("FROM t").fetchall() == [(None,), ("Smith, John",), ("Doe, Jane",)]
 
 
+def test_a_row_that_fits_the_table_is_not_taken_for_a_header(db, save):
+    db.sql("CREATE TABLE t (name TEXT, n INT, zip TEXT)")
+    for first in ("Ann,1,SW1A 1AA", "Ann,,SW1A 1AA"):
+        with pytest.raises(skipstone.DataError, match=r"line 1: .*HEADER true \| false"):
+            db.sql(f"COPY t FROM '{save(first + chr(10) + 'Bob,2,10001')}'")
+    path = save("who,count,code\nBob,2,10001\n")
+    db.sql(f"COPY t FROM '{path}'")
+    assert db.sql("FROM t").fetchall() == [("Bob", 2, "10001")]
+
+
 def test_one_column_that_starts_with_a_blank_line(db, save):
     assert _read(db, save("n\n\n1\n2\n")) == (["n"], [(None,), (1,), (2,)])
-    assert _read(db, save("s\n\na\nb\n\nc\n"))[1] == [(None,), ("a",), ("b",), (None,), ("c",)]
     path = save("Sales\n\nname\nAnn\n")
     with pytest.raises(skipstone.DataError, match="--skip 2"):
         db.load("t", path)
     db.load("t", path, skip=2)
     db.load("t", save("name\n\nBob\nCy\n"))  # the table's name settles it
     assert db.sql("SELECT name FROM t").fetchall() == [("Ann",), (None,), ("Bob",), ("Cy",)]
+
+
+def test_a_plain_value_above_those_with_commas_is_no_title(db, save):
+    places = ["Singapore", "Paris, France", "Oslo, Norway"]
+    path = save("\n".join(["Place", *places]), "a.tsv")
+    assert _read(db, path) == (["Place"], [(each,) for each in places])
 
 
 def test_dates_as_column_names(db, save):
@@ -185,6 +200,9 @@ def test_what_is_in_doubt_or_damaged_is_refused(db, save):
         ('id\tname\n1\t"Hi"\n2\t"a\n3\tb"\n', "line 3: A quote would join.*--quote"),
         ("# by me\nname\nAnn\n", "line 1: .*--skip 1"),
         ("Genres\nAction|Drama\nComedy|Drama\nHorror|War\n", "line 1: This has one field"),
+        ("Genres\nDrama\nAction|Drama\nComedy|War\n", "line 1: This has one field"),
+        ("Sales\n\nname\nAnn\n\nBob\n", "line 1: .*--skip 2"),
+        ("Sales,\n,\nname,\nAnn,\n", "line 1: .*--skip 2"),
         ("Name\nSmith, John\nDoe, Jane\nRoe, Jim\n", "line 1: This has one field"),
         ("Friday, March 1, 2024\nname,city,role\nAnn,Oslo,dev\n", "line 1: .*--skip 1"),
         ("Report,Sales,\nOwner,Ann,\n,,\nname,city,role\nAnn,Oslo,dev\n", "line 1: .*--skip 3"),

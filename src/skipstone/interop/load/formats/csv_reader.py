@@ -46,10 +46,8 @@ class CsvReader(FormatReader):
     """The reader of CSV and TSV files, each of which may have its own dialect and columns."""
 
     def inspect_files(self) -> None:
-        expected = [column.name for column in self.expected]
-
         def read(source: InputFile) -> PrescanResult:
-            return prescan(source, sniff_dialect(source, self.options, expected), self.options)
+            return prescan(source, sniff_dialect(source, self.options, self.expected), self.options)
 
         self._prescans = in_parallel(read, self.inputs, self.inputs[0].name)
         dialects = _alike_named([each.dialect for each in self._prescans])

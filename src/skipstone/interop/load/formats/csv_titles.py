@@ -16,9 +16,10 @@ from itertools import dropwhile
 from operator import not_
 from typing import NamedTuple
 
-from skipstone.errors import DataError
 from skipstone.interop.load.column_matching import normalized_name
 from skipstone.interop.load.inference.value_profile import MISSING
+from skipstone.model.schema.definitions import Column
+from skipstone.sql.codegen.exports import TEXT_TYPES
 
 DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
 COLUMN_NAME = re.compile("[a-z_][a-z0-9_]*")
@@ -106,36 +107,39 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
 
 
 def may_be_one_column(
-    records: Sequence[CsvRecord], expected: Sequence[str], is_usual: bool
+    records: Sequence[CsvRecord], at: int, expected: Sequence[str], is_usual: bool
 ) -> bool:
-    """Whether what seems a title above a table may be the name of one column of texts.
+    """Whether what seem titles above the header `at` may be the start of one column of texts.
 
     `Genres` above `Action|Drama` may be. A writer would have quoted a value with the delimiter that
     `is_usual` for the kind of file, unless it uses another one, as it may for `Smith, John`.
     """
-    first, second = records[:2]
-    would_be_quoted = is_usual and not _is_prose(second)
-    is_table = _is_comment(first) or would_be_quoted or _stands_out(records, 1, expected)
-    return len(first.fields) == 1 and not is_table
+    would_be_quoted = is_usual and not _is_prose(records[at])
+    is_table = _is_comment(records[0]) or would_be_quoted or _stands_out(records, at, expected)
+    return all(len(title.fields) == 1 for title in records[:at]) and not is_table
 
 
-def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
-    """Whether the first line is a header. Raise DataError if the table's names leave it open.
+def is_header(first: list[str], rest: list[list[str]], columns: Sequence[Column]) -> bool | None:
+    """Whether the first line is a header, or None if the table's `columns` leave that open.
 
-    It is if it names a column of the table, or heads a pivot table. Otherwise it is, unless it has
-    numbers or dates wherever the rows below it have.
+    It is if it names a column of the table, or heads a pivot table. It is not if it has numbers or
+    dates wherever the rows below it have. A line with none of the table's names is a header only if
+    it has words in all those places, and the table could not take them.
     """
-    if names_any(first, expected) or (
-        not expected and len(first) > 2 and _are_periods(first, rest)
+    if names_any(first, [each.name for each in columns]) or (
+        not columns and len(first) > 2 and _are_periods(first, rest)
     ):
         return True
     typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
-    if expected and not any(typed):
-        raise DataError(
-            f"The first line ({', '.join(first[:4])}) names none of the table's columns. Say "
-            "whether it is a header: --header or --no-header, or (HEADER true | false) in COPY."
-        )
-    return not any(typed) or not all(DATUM.fullmatch(cell) for cell in typed if cell)
+    if typed and all(map(DATUM.fullmatch, typed)):
+        return False
+    if not columns:
+        return True
+    misfits = (
+        cell.strip() in typed and column.type.id not in TEXT_TYPES
+        for cell, column in zip(first, columns, strict=False)
+    )
+    return True if any(misfits) and not any(map(DATUM.fullmatch, typed)) else None
 
 
 def names_any(fields: list[str], expected: Sequence[str]) -> bool:
@@ -230,12 +234,11 @@ def _starts_table(records: Sequence[CsvRecord]) -> bool:
     That is a blank line above it, or words above several columns of numbers. One word above
     numbers is too common in a row, as in `Ann,absent`.
     """
-    _, second, *rest = records
+    first, second, *rest = records
     if not _has_names(second.fields[1:]) or _has_datum(second):
         return False
-    if len(_filled(second)) < 2:  # in one column, several blank lines are missing values
-        is_only_gap = records[-1].lines_above - second.lines_above == len(rest)
-        return len(second.fields) == 1 and _is_set_apart(records, 1) and is_only_gap
+    if len(_filled(second)) < 2:
+        return len(_filled(first)) == 1 and _is_set_apart(records, 1)
     typed = _typed(second.fields, [row.fields for row in rest], _VALUE)
     is_several = len(set(typed)) > 1 or len(typed) == len(second.fields)
     return _is_set_apart(records, 1) or (is_several and all(map(_WORD.match, typed)))
