@@ -51,6 +51,10 @@ def again(twins, sql, params=None):
         "FROM t WHERE c IN (5, 6) ORDER BY s LIMIT 3",
         "SELECT count(*), count(s), sum(id), min(s), max(id) FROM t WHERE c = 5",
         "SELECT count(*), sum(id), min(s) FROM t WHERE c = 500",
+        "SELECT b.* FROM t AS a JOIN t AS b ON b.c = a.c WHERE a.id = 207",
+        "FROM t AS a JOIN t AS b USING (c) WHERE b.id IN (5, 105, 6) AND a.id < 400",
+        "FROM t AS a, t AS b WHERE a.c = b.id AND a.id < 3 ORDER BY b.s DESC LIMIT 2",
+        "SELECT count(*), max(b.s) FROM t AS a JOIN t AS b ON b.id = a.c WHERE a.id = -5",
     ],
 )
 @BOTH_WAYS
@@ -82,6 +86,11 @@ def test_these_are_direct(filled, query):
         "SELECT s, id FROM t WHERE id < 7 ORDER BY 1",
         "FROM t WHERE id < 700 ORDER BY id LIMIT 1%",
         "WITH t AS (SELECT 7 AS id) FROM t WHERE id = 7",
+        "FROM t AS a LEFT JOIN t AS b ON b.id = a.c WHERE a.id = 7",
+        "FROM t AS a JOIN t AS b ON b.id = a.c AND b.s = a.s WHERE a.id = 7",
+        "FROM t AS a JOIN t AS b ON b.id = a.d WHERE a.id = 8",
+        "FROM t AS a JOIN t AS b ON a.id = a.c WHERE a.id = 7 AND b.id = 8",
+        "FROM t WHERE id = c AND id < 9",
         "FROM (FROM t ORDER BY id LIMIT 3) WHERE id = 7",
     ],
 )
@@ -102,6 +111,14 @@ def test_duckdb_decides_whether_parameters_are_valid(filled):
     for params in ([7, 8], [], ["seven"], {"id": 7}):
         with pytest.raises(skipstone.Error):
             filled.db.sql(query, params)
+
+
+@pytest.mark.parametrize("test", ["IN ?", "= ANY (?)"])
+def test_a_list_as_one_parameter(filled, test):
+    for ids in ([7, 29_000, 7, -4], []):
+        assert is_direct(again(filled, f"FROM t WHERE id {test}", [ids]))
+    for ids in ([7, None], [7, 8.5], None):
+        assert not is_direct(again(filled, f"FROM t WHERE id {test}", [ids]))
 
 
 def test_a_result_has_every_form(filled):
@@ -230,7 +247,7 @@ def test_pages_are_found_among_nested_columns(twins, monkeypatch):
     [
         "SELECT id % 3, sum(id) FROM t WHERE c = 5 GROUP BY 1",
         "SELECT upper(s) FROM t WHERE id IN (7, 20000, -1) AND s LIKE '%5%'",
-        "SELECT b.* FROM t AS a JOIN t AS b ON b.c = a.c WHERE a.id = 207",
+        "SELECT b.id + 1 FROM t AS a JOIN t AS b ON b.c = a.c WHERE a.id = 207",
         "SELECT b.* FROM t AS a LEFT JOIN t AS b ON b.id = a.c WHERE a.id IN (-1, 207, 208)",
     ],
 )

@@ -1,6 +1,7 @@
 """Direct lookups give what DuckDB gives, on random keys, writes and queries."""
 
 import random
+import re
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from functools import partial
@@ -92,6 +93,8 @@ class Scenario:
             twins.db.sql(f"CREATE INDEX i{number} ON t ({keys})")
 
     def value(self, name):
+        if isinstance(name, list):
+            return list(map(self.value, name))
         return self.rng.choice((KEYS | OTHERS)[self.types[name]])
 
     def insert(self, count):
@@ -176,7 +179,13 @@ class Scenario:
         functions = rng.choices(["count", "min", "max", "sum"], k=2)
         calls = ", ".join(f"{f}({name})" for f, name in zip(functions, some, strict=False))
         few, joined = f"{rest} AND n < 150", rng.choice(self.orders)[0]
+        pairs = f"FROM t JOIN t u USING ({joined}) WHERE " + re.sub("(?=c[0-9])", "t.", condition)
+        pairs += f" AND t.n < {rng.choice([20, 150])}"
         return rng.choice([
+            (f"SELECT t.n, u.* {pairs} AND u.n < 300", columns, False),
+            (f"SELECT u.n, t.n {pairs} ORDER BY u.{some[0]}{way}, u.n, t.n{limit}", columns, True),
+            (f"SELECT count(*), sum(u.n), max(t.{keys[0]}) {pairs}", columns, False),
+            (f"FROM t WHERE {keys[0]} {rng.choice(['IN ?', '= ANY (?)'])}", [keys[:1] * 3], False),
             (rest, columns, False),
             (f"SELECT {keys[0]} {rest} AND {keys[0]} = ?{limit}", [*columns, keys[0]], False),
             (f"SELECT n, {some[0]} AS x, t.{some[1]}, n {rest}", columns, False),
@@ -203,6 +212,8 @@ def outcome(run, is_ordered):
 
 def with_literals(sql, values):
     def literal(value):
+        if isinstance(value, list) and "IN ?" in sql.replace("= ANY (?)", "IN ?"):
+            return f"[{', '.join(map(literal, value))}]"
         if value is None or isinstance(value, int | Decimal):
             return "NULL" if value is None else f"{value}"
         text = "".join(f"\\x{each:02X}" for each in value) if isinstance(value, bytes) else value

@@ -62,8 +62,8 @@ class LookupRunner(QueryRunner):
         if not (found := self._lookups.find(self._snapshot, query, analyzed, params)):
             return None
         if recorded_as:
-            self._record(query, recorded_as, params, [found.access_path], started, can_repeat=True)
-        return found.matches, found.access_path
+            self._record(query, recorded_as, params, found.access_paths, started, can_repeat=True)
+        return found.matches, found.access_paths[0]
 
     def direct_layout(self, prepared: PreparedQuery, text: str, params: Params) -> Layout | None:
         """Return the layout that a direct lookup would search, if one could answer the query."""

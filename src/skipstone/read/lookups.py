@@ -27,6 +27,7 @@ from skipstone.sql.lexer.parameters import Params
 from skipstone.table.lake import DamagedFolderError, Lake
 
 if TYPE_CHECKING:
+    from skipstone.read.direct.join import DirectJoin
     from skipstone.read.direct.lookup import DirectLookup, Found
 
 Answer = tuple[Rows, Sequence[AccessPath]]
@@ -79,7 +80,8 @@ class Lookups:
             return None
         if (found := self.find(snapshot, query, analyzed, params)) is None:
             return None
-        rows, paths = found.lookup.result(found, known.header), [found.access_path]
+        result = known.lookup(self._engine, snapshot, analyzed).result
+        rows, paths = result.rows(found.matches, found.window, known.header), found.access_paths
         search_path = self._planner_state.shadow_catalog.search_path
         seconds = time.perf_counter() - started
         self._log.record(query, None, params, search_path, paths, seconds, True, meters_time)
@@ -105,7 +107,7 @@ class Lookups:
 
     def _lookup(
         self, known: KnownQuery, snapshot: Snapshot, analyzed: AnalyzedQuery
-    ) -> DirectLookup | None:
+    ) -> DirectLookup | DirectJoin | None:
         """Return the query's plan, if the connection's settings allow it."""
         if not (state := self._planner_state).may_look_up(self._lake):
             return None

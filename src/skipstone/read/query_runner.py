@@ -221,9 +221,9 @@ class QueryRunner:
             self._engine.session_cursor() if needs_session else self._engine.cursor()
         )
         context = self._context(cursor, query, params, options)
-        # A query of a direct shape has had its chance.
+        had_its_chance = analyzed.direct_shape and not analyzed.direct_shape.join_keys
         context.finds_rows = self._planner_state.may_look_up(self._lake) and not (
-            analyzed.direct_shape or options.is_explained
+            had_its_chance or options.is_explained
         )
         files = NamedFiles(shadow, cursor, stack)
         definer_views = DefinerViewReader(context, self._planner_state, stack)

@@ -214,11 +214,11 @@ class Analyzer:
             outputs = self._select_list(node["select_list"], scope, context)
         if not duckdb_ast.rows_are_independent(node):
             outputs = scopes.without_origins(outputs)
-        if filtered := sole_table:
-            sole_table = self._push_down_limit(node, scope, filtered, context)
-            if node is self._root and not self._views:
-                trace = partial(self._pushdown.expr_of, scope, filtered)
-                self._statement.direct_shape = find_direct_shape(node, filtered, trace)
+        if sole_table:
+            sole_table = self._push_down_limit(node, scope, sole_table, context)
+        if node is self._root and not self._views:
+            top_k = partial(limit_pushdown.find_top_k, node, self._exprs, source=self._source)
+            self._statement.direct_shape = find_direct_shape(node, scope, self._pushdown, top_k)
         view = self._views[-1] if self._views and node is self._root else None
         may_change = not context.keeps_items
         query_block = self._finder.find(node, view, may_change) if self._finder else None

@@ -4,28 +4,37 @@
     SELECT <count, min, max and sum of columns> FROM t WHERE <comparisons>
     SELECT count(*) FROM t
 
-The comparisons are joined by AND, and each compares a bare column with constants. This set of
-shapes is closed: anything else, and any type that is in doubt, is left to DuckDB.
+The comparisons are joined by AND, and each compares a bare column with constants. In the place of
+`t` may stand an inner join of two tables, on one column of each. This set of shapes is closed:
+anything else, and any type that is in doubt, is left to DuckDB.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Column, IndexTable
 from skipstone.model.values.sort_keys import TypeFamily, decimal_size, sort_key_codec
 from skipstone.model.values.types import SqlType
+from skipstone.plan.analysis.join_equivalences import conjunct_nodes
 from skipstone.plan.analysis.limit_pushdown import Trace, combines_rows, ordered_by
-from skipstone.plan.analysis.predicate_pushdown import BARE_STAR
-from skipstone.plan.analysis.table_refs import Order, TableRef, TopK
-from skipstone.plan.expr.constants import ConstantExpr
-from skipstone.plan.expr.expressions import simple_call_arguments
+from skipstone.plan.analysis.predicate_pushdown import BARE_STAR, PredicatePushdown
+from skipstone.plan.analysis.scopes import Scope
+from skipstone.plan.analysis.table_refs import ColumnLineage, Order, TableRef, TopK
+from skipstone.plan.expr.constants import ConstantExpr, Parameter
+from skipstone.plan.expr.expressions import is_understood, simple_call_arguments
 from skipstone.plan.expr.parameterize import Node
-from skipstone.plan.expr.predicates import HOLDS, Comparison, conjuncts
+from skipstone.plan.expr.predicates import HOLDS, IN_LIST, Comparison, conjuncts, predicate_of
 from skipstone.sql.codegen.storage_encoding import CAST_FROM_STORED, is_native
 
-KEY_OPERATORS = frozenset({"=", "IN", "<", "<=", ">", ">=", "BETWEEN"})
+JOINED = "JOINED"
+"""The operator, with no operand, that demands one of the keys which a join's first table gave."""
+
+POINT_OPERATORS = frozenset({"=", "IN", IN_LIST, JOINED})
+KEY_OPERATORS = POINT_OPERATORS | {"<", "<=", ">", ">=", "BETWEEN"}
 """The operators by which a sorted column can be searched."""
 
 _OPERATORS = KEY_OPERATORS | {"<>", "NOT IN", "IS NULL", "IS NOT NULL", HOLDS, f"NOT {HOLDS}"}
@@ -43,10 +52,13 @@ class Aggregate(NamedTuple):
 class DirectShape(NamedTuple):
     """A query that a direct lookup can answer. It has either `outputs` or `aggregates`.
 
+    In a join, each column of the right table is `mirrored`, which tells it from those of the left.
+
     Attributes:
         outputs: The column of each item of the select list.
         order: The ORDER BY, each expression of which is a column.
         counts: The LIMIT and any OFFSET, or nothing.
+        join_keys: The left and the right column of a join, or nothing.
     """
 
     comparisons: tuple[Comparison, ...]
@@ -54,58 +66,152 @@ class DirectShape(NamedTuple):
     aggregates: tuple[Aggregate, ...] = ()
     order: tuple[Order, ...] = ()
     counts: tuple[ConstantExpr, ...] = ()
+    join_keys: tuple[Column, ...] = ()
 
 
-def find_direct_shape(select: Node, reference: TableRef, trace: Trace) -> DirectShape | None:
-    """Return the shape of a SELECT whose whole filter is the predicates of its one table."""
-    table, parts = reference.table, [p for each in reference.predicates for p in conjuncts(each)]
-    comparisons = tuple(each for each in parts if isinstance(each, Comparison) and _is_simple(each))
-    if (
-        len(comparisons) < len(parts)
-        or select["from_table"]["type"] != "BASE_TABLE"
-        or combines_rows(select)
-        or not select.keys() - {"aggregate_handling"} <= _CLAUSES
-        or isinstance(table, IndexTable)
-        or table.external
-        or reference.past_snapshot
-        or reference.id_names
-    ):
+def mirrored(column: Column) -> Column:
+    """Return the column with its id negated."""
+    return replace(column, id=-column.id)
+
+
+def find_direct_shape(
+    select: Node, scope: Scope, pushdown: PredicatePushdown, top_k: Callable[[Trace], TopK | None]
+) -> DirectShape | None:
+    """Return the shape of a query's outermost SELECT, if it has one.
+
+    Args:
+        top_k: Returns the SELECT's LIMIT, if that is constant.
+    """
+    is_plain = select.keys() - {"aggregate_handling"} <= _CLAUSES and not combines_rows(select)
+    if not (is_plain and (references := _tables(select["from_table"], scope))):
         return None
-    items, modifiers = select["select_list"], select.get("modifiers", [])
+    columns = _Columns(select, scope, pushdown, references)
+    if (shape := _result(select, columns, top_k)) is None or (found := columns.filter()) is None:
+        return None
+    comparisons, join_keys = found
+    counts_all = bool(shape.aggregates) and not any(each.column for each in shape.aggregates)
+    if not (comparisons or (counts_all and not join_keys)):
+        return None
+    return shape._replace(comparisons=comparisons, join_keys=join_keys)
+
+
+def _tables(source: Node, scope: Scope) -> list[TableRef] | None:
+    """Return the one table of a FROM clause, or the two that it joins."""
+    is_join = source["type"] == "JOIN" and source["join_type"] == "INNER"
+    is_join = is_join and source.get("ref_type", "REGULAR") in ("REGULAR", "CROSS")
+    nodes = [source["left"], source["right"]] if is_join else [source]
+    if any(each["type"] != "BASE_TABLE" for each in nodes):
+        return None
+    origins = (each.outputs[0].origins if each.outputs else () for each in scope.items)
+    found = [
+        reference
+        for each in origins
+        if each
+        and isinstance(reference := each[0].source, TableRef)
+        and not (isinstance(reference.table, IndexTable) or reference.table.external)
+        and not (reference.past_snapshot or reference.id_names)
+    ]
+    return found if len(found) == len(nodes) else None
+
+
+class _Columns:
+    """Reads the parts of a SELECT as columns of its one or two tables."""
+
+    def __init__(
+        self, select: Node, scope: Scope, pushdown: PredicatePushdown, tables: list[TableRef]
+    ) -> None:
+        self._select, self._scope, self._pushdown, self._tables = select, scope, pushdown, tables
+
+    def trace(self, node: Node) -> Column | None:
+        return self._column(self._pushdown.origins(self._scope, node))
+
+    def of_item(self, item: Node) -> Sequence[Column | None]:
+        """Return the columns of an item of the select list. None is anything else."""
+        if item["class"] != "STAR":
+            return [self.trace(item)]
+        if not item.keys() <= BARE_STAR:
+            return [None]
+        outputs = self._scope.star(item)
+        if "relation_name" not in item and (merged := self._scope.merged):
+            left, right = (each.outputs or [] for each in self._scope.items)
+            outputs = [*left, *(each for each in right if each.name not in merged)]
+        return [self._column(each.origins) for each in outputs] if outputs else [None]
+
+    def filter(self) -> tuple[tuple[Comparison, ...], tuple[Column, ...]] | None:
+        """Return the comparisons of WHERE and ON, and the join's keys, if there is nothing else."""
+        source, comparisons = self._select["from_table"], list[Comparison | None]()
+        joins = [
+            [self._column(item.origins(name)) for item in self._scope.items]
+            for name in source.get("using_columns", ())
+        ]
+        for condition in filter(None, [source.get("condition"), self._select.get("where_clause")]):
+            for node in conjunct_nodes(condition):
+                sides = [node["left"], node["right"]] if _is_equality(node) else []
+                if sides and all(each["class"] == "COLUMN_REF" for each in sides):
+                    joins.append(list(map(self.trace, sides)))
+                else:
+                    comparisons += self._comparisons(node)
+        simple = tuple(each for each in comparisons if each and _is_simple(each))
+        if len(simple) < len(comparisons) or len(joins) != len(self._tables) - 1:
+            return None
+        keys = sorted((key for each in joins for key in each if key), key=lambda key: -key.id)
+        return (simple, tuple(keys)) if not joins or _can_join(keys) else None
+
+    def _comparisons(self, node: Node) -> list[Comparison | None]:
+        """Return the comparisons that together say what a condition does. None is anything else."""
+        if listed := self._pushdown.list_test(node):
+            subject, items = listed
+            if isinstance(items, ConstantExpr) and isinstance(items.atom, Parameter):
+                return [None if items.cast else Comparison(self.trace(subject), IN_LIST, (items,))]
+        expr, scope = self._pushdown.read(node), self._scope
+        return [
+            replace(part, subject=self._column(scope.trace(part.subject)))
+            if isinstance(part, Comparison)
+            else None
+            for part in conjuncts(predicate_of(expr) if is_understood(expr) else None)
+        ] or [None]
+
+    def _column(self, origins: Sequence[ColumnLineage]) -> Column | None:
+        if len(origins) != 1 or not isinstance(column := origins[0].expr, Column):
+            return None
+        return column if origins[0].source is self._tables[0] else mirrored(column)
+
+
+def _result(
+    select: Node, columns: _Columns, find_top_k: Callable[[Trace], TopK | None]
+) -> DirectShape | None:
+    """Return the shape of the select list, ORDER BY and LIMIT, with no comparisons yet."""
+    items, modifiers, trace = select["select_list"], select.get("modifiers", []), columns.trace
     if all(item["class"] == "FUNCTION" for item in items):
         aggregates = tuple(filter(None, (_aggregate(item, trace) for item in items)))
         is_whole = len(aggregates) == len(items) and not modifiers
-        counts_all = "where_clause" not in select and not any(e.column for e in aggregates)
-        is_direct = is_whole and (comparisons or counts_all)
-        return DirectShape(comparisons, aggregates=aggregates) if is_direct else None
-
-    selected = [
-        column
-        for item in items
-        for column in (table.columns if _is_bare_star(item, select) else [trace(item)])
-    ]
-    outputs = tuple(e for e in selected if isinstance(e, Column) and can_return(e.type))
-    if len(outputs) < len(selected) or not comparisons:
+        return DirectShape((), aggregates=aggregates) if is_whole else None
+    selected = [column for item in items for column in columns.of_item(item)]
+    outputs = tuple(each for each in selected if each and can_return(each.type))
+    if len(outputs) < len(selected):
         return None
     if not modifiers:
-        return DirectShape(comparisons, outputs)
-    top_k = reference.pushdown if isinstance(reference.pushdown, TopK) else None
-    orders = modifiers[0].get("orders", [])
+        return DirectShape((), outputs)
+    top_k, orders = find_top_k(trace), modifiers[0].get("orders", [])
     kinds = ["ORDER_MODIFIER"] * bool(orders) + ["LIMIT_MODIFIER"] * bool(top_k)
     if [each["type"] for each in modifiers] != kinds:
         return None
     order = tuple(filter(None, (_order(select, each, trace) for each in orders)))
     if len(order) < len(orders):
         return None
-    return DirectShape(comparisons, outputs, order=order, counts=top_k.counts if top_k else ())
+    return DirectShape((), outputs, order=order, counts=top_k.counts if top_k else ())
 
 
-def _is_bare_star(item: Node, select: Node) -> bool:
-    """Whether an item is `*` or `t.*`. With another name, it has the fields of a struct."""
-    table = select["from_table"]
-    name = table.get("alias") or table["qualified_name"]["path"][-1]
-    is_own = fold_case(item.get("relation_name", name)) == fold_case(name)
-    return item["class"] == "STAR" and item.keys() <= BARE_STAR and is_own
+def _is_equality(node: Node) -> bool:
+    return bool(node["class"] == "COMPARISON" and node["type"] == "COMPARE_EQUAL")
+
+
+def _can_join(keys: Sequence[Column]) -> bool:
+    """Whether the columns are one of each table, whose values are equal just if their keys are."""
+    if len(keys) != 2 or not keys[0].id > 0 > keys[1].id or keys[0].type != keys[1].type:
+        return False
+    codec = sort_key_codec(keys[0].type)
+    return codec is not None and codec.family is not TypeFamily.FLOAT
 
 
 def _is_simple(comparison: Comparison) -> bool:

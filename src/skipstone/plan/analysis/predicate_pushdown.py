@@ -89,7 +89,7 @@ class PredicatePushdown:
 
     def origins(self, scope: Scope, expression: Node) -> tuple[ColumnLineage, ...]:
         """Return the origins of an expression in the syntax tree."""
-        return scope.trace(self._read(expression))
+        return scope.trace(self.read(expression))
 
     def expr_of(self, scope: Scope, reference: TableRef, expression: Node) -> Expr:
         """Return the expression over the reference's columns, or None if it has other origins."""
@@ -111,15 +111,17 @@ class PredicatePushdown:
             subqueries: The condition's subqueries, by the `id` of their nodes.
         """
         for node in conjunct_nodes(condition):
-            if listed := self._list_in(node):
-                self._joins += join_filters_between(self.origins(scope, listed[0]), listed[1])
+            if listed := self.list_test(node):
+                self._joins += join_filters_between(
+                    self.origins(scope, listed[0]), _items_of(listed[1])
+                )
             elif node["class"] == "SUBQUERY":
                 self._apply_subquery(node, scope, whole, subqueries[id(node)])
             for one, operator, other in _comparisons(node):
                 if subqueries and (keys := self._scalar(other, subqueries)):
                     self._joins += join_filters_between(self.origins(scope, one), keys, operator)
         self._joins += self._equalities(condition, scope, whole)
-        expr = self._read(condition)
+        expr = self.read(condition)
         predicate = predicate_of(expr)
         filtered, is_all = scope.filter(predicate) if predicate else ([], False)
         for source in filtered:
@@ -173,7 +175,7 @@ class PredicatePushdown:
         aliases = {fold_case(item.get("alias", "")) for item in select["select_list"]}
         for node in conjunct_nodes(select["where_clause"]):
             for inner, _, other in _comparisons(node) if node["type"] == "COMPARE_EQUAL" else ():
-                names = columns_in(self._read(other))
+                names = columns_in(self.read(other))
                 if all(scope.lacks(name) and fold_case(name[0]) not in aliases for name in names):
                     ours, theirs = self.origins(scope, inner), self.origins(outer, other)
                     self._joins += join_filters_between(ours, theirs)
@@ -203,8 +205,8 @@ class PredicatePushdown:
             for key in found[0].origins_of_keys()
         ]
 
-    def _list_in(self, node: Node) -> tuple[Node, tuple[ColumnLineage, ...]] | None:
-        """Return x and the items' origin, for `x IN list` or `x = ANY (list)` of constants."""
+    def list_test(self, node: Node) -> tuple[Node, Expr] | None:
+        """Return x and the list, for `x IN list` or `x = ANY (list)` of constants."""
         arguments: list[Node] = []
         if node.get("function_name", "").lower() in ("contains", "list_contains"):
             arguments = simple_call_arguments(node) or []
@@ -218,9 +220,7 @@ class PredicatePushdown:
         items = self._exprs.read(arguments[0]) if len(arguments) == 2 else None
         if items is None or not is_understood(items) or columns_in(items) or reads_clock(items):
             return None
-        # list_distinct takes only a list, where contains and unnest also take other things.
-        parts = ["(SELECT unnest(list_distinct(", *sql_parts(items), ")))"]
-        return arguments[1], _first_column(lambda: parts)
+        return arguments[1], items
 
     def _apply_subquery(self, node: Node, scope: Scope, whole: Scope, subquery: Subquery) -> None:
         """Add the join filters of `x IN (subquery)` or `EXISTS (subquery)`."""
@@ -234,13 +234,21 @@ class PredicatePushdown:
         elif node["subquery_type"] == "EXISTS" and _is_empty_without_rows(select):
             self._joins += self._correlations.get(id(select), ())
 
-    def _read(self, expression: Node) -> Expr:
+    def read(self, expression: Node) -> Expr:
+        """Return a node of the syntax tree as an expression whose columns are still names."""
         return substituted(self._exprs.read(expression), self._unqualified)
 
 
 def _first_column(excerpt: Excerpt) -> tuple[ColumnLineage, ...]:
     """Return the origin of the first column of a query that is treated as opaque."""
     return FromItem(opaque=ColumnLineage(OpaqueSource(excerpt, ["first"]), None)).origins("first")
+
+
+def _items_of(items: Expr) -> tuple[ColumnLineage, ...]:
+    """Return the origin of the items of a constant list."""
+    # list_distinct takes only a list, where contains and unnest also take other things.
+    parts = ["(SELECT unnest(list_distinct(", *sql_parts(items), ")))"]
+    return _first_column(lambda: parts)
 
 
 def _comparisons(node: Node) -> list[tuple[Node, str, Node]]:

@@ -50,6 +50,7 @@ _COMMON_CASTS = {
     "text": "VARCHAR",
 }
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_MAX_ITEMS = 1024
 _MINUTE, _MICROSECOND = dt.timedelta(minutes=1), dt.timedelta(microseconds=1)
 
 
@@ -234,6 +235,15 @@ class Bindings:
             text = self._literals[atom.number] if isinstance(atom, LiteralSlot) else atom
             constant = _from_literal(operand.sign + text)
         return _cast(constant, operand.cast) if constant and operand.cast else constant
+
+    def items(self, operand: ConstantExpr) -> list[Constant] | None:
+        """Return the items of a parameter that is a short list of simple values of one type."""
+        assert isinstance(operand.atom, Parameter)
+        values = self._params.get(_internal_name(operand.atom.name))
+        if type(values) is not list or len(values) > _MAX_ITEMS or len(set(map(type, values))) > 1:
+            return None
+        found = list(filter(None, map(_from_python, values)))
+        return found if len(found) == len(values) else None
 
     def instants(self, operands: Sequence[ConstantExpr]) -> list[int] | None:
         """Return microseconds since 1970, if each operand is a parameter with a zoned datetime."""

@@ -32,6 +32,9 @@ HOLDS = "HOLDS"
 AMONG = "AMONG"
 """Like IN, but NULL equals NULL. It only ever stands beside a comparison that implies it."""
 
+IN_LIST = "IN LIST"
+"""Like IN, with one operand, a parameter that is a list. Only a direct lookup has it."""
+
 _FUNCTIONS = {
     "~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE", "!~~*": "NOT ILIKE",
     "starts_with": "STARTS WITH", "ends_with": "ENDS WITH", "contains": "CONTAINS",

@@ -22,8 +22,8 @@ from typing import NamedTuple
 from skipstone.model.values.sort_keys import SortKeyCodec, TypeFamily, sort_key_codec
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import StatsSubject
-from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr
-from skipstone.plan.expr.predicates import AMONG, HOLDS, Comparison
+from skipstone.plan.expr.constants import UNTYPED, Bindings, Constant, ConstantExpr
+from skipstone.plan.expr.predicates import AMONG, HOLDS, IN_LIST, Comparison
 from skipstone.plan.pruning.constant_bounds import KeyBand, key_bands, plain_points
 from skipstone.plan.pruning.key_ranges import KeyRanges
 from skipstone.plan.pruning.pruning_predicates import (
@@ -104,6 +104,8 @@ def exact_ranges(type_: SqlType, comparison: Comparison, bindings: Bindings) -> 
     """
     operator, operands, codec = comparison.operator, comparison.operands, sort_key_codec(type_)
     assert codec is not None
+    if operator == IN_LIST:
+        return _listed_ranges(codec, bindings.items(operands[0]))
     constants = [] if codec.family is TypeFamily.INSTANT else bindings.constants(operands)
     if operator in ("=", "IN") and (points := plain_points(codec, constants)):
         return (
@@ -127,6 +129,16 @@ def exact_ranges(type_: SqlType, comparison: Comparison, bindings: Bindings) -> 
         return None
     ranges = [keys for steps in _ranges(operator, bands) if (keys := _as_keys(steps, codec))]
     return KeyRanges.of(ranges, codec.has_integer_keys)
+
+
+def _listed_ranges(codec: SortKeyCodec, items: Sequence[Constant] | None) -> KeyRanges | None:
+    """Return the keys of a list's items. Unlike a lone text, a list of texts is not cast."""
+    if items is None or (
+        items and items[0].type == UNTYPED and codec.family is not TypeFamily.TEXT
+    ):
+        return None
+    points = plain_points(codec, items)
+    return None if points is None else KeyRanges.of(points, codec.has_integer_keys)
 
 
 def _ranges(operator: str, bands: Sequence[KeyBand | None]) -> list[Range]:

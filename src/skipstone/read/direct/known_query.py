@@ -12,6 +12,7 @@ from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
 from skipstone.sql.lexer.parameters import Params
 
 if TYPE_CHECKING:
+    from skipstone.read.direct.join import DirectJoin
     from skipstone.read.direct.lookup import DirectLookup
 
 _MAX_SIGNATURES = 64
@@ -26,7 +27,7 @@ class KnownQuery:
 
     def __init__(self) -> None:
         self.header: ResultHeader | None = None
-        self._lookup: DirectLookup | None = None
+        self._lookup: DirectLookup | DirectJoin | None = None
         self._signatures: set[object] = set()
 
     @staticmethod
@@ -43,19 +44,27 @@ class KnownQuery:
     def accepts(self, params: Params) -> bool:
         return _signature(params) in self._signatures
 
-    def lookup(self, engine: Engine, snapshot: Snapshot, analyzed: AnalyzedQuery) -> DirectLookup:
+    def lookup(
+        self, engine: Engine, snapshot: Snapshot, analyzed: AnalyzedQuery
+    ) -> DirectLookup | DirectJoin:
         if self._lookup is None:
+            from skipstone.read.direct.join import DirectJoin
             from skipstone.read.direct.lookup import DirectLookup
 
-            assert analyzed.direct_shape is not None
-            [request] = analyzed.requests
-            self._lookup = DirectLookup(
-                engine, analyzed.direct_shape, request, snapshot.definitions
+            shape, requests = analyzed.direct_shape, analyzed.requests
+            assert shape is not None
+            self._lookup = (
+                DirectJoin(engine, shape, requests, snapshot.definitions)
+                if shape.join_keys
+                else DirectLookup(engine, shape, requests[0], snapshot.definitions)
             )
         return self._lookup
 
 
 def _signature(params: Params) -> object:
-    if isinstance(params, dict):
-        return (*params, *map(type, params.values()))
-    return tuple(map(type, params or ()))
+    """Return the names and types of the parameters, and the type of each list's first item."""
+    names, values = (params, params.values()) if isinstance(params, dict) else ((), params or ())
+    types = (*names, *map(type, values))
+    if list in types:
+        return types, tuple(type(each[0]) for each in values if type(each) is list and each)
+    return types

@@ -10,16 +10,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from skipstone.common.arrays import as_numpy, int64_array
-from skipstone.engine.direct_rows import RowParts
+from skipstone.engine.direct_rows import DirectRows, ResultHeader, RowParts
+from skipstone.model.schema.definitions import Column
+from skipstone.model.values.expression_settings import ExpressionSettings
+from skipstone.plan.analysis.direct_shapes import DirectShape
+from skipstone.plan.expr.constants import Bindings
+from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.table.direct.blocks import BlockColumn
 from skipstone.table.direct.key_columns import FEW_ROWS, as_array, values_at
 from skipstone.table.direct.rows import for_arrow, joined, parts_of
 from skipstone.table.direct.search import Match, count_rows
 
+_ALL_ROWS = slice(0, None)
 _WIDE_INTEGER = pa.decimal128(20, 0)
 
 
-class SortColumn(NamedTuple):
+class _SortColumn(NamedTuple):
     """An item of ORDER BY, with the connection's defaults applied."""
 
     column: BlockColumn
@@ -27,10 +33,56 @@ class SortColumn(NamedTuple):
     has_nulls_first: bool
 
 
-def selected(
+class ResultPlan:
+    """How the result of a direct shape is made from the rows that pass its filter.
+
+    Attributes:
+        columns: The columns that this takes, some perhaps twice.
+    """
+
+    def __init__(self, shape: DirectShape, settings: ExpressionSettings) -> None:
+        self._counts = shape.counts
+        self._outputs = list(map(BlockColumn.of, shape.outputs))
+        self.aggregates = [
+            (f, BlockColumn.of(column) if column else None) for f, column in shape.aggregates
+        ]
+        self.order = [
+            _SortColumn(
+                BlockColumn.of(each.expr),
+                descends := settings.descends(each.direction),
+                settings.has_nulls_first(each.nulls, descends),
+            )
+            for each in shape.order
+            if isinstance(each.expr, Column)
+        ]
+        self.columns = [*self._outputs, *(each.column for each in self.order)]
+        self.columns += (column for _, column in self.aggregates if column)
+
+    def window(self, values: Bindings) -> slice | None:
+        """Return the rows that LIMIT and OFFSET keep, or None unless they are whole numbers."""
+        if not self._counts:
+            return _ALL_ROWS
+        try:
+            constants = values.constants(self._counts)
+        except SQL_ERRORS:
+            return None
+        numbers = [int(t) for kind, t in constants if kind == "INTEGER" and t and t.isdecimal()]
+        if len(numbers) < len(constants) or sum(numbers) >= 2**31:
+            return None
+        return slice(sum(numbers[1:]), sum(numbers))
+
+    def rows(self, matches: Sequence[Match], window: slice, header: ResultHeader) -> DirectRows:
+        if self.aggregates:
+            totals = _aggregated(matches, self.aggregates, header.schema)
+            return DirectRows(header, [totals], None, joined)
+        parts, order = _selected(matches, self._outputs, self.order, window)
+        return DirectRows(header, parts, order, joined)
+
+
+def _selected(
     matches: Sequence[Match],
     outputs: Sequence[BlockColumn],
-    order: Sequence[SortColumn],
+    order: Sequence[_SortColumn],
     window: slice,
 ) -> tuple[RowParts, list[int] | None]:
     """Return the columns of some rows, and the numbers of those in the window, in their order."""
@@ -46,7 +98,7 @@ def selected(
     return parts_of(matches, outputs), numbers
 
 
-def aggregated(
+def _aggregated(
     matches: Sequence[Match],
     aggregates: Sequence[tuple[str, BlockColumn | None]],
     schema: pa.Schema,
@@ -78,7 +130,7 @@ def _sum(values: pa.ChunkedArray, type_: pa.DataType) -> pa.Array:
     return pa.repeat(total, 1).cast(type_)
 
 
-def _order_of_few(matches: Sequence[Match], order: Sequence[SortColumn]) -> list[int]:
+def _order_of_few(matches: Sequence[Match], order: Sequence[_SortColumn]) -> list[int]:
     """Like `_sort_order`, without the cost of calling Arrow."""
     numbers = list(range(count_rows(matches)))
     for column, descends, has_nulls_first in reversed(order):  # each sort is stable
@@ -90,7 +142,7 @@ def _order_of_few(matches: Sequence[Match], order: Sequence[SortColumn]) -> list
     return numbers
 
 
-def _sort_order(matches: Sequence[Match], order: Sequence[SortColumn]) -> np.ndarray:
+def _sort_order(matches: Sequence[Match], order: Sequence[_SortColumn]) -> np.ndarray:
     """Return the numbers of the rows, through all the matches, in their order."""
     arrays, keys = [], list[tuple[str, str, str]]()
     for column, descends, has_nulls_first in order:
