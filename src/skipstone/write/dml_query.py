@@ -21,6 +21,7 @@ from skipstone.sql.quoting import identifier, identifiers, literal, subquery
 from skipstone.write.coercion import columns_named
 
 ACTION, OLD_ROW_ID = '"the action"', '"the row"'
+_PARTNERS = '"the partners"'
 _MERGE_ERROR = "Constraint Error: Merge error condition"
 
 
@@ -60,12 +61,15 @@ class Source:
         ctes: The WITH clause that must begin the query.
         qualifier: What stands before the names of its columns. None for a join.
         columns: The names of its columns. None for a join.
+        narrows_target: Whether a MERGE should first read the target's rows that have a partner,
+            so that its two joins need only one scan.
     """
 
     item: str
     ctes: str
     qualifier: str | None = None
     columns: tuple[str, ...] | None = None
+    narrows_target: bool = False
 
 
 def names_whole_row(expressions: str, alias: str) -> bool:
@@ -83,10 +87,29 @@ def names_whole_row(expressions: str, alias: str) -> bool:
 def changes_query(statement: Modification, target: Target, source: Source | None) -> str:
     """Return the query of the statement's changes. A DELETE with no RETURNING has no values."""
     is_bare = statement.verb == "DELETE" and statement.returning is None
+    ctes = (source or statement).ctes
+    if source and source.narrows_target:
+        columns = (f"{target.qualifier}.{identifier(each.name)}" for each in target.table.columns)
+        items = f"{', '.join(columns)}, {target.row_id} AS {identifier(OWN_ROW_ID)}"
+        rows = f"SELECT {items} FROM {target.item} SEMI JOIN {source.item}\n{_on(statement)}"
+        ctes = with_materialized(ctes, _PARTNERS, rows)
+        target = Target.of_query(target.table, f"FROM {_PARTNERS}", statement.alias)
     builder = _SelectBuilder(statement, target, source, () if is_bare else target.table.columns)
     actions = sorted(statement.actions, key=lambda action: list(MatchKind).index(action.match))
     selects = (builder.select(m, list(each)) for m, each in groupby(actions, lambda a: a.match))
-    return f"{(source or statement).ctes}\n" + "\nUNION ALL ".join(selects)
+    return f"{ctes}\n" + "\nUNION ALL ".join(selects)
+
+
+def with_materialized(ctes: str, name: str, query: str) -> str:
+    """Return a WITH clause, which may be empty, with one more CTE that is run only once."""
+    opening = f"{ctes}\n," if ctes else "WITH"
+    return f"{opening} {name} AS MATERIALIZED ({query}\n)"
+
+
+def _on(merge: Modification) -> str:
+    return (
+        f"USING ({identifiers(merge.using)})" if merge.using else f"ON {subquery(merge.condition)}"
+    )
 
 
 @dataclass(frozen=True)
@@ -124,7 +147,7 @@ class _SelectBuilder:
             return f"{target} WHERE {condition}"
         if statement.verb != "MERGE":
             return f"{target}, {source.item}\nWHERE {condition}"
-        on = f"USING ({identifiers(statement.using)})" if statement.using else f"ON {condition}"
+        on = _on(statement)
         if match is MatchKind.BOTH:
             return f"{source.item}\nJOIN {target} {on}"
         if match is MatchKind.TARGET_ONLY:

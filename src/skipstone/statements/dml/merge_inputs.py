@@ -29,10 +29,10 @@ from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.lexer.name_scan import MentionedNames, scan_names
 from skipstone.sql.lexer.parameters import NamedParameters, Params, values_used_in
 from skipstone.sql.lexer.tokenizer import tokenize
-from skipstone.sql.parser.update_delete_merge import Modification
+from skipstone.sql.parser.update_delete_merge import MatchKind, Modification
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.write.dml_query import Source, Target
+from skipstone.write.dml_query import Source, Target, names_whole_row, with_materialized
 
 _SMALL_ROWS = 100_000
 _HIDDEN_COLUMNS = (duckdb_ast.ROWID, "filename", "file_index", "file_row_number")
@@ -67,7 +67,7 @@ class MergeInputs:
         # After `main.t AS t`, DuckDB no longer resolves main.t.c, so then no alias may be added.
         texts = f"{statement.source}\n,{statement.expressions}"
         is_ambiguous = fold_case(alias or "") == fold_case(statement.alias)
-        self._keeps_full_names = is_ambiguous or names_a_schema(texts, context.namespace)
+        self._keeps_full_names = is_ambiguous or _names_a_schema(texts, context.namespace)
         self.target = self._target()
         self.source = self._source(node, alias) if node and alias else self._source_as_written()
 
@@ -160,17 +160,27 @@ class MergeInputs:
         self._rows, self.first_rows_item = rows, f"{rows.name} AS {source.qualifier}"
         if count <= _SMALL_ROWS or prepared.reads_pipe:
             self.access_paths = prepared.access_paths
-            return replace(source, item=self.first_rows_item)
+            return replace(source, item=self.first_rows_item, narrows_target=self._may_narrow)
         if not self._joins_twice:
             return source
-        opening = f"{source.ctes}\n," if source.ctes else "WITH"
-        ctes = f"{opening} {_CTE} AS MATERIALIZED (FROM {source.item}\n)"
+        ctes = with_materialized(source.ctes, _CTE, f"FROM {source.item}")
         return replace(source, item=f"{_CTE} AS {source.qualifier}", ctes=ctes)
 
     @property
     def _joins_twice(self) -> bool:
         """Whether there are several kinds of WHEN clause, whose joins must see the same rows."""
         return len({action.match for action in self._statement.actions}) > 1
+
+    @property
+    def _may_narrow(self) -> bool:
+        """Whether the target is joined twice, and its rows with no partner matter to neither."""
+        statement = self._statement
+        kinds = {action.match for action in statement.actions}
+        return (
+            kinds == {MatchKind.BOTH, MatchKind.SOURCE_ONLY}
+            and not self._keeps_full_names
+            and reads_only_columns(self._context, statement.expressions, statement.alias)
+        )
 
     def _check_deterministic(self, text: str) -> None:
         """Refuse a sample or a volatile function in text that would be evaluated twice."""
@@ -185,7 +195,28 @@ class MergeInputs:
                 )
 
 
-def names_a_schema(text: str, namespace: Namespace) -> bool:
+def reads_only_columns(context: TransactionContext, expressions: str, alias: str) -> bool:
+    """Whether the expressions need nothing but the columns of one row, and so no planning."""
+    if names_whole_row(expressions, alias):
+        return False
+    mentioned, namespace = scan_names(expressions), context.namespace
+    hidden = {
+        duckdb_ast.ROWID,
+        "select",
+        "from",
+        "table",
+        "columns",
+        "getvariable",
+        *namespace.temp_objects.macros,
+    }
+    return (
+        not mentioned.may_name_a_table
+        and hidden.isdisjoint(mentioned.names)
+        and not _names_a_schema(expressions, namespace)
+    )
+
+
+def _names_a_schema(text: str, namespace: Namespace) -> bool:
     """Whether a column may be named with its table's schema."""
     tokens = [fold_case(token.value) for token in tokenize(text)] if text.count(".") > 1 else []
     return any(

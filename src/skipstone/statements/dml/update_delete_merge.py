@@ -39,7 +39,7 @@ from skipstone.sql.quoting import identifier, subquery
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.temp_objects import modify_temp_table
 from skipstone.statements.dml.direct_changes import find_modified, updated_rows
-from skipstone.statements.dml.merge_inputs import MergeInputs, names_a_schema
+from skipstone.statements.dml.merge_inputs import MergeInputs, reads_only_columns
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification, without_backticks
 from skipstone.table.lake import Lake
@@ -51,7 +51,6 @@ from skipstone.write.dml_query import (
     OLD_ROW_ID,
     Target,
     changes_query,
-    names_whole_row,
     value_name,
 )
 from skipstone.write.row_writer import RowWriter
@@ -103,7 +102,7 @@ def _modify_directly(
         rows.set_rows(new)
     elif not is_done:
         expressions = "\n,".join(filter(None, [*(action.values or ()), statement.returning]))
-        if not _reads_only_columns(context, expressions, statement.alias):
+        if not reads_only_columns(context, expressions, statement.alias):
             return None
         clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
         with context.engine.cursor() as cursor, context.query_runner.freeze_time(cursor, clock):
@@ -118,27 +117,6 @@ def _modify_directly(
     if returned:
         return StatementResult(returned, old.access_paths, old.count)
     return row_count(context.engine, old.count, old.access_paths)
-
-
-def _reads_only_columns(context: TransactionContext, expressions: str, alias: str) -> bool:
-    """Whether the expressions need nothing but the columns of one row, and so no planning."""
-    if names_whole_row(expressions, alias):
-        return False
-    mentioned, namespace = scan_names(expressions), context.namespace
-    hidden = {
-        ROWID,
-        "select",
-        "from",
-        "table",
-        "columns",
-        "getvariable",
-        *namespace.temp_objects.macros,
-    }
-    return (
-        not mentioned.may_name_a_table
-        and hidden.isdisjoint(mentioned.names)
-        and not names_a_schema(expressions, namespace)
-    )
 
 
 def _modify(

@@ -99,6 +99,7 @@ class DecodedBlock:
         self.values: dict[str, pa.Array] = {}
         self.stored_ids: NDArray[np.int64] | None = None
         self._was_scanned = False
+        self._struct: tuple[tuple[str, ...], pa.Array] = (), None
         self._keys: dict[str, KeyColumn] = {}
         self._indexes: dict[tuple[str, ...], _KeyIndex] = {}
 
@@ -123,6 +124,14 @@ class DecodedBlock:
         if self.stored_ids is not None:
             part.stored_ids = self.stored_ids[rows.start : rows.stop]
         return part
+
+    def as_struct(self, names: tuple[str, ...]) -> pa.Array:
+        """Return these columns as the fields of one array, which shares their memory."""
+        known, struct = self._struct
+        if known != names:
+            struct = pa.StructArray.from_arrays([self.values[each] for each in names], names)
+            self._struct = names, struct
+        return struct
 
     def keys(self, column: BlockColumn) -> KeyColumn:
         if (found := self._keys.get(column.name)) is None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
@@ -16,21 +18,31 @@ from skipstone.table.direct.key_columns import RowPositions, as_list
 from skipstone.table.direct.search import Match
 
 _SLICED_ROWS = 4  # so many slices of one row are quicker than one `take`
+_FEW_MATCHES = 4
+_TYPE = attrgetter("type")
 
 
 def parts_of(matches: Sequence[Match], outputs: Sequence[BlockColumn]) -> RowParts:
     """Return these columns of the rows, in parts that may share memory with the blocks."""
-    parts = []
-    for block, positions, _ in matches:
-        arrays, taken = [block.values[each.name] for each in outputs], for_arrow(positions)
-        if isinstance(taken, range):
-            parts.append([each.slice(taken.start, len(taken)) for each in arrays])
-        elif len(positions) <= _SLICED_ROWS:
-            parts += ([each.slice(at, 1) for each in arrays] for at in as_list(positions))
-        else:
-            indices = int64_array(taken)
-            parts.append([each.take(indices) for each in arrays])
-    return parts
+    if len(matches) > _FEW_MATCHES and len(outputs) > 1:  # one cut then serves all the columns
+        names = tuple(each.name for each in outputs)
+        rows = [cut for block, at, _ in matches for [cut] in _cuts([block.as_struct(names)], at)]
+        return [pa.concat_arrays(list(alike)).flatten() for _, alike in groupby(rows, _TYPE)]
+    return [
+        part
+        for block, positions, _ in matches
+        for part in _cuts([block.values[each.name] for each in outputs], positions)
+    ]
+
+
+def _cuts(arrays: Sequence[pa.Array], positions: RowPositions) -> RowParts:
+    """Return the arrays' values at these positions."""
+    if isinstance(taken := for_arrow(positions), range):
+        return [[each.slice(taken.start, len(taken)) for each in arrays]]
+    if len(positions) <= _SLICED_ROWS:
+        return [[each.slice(at, 1) for each in arrays] for at in as_list(positions)]
+    indices = int64_array(taken)
+    return [[each.take(indices) for each in arrays]]
 
 
 def stored_columns(matches: Sequence[Match], columns: Sequence[Column]) -> list[pa.Array]:
