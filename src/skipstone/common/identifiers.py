@@ -3,8 +3,8 @@
 Names compare as in DuckDB: ASCII letters without regard to case, and all else exactly.
 """
 
+import os
 import string
-import uuid
 from collections.abc import Iterable
 
 CATALOG = "skipstone"
@@ -42,4 +42,4 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 def new_id() -> str:
     """Return a random id of 32 hexadecimal digits."""
-    return uuid.uuid4().hex
+    return os.urandom(16).hex()

@@ -23,7 +23,7 @@ from skipstone.engine.results import BATCH_ROWS, ArrowRows, NativeResult, Row, R
 from skipstone.errors import Error
 from skipstone.model.values.types import SqlType
 from skipstone.sql.lexer.parameters import Params
-from skipstone.sql.quoting import identifier
+from skipstone.sql.quoting import identifier, literal
 from skipstone.store.forks import never_destroy_in_forks
 from skipstone.store.interrupts import Stoppable, uninterrupted
 
@@ -32,6 +32,7 @@ Columns = list[tuple[str, SqlType]]
 _LINE = re.compile(r"^LINE ([0-9]+):", re.MULTILINE)
 _REGISTERED = re.compile(r'"__duckdb_[a-z]+_[0-9a-f_]+"')
 _PARSE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
+_PARSER = '"skipstone parser"'
 _ALWAYS_SURVIVE_ARROW = frozenset({"integer", "bigint", "decimal", "double", "date", "varchar"})
 
 
@@ -76,6 +77,7 @@ class EngineCursor:
         self.in_transaction = False
         self.frozen_at: int | None = None
         self._pending_drops: list[str] = []
+        self._can_parse = False
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
         """Run a statement, and return its rows as tuples. An error does not quote the SQL."""
@@ -175,7 +177,10 @@ class EngineCursor:
 
     def parse(self, query: str) -> dict[str, Any] | None:
         """Return DuckDB's syntax tree of a query, or None if it offers none for this text."""
-        tree = json.loads(self.run(_PARSE, [query])[0][0])
+        if not self._can_parse:  # a prepared statement takes half the time
+            self.run(f"PREPARE {_PARSER} AS {_PARSE}")
+            self._can_parse = True
+        tree = json.loads(self.run(f"EXECUTE {_PARSER}({literal(query)})")[0][0])
         return None if tree["error"] else dict(tree["statements"][0]["node"])
 
     def plan_as_sql(self, query: str, params: Params) -> str:

@@ -11,7 +11,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import duckdb
@@ -64,6 +64,11 @@ _READ_THREADS_PER_CORE = 3
 _SORT_BYTES, _SORT_BYTES_PER_THREAD = 3 << 30, 512 << 20
 _MIN_READ_SETTING = "external_file_cache_remote_min_block_size"
 _FUNCTIONS: list[BuiltinFunctions] = []  # a cache of one item, for the whole process
+
+
+@lru_cache(maxsize=16)
+def _count_array(count: int) -> pa.Array:
+    return int64_array([count])
 
 
 def _first_part(parts: RowParts) -> list[pa.Array]:
@@ -374,7 +379,7 @@ class Engine:
 
     def count_result(self, count: int) -> Rows:
         """Return the one-row result in which a write reports how many rows it changed."""
-        return DirectRows(self._count_header, [[int64_array([count])]], None, _first_part)
+        return DirectRows(self._count_header, [[_count_array(count)]], None, _first_part)
 
     @cached_property
     def _count_header(self) -> ResultHeader:

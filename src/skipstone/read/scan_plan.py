@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from skipstone.engine.cursor import EngineCursor
+from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.model.schema.definitions import Column, IndexTable
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import AccessPath, UseIndexes, choose_access_path
@@ -32,6 +32,7 @@ from skipstone.table.caches.point_lookup import Lookup
 from skipstone.table.executor import TableScan
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
+from skipstone.table.scan.small_tables import kept_rows
 
 T = TypeVar("T")
 
@@ -43,7 +44,8 @@ ScanPlaceholder = Callable[["ScanPlan", TableScan], str]
 class QueryContext:
     """All that planning needs for one run of a query. The planned SQL must run on `cursor`.
 
-    If it `finds_rows`, a scan of a few rows may read them from decoded blocks.
+    If it `finds_rows`, a scan of a few rows may read them from decoded blocks. If it
+    `keeps_small_tables`, those may be read from DuckDB's memory.
     """
 
     lake: Lake
@@ -54,6 +56,7 @@ class QueryContext:
     cursor: EngineCursor
     scanner: Scanner
     finds_rows: bool = False
+    keeps_small_tables: bool = False
 
     @staticmethod
     def for_internal_query(
@@ -181,6 +184,17 @@ class ScanPlan:
             self._found = path, rows_of_scan(context.lake, context.cursor, path, columns)
         return self._found[1]
 
+    def _kept_rows(self) -> RegisteredData | None:
+        """Return all the rows of a small table, if they are in DuckDB's memory."""
+        context, request, path = self.context, self.request, self.access_path
+        # With a pushdown, the selected blocks may be all that the query must see.
+        is_plain = not (request.pushdown or request.keeps_order or request.id_names)
+        is_own = not (request.past_snapshot or request.table.external or path.chosen.layout.is_copy)
+        if not (context.keeps_small_tables and is_plain and is_own) or context.lake.damage:
+            return None
+        columns = self.projection.columns
+        return kept_rows(context.lake, context.cursor, request.table, path.table_data, columns)
+
     def _access_path(self, condition: PruningCondition | None) -> AccessPath:
         context = self.context
         return choose_access_path(
@@ -205,6 +219,8 @@ class ScanPlan:
         table_data = self.access_path.table_data
         condition = self.access_path.condition
         projection = self.projection
+        if not placeholder and (kept := self._kept_rows()):
+            return f"SELECT {projection.items({}, '')} FROM {self.context.scanner.keep_alive(kept)}"
         if not placeholder and (rows := self.found_rows()) is not None:
             scanner = self.context.scanner
             return scanner.in_memory(projection, rows) if rows.num_rows else self.scan_of([])

@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
@@ -95,6 +95,7 @@ class SharedLake(LakeFiles):
         self.memtables = Memtables(self.read_wal_entry, self.caches)
         self.summary_reader = SummaryReader(self.store, self.caches)
         self.row_cache = RowCache(self.store, self.caches)
+        self.small_tables: CacheSection[Any] = self.caches.section("small tables")
         self.damage: dict[str, int] = {}
         self._findings, self._lookups = count(1), count(1)
         self._manifests: CacheSection[Manifest] = self.caches.section("manifests")
@@ -204,6 +205,7 @@ class Lake(FileContext):
         executor: Decides whether large work runs in this process or on a warehouse.
         full_scans: The SQL of recent scans of whole tables, by table version. That SQL names data
             which is registered with this connection's DuckDB, so it cannot be shared.
+        small_tables: Nor can the rows of small tables. They are by their entries in the cache.
     """
 
     shared: SharedLake
@@ -212,6 +214,9 @@ class Lake(FileContext):
     full_scans: WeakKeyDictionary[
         TableData, LruCache[Hashable, tuple[str, list[RegisteredData], list[FileRead]]]
     ] = field(default_factory=WeakKeyDictionary, init=False)
+    small_tables: WeakKeyDictionary[object, RegisteredData] = field(
+        default_factory=WeakKeyDictionary, init=False
+    )
 
     @property
     def read_only(self) -> bool:

@@ -65,7 +65,11 @@ class DeletionVector:
     def from_ids(table_id: str, ids: BitMap64, deleted_at: int) -> DeletionVector:
         compact = BitMap64(ids, optimize=True)
         body = compact.serialize()
-        return DeletionVector(new_id(), table_id, deleted_at, len(compact), body, zlib.crc32(body))
+        vector = DeletionVector(
+            new_id(), table_id, deleted_at, len(compact), body, zlib.crc32(body)
+        )
+        vars(vector)["ids"] = compact  # so that it need not be read back
+        return vector
 
     @cached_property
     def ids(self) -> BitMap64:

@@ -63,7 +63,7 @@ class OldRows:
 
     @property
     def ids(self) -> BitMap64:
-        return BitMap64(id_ for each in self.matches for id_ in each.ids().tolist())
+        return BitMap64(id_ for each in self.matches for id_ in each.id_list())
 
     def for_log(self) -> dict[int, pa.Array]:
         """Return the columns by id, as a log entry has them. There must be some rows."""

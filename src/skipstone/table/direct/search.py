@@ -63,6 +63,11 @@ class Match(NamedTuple):
         positions, stored = as_array(self.positions), self.block.stored_ids
         return positions + self.first_id if stored is None else stored[positions]
 
+    def id_list(self) -> list[int]:
+        """Like `ids`, and quicker for a few rows."""
+        stored, positions = self.block.stored_ids, as_list(self.positions)
+        return [self.first_id + at if stored is None else stored.item(at) for at in positions]
+
 
 def count_rows(matches: Sequence[Match]) -> int:
     return sum([len(each.positions) for each in matches])
@@ -108,18 +113,18 @@ def search_block(
 
 def _live(match: Match, deleted: Sequence[DeletionVector], least_id: int) -> RowPositions:
     """Return the positions of the match's rows that are not deleted, from `least_id` on."""
-    positions, stored = match.positions, match.block.stored_ids
+    positions = match.positions
     if len(positions) > FEW_ROWS:
         ids = match.ids()
         is_gone = ids < least_id
         for vector in deleted:
             is_gone |= vector.contains(ids)
         return as_array(positions)[~is_gone] if is_gone.any() else positions
-    kept = []
-    for at in as_list(positions):
-        id_ = match.first_id + at if stored is None else stored.item(at)
-        if id_ >= least_id and not any(id_ in vector.ids for vector in deleted):
-            kept.append(at)
+    kept = [
+        at
+        for at, id_ in zip(as_list(positions), match.id_list(), strict=True)
+        if id_ >= least_id and not any(id_ in vector.ids for vector in deleted)
+    ]
     return positions if len(kept) == len(positions) else np.array(kept, np.int64)
 
 
