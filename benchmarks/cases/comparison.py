@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 from harness.tables import Table, lineitem_table
 from harness.timing import AnswerChecker, time_classes, time_queries, timed_run
-from harness.workload import ALL_CLASSES, KEY, queries
+from harness.workload import ALL_CLASSES, CLASSES, KEY, RUNS, queries
 from systems.base import Adapter
 from systems.chdb import Chdb
 from systems.deltalake import DeltaSourceOrder, DeltaZOrder
@@ -37,6 +37,10 @@ SYSTEMS = (
     DuckDbParquet,
 )
 
+# No other system is the fastest in any of the classes a to d.
+FASTEST = (Skipstone, DuckDbArt, Chdb, DuckDbTable, Lance)
+
+_WARM_UP_QUERIES, _WARM_UP_SECONDS = 1000, 5  # For each class, whichever ends first.
 _ROUNDS = 10
 _QUERIES_PER_ROUND = 10
 _SECONDS_PER_CLASS = 1.5  # In one round. A slower class is cut short, and has fewer queries.
@@ -76,8 +80,10 @@ class SystemProcess:
             "disk MB": self.call(methodcaller("disk_bytes")) / 1e6,
             "build s": self.build_seconds,
             "build MB": self.build_peak / 1e6,
-            "query MB": self._pool.submit(peak_resident_bytes).result() / 1e6,
-        }
+        } | self.memory()
+
+    def memory(self) -> dict[str, float]:
+        return {"query MB": self._pool.submit(peak_resident_bytes).result() / 1e6}
 
 
 def time_at_rest(source: Path, folder: Path, scale: int, runs: int) -> dict[str, dict[str, float]]:
@@ -100,14 +106,55 @@ def time_under_upserts(source: Path, folder: Path, scale: int) -> dict[str, dict
     writable = [adapter for adapter in SYSTEMS if adapter.takes_upserts]
     for adapters in _concurrent_groups(writable, scale):
         with _system_processes(adapters, lineitem_table(source, is_keyed=True), folder) as systems:
-            rounds = [
-                [_time_round(each, number, rows, scale, answers) for each in systems]
-                for number, rows in enumerate(batches)
-            ]
-            for system, (_warm_up, *own) in zip(systems, zip(*rounds, strict=True), strict=True):
-                spent = {name: [each[name] for each in own] for name in own[0]}
+            for system, spent in _time_rounds(systems, batches, scale, answers, ALL_CLASSES):
                 results[system.name] = _means_with_upsert_share(spent) | system.costs()
     return results
+
+
+def time_steadily(
+    source: Path, folder: Path, scale: int
+) -> tuple[dict[str, dict[str, float]], dict[str, dict[str, float]]]:
+    """Return the classes a to d after a warm-up: their medians at rest, and means under upserts."""
+    at_rest, changing, answers = {}, {}, AnswerChecker()
+    batches = list(_upsert_batches(source, _ROUNDS + 1))
+    for adapters in _concurrent_groups(FASTEST, scale):
+        with _system_processes(adapters, lineitem_table(source), folder) as systems:
+            _warm_up(systems, scale)
+            times = time_classes(systems, scale, RUNS[1], CLASSES, SystemProcess.time, answers)
+            at_rest |= {each.name: times[each.name] | each.memory() for each in systems}
+        # With FINAL, chdb is never the fastest. Nor is Lance, whose indexes fall behind.
+        adapters = [each for each in adapters if each not in (Chdb, Lance)]
+        with _system_processes(adapters, lineitem_table(source, is_keyed=True), folder) as systems:
+            _warm_up(systems, scale)
+            for system, spent in _time_rounds(systems, batches, scale, answers, CLASSES):
+                means = {name: statistics.mean(spent[name]) for name in CLASSES}
+                means["mean"] = statistics.geometric_mean(means.values())
+                changing[system.name] = means | system.memory()
+    return at_rest, changing
+
+
+def _warm_up(systems: Sequence[SystemProcess], scale: int) -> None:
+    """Run queries of the classes a to d that are not among those which will be timed."""
+    for name in CLASSES:
+        batch = queries(name, scale, _WARM_UP_QUERIES + 200)[200:]
+        for system in systems:
+            system.call(time_queries, batch, _WARM_UP_SECONDS)
+
+
+def _time_rounds(
+    systems: Sequence[SystemProcess],
+    batches: Sequence[pa.Table],
+    scale: int,
+    answers: AnswerChecker,
+    classes: dict,
+) -> Iterator[tuple[SystemProcess, dict[str, list[float]]]]:
+    """Yield each system with what `_time_round` gives for each round but the first."""
+    rounds = [
+        [_time_round(each, number, rows, scale, answers, classes) for each in systems]
+        for number, rows in enumerate(batches, 1)
+    ]
+    for system, (_first, *own) in zip(systems, zip(*rounds, strict=True), strict=True):
+        yield system, {name: [each[name] for each in own] for name in own[0]}
 
 
 def _concurrent_groups(
@@ -121,12 +168,17 @@ def _concurrent_groups(
 
 
 def _time_round(
-    system: SystemProcess, number: int, rows: pa.Table, scale: int, answers: AnswerChecker
+    system: SystemProcess,
+    number: int,
+    rows: pa.Table,
+    scale: int,
+    answers: AnswerChecker,
+    classes: dict,
 ) -> dict[str, float]:
     """Upsert `rows` and then query. Return the upsert's milliseconds, and each class's mean."""
     upsert, means = system.call(_upsert, rows), {}
-    for name in ALL_CLASSES:
-        batch = queries(name, scale, (_ROUNDS + 1) * _QUERIES_PER_ROUND)[number :: _ROUNDS + 1]
+    for name in classes:
+        batch = queries(name, scale, (_ROUNDS + 1) * _QUERIES_PER_ROUND)[number - 1 :: _ROUNDS + 1]
         timed = system.call(time_queries, batch, _SECONDS_PER_CLASS)
         answers.check(system.name, batch, timed, number)
         means[name] = statistics.mean(ms for ms, _ in timed)

@@ -11,7 +11,7 @@ from cases.tpch import Tpch
 from harness import data
 from harness.report import Figures, print_table
 from harness.tables import lineitem_table
-from harness.workload import RUNS
+from harness.workload import CLASSES, RUNS
 from systems.skipstone import Skipstone
 
 
@@ -45,6 +45,28 @@ def changing10(arguments: Namespace, work: Path) -> Figures:
     return _report_comparison(
         "SF10 under upserts", comparison.time_under_upserts(source, work / "all", 10)
     )
+
+
+def steady(arguments: Namespace, work: Path) -> Figures:
+    """The classes a to d after a warm-up, on the fastest systems at SF1."""
+    return _report_steady(arguments, work, 1)
+
+
+def steady10(arguments: Namespace, work: Path) -> Figures:
+    """The same at SF10."""
+    return _report_steady(arguments, work, 10)
+
+
+def _report_steady(arguments: Namespace, work: Path, scale: int) -> Figures:
+    """Print the times, and return Skipstone's lead over the fastest peer of each class."""
+    found = comparison.time_steadily(data.lineitem(arguments.data, scale), work / "all", scale)
+    figures = []
+    for state, results in zip(("at rest", "under upserts"), found, strict=True):
+        _report_comparison(title := f"SF{scale}, warm, {state}", results)
+        ours = results.pop(Skipstone.name)
+        leads = (min(each[name] for each in results.values()) / ours[name] for name in CLASSES)
+        figures.append((f"{title}: a to d", ", ".join(f"{each:.1f}x" for each in leads)))
+    return figures
 
 
 def tpch(arguments: Namespace, work: Path) -> Figures:
@@ -121,4 +143,4 @@ def _report_comparison(title: str, results: dict[str, dict[str, float]]) -> list
     return [(f"{title}, a to e against the fastest peer, {peer}", figure)]
 
 
-PARTS = sf1, changing, everyday, tpch, start, sf10, changing10
+PARTS = sf1, changing, steady, everyday, tpch, start, sf10, changing10, steady10

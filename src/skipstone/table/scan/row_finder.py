@@ -32,7 +32,7 @@ from skipstone.table.direct.search import Match, Search, count_rows, search_bloc
 from skipstone.table.lake import Lake, SharedLake
 
 _MAX_UNSORTED_ROWS = 4096
-_MAX_PAGED_ROWS, _MAX_PAGED_UNSORTED_ROWS = 65_536, 32_768
+_MAX_PAGED_VALUES, _MAX_PAGED_UNSORTED_ROWS = 1 << 20, 32_768
 _MAX_PAGED_KEYS = 4  # DuckDB is slower to start, but then reads each key's pages sooner
 
 
@@ -192,4 +192,5 @@ def _most_paged_rows(search: Search) -> float:
     """Return how many rows a search may read from pages. Of most, a limit needs only the keys."""
     if not search.is_sorted:
         return _MAX_PAGED_UNSORTED_ROWS
-    return _MAX_PAGED_ROWS if search.first is None and search.limit is None else math.inf
+    has_limit = search.first is not None or search.limit is not None
+    return math.inf if has_limit else _MAX_PAGED_VALUES / (len(search.columns.all) + 1)
