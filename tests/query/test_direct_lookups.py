@@ -297,3 +297,10 @@ def test_nested_values_with_and_without_nulls_are_joined(twins, monkeypatch):
     for row in ("(1, {'a': 1, 'b': [1]})", "(2, {'a': NULL, 'b': [NULL]})"):
         twins.run(f"INSERT INTO t VALUES {row}; CHECKPOINT")
     assert is_direct(again(twins, "FROM t WHERE id IN (1, 2)"))
+
+
+def test_a_join_that_would_repeat_a_long_value_goes_through_duckdb(filled):
+    filled.run("CREATE TABLE post (c BIGINT PRIMARY KEY, body TEXT)")
+    filled.run("INSERT INTO post VALUES (1, 'short'), (2, repeat('x', 100000))")
+    query = "SELECT body, id FROM post JOIN t USING (c) WHERE c = ? ORDER BY id LIMIT 2"
+    assert [is_direct(again(filled, query, [c])) for c in (1, 2)] == [True, False]

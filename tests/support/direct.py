@@ -8,7 +8,7 @@ from skipstone.table.writer import cube_writer
 def decode_at_once(monkeypatch):
     """Let the first lookup that could be direct decode all the blocks that it needs."""
     monkeypatch.setattr("skipstone.table.lake._LOOKUPS_BEFORE_IMPORTS", 0)
-    for name in ("_EARNED", "_MAX_SAVINGS", "_SMALL_COST"):
+    for name in ("_REFILL", "_BUCKET_SIZE", "_SMALL_COST"):
         monkeypatch.setattr(block_cache, name, 10**15)
 
 
@@ -17,7 +17,7 @@ def read_by_pages(monkeypatch):
     options = cube_writer.PARQUET_OPTIONS.replace("limit 16384", "limit 64")
     monkeypatch.setattr(cube_writer, "PARQUET_OPTIONS", options)
     decode_at_once(monkeypatch)
-    monkeypatch.setattr(block_cache, "_EARNED_WITHOUT_ROOM", 0)
+    monkeypatch.setattr(block_cache, "_REFILL_WITHOUT_ROOM", 0)
     monkeypatch.setattr(block_cache, "_SHARE_OF_CACHE", 0)
 
 

@@ -56,8 +56,7 @@ def verify_chunks(disk: DiskBackend, file: DataFile, wanted: tuple[Chunks, ...])
     if known is not None and wanted in known.requests:
         return
     with disk.opened(file.path, file.bytes) as descriptor:
-        if known is None:
-            _files.put(key, known := _VerifiedFile(_verified_table(descriptor, file, path)))
+        known = known or _verify_tail(descriptor, file, key)
         pages = known.table.pages_of(wanted) & ~known.pages
         if not _pages_match(descriptor, known.table, pages, file.tail_start):
             raise damaged_file(path)
@@ -71,8 +70,8 @@ def read_verified(disk: DiskBackend, file: DataFile, ranges: Sequence[ByteRange]
     """Return parts of the file, after verifying its tail and the pages that they lie in."""
     known = _files.get(key := _key(path := disk.display_path(file.path)))
     with disk.opened(file.path, file.bytes) as descriptor:
-        if known is None:
-            _files.put(key, known := _VerifiedFile(_verified_table(descriptor, file, path)))
+        known = known or _verify_tail(descriptor, file, key)
+        # Page by page, since the masks of `_pages_match` would take longer than a lookup's reads.
         is_verified, tail_start = known.pages.data, file.tail_start
         for start, end in ranges:
             for page in range(start // PAGE_BYTES, -(-min(end, tail_start) // PAGE_BYTES)):
@@ -93,14 +92,17 @@ def _key(path: str) -> tuple[str, int, int]:
     return path, stat.st_ino, stat.st_ctime_ns
 
 
-def _verified_table(descriptor: int, file: DataFile, path: str) -> ChecksumTable:
+def _verify_tail(descriptor: int, file: DataFile, key: tuple[str, int, int]) -> _VerifiedFile:
+    """Verify the tail of a file that is not known yet, and remember the file."""
+
     def read(start: int, end: int) -> bytes:
         return os.pread(descriptor, end - start, start)
 
     assert file.checksum is not None
     if (table := read_table(read, file.bytes, file.tail_start, file.checksum)) is None:
-        raise damaged_file(path)
-    return table
+        raise damaged_file(key[0])
+    _files.put(key, known := _VerifiedFile(table))
+    return known
 
 
 def _pages_match(descriptor: int, table: ChecksumTable, pages: np.ndarray, tail_start: int) -> bool:

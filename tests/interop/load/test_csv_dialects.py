@@ -94,6 +94,9 @@ def test_a_row_that_fits_the_table_is_not_taken_for_a_header(db, save):
     for first in ("Ann,1,SW1A 1AA", "Ann,,SW1A 1AA"):
         with pytest.raises(skipstone.DataError, match=r"line 1: .*HEADER true \| false"):
             db.sql(f"COPY t FROM '{save(first + chr(10) + 'Bob,2,10001')}'")
+    db.sql("CREATE TABLE u (v DOUBLE, b BOOL, i INTERVAL)")
+    with pytest.raises(skipstone.DataError, match="line 1: This line"):
+        db.sql(f"COPY u FROM '{save('NaN,yes,1 day' + chr(10) + '2.5,true,01:00:00')}'")
     path = save("who,count,code\nBob,2,10001\n")
     db.sql(f"COPY t FROM '{path}'")
     assert db.sql("FROM t").fetchall() == [("Bob", 2, "10001")]

@@ -6,6 +6,7 @@ that this finds. The pairs become one block, from which the result is made as fo
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -24,10 +25,10 @@ from skipstone.read.direct.lookup import DirectLookup, Found, rank, subject_of
 from skipstone.read.direct.results import ResultPlan
 from skipstone.table.direct.blocks import BlockColumn, ColumnSet, DecodedBlock
 from skipstone.table.direct.rows import joined, parts_of
-from skipstone.table.direct.search import Match
+from skipstone.table.direct.search import Match, count_rows
 from skipstone.table.lake import Lake
 
-_MAX_FIRST_ROWS, _MAX_PAIRS = 256, 4096
+_MAX_FIRST_ROWS, _MAX_PAIRS, _MAX_BYTES = 256, 4096, 8 << 20
 
 
 class _Side(NamedTuple):
@@ -47,12 +48,20 @@ class _Side(NamedTuple):
     def keys(self, matches: Sequence[Match]) -> list[Any]:
         return [key for block, at, _ in matches for key in block.keys(self.key).keys_or_none(at)]
 
-    def add_to(self, pairs: DecodedBlock, matches: Sequence[Match], numbers: list[int]) -> None:
-        """Give the pairs this side's columns. `numbers` has each pair's row among the matches."""
+    def add_to(self, pairs: DecodedBlock, matches: Sequence[Match], numbers: list[int]) -> bool:
+        """Give the pairs this side's columns, or return False if they may take too much memory.
+
+        Args:
+            numbers: For each pair, the number of its row among the matches.
+        """
         arrays, rows = joined(parts_of(matches, self.columns)), int64_array(numbers)
-        is_in_order = numbers == list(range(len(arrays[0]) if arrays else 0))
+        size = sum(each.get_total_buffer_size() for each in arrays)
+        if size * max(Counter(numbers).values()) > _MAX_BYTES:
+            return False
+        is_in_order = numbers == list(range(count_rows(matches)))
         for column, values in zip(self.paired, arrays, strict=True):
             pairs.add(column, values if is_in_order else values.take(rows))
+        return True
 
 
 class DirectJoin:
@@ -111,10 +120,13 @@ class DirectJoin:
         if (count := sum(map(len, partner_numbers))) > _MAX_PAIRS:
             return None
         pairs = DecodedBlock(count, is_kept=False)
-        if count:
-            first.add_to(pairs, few.matches, [n for each in partner_numbers for n in each])
-            repeated = [at for at, each in enumerate(partner_numbers) for _ in each]
-            second.add_to(pairs, partners.matches, repeated)
+        of_first = [number for each in partner_numbers for number in each]
+        of_second = [at for at, each in enumerate(partner_numbers) for _ in each]
+        if count and not (
+            first.add_to(pairs, few.matches, of_first)
+            and second.add_to(pairs, partners.matches, of_second)
+        ):
+            return None
         paths = [*few.access_paths, *partners.access_paths][:: -1 if first.is_right else 1]
         return Found([Match(pairs, range(count), 0)] if count else [], window, paths)
 

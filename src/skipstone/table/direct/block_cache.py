@@ -1,13 +1,13 @@
 """Keeps blocks decoded in memory for direct lookups, and decides which are worth decoding.
 
-Decoding a block takes as long as dozens of lookups that read only a few pages of it. So each lookup
-that misses the cache *earns* some time, and blocks are decoded only from those earnings. Another
-thread does that. The lookup does it itself if the block is small, or if about a hundred misses have
-shown that the thread cannot keep up.
+Decoding a block takes as long as dozens of lookups that read only a few pages of it. So a *token
+bucket* limits it: each lookup that misses the cache adds some time to a bucket, and decoding a
+block takes its cost out. Another thread decodes. The lookup does it itself if the block is small,
+or if the bucket is full, which shows that the thread cannot keep up.
 
-If a layout's columns fit in the cache, all its blocks share their earnings, and the thread goes on
-from the missed block to the next ones. Otherwise each block must earn its own decoding, which only
-those in frequent use do.
+If a layout's columns fit in the cache, all its blocks share one bucket, and the thread goes on from
+the missed block to the next ones. Otherwise each block has its own, which fills only if the block
+is in frequent use.
 
 Costs are estimates, in nanoseconds.
 """
@@ -41,12 +41,12 @@ from skipstone.table.direct.blocks import BlockColumn, ColumnSet, DecodedBlock, 
 from skipstone.table.direct.paged_block import PageBudget, PagedBlock, TooCostlyError
 from skipstone.table.direct.pages import PagedFile
 
-_EARNED = 8_000_000
-_EARNED_WITHOUT_ROOM = 400_000  # such a block may be dropped before it has paid off
-_MAX_SAVINGS = 640_000_000
+_REFILL = 8_000_000
+_REFILL_WITHOUT_ROOM = 400_000  # such a block may be dropped before it has paid off
+_BUCKET_SIZE = 640_000_000
 _COST_OF_BLOCK, _COST_OF_VALUE, _COST_OF_BYTE = 500_000, 10, 2
 _SMALL_COST = 2_000_000
-_MAX_ACCOUNTS = 4096
+_MAX_BUCKETS = 4096
 _SHARE_OF_CACHE = 0.5
 _BYTES_OF_VALUE, _EXPANSION = 8, 2.0  # 8 bytes a row, plus at least twice its size in the file
 
@@ -60,10 +60,10 @@ class FileBlock(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Savings:
-    """What the lookups of one layout or block have earned, and not yet spent."""
+class _Bucket:
+    """The time that may still be spent on decoding one layout, or one block."""
 
-    balance: int = 0
+    tokens: int = 0
 
 
 class BlockCache:
@@ -73,7 +73,7 @@ class BlockCache:
         self._store, self._caches = store, caches
         self._blocks: CacheSection[DecodedBlock] = caches.section("blocks")
         self._files: CacheSection[PagedFile] = caches.section("page indexes")
-        self._savings: LruCache[Hashable, _Savings] = LruCache(_MAX_ACCOUNTS)
+        self._buckets: LruCache[Hashable, _Bucket] = LruCache(_MAX_BUCKETS)
         self._batches: WeakKeyDictionary[MemtableBatch, DecodedBlock] = WeakKeyDictionary()
         self._jobs: dict[str, Iterator[DecodedBlock | None]] = {}  # each step decodes one block
         self._decoder: threading.Thread | None = None
@@ -93,20 +93,20 @@ class BlockCache:
         """
         cube, _, number = source
         cost = _cost(source, self._lacking(source, columns)[1])
-        is_small_tail = cube.layout_id != layout_id and cost <= _EARNED
+        is_small_tail = cube.layout_id != layout_id and cost <= _REFILL
         room = self._blocks.capacity * _SHARE_OF_CACHE / _row_bytes(source, columns.all)  # in rows
         if source.manifest.block_rows.item(number) > room and not is_small_tail:
             return None
         if has_room := is_small_tail or rows <= room:
-            savings = self._earn(layout_id, _EARNED)
+            bucket = self._refill(layout_id, _REFILL)
         else:
-            savings = self._earn((cube.id, number), _EARNED_WITHOUT_ROOM)
-        if savings.balance < cost:
+            bucket = self._refill((cube.id, number), _REFILL_WITHOUT_ROOM)
+        if bucket.tokens < cost:
             return None
         added = (each for each in columns.all if each.column.id not in cube.column_stats)
-        decode = partial(self._decode, columns, {e.name: fill(e.column) for e in added}, savings)
+        decode = partial(self._decode, columns, {e.name: fill(e.column) for e in added}, bucket)
         is_busy = self._decoder is not None and self._decoder.is_alive()
-        if is_small_tail or cost <= _SMALL_COST or (is_busy and savings.balance >= _MAX_SAVINGS):
+        if is_small_tail or cost <= _SMALL_COST or (is_busy and bucket.tokens >= _BUCKET_SIZE):
             return decode(source)
         others = chain(range(number + 1, cube.blocks), range(number)) if has_room else ()
         self._jobs[layout_id] = (decode(source._replace(number=n)) for n in chain([number], others))
@@ -150,10 +150,10 @@ class BlockCache:
         """Count the memory that a block takes now."""
         self._blocks.put((cube.id, number), block)
 
-    def _earn(self, account: Hashable, amount: int) -> _Savings:
-        savings = self._savings.get_or_make(account, _Savings)
-        savings.balance = min(savings.balance + amount, _MAX_SAVINGS)
-        return savings
+    def _refill(self, key: Hashable, amount: int) -> _Bucket:
+        bucket = self._buckets.get_or_make(key, _Bucket)
+        bucket.tokens = min(bucket.tokens + amount, _BUCKET_SIZE)
+        return bucket
 
     def _lacking(
         self, source: FileBlock, columns: ColumnSet
@@ -164,7 +164,7 @@ class BlockCache:
         return block, [each for each in columns.all if each.name not in block.values]
 
     def _run_jobs(self) -> None:
-        """Decode blocks of the layouts in turn, while their savings last and the lake is open."""
+        """Decode blocks of the layouts in turn, while their buckets last and the lake is open."""
         with suppress(KeyError, StopIteration):  # no job is left
             while self._caches.is_open and threading.main_thread().is_alive():
                 job = self._jobs.pop(layout_id := next(iter(self._jobs.copy())))
@@ -176,7 +176,7 @@ class BlockCache:
         self,
         needed: ColumnSet,
         fills: Mapping[str, pa.ChunkedArray],
-        savings: _Savings,
+        bucket: _Bucket,
         source: FileBlock,
     ) -> DecodedBlock | None:
         """Verify and decode the columns that a block lacks, or return None if that costs too much.
@@ -187,9 +187,9 @@ class BlockCache:
         (cube, manifest, number), (block, columns) = source, self._lacking(source, needed)
         if not columns:
             return block
-        if savings.balance < (cost := _cost(source, columns)):
+        if bucket.tokens < (cost := _cost(source, columns)):
             return None
-        savings.balance -= cost
+        bucket.tokens -= cost
         file = manifest.files[manifest.block_file.item(number)]
         group = manifest.block_in_file.item(number)
         names = {e.column.id: e.column.stored_name for e in columns if e.name not in fills}

@@ -17,7 +17,7 @@ from skipstone.sql.codegen.projection import Projection
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
-_MAX_ROWS, _MAX_BYTES = 4096, 1 << 20
+_MAX_ROWS, _MAX_BLOCKS, _MAX_BYTES = 4096, 4, 1 << 20
 _READS_BEFORE_KEEPING = 3
 _BYTES_OF_VALUE, _BYTES_OF_COLUMN = 16, 16 << 10
 
@@ -30,6 +30,7 @@ class _Entry:
     columns: tuple[Column, ...]
     reads: int = 0
     nbytes: int = 0
+    is_too_large: bool = False  # also at later versions, since finding out takes long
 
 
 def kept_rows(
@@ -40,23 +41,28 @@ def kept_rows(
     columns: tuple[Column, ...],
 ) -> RegisteredData | None:
     """Count a read of these columns. Return all the live rows, if they are kept by now."""
-    if table_data.own_cubes.rows + table_data.log.rows > _MAX_ROWS:
+    cubes, log = table_data.own_cubes, table_data.log
+    if cubes.rows + log.rows > _MAX_ROWS or cubes.blocks > _MAX_BLOCKS:
         return None
     cache, key = lake.shared.small_tables, (id(lake), table.id, *(each.id for each in columns))
     entry = cache.get(key)
+    if entry and entry.is_too_large:
+        return None
     if entry is None or entry.table_data() is not table_data or entry.columns != columns:
         cache.put(key, entry := _Entry(ref(table_data), columns))
     entry.reads += 1
     if entry.reads != _READS_BEFORE_KEEPING:
         return lake.small_tables.get(entry)
     scanner = Scanner(lake, cursor)
-    files = select_blocks(table_data.own_cubes, None, lake.manifest)
-    log = lake.memtables.slices(table, table_data.log)
-    rows = scanner.scan(Projection(columns, decoded=False), table_data.deleted, files, log)
+    files, slices = select_blocks(cubes, None, lake.manifest), lake.memtables.slices(table, log)
+    if sum(each.plain_bytes() for each in files) + log.bytes > _MAX_BYTES:
+        return None
+    rows = scanner.scan(Projection(columns, decoded=False), table_data.deleted, files, slices)
     # A file's size says little of that of its rows, since it has each repeated text only once.
     [lengths] = cursor.run(f"SELECT sum(strlen(CAST(COLUMNS(*) AS VARCHAR))) FROM ({rows})")
     size = sum(filter(None, lengths)) + table_data.live_rows * len(columns) * _BYTES_OF_VALUE
     if size > _MAX_BYTES:
+        entry.is_too_large = True
         return None
     lake.small_tables[entry] = kept = cursor.register_query(rows)
     entry.nbytes = size + len(columns) * _BYTES_OF_COLUMN

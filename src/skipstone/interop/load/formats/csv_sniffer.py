@@ -32,7 +32,6 @@ from skipstone.interop.load.line_chunks import (
     line_chunks,
 )
 from skipstone.interop.load.options import FileOptions, how_to_give
-from skipstone.model.schema.definitions import Column
 from skipstone.sql.lexer.size_limits import MAX_COLUMNS
 
 _log = logging.getLogger("skipstone")
@@ -67,18 +66,18 @@ class CsvDialect:
     """Whether DuckDB could miscount the lines above the rows, for their quotes or line ends."""
 
 
-def sniff_dialect(source: InputFile, options: FileOptions, columns: Sequence[Column]) -> CsvDialect:
+def sniff_dialect(source: InputFile, options: FileOptions, expected: Sequence[str]) -> CsvDialect:
     """Return the dialect of a file. Raise DataError, naming an option, if it is in doubt.
 
-    `columns` are those of the table, if there is a table.
+    `expected` are the names of the table's columns, if there is a table.
     """
-    path, quote, expected = source.name, options.quote_mark, [each.name for each in columns]
+    path, quote = source.name, options.quote_mark
     skipped, head = _head(source, options.skip)
     declared = _DECLARED_DELIMITER.fullmatch(head[0]) if head else None
     if declared and not names_any([declared[0].decode()], expected):
         delimiter = options.delimiter or declared[1].decode()
         options = replace(options, delimiter=delimiter, skip=options.skip + 1)
-        return sniff_dialect(source, options, columns)
+        return sniff_dialect(source, options, expected)
     text = b"".join(head)
     candidates = [options.delimiter] if options.delimiter else list(DELIMITERS)
     if source.format == "tsv":  # the first wins a tie
@@ -96,7 +95,7 @@ def sniff_dialect(source: InputFile, options: FileOptions, columns: Sequence[Col
         is_usual = delimiter == ("\t" if source.format == "tsv" else ",")
         is_name = len(title.fields) == 1 and not names_any(header.fields, expected)
         if source.format == "tsv" and is_name and not is_usual:
-            return sniff_dialect(source, replace(options, delimiter="\t"), columns)
+            return sniff_dialect(source, replace(options, delimiter="\t"), expected)
         if csv_titles.may_be_one_column(splits[delimiter], titles, expected, is_usual):
             raise DataError(_one_column_or_title(f'"{path}", line {options.skip + 1}'))
     records = splits[delimiter][titles:]
@@ -120,15 +119,9 @@ def sniff_dialect(source: InputFile, options: FileOptions, columns: Sequence[Col
         )
     has_header = options.header
     if has_header is None:
-        has_header = csv_titles.is_header(first.fields, [r.fields for r in records[1:]], columns)
+        has_header = csv_titles.is_header(first.fields, [r.fields for r in records[1:]], expected)
         if has_header is None:
-            raise DataError(
-                f"{location}: This line ({', '.join(first.fields[:4])}) names none of the table's "
-                "columns. Say whether it is a header: --header or --no-header, or "
-                "(HEADER true | false) in COPY."
-            )
-        if has_header and expected and not names_any(first.fields, expected):
-            _log.warning('Took the first line of "%s" for a header, not for a row.', path)
+            raise header_in_doubt(location, first.fields)
         if not (has_header or expected):
             _log.warning(
                 'Took the first line of "%s" for a row. If it has names, give --header.', path
@@ -163,6 +156,14 @@ def sniff_dialect(source: InputFile, options: FileOptions, columns: Sequence[Col
             for line in skipped + head[:above]
             for r in _records(line, delimiter, options)
         ),
+    )
+
+
+def header_in_doubt(location: str, cells: Sequence[str]) -> DataError:
+    """Return the error for a first line that may be a row, or a header with other names."""
+    return DataError(
+        f"{location}: This line ({', '.join(cells[:4])}) names none of the table's columns. Say "
+        "whether it is a header: --header or --no-header, or (HEADER true | false) in COPY."
     )
 
 

@@ -18,8 +18,6 @@ from typing import NamedTuple
 
 from skipstone.interop.load.column_matching import normalized_name
 from skipstone.interop.load.inference.value_profile import MISSING
-from skipstone.model.schema.definitions import Column
-from skipstone.sql.codegen.exports import TEXT_TYPES
 
 DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
 COLUMN_NAME = re.compile("[a-z_][a-z0-9_]*")
@@ -119,27 +117,21 @@ def may_be_one_column(
     return all(len(title.fields) == 1 for title in records[:at]) and not is_table
 
 
-def is_header(first: list[str], rest: list[list[str]], columns: Sequence[Column]) -> bool | None:
-    """Whether the first line is a header, or None if the table's `columns` leave that open.
+def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool | None:
+    """Whether the first line is a header, or None if the table's names leave that open.
 
     It is if it names a column of the table, or heads a pivot table. It is not if it has numbers or
     dates wherever the rows below it have. A line with none of the table's names is a header only if
-    it has words in all those places, and the table could not take them.
+    it has words in all those places.
     """
-    if names_any(first, [each.name for each in columns]) or (
-        not columns and len(first) > 2 and _are_periods(first, rest)
+    if names_any(first, expected) or (
+        not expected and len(first) > 2 and _are_periods(first, rest)
     ):
         return True
     typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
     if typed and all(map(DATUM.fullmatch, typed)):
         return False
-    if not columns:
-        return True
-    misfits = (
-        cell.strip() in typed and column.type.id not in TEXT_TYPES
-        for cell, column in zip(first, columns, strict=False)
-    )
-    return True if any(misfits) and not any(map(DATUM.fullmatch, typed)) else None
+    return True if not expected or (typed and not any(map(DATUM.fullmatch, typed))) else None
 
 
 def names_any(fields: list[str], expected: Sequence[str]) -> bool:
