@@ -234,6 +234,14 @@ def test_a_lookup_decodes_few_pages_or_none(twins, monkeypatch):
         assert not is_direct(again(twins, f"FROM t WHERE {rest}")), rest
 
 
+def test_pages_give_no_more_rows_than_were_asked_for(twins, monkeypatch):
+    read_by_pages(monkeypatch)
+    rows = "SELECT i AS id, i % 2048 AS k, md5(i::TEXT) AS v, -i AS w FROM range(20000) AS r(i)"
+    twins.duck.execute(f"CREATE TABLE t AS {rows}")
+    twins.db.sql(f"CREATE TABLE t (PRIMARY KEY (id)) WITH (file_rows = 2048) AS {rows}")
+    assert is_direct(again(twins, "FROM t WHERE id BETWEEN 1 AND 13007 AND k IN (1005, 1006)"))
+
+
 def test_pages_are_found_among_nested_columns(twins, monkeypatch):
     read_by_pages(monkeypatch)
     twins.run("""CREATE TABLE t (s STRUCT(a INT, b INT[]), id INT PRIMARY KEY, l TEXT[], v TEXT);

@@ -272,9 +272,12 @@ def check(twins, call, is_ordered):
     db.sql("SET direct_lookups = false")
     usual = outcome(run, is_ordered)
     db.sql("RESET direct_lookups")
-    assert outcome(run, is_ordered) == usual, call
+    direct = outcome(run, is_ordered)
     expected = outcome(lambda: twins.duck.execute(*call), is_ordered)
     # Whether DuckDB comes to a cast that fails depends on what it has skipped.
+    if direct is None and expected is None:
+        return False
+    assert direct == usual, call
     assert usual == expected or None in (usual, expected), call
     if usual is None or not is_direct(results[1]):
         return False

@@ -192,6 +192,8 @@ class ScanPlan:
         is_own = not (request.past_snapshot or request.table.external or path.chosen.layout.is_copy)
         if not (context.keeps_small_tables and is_plain and is_own) or context.lake.damage:
             return None
+        if sum(len(each.blocks) for each in path.chosen.selections) < path.chosen.cubes.blocks:
+            return None  # or a cast could fail on a row that earlier runs have skipped
         columns = self.projection.columns
         return kept_rows(context.lake, context.cursor, request.table, path.table_data, columns)
 

@@ -151,7 +151,7 @@ class PagedFile:
             wanted += (chunk.dictionary, (start, end))
             skipped.append(rows.start - chunk.first_rows[first])
             size, own = chunk.dictionary[1] - chunk.dictionary[0] + end - start, chunk.metadata
-            # With fewer values than the pages have, PyArrow stops decoding at the last wanted one.
+            # With fewer values than the pages have, PyArrow stops soon after the last wanted one.
             values = skipped[-1] + len(rows)
             columns.append(
                 parquet.ColumnChunk(parquet.ColumnMetaData(own.type, own.codec, values, size, at))
@@ -163,7 +163,9 @@ class PagedFile:
         parts = [_MAGIC, *self._read(wanted), footer, len(footer).to_bytes(4, "little"), _MAGIC]
         reader, coded = pq.ParquetReader(), [n for n, e in enumerate(chunks) if e.reads_dictionary]
         reader.open(pa.BufferReader(b"".join(parts)), read_dictionary=coded)
-        return [_plain(reader.read_column(n).slice(each)) for n, each in enumerate(skipped)]
+        return [
+            _plain(reader.read_column(n).slice(each, len(rows))) for n, each in enumerate(skipped)
+        ]
 
     def _read(self, ranges: Sequence[ByteRange]) -> list[bytes]:
         return self._store.read_verified(self._file, ranges)
