@@ -32,6 +32,15 @@ def as_list(positions: RowPositions) -> Sequence[int]:
     return positions if isinstance(positions, range) else positions.tolist()
 
 
+def concatenated(parts: Sequence[RowPositions]) -> RowPositions:
+    """Return the positions of all the parts, of which there must be some, in turn."""
+    if len(parts) == 1:
+        return parts[0]
+    if sum(map(len, parts)) <= FEW_ROWS:
+        return np.array([at for each in parts for at in as_list(each)], np.int64)
+    return np.concatenate(list(map(as_array, parts)))
+
+
 def values_at(values: pa.Array, positions: RowPositions) -> pa.Array:
     if isinstance(positions, range):
         return values.slice(positions.start, len(positions))

@@ -17,7 +17,7 @@ from skipstone.table.direct.blocks import BlockColumn
 from skipstone.table.direct.key_columns import RowPositions, as_list
 from skipstone.table.direct.search import Match
 
-_SLICED_ROWS = 4  # so many slices of one row are quicker than one `take`
+_SLICED_ROWS = 6  # so many slices of one row are quicker than one `take`
 _FEW_MATCHES = 4
 _TYPE = attrgetter("type")
 

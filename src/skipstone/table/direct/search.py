@@ -106,7 +106,7 @@ def search_block(
             count *= 8
         positions = found
     if isinstance(positions, np.ndarray) and len(positions) > 1:
-        positions = np.sort(positions)
+        (positions := positions.copy()).sort()  # which has fewer layers than np.sort
     positions = positions[: search.limit]
     return Match(block, positions, first_id) if len(positions) else None
 
