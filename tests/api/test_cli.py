@@ -120,7 +120,7 @@ class Terminal:
 
 
 def test_shell(db, lake, tmp_path):
-    db.sql("CREATE TABLE journeys AS SELECT 41 AS answer; CHECKPOINT")
+    db.sql("CREATE TABLE journeys AS SELECT 41 AS answer")
     terminal = Terminal(["sql", str(lake)], home=tmp_path)
     try:
         terminal.wait_for("skipstone>")

@@ -166,7 +166,7 @@ def test_other_sites_can_neither_write_nor_log_in(account):
 def test_the_pages_keep_to_the_grants(server):
     with closing(Account(server, "ann")) as account, closing(Account(server)) as other:
         account.owner.sql(
-            "CREATE TABLE vault AS SELECT 'swordfish' AS s; CREATE TABLE open (i INT); CHECKPOINT"
+            "CREATE TABLE vault AS SELECT 'swordfish' AS s; CREATE TABLE open (i INT)"
         )
         account.owner.sql("GRANT INSERT ON vault TO ann; GRANT SELECT ON open TO ann")
         with Browser(account) as boss, Browser(account, "ann") as ann, Browser(other) as foreigner:

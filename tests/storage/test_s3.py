@@ -237,7 +237,6 @@ def test_an_index_table_names_files_as_others_know_them(s3_lake):
     external = s3_lake.put("in/a b%.parquet", parquet(n=[1]))
     with s3_lake.connect() as db:
         db.sql(f"CREATE EXTERNAL TABLE e FROM 's3://{s3_lake.bucket}/in'; CREATE TABLE t AS FROM e")
-        db.sql("CHECKPOINT")
         for table, path in {"e": external, "t": db.sql("SHOW FILES FROM t").fetchone()[3]}.items():
             db.sql(f"CREATE INDEX i ON TABLE {table} (n) AS 'compact' IN TABLE of_{table}")
             assert db.sql(f"SELECT _bucketname FROM of_{table}").fetchall() == [(path,)]

@@ -76,10 +76,10 @@ def create_table(
             rows, source = _rearrange(context, read_table, statement, columns, prepared, typed)
         else:
             table = define(columns)
-            rows = context.row_writer(table, merge_policy_for(table), prepared.is_tiny)
+            rows = context.row_writer(table, merge_policy_for(table), may_log=False)
             source = conform(rows.input_table, source, given, table.columns)
         if statement.with_data:
-            rows.write(prepared.cursor, source, params, is_cheap=prepared.is_tiny)
+            rows.write(prepared.cursor, source, params)
     count = _create(context, old, rows.table, rows)
     if read_table:
         warn_of_losses(read_table, rows.table, statement.options)
