@@ -77,7 +77,7 @@ class EngineCursor:
         self.in_transaction = False
         self.frozen_at: int | None = None
         self._pending_drops: list[str] = []
-        self._can_parse = False
+        self._has_prepared_parser = False
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
         """Run a statement, and return its rows as tuples. An error does not quote the SQL."""
@@ -177,9 +177,9 @@ class EngineCursor:
 
     def parse(self, query: str) -> dict[str, Any] | None:
         """Return DuckDB's syntax tree of a query, or None if it offers none for this text."""
-        if not self._can_parse:  # a prepared statement takes half the time
+        if not self._has_prepared_parser:  # a prepared statement takes half the time
             self.run(f"PREPARE {_PARSER} AS {_PARSE}")
-            self._can_parse = True
+            self._has_prepared_parser = True
         tree = json.loads(self.run(f"EXECUTE {_PARSER}({literal(query)})")[0][0])
         return None if tree["error"] else dict(tree["statements"][0]["node"])
 

@@ -51,7 +51,7 @@ from skipstone.table.executor import DistributedResult
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
-_QUICK_ROWS, _TINY_ROWS = 250_000, 2048
+_QUICK_ROWS = 250_000
 
 
 class PrepareOptions(NamedTuple):
@@ -118,15 +118,6 @@ class PreparedQuery:
     def reads_files(self) -> bool:
         return self.analyzed.opens_paths or any(
             isinstance(p, FileName) for p in self.analyzed.parts
-        )
-
-    @property
-    def is_tiny(self) -> bool:
-        """Whether it reads nothing but constants, or one table of a few rows."""
-        analyzed, tables = self.analyzed, [each.table_data for each in self.access_paths]
-        reads_more = analyzed.table_functions or analyzed.needs_session_cursor or self.reads_files
-        return not (reads_more or analyzed.definer_views) and (
-            not tables or (len(tables) == 1 and tables[0].live_rows <= _TINY_ROWS)
         )
 
 

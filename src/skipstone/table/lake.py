@@ -205,7 +205,8 @@ class Lake(FileContext):
         executor: Decides whether large work runs in this process or on a warehouse.
         full_scans: The SQL of recent scans of whole tables, by table version. That SQL names data
             which is registered with this connection's DuckDB, so it cannot be shared.
-        small_tables: Nor can the rows of small tables. They are by their entries in the cache.
+        small_tables: The rows of small tables that this connection's DuckDB holds. The keys are
+            entries of the shared cache, so evicting an entry frees its rows.
     """
 
     shared: SharedLake

@@ -115,23 +115,17 @@ class RowWriter:
         params: Params = None,
         rows: int | None = None,
         in_order: bool = False,
-        is_cheap: bool = False,
     ) -> None:
         """Take the rows from a query of the stored columns, on a cursor that can run it.
 
         Args:
-            rows: The number of rows, if known. Then `source` may run twice.
+            rows: The number of rows, if known. Only then may `source` run twice.
             in_order: The rows already come in the order of the primary key, and need no sort.
-            is_cheap: `source` may run twice, and is likely to give few rows.
         """
         if self.policy and self.policy.kept_ids and self.table.hidden_column:
             source = with_defaults_as_oldest(self.table, self.policy.kept_ids, source)
-        most, in_memory = max_entry_rows(self.table), None
-        if self.may_log and rows is not None and rows <= most:
-            in_memory = cursor.arrow_if_small(source, params)
-        elif self.may_log and rows is None and is_cheap:
-            in_memory = cursor.arrow_if_small(f"FROM ({source}) LIMIT {most + 1}", params)
-        if in_memory is not None and in_memory.num_rows <= most:
+        is_few = self.may_log and rows is not None and rows <= max_entry_rows(self.table)
+        if is_few and (in_memory := cursor.arrow_if_small(source, params)) is not None:
             self.set_rows(in_memory)
         else:
             self._write_files(cursor, source, params, rows, in_order)

@@ -204,8 +204,7 @@ def _collect_rows(
             names = tuple(name for name, _ in source.columns) if statement.by_name else None
             rows, targets = start_writer(names or statement.columns)
             query = conform(rows.input_table, source.query, source.columns, targets)
-            count = known_rows or source.rows
-            rows.write(cursor, query, source.params, count, is_cheap=prepared.is_tiny)
+            rows.write(cursor, query, source.params, known_rows or source.rows)
     return rows, prepared.access_paths, returned
 
 

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 from skipstone.common.arrays import as_numpy, int64_array, one_array
 from skipstone.model.schema.definitions import Column
 from skipstone.plan.pruning.key_ranges import KeyRange, KeyRanges
-from skipstone.table.direct.key_columns import KeyColumn, RowPositions, concatenated
+from skipstone.table.direct.key_columns import KeyColumn, RowPositions, concat_positions
 from skipstone.table.format.sort_key_arrays import to_sort_keys
 
 FillValue = Callable[[Column], pa.ChunkedArray]
@@ -177,7 +177,7 @@ class DecodedBlock:
                 parts.append(range(low, high))
         if not parts:
             return range(0)
-        found = concatenated(parts)
+        found = concat_positions(parts)
         if index.positions is None:
             return found
         return index.positions[

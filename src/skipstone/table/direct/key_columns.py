@@ -32,7 +32,7 @@ def as_list(positions: RowPositions) -> Sequence[int]:
     return positions if isinstance(positions, range) else positions.tolist()
 
 
-def concatenated(parts: Sequence[RowPositions]) -> RowPositions:
+def concat_positions(parts: Sequence[RowPositions]) -> RowPositions:
     """Return the positions of all the parts, of which there must be some, in turn."""
     if len(parts) == 1:
         return parts[0]

@@ -102,7 +102,7 @@ class KeyResolver:
     def matches(self, policy: MergePolicy, among: range) -> KeyMatches:
         """Resolve the new rows against one another, and the old rows with ids `among` these."""
         if not policy.by_sequence and (found := self.find_lone_key(())) is not None:
-            ids = (id_ for each in found for id_ in each.ids().tolist())
+            ids = (id_ for each in found for id_ in each.id_list())
             matched = BitMap64(id_ for id_ in ids if id_ in among)
             is_new_lost = matched and not policy.keeps_last
             losers = BitMap64([self._table_data.next_row]) if is_new_lost else matched

@@ -78,7 +78,7 @@ class CsvReader(FormatReader):
         check_columns(len(names))
         if not self._copies:
             self._check_widths(cursor)
-        self._check_foreign_headers(cursor)
+        self._check_guessed_headers(cursor)
         ordered = dict.fromkeys(
             names[fold_case(name)] for dialect in dialects for name in dialect.names
         )
@@ -92,7 +92,7 @@ class CsvReader(FormatReader):
         self.texts = {name: UntypedColumn(identifier(name)) for name in ordered}
         return [(name, VARCHAR) for name in ordered]
 
-    def _check_foreign_headers(self, cursor: EngineCursor) -> None:
+    def _check_guessed_headers(self, cursor: EngineCursor) -> None:
         """Refuse a guessed header that has none of the table's names, if it would fit as a row."""
         expected = [column.name for column in self.expected] if self.options.header is None else []
         for source, dialect in self._given:
