@@ -49,8 +49,8 @@ def test_what_surrounds_the_table_makes_no_difference(db, save):
         "Trips\nMay 3, 2023\n\n",
         "Trips, by city, all years, draft\n\n",
         "Printed,2023-05-03\nPage,1\n\n",
-        "Trips,,\n,,\n",
-        "Trips,,\nPrinted,2023-05-03,\n,,\n",
+        "Trips in May,,\n,,\n",
+        "Trips in May,,\nPrinted,2023-05-03,\n,,\n",
         "# made by hand, sorry\n",
         "# made by hand, twice, sorry\n# in May\n",
         "# a, b\n# c\n" * 12,
@@ -89,16 +89,16 @@ def test_one_column_of_a_tsv_file_is_not_split_at_commas(db, save):
     assert db.sql("FROM t").fetchall() == [(None,), ("Smith, John",), ("Doe, Jane",)]
 
 
-def test_a_row_that_fits_the_table_is_not_taken_for_a_header(db, save):
+def test_a_line_with_none_of_the_tables_names_is_not_taken_for_a_header(db, save):
     db.sql("CREATE TABLE t (name TEXT, n INT, zip TEXT)")
-    for first in ("Ann,1,SW1A 1AA", "Ann,,SW1A 1AA"):
+    for first in ("Ann,1,SW1A 1AA", "Ann,,SW1A 1AA", "Ann,oops,SW1A 1AA", "who,count,code"):
         with pytest.raises(skipstone.DataError, match=r"line 1: .*HEADER true \| false"):
             db.sql(f"COPY t FROM '{save(first + chr(10) + 'Bob,2,10001')}'")
     db.sql("CREATE TABLE u (v DOUBLE, b BOOL, i INTERVAL)")
     with pytest.raises(skipstone.DataError, match="line 1: This line"):
         db.sql(f"COPY u FROM '{save('NaN,yes,1 day' + chr(10) + '2.5,true,01:00:00')}'")
     path = save("who,count,code\nBob,2,10001\n")
-    db.sql(f"COPY t FROM '{path}'")
+    db.sql(f"COPY t FROM '{path}' (HEADER)")
     assert db.sql("FROM t").fetchall() == [("Bob", 2, "10001")]
 
 
@@ -127,7 +127,7 @@ def test_the_first_line_is_a_row_or_a_header(db, save):
     for content, columns in [
         ("2024-01-01 00:00:00,a,x\n2024-01-01 01:00:00,b,y\n", ["column0", "column1", "column2"]),
         ("Item,2024,2023\nSales,$500,$400\nCosts,$300,$200\n", ["Item", "2024", "2023"]),
-        ("Sales,,\n,,\nitem,2023,2024\nPen,1,2\nInk,3,4\n", ["item", "2023", "2024"]),
+        ("Sales by year,,\n,,\nitem,2023,2024\nPen,1,2\nInk,3,4\n", ["item", "2023", "2024"]),
         ("day,a,b\nMon,nan,inf\nTue,0.1,2\n", ["day", "a", "b"]),
         ("day,a,b\nMon,-,<0.5\nTue,0.1,2\n", ["day", "a", "b"]),
         ("key,value\nhost,localhost\nport,5432\n", ["key", "value"]),
@@ -206,6 +206,9 @@ def test_what_is_in_doubt_or_damaged_is_refused(db, save):
         ("Genres\nDrama\nAction|Drama\nComedy|War\n", "line 1: This has one field"),
         ("Sales\n\nname\nAnn\n\nBob\n", "line 1: .*--skip 2"),
         ("Sales,\n,\nname,\nAnn,\n", "line 1: .*--skip 2"),
+        ("Name,,\n,,\nAnn,absent,ill\nBob,3,4\n", "line 1: .*--skip 2"),
+        ("Codes\nnone\nA|B\n1|2\n", "line 1: This has one field"),
+        ("Guests\nInternal use\n\nname\nAnn\nBob\n", "line 1: .*--skip 3"),
         ("Name\nSmith, John\nDoe, Jane\nRoe, Jim\n", "line 1: This has one field"),
         ("Friday, March 1, 2024\nname,city,role\nAnn,Oslo,dev\n", "line 1: .*--skip 1"),
         ("Report,Sales,\nOwner,Ann,\n,,\nname,city,role\nAnn,Oslo,dev\n", "line 1: .*--skip 3"),
@@ -447,7 +450,7 @@ def test_a_header_with_unnamed_columns_is_not_skipped_as_a_title(db, save, rows)
     ],
 )
 def test_a_padded_title_above_a_plain_header_is_skipped(db, save, table):
-    columns, rows = _read(db, save(f"Report,,\n{table}\n"))
+    columns, rows = _read(db, save(f"Annual report,,\n{table}\n"))
     assert (",".join(columns), len(rows)) == (table.splitlines()[-3], 2)
 
 

@@ -7,7 +7,6 @@ loader then names the bad line, or goes on with a temporary copy of the valid re
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,8 +19,7 @@ from skipstone.errors import DataError
 from skipstone.interop.load.column_matching import normalized_name
 from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.formats.csv_prescan import PrescanResult, prescan
-from skipstone.interop.load.formats.csv_sniffer import CsvDialect, header_in_doubt, sniff_dialect
-from skipstone.interop.load.formats.csv_titles import names_any
+from skipstone.interop.load.formats.csv_sniffer import CsvDialect, sniff_dialect
 from skipstone.interop.load.formats.record_offsets import (
     RecordKind,
     Records,
@@ -30,7 +28,7 @@ from skipstone.interop.load.formats.record_offsets import (
     first_malformed,
     line_message,
 )
-from skipstone.interop.load.inference.value_profile import MISSING, UntypedColumn
+from skipstone.interop.load.inference.value_profile import UntypedColumn
 from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.load.line_chunks import HOW_TO_UNQUOTE, MAX_LINE_BYTES
 from skipstone.model.schema.definitions import Option
@@ -38,8 +36,6 @@ from skipstone.model.values.types import VARCHAR
 from skipstone.sql.lexer.size_limits import check_columns
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
 from skipstone.store.backend.external_files import in_parallel
-
-_log = logging.getLogger("skipstone")
 
 _SHORT_LINE_BYTES = 4 << 20
 _FIRST_RECORDS = 100_000
@@ -78,7 +74,6 @@ class CsvReader(FormatReader):
         check_columns(len(names))
         if not self._copies:
             self._check_widths(cursor)
-        self._check_guessed_headers(cursor)
         ordered = dict.fromkeys(
             names[fold_case(name)] for dialect in dialects for name in dialect.names
         )
@@ -91,21 +86,6 @@ class CsvReader(FormatReader):
         self.skips_empty_rows = len(ordered) > 1 and not keeps_empty_rows
         self.texts = {name: UntypedColumn(identifier(name)) for name in ordered}
         return [(name, VARCHAR) for name in ordered]
-
-    def _check_guessed_headers(self, cursor: EngineCursor) -> None:
-        """Refuse a guessed header that has none of the table's names, if it would fit as a row."""
-        expected = [column.name for column in self.expected] if self.options.header is None else []
-        for source, dialect in self._given:
-            if not (expected and dialect.has_header) or names_any(dialect.names, expected):
-                continue
-            fits = (
-                f"TRY_CAST({literal(cell)} AS {column.type.text}) IS NOT NULL"
-                for cell, column in zip(dialect.names, self.expected, strict=False)
-                if cell not in (*dialect.unnamed, *MISSING)
-            )
-            if cursor.run(f"SELECT {' AND '.join(['true', *fits])}")[0][0]:
-                raise header_in_doubt(f'"{source.name}", line {dialect.skip + 1}', dialect.names)
-            _log.warning('Took the first line of "%s" for a header, not for a row.', source.name)
 
     def _check_widths(self, cursor: EngineCursor) -> None:
         """Raise DataError unless DuckDB can be trusted with the files as they are.

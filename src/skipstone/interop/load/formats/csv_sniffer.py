@@ -121,7 +121,7 @@ def sniff_dialect(source: InputFile, options: FileOptions, expected: Sequence[st
     if has_header is None:
         has_header = csv_titles.is_header(first.fields, [r.fields for r in records[1:]], expected)
         if has_header is None:
-            raise header_in_doubt(location, first.fields)
+            raise _header_in_doubt(location, first.fields)
         if not (has_header or expected):
             _log.warning(
                 'Took the first line of "%s" for a row. If it has names, give --header.', path
@@ -159,7 +159,7 @@ def sniff_dialect(source: InputFile, options: FileOptions, expected: Sequence[st
     )
 
 
-def header_in_doubt(location: str, cells: Sequence[str]) -> DataError:
+def _header_in_doubt(location: str, cells: Sequence[str]) -> DataError:
     """Return the error for a first line that may be a row, or a header with other names."""
     return DataError(
         f"{location}: This line ({', '.join(cells[:4])}) names none of the table's columns. Say "

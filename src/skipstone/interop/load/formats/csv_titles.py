@@ -98,7 +98,7 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
         is_odd = is_odd or not all(map(str.strip, _filled(first)))
         if _heads_values(records, at) and (is_odd or has_datum or is_set_apart):
             return record
-        if _has_names(record.fields) and is_odd and is_set_apart:
+        if _has_names(record.fields) and (is_odd or len(first.fields) == 1) and is_set_apart:
             return record
     is_remark = first.text.startswith(b"# ") or (is_prose and (has_datum or _is_comment(first)))
     return second if is_remark and _overlap(first, second) and _has_names(second.fields) else None
@@ -111,9 +111,12 @@ def may_be_one_column(
 
     `Genres` above `Action|Drama` may be. A writer would have quoted a value with the delimiter that
     `is_usual` for the kind of file, unless it uses another one, as it may for `Smith, John`.
+    With an unusual delimiter, it takes a blank line or the table's names to show a header.
     """
     would_be_quoted = is_usual and not _is_prose(records[at])
-    is_table = _is_comment(records[0]) or would_be_quoted or _stands_out(records, at, expected)
+    is_marked = records[at].lines_above > at or names_any(records[at].fields, expected)
+    is_plain_header = (is_usual or is_marked) and _stands_out(records, at, expected)
+    is_table = _is_comment(records[0]) or would_be_quoted or is_plain_header
     return all(len(title.fields) == 1 for title in records[:at]) and not is_table
 
 
@@ -121,8 +124,8 @@ def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) 
     """Whether the first line is a header, or None if the table's names leave that open.
 
     It is if it names a column of the table, or heads a pivot table. It is not if it has numbers or
-    dates wherever the rows below it have. A line with none of the table's names is a header only if
-    it has words in all those places.
+    dates wherever the rows below it have. Any other line with none of the table's names may be a
+    header with other names, or a faulty row.
     """
     if names_any(first, expected) or (
         not expected and len(first) > 2 and _are_periods(first, rest)
@@ -131,7 +134,7 @@ def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) 
     typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
     if typed and all(map(DATUM.fullmatch, typed)):
         return False
-    return True if not expected or (typed and not any(map(DATUM.fullmatch, typed))) else None
+    return None if expected else True
 
 
 def names_any(fields: list[str], expected: Sequence[str]) -> bool:
@@ -153,7 +156,8 @@ def _may_be_header(records: Sequence[CsvRecord], at: int, expected: Sequence[str
         return False
     # A spreadsheet pads a title with empty cells, but so looks a header with unnamed columns.
     is_padded = any(len(_filled(line)) < len(line.fields) for line in records[:at])
-    if is_padded and not (header.is_below_empty_row and _names_values(header.fields, alike)):
+    is_heading = header.is_below_empty_row and " " in records[0].fields[0].strip()
+    if is_padded and not (is_heading and _names_values(header.fields, alike)):
         return False
     if header.lines_above > at or _stands_out(records, at, expected):
         return len(alike) >= len(rest) * MAJORITY  # the others may be faulty rows
@@ -178,7 +182,7 @@ def _stands_out(records: Sequence[CsvRecord], at: int, expected: Sequence[str]) 
 def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
     """Whether every line above a header is of one of the three kinds that are skipped.
 
-    - It has one value: `Trips`, or `Trips,,` as a spreadsheet saves it.
+    - It has one value: `Trips`, or `Trips in May,,` as a spreadsheet saves it.
     - It is a comment. The last one must differ in width, since `#id,name` may be the header.
     - It has a date, a number or a phrase, differs in width, and a blank line ends the titles.
     """
