@@ -102,6 +102,38 @@ def test_a_line_with_none_of_the_tables_names_is_not_taken_for_a_header(db, save
     assert db.sql("FROM t").fetchall() == [("Bob", 2, "10001")]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2024-01-01,nan,5\n2024-01-02,3.5,6\n2024-01-03,4,7\n",
+        "1,Ann,SW1A 1AA\n2,Bob,10001\n3,Cy,94110\n",
+        "31-Jan-2024,Rent,-\n29-Feb-2024,Food,1\n01-Mar-2024,Gas,2\n",
+        "0,1\n1.5,2.5\n3.5,4.5\n",
+    ],
+)
+def test_a_first_line_that_is_only_partly_like_the_rows_is_in_doubt(db, save, text):
+    with pytest.raises(skipstone.DataError, match=r"line 1: .*--no-header"):
+        db.load("t", save(text))
+    assert db.load("t", save(text), header=False).rowcount == 3
+
+
+@pytest.mark.parametrize(
+    "day", ["3{}-Jan-2024", '"Jan 3{}, 2024"', "1/3{}/2024 2:30 PM", "2024-01-3{} 10:00:00 UTC"]
+)
+def test_a_date_in_any_spelling_shows_the_first_line_to_be_a_row(db, save, day):
+    assert len(_read(db, save(f"{day.format(0)},Rent\n{day.format(1)},Food\n"))[1]) == 2
+
+
+def test_the_options_that_a_doubtful_header_asks_for_load_the_file(db, save):
+    db.sql("CREATE TABLE t (item TEXT, y23 INT, y24 INT)")
+    path = save("Sales\n\nproduct,2023,2024\nPen,1,2\nInk,3,4\n")
+    with pytest.raises(skipstone.DataError, match=r"HEADER true .*SKIP 2"):
+        db.sql(f"COPY t FROM '{path}'")
+    db.sql(f"COPY t FROM '{path}' (SKIP 2, HEADER true)")
+    assert db.sql("FROM t").fetchall() == [("Pen", 1, 2), ("Ink", 3, 4)]
+    assert len(_read(db, save("Name\nAnn\nBob\n\nCy\nDi\n"))[1]) == 5
+
+
 def test_one_column_that_starts_with_a_blank_line(db, save):
     assert _read(db, save("n\n\n1\n2\n")) == (["n"], [(None,), (1,), (2,)])
     path = save("Sales\n\nname\nAnn\n")

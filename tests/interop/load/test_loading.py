@@ -129,7 +129,7 @@ def test_copy_matches_by_name_or_else_by_position(db, save):
     db.sql(f"COPY t (b, a) FROM '{save('p,q' + chr(10) + '-,3')}' WITH (HEADER, NULL '-')")
     db.sql("COPY t FROM ? WITH CSV HEADER DELIMITER ';'", [save("a;b\n4;z")])
     assert db.sql("FROM t").fetchall() == [(1, "x", 9), (2, "y", 0), (3, None, 9), (4, "z", 9)]
-    with pytest.raises(skipstone.DataError, match="whether it is a header"):
+    with pytest.raises(skipstone.DataError, match="may be a header or a row"):
         db.sql(f"COPY t (b) FROM '{save('red' + chr(10) + 'green')}'")
 
 

@@ -121,7 +121,8 @@ def sniff_dialect(source: InputFile, options: FileOptions, expected: Sequence[st
     if has_header is None:
         has_header = csv_titles.is_header(first.fields, [r.fields for r in records[1:]], expected)
         if has_header is None:
-            raise _header_in_doubt(location, first.fields)
+            skip = options.skip + first.lines_above if titles else 0
+            raise _header_in_doubt(location, first.fields, skip)
         if not (has_header or expected):
             _log.warning(
                 'Took the first line of "%s" for a row. If it has names, give --header.', path
@@ -159,11 +160,12 @@ def sniff_dialect(source: InputFile, options: FileOptions, expected: Sequence[st
     )
 
 
-def _header_in_doubt(location: str, cells: Sequence[str]) -> DataError:
-    """Return the error for a first line that may be a row, or a header with other names."""
+def _header_in_doubt(location: str, cells: Sequence[str], skip: int) -> DataError:
+    """Return the error for a line that may be a row or a header, below `skip` lines of titles."""
+    also = f" For the lines above it, also give --skip {skip}, or (SKIP {skip})." if skip else ""
     return DataError(
-        f"{location}: This line ({', '.join(cells[:4])}) names none of the table's columns. Say "
-        "whether it is a header: --header or --no-header, or (HEADER true | false) in COPY."
+        f"{location}: This line ({', '.join(cells[:4])}) may be a header or a row. Give --header "
+        f"or --no-header, or (HEADER true | false) in COPY.{also}"
     )
 
 

@@ -17,7 +17,7 @@ from operator import not_
 from typing import NamedTuple
 
 from skipstone.interop.load.column_matching import normalized_name
-from skipstone.interop.load.inference.value_profile import MISSING
+from skipstone.interop.load.inference.value_profile import MISSING, SPELLED_DATE
 
 DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
 COLUMN_NAME = re.compile("[a-z_][a-z0-9_]*")
@@ -33,6 +33,7 @@ _NOT_MISSING = r"(?!(nan|inf|infinity|n[./]?a\.?|null|none)$)"
 _NAME = re.compile(rf"{_NOT_MISSING}(?!#)(.*\W)?[^\W\d]", re.IGNORECASE)  # not 12kg, nor #REF!
 _WORD = re.compile(rf"{_NOT_MISSING}[^\W\d]\D*$", re.IGNORECASE)
 _DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
+_SPELLED_DATE = re.compile(f"{SPELLED_DATE}|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[ T][0-9].*")
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
 _YEAR = re.compile("(19|20)[0-9]{2}")
 
@@ -98,7 +99,8 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
         is_odd = is_odd or not all(map(str.strip, _filled(first)))
         if _heads_values(records, at) and (is_odd or has_datum or is_set_apart):
             return record
-        if _has_names(record.fields) and (is_odd or len(first.fields) == 1) and is_set_apart:
+        is_below_two_values = len(first.fields) == 1 and at == 2
+        if _has_names(record.fields) and (is_odd or is_below_two_values) and is_set_apart:
             return record
     is_remark = first.text.startswith(b"# ") or (is_prose and (has_datum or _is_comment(first)))
     return second if is_remark and _overlap(first, second) and _has_names(second.fields) else None
@@ -121,20 +123,34 @@ def may_be_one_column(
 
 
 def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool | None:
-    """Whether the first line is a header, or None if the table's names leave that open.
+    """Whether the first line is a header, or None if that is in doubt.
 
-    It is if it names a column of the table, or heads a pivot table. It is not if it has numbers or
-    dates wherever the rows below it have. Any other line with none of the table's names may be a
-    header with other names, or a faulty row.
+    It is if it names a column of the table, or heads a new pivot table. It is not if it has numbers
+    or dates wherever the rows below it have, and it is in doubt if it has them in only some of
+    those places. A line of words with none of the table's names may be a header with other names,
+    or a faulty row.
     """
-    if names_any(first, expected) or (
-        not expected and len(first) > 2 and _are_periods(first, rest)
-    ):
+    if names_any(first, expected):
         return True
+    if len(first) > 2 and _are_periods(first, rest):
+        return None if expected else True
+    if _numbers_columns(first, rest):
+        return None
     typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
-    if typed and all(map(DATUM.fullmatch, typed)):
+    data = list(filter(DATUM.fullmatch, typed))
+    has_date = any(map(_SPELLED_DATE.fullmatch, _typed(first, rest, _SPELLED_DATE)))
+    if (data or has_date) and data == typed:
         return False
-    return None if expected else True
+    names_periods = not DATUM.fullmatch(first[0]) and all(
+        _YEAR.fullmatch(cell) or _DAY.fullmatch(cell) for cell in data
+    )
+    return None if expected or has_date or (data and not names_periods) else True
+
+
+def _numbers_columns(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a line is `0,1,2` above fractions, as pandas writes for a frame with no names."""
+    is_count = first == [str(at) for at in range(max(len(first), 2))]
+    return is_count and bool(rest) and all("." in cell for cell in rest[0])
 
 
 def names_any(fields: list[str], expected: Sequence[str]) -> bool:
