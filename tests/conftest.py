@@ -11,6 +11,7 @@ SKIPSTONE_BACKEND runs the same tests on other kinds of lake. It is a list such 
     postgres    The catalog is in PostgreSQL.
     pgbouncer   The catalog is in PostgreSQL, behind that pooler.
     key         The lake is encrypted.
+    cached      Each scan that the scan cache lacks fills it, before the query goes on.
     warehouse   All that can run on workers does.
     nodes       The workers' Ray cluster has two nodes.
     server      The lake is an account of a server, and the test logs in as its admin.
@@ -25,6 +26,7 @@ from functools import cache
 
 import pytest
 import servers
+from eager_cache import fill_eagerly
 from many_files_table import ROWS
 from oracle import Twins
 from s3_lake import S3Lake
@@ -38,6 +40,12 @@ BACKEND = set(filter(None, os.environ.get("SKIPSTONE_BACKEND", "").split(",")))
 BUCKETS = pytest.StashKey()  # under the s3 backend, a test's buckets by the folder they replace
 
 servers.stay_on_loopback()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _cache_of_servers(tmp_path_factory):
+    """Keep the processes that outlast a test from using the developer's own cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -118,6 +126,8 @@ def _backend(request, monkeypatch, tmp_path):
     if request.node.get_closest_marker("plain_folder"):
         pytest.skip("it uses the lake's folder as plain files")
     connect, fixture = skipstone.connect, request.getfixturevalue
+    if "cached" in BACKEND:
+        fill_eagerly(monkeypatch)
 
     @cache
     def settings(folder):

@@ -92,6 +92,7 @@ OF_THE_CREATOR = [
     "RESTORE TABLE vault TO VERSION 1",
     "UNDROP TABLE vault_dropped",
     "OPTIMIZE vault",
+    "CACHE TABLE vault",
     "VACUUM vault RETAIN 0 SECONDS",
     "ADVISE vault",
     "GRANT SELECT ON vault TO stranger",

@@ -27,6 +27,7 @@ from skipstone.catalog.db.connection import CatalogConnection, Record, parameter
 from skipstone.catalog.db.database import Database
 from skipstone.catalog.versions import version_store
 from skipstone.catalog.versions.history import History
+from skipstone.catalog.versions.snapshot_expiry import garbage_and_retained
 from skipstone.common.record_format import RecordFormat
 from skipstone.errors import CorruptionError, OperationalError
 from skipstone.model.schema.definitions import Table
@@ -126,6 +127,10 @@ class Catalog:
         """Whether the catalog retains a data folder."""
         with self.database.connect() as connection:
             return version_store.is_retained(connection, folder_id)
+
+    def retained_folders(self) -> set[str]:
+        """Return the ids of the data folders that some retained version needs."""
+        return self.database.read(garbage_and_retained)[1] | self.snapshot().folder_ids()
 
     def manifest(self, cube_id: str) -> bytes | None:
         """Return a cube's manifest, or None if it is stored as a file or is not retained."""

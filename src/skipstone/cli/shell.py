@@ -22,8 +22,8 @@ from skipstone.sql.quoting import identifier
 
 _HISTORY_FILE = ".skipstone_history"
 _OWN_KEYWORDS = (
-    "CLONE", "CLUSTER", "FILES", "HISTORY", "OPTIMIZE", "REBUILD", "RESTORE", "RETAIN", "UNDROP",
-    "direct_lookups", "kdtree", "use_indexes", "zorder",
+    "CLONE", "CLUSTER", "FILES", "HISTORY", "OPTIMIZE", "REBUILD", "RESTORE", "RETAIN", "TUNING",
+    "UNDROP", "direct_lookups", "kdtree", "use_indexes", "zorder",
 )  # fmt: skip
 _QUITS = ("quit", "exit", ".quit", ".exit", "\\q")
 _HELPS = ("help", ".help", "\\?")

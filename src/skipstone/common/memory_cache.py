@@ -85,6 +85,9 @@ class CacheSection(Generic[Value]):
     def put(self, key: Hashable, value: Value) -> None:
         _cache.put((self.counters, key), value)
 
+    def discard(self, is_unwanted: Callable[[Any], bool]) -> None:
+        _cache.try_discard(lambda key: key[0] is self.counters and is_unwanted(key[1]))
+
     def get_or_make(self, key: Hashable, make: Callable[[], Value]) -> Value:
         if (value := self.get(key)) is None:
             self.put(key, value := make())

@@ -14,6 +14,7 @@ from duckdb.func import FunctionNullHandling, PythonUDFType
 
 from skipstone.common.identifiers import TEMP, new_id
 from skipstone.engine import private_api
+from skipstone.engine.attached import Attachments
 from skipstone.engine.error_translation import (
     ArrowCapacityError,
     translated,
@@ -62,13 +63,18 @@ class EngineCursor:
 
     Attributes:
         raw: DuckDB's own cursor.
+        attachments: The files that are attached to its database.
         is_streaming: Whether an unfinished result has taken the cursor over.
         frozen_at: The time in microseconds at which `frozen_time.py` has fixed now(), if it has.
     """
 
     def __init__(
-        self, open_cursor: Callable[[], private_api.Cursor], being_read: list[EngineCursor]
+        self,
+        open_cursor: Callable[[], private_api.Cursor],
+        being_read: list[EngineCursor],
+        attachments: Attachments,
     ) -> None:
+        self.attachments = attachments
         self._open_cursor, self._being_read = open_cursor, being_read
         never_destroy_in_forks(self)
         with translated:

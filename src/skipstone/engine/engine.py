@@ -21,6 +21,7 @@ from duckdb import sqltypes
 from skipstone.common.arrays import int64_array
 from skipstone.common.identifiers import CATALOG
 from skipstone.engine import private_api, sandbox
+from skipstone.engine.attached import Attachments
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.direct_rows import DirectRows, ResultHeader, RowParts
 from skipstone.engine.error_translation import translated
@@ -105,6 +106,7 @@ class _Instance:
         never_destroy_in_forks(self)
         self.settings: dict[str, str] = {}
         self.preamble = ""
+        self.attachments = Attachments(self.open_cursor)
 
     def open_cursor(self) -> private_api.Cursor:
         cursor = self._root.cursor()
@@ -119,7 +121,7 @@ class _Instance:
 class Engine:
     """An in-memory DuckDB database that runs one connection's SQL. Threads may share it.
 
-    It stores none of the lake's data: queries read Parquet files, and registered Arrow data.
+    It stores none of the lake's data: queries read files, and registered Arrow data.
 
     Attributes:
         expr_settings: The current settings that affect what an expression evaluates to.
@@ -152,7 +154,7 @@ class Engine:
         self.memory = EngineMemory(root.cursor, lambda: bool(busy or being_read))
         if memory_bytes:
             self.memory.set_limit(memory_bytes)
-        self._session_cursor = EngineCursor(self._instance.open_cursor, self._being_read)
+        self._session_cursor = self._new_cursor()
         self._session_lock = threading.RLock()
         self._session_depth = 0
         self._mount_lock, self._has_mounts = threading.Lock(), False
@@ -177,7 +179,7 @@ class Engine:
         try:
             cursor = idle.pop()
         except IndexError:
-            cursor = EngineCursor(self._instance.open_cursor, self._being_read)
+            cursor = self._new_cursor()
         self._busy.add(cursor)
         try:
             cursor.reset()
@@ -203,6 +205,10 @@ class Engine:
                 self._session_depth -= 1
                 if not self._session_depth:
                     self._busy.discard(self._session_cursor)
+
+    def _new_cursor(self) -> EngineCursor:
+        instance = self._instance
+        return EngineCursor(instance.open_cursor, self._being_read, instance.attachments)
 
     def is_session_cursor(self, cursor: EngineCursor) -> bool:
         return cursor is self._session_cursor

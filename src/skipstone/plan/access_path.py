@@ -11,7 +11,7 @@ columns, cost 400,000 + 100,000 * 0.25 + 32,768 for the file.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -30,6 +30,7 @@ FILE_COST = 32 << 10
 _ROW_COST = 0.25  # a well-compressed column still takes time to decode
 # In blocks that average no more rows than this, the page index is taken to save nothing.
 _PAGE_ROWS = 2048
+_CACHED_SHARE = 0.4  # of its cost, what a layout takes if it is in the scan cache
 _COPY_MARGIN = 0.9  # a copy must cost less than this share of the table's cost
 
 
@@ -89,6 +90,8 @@ class AccessPath:
         reason: Why `chosen` was chosen, for EXPLAIN.
         index_stats: What index pruning did, if any summary could be probed.
         notes: Further lines for EXPLAIN, each a label and a text.
+        best_if_cached: The option that would have been chosen, if the scan cache had it too.
+        cached_rows: How many of the rows come from the scan cache, once its SQL is written.
         stands_for: If this scans a materialized view's stored rows, the table that the query
             named.
     """
@@ -101,6 +104,8 @@ class AccessPath:
     reason: str
     index_stats: IndexPruningStats | None = None
     notes: list[tuple[str, str]] = field(default_factory=list)
+    best_if_cached: LayoutOption | None = None
+    cached_rows: int = 0
     stands_for: Table | None = None
 
     @property
@@ -134,6 +139,7 @@ def choose_access_path(
     mode: UseIndexes,
     summaries: SummarySource | None = None,
     damage: Damage = _NO_DAMAGE,
+    is_cached: Callable[[LayoutOption, TableData], bool] | None = None,
 ) -> AccessPath:
     """Prune each layout that can serve the request, and return the cheapest way to scan.
 
@@ -141,6 +147,7 @@ def choose_access_path(
         condition: The request's predicate, bound to this execution's constants.
         snapshot: The version to read, unless the request names an earlier one.
         summaries: With None, no summary index is probed.
+        is_cached: Whether the scan cache has an option's rows, which makes it cheaper.
     """
     snapshot = request.past_snapshot or snapshot
     table_data = snapshot.table_data(request.table)
@@ -176,14 +183,26 @@ def choose_access_path(
             _prune_by_summaries(pruner, own, eligible, request, condition, load_manifest, mode)
             index_stats = pruner.stats
 
-    chosen = own
+    chosen, best_if_cached = own, None
     if eligible:
         chosen, reason = _choose(own, eligible, condition, mode)
+        if is_cached and mode is UseIndexes.BY_COST:
+            near = [
+                each
+                for each in (own, *eligible)
+                if each is not chosen and not each.rejection
+                if each.cost * _CACHED_SHARE < chosen.cost and is_cached(each, table_data)
+            ]
+            if near and not is_cached(chosen, table_data):
+                chosen, best_if_cached = min(near, key=lambda each: each.cost), chosen
+                reason = "it is in the scan cache, and no other layout has far less to read"
     if any(selection.scale > 1 for selection in chosen.selections):
         _prune(chosen, condition, load_manifest, sampled=False)
     rejected = [option for option in (own, *copies) if option is not chosen]
     reason = reason or "no other layout can serve it"
-    return AccessPath(request, table_data, condition, chosen, rejected, reason, index_stats)
+    return AccessPath(
+        request, table_data, condition, chosen, rejected, reason, index_stats, [], best_if_cached
+    )
 
 
 def _least_damaged(options: list[LayoutOption], damage: Damage) -> list[LayoutOption]:

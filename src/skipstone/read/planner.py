@@ -56,6 +56,7 @@ class Planner:
         open_view: Callable[[DefinerView], str] = _no_view,
     ) -> None:
         self.scan_plans: list[ScanPlan] = []
+        self.scanner = context.scanner
         self._views = views
         self._rewriter: ViewRewriter | None = None
         self._rewrites: dict[QueryBlock, Rewrite] = {}

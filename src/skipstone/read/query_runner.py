@@ -48,8 +48,9 @@ from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS, CURRENT_QUERY
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.executor import DistributedResult
-from skipstone.table.lake import Lake
+from skipstone.table.lake import Lake, SharedLake
 from skipstone.table.scan.scanner import Scanner
+from skipstone.table.scan_cache.cached_scans import CacheReader
 
 _QUICK_ROWS = 250_000
 
@@ -194,7 +195,7 @@ class QueryRunner:
             if isinstance(error, ProgrammingError) and not options.is_internal:
                 self._shadow.check(options.statement or text, params)
             paths = [path for planner in planners for path in planner.access_paths]
-            _diagnose(self._lake, paths, None, error)
+            _diagnose(self._lake, paths, planners[0].scanner if planners else None, error)
         if analyzed.requests and options.is_recorded:
             can_repeat = not (
                 analyzed.needs_session_cursor or analyzed.reads_past or prepared.reads_files
@@ -221,6 +222,8 @@ class QueryRunner:
             self._engine.session_cursor() if needs_session else self._engine.cursor()
         )
         context = self._context(cursor, query, params, options)
+        if (cache := context.scanner.cache_reader) and not options.is_explained:
+            cache.is_repeat, analyzed.has_run = analyzed.has_run, True
         had_its_chance = analyzed.direct_shape and not analyzed.direct_shape.join_keys
         uses_memory = self._planner_state.may_look_up(self._lake) and not options.is_explained
         context.keeps_small_tables = uses_memory
@@ -297,7 +300,14 @@ class QueryRunner:
     ) -> QueryContext:
         state = self._planner_state
         values = Bindings(query.literals, params, cursor.evaluate)
-        scanner = Scanner(self._lake, cursor, options.is_explained)
+        scanner, shared = Scanner(self._lake, cursor, options.is_explained), self._lake.shared
+        # DuckDB's plan could show a remote user the bounds of cached rows that are long deleted.
+        if shared.scan_cache.is_enabled and not (
+            options.is_explained and self._lake.hides_location
+        ):
+            demand = None if options.is_explained else shared.cache_demand
+            start_fill = partial(shared.cache_thread.start, partial(_fill_cache, shared))
+            scanner.cache_reader = CacheReader(shared.scan_cache, cursor, demand, start_fill)
         return QueryContext(
             self._lake, self._snapshot, state.use_indexes, state.evaluator, values, cursor, scanner
         )
@@ -412,6 +422,12 @@ class QueryRunner:
                 self._note_read(table.id)
 
 
+def _fill_cache(lake: SharedLake) -> None:
+    from skipstone.table.cache_fill.filler import fill_due  # a short program never needs it
+
+    fill_due(lake)
+
+
 def _is_quick(prepared: PreparedQuery) -> bool:
     """Whether a query reads so little that starting it in vain costs no more than binding it."""
     paths = prepared.access_paths
@@ -430,8 +446,10 @@ def _diagnose(
 ) -> NoReturn:
     """Raise the error, or one that names the damaged file behind it.
 
-    `scanner` is passed only to keep it alive for as long as a streaming result may still fail.
+    A streaming result keeps `scanner` alive through this, for as long as it may still fail.
     """
+    if scanner and scanner.cache_reader:
+        scanner.cache_reader.check_failure(error)
     lake.diagnose(error, [each for path in access_paths for each in path.chosen.selections])
 
 

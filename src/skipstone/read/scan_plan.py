@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.model.schema.definitions import Column, IndexTable
-from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import AccessPath, UseIndexes, choose_access_path
+from skipstone.model.state.snapshot import Snapshot, TableData
+from skipstone.plan.access_path import AccessPath, LayoutOption, UseIndexes, choose_access_path
 from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.expressions import Expr, sql_by_name, sql_parts
@@ -207,7 +207,19 @@ class ScanPlan:
             context.use_indexes,
             context.lake.summary_reader,
             context.lake.damage,
+            self._is_cached if context.scanner.cache_reader else None,
         )
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether most of the rows would come from the scan cache."""
+        return self._is_cached(self.access_path.chosen, self.access_path.table_data)
+
+    def _is_cached(self, option: LayoutOption, table_data: TableData) -> bool:
+        cache = self.context.scanner.cache_reader
+        if not (cache and cache.has_layout(option.layout.id)):
+            return False
+        return cache.has(self.request.projection, table_data.deleted, option.selections)
 
     @property
     def projection(self) -> Projection:
@@ -221,7 +233,10 @@ class ScanPlan:
         table_data = self.access_path.table_data
         condition = self.access_path.condition
         projection = self.projection
-        if not placeholder and (kept := self._kept_rows()):
+        cache = self.context.scanner.cache_reader
+        if not placeholder and not self.is_cached and (kept := self._kept_rows()):
+            if cache:  # only there does DuckDB have the statistics by which it orders joins
+                cache.note_wanted(projection, chosen.selections)
             return f"SELECT {projection.items({}, '')} FROM {self.context.scanner.keep_alive(kept)}"
         if not placeholder and (rows := self.found_rows()) is not None:
             scanner = self.context.scanner
@@ -249,9 +264,19 @@ class ScanPlan:
                 projection, table_data.deleted, selections, log, lookup, is_pruned, filter_ids
             )
 
-        if condition or self.access_path.notes:
-            return scan(self.context.scanner)
-        return self.context.scanner.cached_full_scan(projection, table_data, chosen.layout.id, scan)
+        scanner = self.context.scanner
+        if cache:
+            if better := self.access_path.best_if_cached:
+                cache.note_wanted(projection, better.selections)
+            if cache.has_layout(chosen.layout.id):
+                earlier, sql = len(cache.scans), scan(scanner)
+                self.access_path.cached_rows = sum(each.rows for each in cache.scans[earlier:])
+                return sql
+        if condition or self.access_path.notes or not table_data.deleted.count:
+            return scan(scanner)
+        if cache:
+            cache.note_wanted(projection, selections)
+        return scanner.cached_full_scan(projection, table_data, chosen.layout.id, scan)
 
     @property
     def _gains_by_lookup(self) -> bool:

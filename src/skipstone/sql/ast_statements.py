@@ -656,6 +656,13 @@ class ShowStorage(Statement):
     table: Name | None
 
 
+@dataclass(frozen=True)
+class CacheTable(Statement):
+    """`CACHE TABLE table`."""
+
+    table: Name
+
+
 class ShowCaches(Statement):
     """`SHOW CACHES`"""
 

@@ -53,6 +53,7 @@ HANDLERS: dict[type[st.Statement], Handler] = {
     st.Advise: advise.advise,
     st.Alter: with_checked_alteration(alter.alter),
     st.AlterWarehouse: warehouses.alter,
+    st.CacheTable: storage.cache_table,
     st.Checkpoint: compaction.checkpoint,
     st.CloneTable: with_checked_name(time_travel.clone),
     st.CopyFrom: copy_from.copy_from,

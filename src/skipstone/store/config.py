@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from skipstone.errors import NotSupportedError, ProgrammingError, require
 from skipstone.store import protected_paths
 from skipstone.store.backend.base import StorageBackend
+from skipstone.store.backend.cache_quota import CacheQuota
 from skipstone.store.backend.cached_reader import CachedS3Reader
 from skipstone.store.backend.disk import DiskBackend
 from skipstone.store.backend.disk_cache import PAGE_BYTES, RangeCache
@@ -79,11 +80,12 @@ class StorageContext:
         # The cache has ciphertext. With pages of this size, a read decrypts whole cached pages.
         page_bytes = ENCRYPTED_PAGE_BYTES if is_encrypted else PAGE_BYTES
         self.options = options
+        self.cache_quota = CacheQuota(cache_dir, capacity)
         self.memory = options.memory or MemoryBudget.from_limit(
             size_in_bytes("memory_limit", options.memory_limit)
         )
         self.s3_reader = s3_reader = CachedS3Reader(
-            s3, RangeCache(cache_dir, capacity, page_bytes, s3.traffic)
+            s3, RangeCache(self.cache_quota, page_bytes, s3.traffic)
         )
         self.traffic = s3.traffic
         self.is_staged = is_encrypted or not is_local

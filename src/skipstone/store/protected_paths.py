@@ -25,6 +25,7 @@ from skipstone.store.backend.base import (
     SPILL,
     SUMMARY_FILE,
 )
+from skipstone.store.backend.cache_quota import SCANS
 
 _ID = "[0-9a-f]{32}"
 # Letter case is ignored, as some file systems do.
@@ -32,7 +33,7 @@ _IN_A_LAKE = re.compile(
     f"({re.escape(MARKER)}|{re.escape(CATALOG_FILE)}).*|{DATA}|{ACCOUNTS}|{ICEBERG}|{SPILL}{_ID}",
     re.IGNORECASE,
 )
-_IN_A_CACHE = re.compile(f"[0-9a-f]{{40}}|used|{SPILL}{_ID}", re.IGNORECASE)
+_IN_A_CACHE = re.compile(f"[0-9a-f]{{40}}|used|{SCANS}|{SPILL}{_ID}", re.IGNORECASE)
 _FILE_URL = re.compile("file:(//localhost|//)?(?=/)")
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 

@@ -58,8 +58,10 @@ def mount_s3(engine: Engine, storage: StorageContext) -> None:
             engine.enable_async_reads()
 
 
-def sandbox_engine(engine: Engine, storage: StorageContext, definitions: Definitions) -> None:
-    """Restrict DuckDB to the lake's data, and to that of the external tables defined so far."""
+def sandbox_engine(
+    engine: Engine, storage: StorageContext, definitions: Definitions, cache_folder: str
+) -> None:
+    """Restrict DuckDB to the lake's data and scan cache, and the external tables defined so far."""
     folders = (
         [staged_store.PREFIX, scratch_files.PREFIX]
         if storage.is_staged
@@ -71,4 +73,4 @@ def sandbox_engine(engine: Engine, storage: StorageContext, definitions: Definit
         if is_remote(path):
             mount_s3(engine, storage)
         folders.append(VERSIONED_PREFIX if is_remote(path) else path)
-    engine.enter_sandbox(folders)
+    engine.enter_sandbox([*folders, cache_folder])

@@ -37,6 +37,7 @@ from skipstone.plan.access_path import Damage
 from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection
 from skipstone.store.backend.base import DATA, SPILL
 from skipstone.store.backend.external_files import is_remote
+from skipstone.store.background import BackgroundThread
 from skipstone.store.config import StorageContext
 from skipstone.store.crypto.root_keys import RootKey, root_key
 from skipstone.store.store import Store
@@ -50,6 +51,8 @@ from skipstone.table.executor import Executor
 from skipstone.table.file_context import FileContext, LakeFiles
 from skipstone.table.file_reads import FileRead
 from skipstone.table.format.manifest import entry_path, manifest_path, read_manifest
+from skipstone.table.scan_cache.cache import ScanCache
+from skipstone.table.scan_cache.demand import Demand
 
 if TYPE_CHECKING:
     from skipstone.table.direct.block_cache import BlockCache
@@ -96,6 +99,9 @@ class SharedLake(LakeFiles):
         self.summary_reader = SummaryReader(self.store, self.caches)
         self.row_cache = RowCache(self.store, self.caches)
         self.small_tables: CacheSection[Any] = self.caches.section("small tables")
+        is_plain = self.catalog.database.keyring is None
+        self.scan_cache = ScanCache(storage.cache_quota, storage.backend, self.caches, is_plain)
+        self.cache_demand, self.cache_thread = Demand(), BackgroundThread("skipstone-cache")
         self.damage: dict[str, int] = {}
         self._findings, self._lookups = count(1), count(1)
         self._manifests: CacheSection[Manifest] = self.caches.section("manifests")
@@ -111,6 +117,7 @@ class SharedLake(LakeFiles):
         return BlockCache(self.store, self.caches)
 
     def close(self) -> None:
+        self.cache_thread.close()
         self.caches.close()
         self.catalog.close()
 

@@ -64,7 +64,7 @@ class Tenancy:
             yield lake
         finally:
             if lake is not self.default:
-                lake.catalog.close()
+                lake.close()
 
     def create(self, name: str) -> bool:
         """Create an account, and return False if the name is taken.
@@ -126,5 +126,7 @@ def open_account(options: ConnectOptions, account: str) -> SharedLake:
 
 
 def _destroy(lake: SharedLake) -> None:
+    lake.cache_thread.close()
+    lake.scan_cache.destroy()
     lake.catalog.database.destroy()
     lake.storage.backend.destroy()

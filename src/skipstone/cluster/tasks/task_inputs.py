@@ -27,6 +27,8 @@ from skipstone.table.caches.memtable import BatchSlice, MemtableBatch
 from skipstone.table.executor import TableScan
 from skipstone.table.file_context import FileContext
 from skipstone.table.scan.scanner import FileScanner, in_id_order
+from skipstone.table.scan_cache.cache import ScanCache
+from skipstone.table.scan_cache.cached_scans import CacheReader
 
 _numbers = itertools.count()
 
@@ -38,9 +40,17 @@ class InputReader:
     object alive until that SQL has run.
     """
 
-    def __init__(self, file_context: FileContext, cursor: EngineCursor, codec: WireCodec) -> None:
+    def __init__(
+        self,
+        file_context: FileContext,
+        cursor: EngineCursor,
+        codec: WireCodec,
+        scan_cache: ScanCache | None = None,
+    ) -> None:
         self.file_context, self.cursor, self.codec = file_context, cursor, codec
         self.scanner = FileScanner(file_context, cursor)
+        if scan_cache and scan_cache.is_enabled:
+            self.scanner.cache_reader = CacheReader(scan_cache, cursor)
         self.streams: list[ShuffleReader] = []
 
     @contextmanager
@@ -49,6 +59,8 @@ class InputReader:
         try:
             yield
         except Error as error:
+            if self.scanner.cache_reader:
+                self.scanner.cache_reader.check_failure(error)
             raise next((each.failure for each in self.streams if each.failure), error) from None
 
 

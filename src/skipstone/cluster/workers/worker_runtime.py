@@ -32,6 +32,7 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.errors import Error, InternalError, OperationalError
 from skipstone.store.backend.base import SPILL
+from skipstone.store.backend.cache_quota import CacheQuota
 from skipstone.store.backend.external_files import is_remote
 from skipstone.store.config import StorageContext, cache_folder
 from skipstone.store.crypto.encryption import EncryptionKey
@@ -39,6 +40,7 @@ from skipstone.store.memory_budget import MemoryBudget
 from skipstone.store.staged_store import StagedStore
 from skipstone.table.duckdb_mounts import mount_lake, mount_s3, open_store
 from skipstone.table.file_context import LakeFiles
+from skipstone.table.scan_cache.cache import ScanCache
 
 # The joins were ordered for the whole query. Seeing only one task's rows, DuckDB would do worse.
 _OWN_SETTINGS = (
@@ -127,6 +129,10 @@ class WorkerRuntime:
         if not (settings.memory_limit or settings.memory):
             memory = MemoryBudget.from_limit(int(memory_bytes() * _SHARE_OF_MEMORY / sharers))
         self._file_context = LakeFiles(store, memory.cache_bytes)
+        # The scan cache is the machine's. Workers only read it.
+        quota = CacheQuota(cache_folder(config.settings.cache_dir), storage.cache_quota.capacity)
+        caches = self._file_context.caches
+        self._scan_cache = ScanCache(quota, self.place, caches, config.secrets is None)
         self._engine = Engine(spill, memory.engine_bytes, settings.threads)
         mount_lake(self._engine, storage, store)
         if not self._engine.has_async_reads:
@@ -161,7 +167,9 @@ class WorkerRuntime:
                 for number, split in runs.items():
                     if lease.is_over:
                         raise ShuffleDataLostError("The workers have given the statement up.")
-                    context.reader = InputReader(self._file_context, cursor, codec)
+                    context.reader = InputReader(
+                        self._file_context, cursor, codec, self._scan_cache
+                    )
                     with context.reader.original_errors():
                         yield from task.sink(context, task, number, split.parts)
                 yield from shuffle_writer.flush()

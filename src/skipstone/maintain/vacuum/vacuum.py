@@ -68,6 +68,7 @@ class Vacuum:
         while self._checkpoint(math.inf):
             self._purge_all()
         self._delete(self._leftovers())
+        self._erase_from_cache()
         rotate_if_due(self._lake)
         self._reclaim_space()
         self._database.refill_reserve()
@@ -124,9 +125,14 @@ class Vacuum:
         ids = list(islice(garbage, most))
         write_metadata_files(self._lake)
         self._delete(self._listed(ids))
+        if ids:
+            self._erase_from_cache()
         with suppress(DiskFullError):  # the next VACUUM finds them gone
             snapshot_expiry.forget_garbage(self._database, ids)
         return len(ids) < len(garbage)
+
+    def _erase_from_cache(self) -> None:
+        self._lake.shared.scan_cache.keep_only(self._lake.catalog.retained_folders())
 
     def _leftovers(self) -> dict[str, FolderListing]:
         """Return the folders that the catalog does not know, and no writer can still commit.

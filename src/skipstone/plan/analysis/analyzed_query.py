@@ -85,6 +85,7 @@ class AnalyzedQuery:
         views: Each view that it reads, and whether the view's backing table (a materialized view's
             stored rows) is read in its place. The analysis holds only while each materialized view
             is as fresh as that says.
+        has_run: Whether it has been planned for an earlier run.
         direct_shape: Its shape, if a direct lookup could answer it.
         direct_state: What the first run of such a query leaves for later ones.
     """
@@ -104,6 +105,7 @@ class AnalyzedQuery:
     query_blocks: QueryBlocks | None = None
     views: Sequence[tuple[View, bool]] = ()
     table_functions: frozenset[str] = frozenset()
+    has_run: bool = False
     direct_shape: DirectShape | None = None
     direct_state: Any = None
 

@@ -106,6 +106,7 @@ class Analyzer:
         self._unvisited: set[int] = set()
         self._analysed: dict[int, list[tuple[Node, FromItem, int]]] = {}
         self._edits_of_copies = 0
+        self._under_exists: set[int] = set()  # the `id` of each such query's node
         self._qualifiers = QualifierRemover(self._template)
         self._resolver = FromResolver(
             statement, views, root, self._template, self._qualifiers, self._constant, self._view
@@ -196,7 +197,11 @@ class Analyzer:
     def _select(self, node: Node, context: _Context) -> FromItem:
         self._note_names(fold_case(item.get("alias", "")) for item in node["select_list"])
         outer, context = context.outer, replace(context, outer=None)
-        scope = self._from(node["from_table"], context, duckdb_ast.ReferencedColumns(node))
+        is_only_tested = id(node) in self._under_exists and duckdb_ast.is_bare_star(node)
+        referenced = duckdb_ast.ReferencedColumns(
+            node | {"select_list": []} if is_only_tested else node
+        )
+        scope = self._from(node["from_table"], context, referenced)
         if "sample" in node:  # it is drawn before the filter
             scope = self._in_table_order(scope)
         sole_table = scope.sole_table
@@ -288,6 +293,8 @@ class Analyzer:
         found, inner = {}, replace(context, names_matter=False)
         for node in duckdb_ast.walk(expressions, into_subqueries=False):
             if node.get("class") == "SUBQUERY":
+                if node.get("subquery_type") == "EXISTS":
+                    self._under_exists.add(id(node["subquery"]["node"]))
                 item = self._subquery(node["subquery"]["node"], inner)
                 found[id(node)] = Subquery(item, partial(self._excerpt, node, context))
         return found

@@ -43,6 +43,9 @@ class UnplannableError(Exception):
     """
 
 
+_KEYS_OF_A_PLAIN_STAR = {"class", "type", "query_location", "query_location_length"}
+
+
 def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
     """Yield every node at or below `value`, parents first, but none inside a literal."""
     stack = [value]
@@ -106,6 +109,15 @@ def rows_are_independent(select: Node) -> bool:
         return False
     expressions = [select.get("select_list"), select.get("having"), select.get("modifiers")]
     return not any(n.get("class") == "WINDOW" for n in walk(expressions, into_subqueries=False))
+
+
+def is_bare_star(select: Node) -> bool:
+    """Whether a query is `SELECT * FROM ... WHERE ...`, so that `*` does not affect its rows."""
+    clauses = {"modifiers", "group_expressions", "group_sets", "having", "qualify", "sample"}
+    first, *others = select["select_list"]
+    is_plain = first["class"] == "STAR" and first.keys() <= _KEYS_OF_A_PLAIN_STAR
+    groups_by_all = select.get("aggregate_handling") == "FORCE_AGGREGATES"
+    return is_plain and not (others or groups_by_all or clauses & select.keys())
 
 
 def orders_by_items(operation: Node) -> bool:

@@ -62,6 +62,15 @@ class RowGroupSelection(NamedTuple):
     scale: float = 1.0
     row_ranges: Mapping[int, Sequence[range]] = MappingProxyType({})
 
+    @property
+    def wanted_from(self) -> int:
+        """The first id to read if the cube's earlier ids are not wanted, and else 0.
+
+        They are not wanted if a copy or a view already has the rows below some id. Only a cube that
+        compaction has merged can straddle that id, and such a cube stores its ids.
+        """
+        return self.first_row if self.first_row > self.cube.first_row else 0
+
     def file_numbers(self) -> list[int]:
         """Return the numbers in the manifest of the files that have a selected block."""
         return list(dict.fromkeys(self.manifest.block_file[self.blocks].tolist()))

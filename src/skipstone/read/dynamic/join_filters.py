@@ -37,6 +37,7 @@ from skipstone.table.format.sort_key_arrays import sort_key_input, to_sort_keys
 
 # Costs are in bytes read. A source may exceed each of the two shares by one FILE_COST.
 _WORTH_A_PROBE = 1.125 * FILE_COST  # the least cost of a target
+_WORTH_A_PROBE_IF_CACHED = 256 << 20
 _SOURCE_SHARE = 1 / 4  # of the target's cost, the most that a source may cost
 _CHEAP_SHARE = 1 / 64  # of the query's costliest scan, the most that a cheap source may cost
 _CHEAP_ROWS = 16_384  # a source with no more rows to read is cheap, whatever its cost
@@ -162,9 +163,14 @@ class JoinFilterPlanner:
         summaries = snapshot.definitions.summaries(scan_plan.request.table)
         if any(key.column_id in ids for index in summaries for key in index.keys):
             return True
-        return any(
-            is_selective(scan_plan.access_path, id_, self._context.lake.manifest) for id_ in ids
+        path = scan_plan.access_path
+        # In a table of its own format, DuckDB skips by a join's keys itself, with no query more.
+        has_no_rival = not any(
+            key.column_id in ids for each in path.rejected for key in each.layout.keys
         )
+        if has_no_rival and path.cost < _WORTH_A_PROBE_IF_CACHED and scan_plan.is_cached:
+            return False
+        return any(is_selective(path, id_, self._context.lake.manifest) for id_ in ids)
 
     def _apply(self, join: JoinFilter, max_rows: float, waiting: set[object]) -> _Keys | None:
         """Prune the join's target, and return the keys. Return None if that cannot be done.

@@ -109,6 +109,8 @@ def _describe_path(access_path: AccessPath) -> str:
         ("bytes", f"at most {size_text(scan.bytes_read)}, in {len(request.columns)} of "
                   f"{len(request.table.columns)} columns"),
     ]  # fmt: skip
+    if access_path.cached_rows:
+        facts.append(("cache", f"{access_path.cached_rows:,} rows come from the scan cache"))
     if access_path.chosen.tail.cubes:
         newer = access_path.chosen.rows_total - access_path.chosen.cubes.rows
         files = f"{scan.tail_files_read:,} of {access_path.chosen.tail.files:,} files"

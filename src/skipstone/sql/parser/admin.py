@@ -1,7 +1,7 @@
-"""Parses the administrative statements: those of warehouses, the advisor and encryption keys.
+"""Parses the administrative statements: those of warehouses, the advisor, the cache and keys.
 
 The parsers of CREATE, ALTER, DROP and USE WAREHOUSE start after the word WAREHOUSE. Those of
-ADVISE, ROTATE and REKEY start at the statement's first word.
+ADVISE, CACHE, ROTATE and REKEY start at the statement's first word.
 """
 
 import re
@@ -11,6 +11,7 @@ from skipstone.sql.ast_statements import (
     AdviceBudget,
     Advise,
     AlterWarehouse,
+    CacheTable,
     CreateWarehouse,
     DropWarehouse,
     Rekey,
@@ -76,6 +77,13 @@ def _budget(reader: TokenReader) -> AdviceBudget:
         raise ProgrammingError("A budget counts the table itself, so it is at least '1x'.")
     power = "kmgt".index(prefix) + 1 if prefix else 0
     return AdviceBudget(amount * (1024 if match[4] else 1000) ** power, is_factor=unit == "x")
+
+
+def parse_cache(reader: TokenReader) -> CacheTable:
+    reader.expect("CACHE TABLE")
+    table = reader.name()
+    reader.finish()
+    return CacheTable(reader.text, table)
 
 
 def parse_rotate(reader: TokenReader) -> RotateKeys | RotateRoot:

@@ -15,7 +15,7 @@ from skipstone.sql.ast import QUERY_STARTS
 from skipstone.sql.lexer.size_limits import check_length, check_nesting
 from skipstone.sql.lexer.tokenizer import TokenReader, syntax_error, tokenize
 from skipstone.sql.parser import accounts, admin, clauses, hive
-from skipstone.sql.parser.admin import parse_advise, parse_rekey, parse_rotate
+from skipstone.sql.parser.admin import parse_advise, parse_cache, parse_rekey, parse_rotate
 from skipstone.sql.parser.copy import parse_copy
 from skipstone.sql.parser.create import parse_create, parse_refresh
 from skipstone.sql.parser.external import parse_publish, parse_refresh_table
@@ -316,6 +316,7 @@ _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     **dict.fromkeys(("GRANT", "REVOKE"), accounts.parse_grant),
     "ADVISE": parse_advise,
     "ALTER": _alter,
+    "CACHE": parse_cache,
     "CALL": _call,
     "CHECKPOINT": _checkpoint,
     "COPY": parse_copy,

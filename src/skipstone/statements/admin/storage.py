@@ -1,4 +1,4 @@
-"""Handlers of SHOW STORAGE and SHOW CACHES, which say what takes the disk and the memory."""
+"""Handlers of CACHE TABLE, and of SHOW STORAGE and SHOW CACHES, which say what takes space."""
 
 from __future__ import annotations
 
@@ -10,11 +10,12 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.read.visibility import readable
-from skipstone.sql.ast_statements import ShowCaches, ShowStorage
+from skipstone.sql.ast_statements import CacheTable, ShowCaches, ShowStorage
 from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.admin.compaction import stored_table
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report
+from skipstone.table.cache_fill.filler import fill_now
 from skipstone.table.lake import Lake
 
 _STORAGE_COLUMNS = {
@@ -22,6 +23,21 @@ _STORAGE_COLUMNS = {
     **dict.fromkeys(("live_bytes", "history_bytes", "cache_bytes"), BIGINT),
 }
 _CACHES_COLUMNS = {"name": VARCHAR, **dict.fromkeys(("bytes", "hits", "misses"), BIGINT)}
+
+
+def cache_table(
+    context: TransactionContext, statement: CacheTable, params: Params
+) -> StatementResult:
+    """Put the committed rows of a table and of its copies into the scan cache, as far as they fit.
+
+    It does nothing for an encrypted lake, for an external table, or with no room in the cache.
+    """
+    shared, named = context.lake.shared, stored_table(context.namespace, statement.table)
+    snapshot = shared.catalog.snapshot()
+    table = snapshot.definitions.table(named.id)
+    if table and shared.scan_cache.is_enabled and not table.external:
+        fill_now(shared, snapshot, table, context.engine.threads)
+    return StatementResult()
 
 
 def show_storage(
@@ -68,5 +84,6 @@ def _rows(
             live = 0 if table.external else live + table_data.log.bytes + vectors
             past = history.total() - sum(history[index.id] for index in indexes)
         files = (file for cube in cubes.cubes for file in lake.files(cube))
-        rows.append((table.name, layout.name, live, past, lake.store.cached_bytes(files)))
+        cached = lake.store.cached_bytes(files) + lake.shared.scan_cache.cached_bytes(layout.id)
+        rows.append((table.name, layout.name, live, past, cached))
     return rows

@@ -44,7 +44,9 @@ _FOR_READERS = (
     st.ShowFiles, st.ShowHistory, st.ShowIndexes, st.ShowLayouts, st.ShowPartitions, st.ShowStorage,
 )  # fmt: skip
 # These are for the creator of the table that they name, or an admin. With no table, only an admin.
-_FOR_CREATORS = (st.Optimize, st.RefreshTable, st.Rekey, st.Restore, st.RotateKeys, st.Vacuum)
+_FOR_CREATORS = (
+    st.CacheTable, st.Optimize, st.RefreshTable, st.Rekey, st.Restore, st.RotateKeys, st.Vacuum,
+)  # fmt: skip
 _FOR_ADMINS = (
     st.Advise, st.AlterWarehouse, st.Checkpoint, st.CreateWarehouse, st.DropWarehouse, st.ShowKeys,
     st.ShowCaches, st.ShowQueries, st.ShowUsage, ac.ChangeGrants, ac.ShowPrincipals,

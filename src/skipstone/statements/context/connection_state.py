@@ -76,7 +76,8 @@ class ConnectionState:
         mount_lake(self.engine, storage, shared.store)
         is_remote_user = restrictions.user_id is not None
         if is_remote_user:
-            sandbox_engine(self.engine, storage, shared.catalog.snapshot().definitions)
+            definitions = shared.catalog.snapshot().definitions
+            sandbox_engine(self.engine, storage, definitions, shared.scan_cache.folder)
         else:  # a sandbox locks the limit, and the server bounds the sum
             WATCHER.add(self.engine.memory)
         self.read_file: ReadFile = refuse_file if is_remote_user else partial(_read_file, storage)

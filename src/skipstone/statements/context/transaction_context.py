@@ -31,6 +31,7 @@ from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.temp_undo import TempUndoLog
 from skipstone.statements.results import StatementResult
 from skipstone.table.lake import DamagedFolderError
+from skipstone.table.scan_cache.cache import DamagedCacheError
 from skipstone.write.transaction import Transaction
 
 if TYPE_CHECKING:  # a program that only reads imports none of these
@@ -41,6 +42,8 @@ if TYPE_CHECKING:  # a program that only reads imports none of these
     from skipstone.write.row_writer import RowWriter
 
 _log = logging.getLogger("skipstone")
+
+_CACHE_RETRIES = 3  # a file that cannot be removed would fail for ever
 
 R = TypeVar("R", bound=Relation)
 
@@ -175,21 +178,27 @@ class TransactionContext:
     def avoiding_damage(self, run: Callable[[], StatementResult]) -> StatementResult:
         """Run a statement, and again whenever it finds a damaged cube before it has had an effect.
 
-        The planner then chooses another layout. A cube that fails twice had no alternative.
+        The planner then chooses another layout. A cube that fails twice had no alternative. A
+        damaged file of the scan cache is gone by the next run.
         """
         found: dict[str, DamagedFolderError] = {}
         effects = self.transaction.side_effects, self.transaction.snapshot
+        cache_retries = _CACHE_RETRIES
         while True:
             try:
                 result = run()
                 break
-            except DamagedFolderError as error:
+            except (DamagedFolderError, DamagedCacheError) as error:
                 had_effect = (
                     self.transaction.side_effects != effects[0] or self.snapshot is not effects[1]
                 )
-                if had_effect or error.folder_id in found:
+                if isinstance(error, DamagedCacheError):
+                    if had_effect or (cache_retries := cache_retries - 1) < 0:
+                        raise
+                elif had_effect or error.folder_id in found:
                     raise
-                found[error.folder_id] = error
+                else:
+                    found[error.folder_id] = error
         for each in found.values():
             _log.warning("%s Another layout was read. Run `skipstone check --repair`.", each)
         return result

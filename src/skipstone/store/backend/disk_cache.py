@@ -9,45 +9,40 @@ read.
 
 from __future__ import annotations
 
-import fcntl
 import hashlib
 import os
-import re
 import struct
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
-from pathlib import Path
+
+from skipstone.store.backend.cache_quota import LEFT_AFTER_EVICTION, CacheQuota, opened
 
 PAGE_BYTES = 32 << 10
 
-_USAGE_FILE = "used"
-_CACHE_FILE_NAME = re.compile("[0-9a-f]{40}")
 _DISK_PAGE_BYTES = 4096
 _MEMOIZED_PATHS = 4096
-_LEFT_AFTER_EVICTION = 0.8  # as a share of the capacity
 _MAX_BRIDGED_PAGES = 8  # cached pages that are fetched again, to save a request
 
 
 class RangeCache:
-    """The disk cache in one folder. When it is full, the least recently read files are evicted.
+    """The cached pages in one folder, within its quota.
 
     Each method takes the `name` that identifies a remote file's contents, and that file's `size`.
 
     Args:
-        capacity: The limit in bytes, for all processes together.
         page_bytes: The unit of caching. It must be at least PAGE_BYTES.
         traffic: Counts the pages that are "hits" and "misses".
     """
 
-    def __init__(self, folder: Path, capacity: int, page_bytes: int, traffic: Counter[str]) -> None:
+    def __init__(self, quota: CacheQuota, page_bytes: int, traffic: Counter[str]) -> None:
         self.page_bytes = page_bytes
-        self._folder, self._capacity, self._traffic = str(folder), capacity, traffic
+        self._quota, self._traffic = quota, traffic
         self._last_read = "", 0.0  # a path, and until when its time need not be touched again
-        self._path = lru_cache(_MEMOIZED_PATHS)(partial(_path, self._folder))
+        self._path = lru_cache(_MEMOIZED_PATHS)(partial(_path, quota.folder))
 
     def read(
         self,
@@ -94,7 +89,7 @@ class RangeCache:
 
         Data is not stored if it is larger than the room that an eviction makes.
         """
-        if len(data) > self._capacity * (1 - _LEFT_AFTER_EVICTION):
+        if len(data) > self._quota.capacity * (1 - LEFT_AFTER_EVICTION):
             return
         path, first, view = self._path(name), offset // self.page_bytes, memoryview(data)
         checksums = [
@@ -102,8 +97,8 @@ class RangeCache:
             for at in range(0, len(data), self.page_bytes)
         ]
         with suppress(OSError):
-            self._make_room(len(data) + 2 * _DISK_PAGE_BYTES)
-            with _opened(path, os.O_WRONLY | os.O_CREAT) as file:
+            self._quota.make_room(len(data) + 2 * _DISK_PAGE_BYTES)
+            with opened(path, os.O_WRONLY | os.O_CREAT) as file:
                 os.pwrite(file, data, _data_offset(size) + offset)
                 os.pwrite(file, struct.pack(f"<{len(checksums)}I", *checksums), 4 * first)
 
@@ -146,36 +141,6 @@ class RangeCache:
             for number, (page, checksum) in enumerate(zip(pages, checksums, strict=True), first)
         ]
 
-    def _make_room(self, size: int) -> None:
-        """Account for `size` more bytes, and evict files first if they would not fit.
-
-        All processes share one count of the bytes in use. It errs upwards, until an eviction
-        measures the folder again.
-        """
-        os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        with _opened(f"{self._folder}/{_USAGE_FILE}", os.O_RDWR | os.O_CREAT) as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            stored = os.pread(file, 12, 0)
-            used = int.from_bytes(stored[:8], "little")
-            if stored != _with_checksum(used) or used + size > self._capacity:
-                used = self._evict()
-            os.pwrite(file, _with_checksum(used + size), 0)
-
-    def _evict(self) -> int:
-        """Delete the least recently read files to make room. Return the bytes still in use."""
-        files = []
-        for name in filter(_CACHE_FILE_NAME.fullmatch, os.listdir(self._folder)):
-            with suppress(OSError):
-                stat = os.stat(path := f"{self._folder}/{name}")
-                files.append((stat.st_mtime_ns, stat.st_blocks * 512, path))
-        used = sum(size for _, size, _ in files)
-        for _, size, path in sorted(files):
-            if used > self._capacity * _LEFT_AFTER_EVICTION:
-                used -= size
-                with suppress(OSError):
-                    os.unlink(path)
-        return used
-
 
 def _path(folder: str, name: str) -> str:
     return f"{folder}/{hashlib.sha256(name.encode()).hexdigest()[:40]}"
@@ -191,10 +156,6 @@ def _checksum(path: str, number: int, page: memoryview) -> int:
     return zlib.crc32(page, (int(path[-8:], 16) + number) % 2**32) or 1
 
 
-def _with_checksum(count: int) -> bytes:
-    return (data := count.to_bytes(8, "little")) + zlib.crc32(data).to_bytes(4, "little")
-
-
 def _request_ranges(numbers: list[int]) -> list[list[int]]:
     """Group ascending page numbers into ranges [start, end), bridging small gaps.
 
@@ -207,12 +168,3 @@ def _request_ranges(numbers: list[int]) -> list[list[int]]:
         else:
             ranges.append([number, number + 1])
     return ranges
-
-
-@contextmanager
-def _opened(path: str, flags: int) -> Iterator[int]:
-    file = os.open(path, flags, 0o600)
-    try:
-        yield file
-    finally:
-        os.close(file)

@@ -7,28 +7,20 @@ and a deleted one among them might make an expression of the user's fail.
 
 from __future__ import annotations
 
-from base64 import b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from skipstone.model.state.cube import DataFile
-from skipstone.model.values.zone_maps import Mask
 from skipstone.sql.quoting import BUILTIN, literal_list
 from skipstone.table.caches.delete_positions import NARROW_ROWS, FileRowFilter
-
-Blob = Callable[[bytes], str]
-"""Returns an SQL expression for these bytes."""
+from skipstone.table.format.bitmap_sql import Blob, is_unset
 
 ALL_LIVE = "true"
 
 _FEW_ROWS = 3  # up to this many deleted rows of a file are tested one by one, with no bitmap
 _FEW_FILES = 32  # the most files that may share one bitmap
 _MAX_RANGES = 16  # the most gaps between ranges that a condition leaves out
-
-
-def inline_blob(data: bytes) -> str:
-    return f"{BUILTIN}from_base64('{b64encode(data).decode()}')"
 
 
 def needs_no_filter(file: DataFile, row_filter: FileRowFilter) -> bool:
@@ -72,7 +64,7 @@ def _in_one_bitmap(files: Sequence[FileRowFilter], blob: Blob) -> str:
     start = f"{literal_list(each.rows.start for each in files)}[file_index::INTEGER + 1]"
     # The mask makes a negative offset large, so a row before the range gets the last bit too.
     position = f"{BUILTIN}least((file_row_number - {start}) & {2**31 - 1}, {section - 1})"
-    return _is_unset(is_deleted, f"(file_index::INTEGER * {section} + {position})", blob)
+    return is_unset(is_deleted, f"(file_index::INTEGER * {section} + {position})", blob)
 
 
 def _live_in_file(file: DataFile, row_filter: FileRowFilter, blob: Blob) -> str:
@@ -85,12 +77,8 @@ def _live_in_file(file: DataFile, row_filter: FileRowFilter, blob: Blob) -> str:
     is_deleted = np.zeros(len(rows), bool)
     is_deleted[deleted - rows.start] = True
     position = f"(file_row_number - {rows.start})" if rows.start else "file_row_number"
-    is_live = _is_unset(is_deleted, position, blob)
+    is_live = is_unset(is_deleted, position, blob)
     return is_live if is_whole else f"CASE WHEN {within} THEN {is_live} ELSE false END"
-
-
-def _is_unset(bits: Mask, position: str, blob: Blob) -> str:
-    return f"{BUILTIN}get_bit({blob(np.packbits(bits).tobytes())}::BIT, {position}::INTEGER) = 0"
 
 
 def _by_bisection(tests: Sequence[str], first: int = 0) -> str:

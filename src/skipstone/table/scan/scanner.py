@@ -29,15 +29,16 @@ from skipstone.table.caches.memtable import BatchSlice, MemtableBatch, live_rows
 from skipstone.table.caches.point_lookup import Lookup
 from skipstone.table.file_context import FileContext
 from skipstone.table.file_reads import FileRead, verify_reads
+from skipstone.table.format.bitmap_sql import inline_blob
 from skipstone.table.format.read_sql import read_verified_files
 from skipstone.table.lake import Lake
 from skipstone.table.scan.delete_filter import (
     ALL_LIVE,
     in_row_ranges,
-    inline_blob,
     live_in_files,
     needs_no_filter,
 )
+from skipstone.table.scan_cache.cached_scans import CachedScan, CacheReader, ScanSource
 
 # Files that need no filter get a scan of their own, if testing them would cost more than that.
 _ROWS_WORTH_A_SCAN = 500_000
@@ -80,6 +81,8 @@ class FileScanner:
 
     Attributes:
         reads: What has been verified.
+        cache_reader: If set, scans for queries read what they can from the scan cache. Those in
+            stored form, from which new files are written, never do.
         verifies: Whether the files are verified as the SQL is written. Turn it off only for SQL
             whose rows nobody will see.
     """
@@ -92,6 +95,7 @@ class FileScanner:
         self._blob = self._registered_blob if is_explained else inline_blob
         self.registrations: list[RegisteredData] = []
         self.reads: list[FileRead] = []
+        self.cache_reader: CacheReader | None = None
         self.verifies = True
 
     def scan(
@@ -114,27 +118,37 @@ class FileScanner:
                 selected blocks passes. Only those then need verifying in the other blocks.
         """
 
-        def kind(source: RowGroupSelection | BatchSlice) -> object:
+        def kind(source: ScanSource) -> object:
             """Return a value that is equal for sources which can share a scan, if adjacent."""
+            if isinstance(source, CachedScan):
+                return source
             if isinstance(source, BatchSlice):
                 return projection.column_ids.difference(source.batch.column_ids)
             cube = source.cube
             lacking = projection.column_ids.difference(cube.column_stats)
             external = source.manifest.files[0].external
             reads_ids = bool(projection.id_names) and cube.stores_ids
-            return lacking, _wanted_from(source), reads_ids, external and external.scan_signature
+            return lacking, source.wanted_from, reads_ids, external and external.scan_signature
 
         parts: list[str] = []
-        for _, group in groupby(in_id_order(selections, log), kind):
+        ordered = in_id_order(selections, log)
+        sources: Sequence[ScanSource] = ordered
+        if self.cache_reader and projection.decoded and not projection.position_names:
+            sources = self.cache_reader.substitute(projection, deleted, ordered)
+        for key, group in groupby(sources, kind):
             alike = list(group)
-            if slices := [each for each in alike if isinstance(each, BatchSlice)]:
+            if isinstance(key, CachedScan):
+                parts.append(key.sql(projection, self._blob))
+            elif slices := [each for each in alike if isinstance(each, BatchSlice)]:
                 parts.append(self._slices(projection, deleted, slices))
             else:
                 cubes = [each for each in alike if isinstance(each, RowGroupSelection)]
                 parts += self._selections(projection, deleted, cubes, lookup, is_pruned, filter_ids)
         if parts:
             return " UNION ALL ".join(parts)
-        return f"SELECT {projection.items(projection.fill_values(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
+        items = projection.items(projection.fill_values(()), "CAST(0 AS BIGINT)")
+        positions = " FROM (SELECT '' AS filename, 0 AS file_row_number)"
+        return f"SELECT {items}{positions if projection.position_names else ''} LIMIT 0"
 
     def _slices(
         self, projection: Projection, deleted: DeletedRows, slices: Sequence[BatchSlice]
@@ -159,7 +173,7 @@ class FileScanner:
         is_pruned: bool,
         filter_ids: frozenset[int] | None,
     ) -> Iterator[str]:
-        cube, first_row = selections[0].cube, _wanted_from(selections[0])
+        cube, first_row = selections[0].cube, selections[0].wanted_from
         fillings = projection.fill_values(cube.column_stats)
         chosen = [file for each in selections for file in self._files(each, deleted, lookup)]
         column_ids = projection.column_ids
@@ -268,10 +282,9 @@ class Scanner(FileScanner):
     ) -> str:
         """Return the full scan that `make` writes, cached until the table's next write.
 
-        Finding the deleted positions of a whole table takes a while. Nothing is cached for a table
-        with no deleted rows, or for EXPLAIN.
+        Finding the deleted positions of a whole table takes a while. Nothing is cached for EXPLAIN.
         """
-        if self._blob is not inline_blob or not table_data.deleted.count:
+        if self._blob is not inline_blob:
             return make(self)
         cache = self._lake.full_scans.setdefault(table_data, LruCache(_MAX_CACHED_SCANS))
         if (found := cache.get(key := (layout_id, projection))) is None:
@@ -335,12 +348,3 @@ def _first_row(source: RowGroupSelection | BatchSlice) -> int:
     return (
         source.cube.first_row if isinstance(source, RowGroupSelection) else source.batch.first_row
     )
-
-
-def _wanted_from(selection: RowGroupSelection) -> int:
-    """Return the first id to read if the cube's earlier ids are not wanted, and else 0.
-
-    They are not wanted if a copy or a view already has the rows below some id. Only a cube that
-    compaction has merged can straddle that id, and such a cube stores its ids.
-    """
-    return selection.first_row if selection.first_row > selection.cube.first_row else 0

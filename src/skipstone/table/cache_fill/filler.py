@@ -1,0 +1,105 @@
+"""Fills the scan cache: in the background when that has come to pay, or at once on request.
+
+A fill has a DuckDB of its own. In the background that has a quarter of the cores, and at least one
+thread. A low priority would starve it for as long as queries keep the machine busy. One process
+at a time fills a lake's cache.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from skipstone.common.identifiers import new_id
+from skipstone.engine.cursor import EngineCursor
+from skipstone.engine.engine import Engine
+from skipstone.errors import Error, OperationalError
+from skipstone.model.schema.definitions import Table
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.store.interrupts import check_interrupt, is_interrupted
+from skipstone.table.cache_fill.file_writer import CacheFileWriter
+from skipstone.table.duckdb_mounts import mount_lake
+from skipstone.table.lake import SharedLake
+from skipstone.table.scan_cache.cache import PARTIAL
+from skipstone.table.scan_cache.demand import LayoutDemand
+
+_log = logging.getLogger("skipstone")
+
+_LOCK_POLL_SECONDS = 0.05
+_MOST_MEMORY, _LEAST_MEMORY = 512 << 20, 48 << 20
+
+
+def fill_now(lake: SharedLake, snapshot: Snapshot, table: Table, threads: int) -> None:
+    """Cache a committed version of a table and its copies, as far as they fit."""
+    lake.cache_thread.stop()  # with its few threads, it could keep the lock for long
+    try:
+        with _filling(lake, lake.storage.memory.engine_bytes, threads) as cursor:
+            for layout in snapshot.definitions.layouts(table):
+                CacheFileWriter(lake, cursor, layout, snapshot.table_data(table)).fill_all()
+    except OSError as error:
+        raise OperationalError(f"Cannot write to the cache: {error.strerror}.") from None
+
+
+def fill_due(lake: SharedLake) -> None:
+    """Make each fill that has come to pay. A failure only puts the layout's next one off."""
+    while not is_interrupted() and (demand := lake.cache_demand.take_due()):
+        is_met = False
+        try:
+            is_met = _meet(lake, demand)
+        except (Error, OSError, MemoryError) as error:
+            _log.debug("The scan cache was not filled: %s", error)
+        lake.cache_demand.note_outcome(demand, is_met)
+
+
+def _meet(lake: SharedLake, demand: LayoutDemand) -> bool:
+    """Fill the cache as scans have wanted it. Return whether that was possible."""
+    with lake.scan_cache.reserving_memory(_MOST_MEMORY) as memory:
+        if memory < _LEAST_MEMORY:
+            return False
+        with _filling(
+            lake, memory, max(1, (lake.storage.options.threads or os.cpu_count() or 1) // 4)
+        ) as cursor:
+            snapshot = lake.catalog.snapshot()
+            table = snapshot.definitions.table(demand.table_id)
+            for layout in snapshot.definitions.layouts(table) if table else ():
+                if layout.id == demand.layout_id:
+                    table_data = snapshot.table_data(layout.table)
+                    writer = CacheFileWriter(lake, cursor, layout, table_data)
+                    is_met = not demand.fill_pays() or writer.fill(demand.rows, demand.column_ids)
+                    writer.apply_deletes()
+                    return is_met
+    return False
+
+
+@contextmanager
+def _filling(lake: SharedLake, memory_bytes: int, threads: int) -> Iterator[EngineCursor]:
+    """Wait for the lock of the cache's folder, clear that of leftovers, and yield a new DuckDB."""
+    cache = lake.scan_cache
+    cache.make_folder()
+    lock = os.open(cache.folder, os.O_RDONLY)
+    try:
+        while not _try_lock(lock):
+            check_interrupt()
+            time.sleep(_LOCK_POLL_SECONDS)
+        cache.keep_only(lake.catalog.retained_folders())
+        engine = Engine(f"{cache.folder}/{new_id()}{PARTIAL}", memory_bytes, threads)
+        mount_lake(engine, lake.storage, lake.store)
+        with engine.cursor() as cursor:
+            if not engine.has_async_reads:
+                cursor.run("SET GLOBAL async_threads = 0")
+            yield cursor
+    finally:
+        fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough, if this process has forked
+        os.close(lock)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
