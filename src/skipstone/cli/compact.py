@@ -15,10 +15,12 @@ from skipstone.cli.interrupts import interruptible
 from skipstone.cli.options import account_option, lake_options, open_lake, warehouse_option
 from skipstone.cli.output import log_with_times, note
 from skipstone.client.connection import Connection, connect, is_server
+from skipstone.client.local import LocalBackend
 from skipstone.errors import OperationalError, ProgrammingError
 from skipstone.maintain.compaction.policy import STRATEGIES
 from skipstone.maintain.vacuum.auto_vacuum import look_number
 from skipstone.model.schema.partitions import NULL_NAME
+from skipstone.statements.tuning.self_tuning import JOB_SHARE, is_round_due
 
 
 @click.command()
@@ -106,8 +108,14 @@ def _run_job(db: Connection, interval: float | None, **scope: Any) -> None:
             note("Stopped.")
 
 
+def _may_tune(db: Connection) -> bool:
+    backend = db._backend
+    assert isinstance(backend, LocalBackend)
+    return is_round_due(backend.connection_state.lake.catalog.database)
+
+
 def _watch(db: Connection, interval: float, scope: dict[str, Any]) -> None:
-    """Compact whenever the lake has a new version, or a VACUUM may be due, for ever.
+    """Compact whenever the lake has a new version, or a VACUUM or self-tuning may be due, for ever.
 
     After an operational failure, the work is tried again. The same failure is not logged twice in a
     row. A mistake such as a wrong table name ends the job, but only in the first round.
@@ -115,10 +123,11 @@ def _watch(db: Connection, interval: float, scope: dict[str, Any]) -> None:
     log = logging.getLogger("skipstone.maintenance")
     tolerated: tuple[type[Exception], ...] = (OperationalError,)
     last_failure, idle_version = "", None
+    db.sql(f"SET tuning_share = {JOB_SHARE}")
     while True:
         commits = 0
         try:
-            if (version := (db.version, look_number())) != idle_version:
+            if (version := (db.version, look_number())) != idle_version or _may_tune(db):
                 commits = db.compact(**scope)
                 idle_version = None if commits else version
             last_failure = ""

@@ -86,6 +86,14 @@ def sequence_of(item: Codec, kind: Callable[[Any], Any] = tuple) -> Codec:
     )
 
 
+def mapping_of(item: Codec) -> Codec:
+    """The codec for a JSON object whose values are such items."""
+    return Codec(
+        lambda values: {key: item.write(each) for key, each in values.items()},
+        lambda items: {key: item.read(each) for key, each in items.items()},
+    )
+
+
 def as_json_text(inner: Codec) -> Codec:
     """The codec for the text of the JSON that `inner` gives."""
     return Codec(

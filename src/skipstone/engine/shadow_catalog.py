@@ -131,7 +131,12 @@ def _only_in(one: Definitions, other: Definitions) -> list[Definition]:
 
 
 def _shadowed_by_id(definitions: Definitions) -> dict[str, Definition]:
-    return {**{table.id: table for table in definitions.index_tables}, **definitions.by_id}
+    """Return what DuckDB is to list. That is not the views of self-tuning, which nobody named."""
+    return {table.id: table for table in definitions.index_tables} | {
+        id_: each
+        for id_, each in definitions.by_id.items()
+        if not (isinstance(each, View) and each.is_tuned)
+    }
 
 
 def _named(definitions: list[Definition], names: Set[str]) -> list[Definition]:

@@ -28,6 +28,7 @@ from skipstone.read.visibility import VisibilityFilter
 from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.store.interrupts import uninterrupted
 from skipstone.table.lake import Lake
+from skipstone.table.scan_cache.demand import Demand
 
 if TYPE_CHECKING:
     from skipstone.read.matviews.registry import MatviewRegistry
@@ -45,12 +46,16 @@ class PlannerState:
 
     Args:
         is_file: Whether a name in FROM is the path of a user's file.
+
+    Attributes:
+        cache_demand: If set, what the scan cache lacks is counted here, and starts no fill.
     """
 
     def __init__(self, engine: Engine, is_file: Callable[[str], bool]) -> None:
         self.shadow_catalog = ShadowCatalog(engine)
         self.use_indexes = UseIndexes.BY_COST
         self.direct_lookups = True
+        self.cache_demand: Demand | None = None
         self.evaluator = DuckDbEvaluator(engine)
         self._engine = engine
         self._is_file = is_file

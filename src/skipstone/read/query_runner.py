@@ -305,9 +305,12 @@ class QueryRunner:
         if shared.scan_cache.is_enabled and not (
             options.is_explained and self._lake.hides_location
         ):
-            demand = None if options.is_explained else shared.cache_demand
-            start_fill = partial(shared.cache_thread.start, partial(_fill_cache, shared))
-            scanner.cache_reader = CacheReader(shared.scan_cache, cursor, demand, start_fill)
+            scanner.cache_reader = reader = CacheReader(shared.scan_cache, cursor)
+            if state.cache_demand:
+                reader.demand = state.cache_demand
+            elif not options.is_explained:
+                reader.demand = shared.cache_demand
+                reader.start_fill = partial(shared.cache_thread.start, partial(_fill_cache, shared))
         return QueryContext(
             self._lake, self._snapshot, state.use_indexes, state.evaluator, values, cursor, scanner
         )
@@ -425,7 +428,7 @@ class QueryRunner:
 def _fill_cache(lake: SharedLake) -> None:
     from skipstone.table.cache_fill.filler import fill_due  # a short program never needs it
 
-    fill_due(lake)
+    fill_due(lake, lake.cache_demand)
 
 
 def _is_quick(prepared: PreparedQuery) -> bool:

@@ -16,6 +16,7 @@ from skipstone.errors import Error
 from skipstone.maintain.vacuum.auto_vacuum import look_number
 from skipstone.server import metrics
 from skipstone.statements.context.connection_state import ConnectionState
+from skipstone.statements.tuning.self_tuning import JOB_SHARE, is_round_due
 from skipstone.store.config import ConnectOptions
 from skipstone.store.interrupts import InterruptibleCall
 from skipstone.table.lake import Restrictions, SharedLake
@@ -48,9 +49,9 @@ class Tenant:
         It runs on a thread of its own, so that it holds up no other account. Nothing starts if the
         last compaction is still running, or has lately found nothing to do at the current version.
         """
-        if (
-            not self._job.is_alive()
-            and (self.lake.catalog.snapshot().version, look_number()) != self._idle_at
+        if not self._job.is_alive() and (
+            (self.lake.catalog.snapshot().version, look_number()) != self._idle_at
+            or is_round_due(self.lake.catalog.database)
         ):
             self._job = threading.Thread(target=self._compact, daemon=True)
             self._job.start()
@@ -67,6 +68,7 @@ class Tenant:
             state_now = self.lake.catalog.snapshot().version, look_number()
             as_owner = Restrictions.for_owner(read_only=self.options.read_only)
             state = ConnectionState(self.options, self.lake, as_owner, owns_lake=False)
+            state.tuning_share = JOB_SHARE
             with closing(LocalBackend(state)) as worker, self._compaction:
                 commits = worker.compact(worker.new_scope(None), None, None, {}, "minor")
             metrics.MAINTENANCE.inc(commits)

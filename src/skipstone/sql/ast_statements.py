@@ -140,7 +140,7 @@ class CreateView(Create):
 class CreateMaterializedView(Create):
     """`CREATE MATERIALIZED VIEW name [(aliases)] [CLUSTER BY (...)] AS query [WITH NO DATA]`
 
-    `is_advised` has no SQL: the advisor sets it on the statements that it applies.
+    `is_advised` and `is_tuned` have no SQL: the advisor sets them on what it applies.
     """
 
     aliases: tuple[str, ...]
@@ -148,6 +148,7 @@ class CreateMaterializedView(Create):
     cluster_by: tuple[SortColumnSpec, ...] = ()
     with_data: bool = True
     is_advised: bool = False
+    is_tuned: bool = False
 
 
 @dataclass(frozen=True)
@@ -202,6 +203,7 @@ class CreateIndex(Create):
     options: Options
     hive: HiveIndex | None = None
     is_advised: bool = False
+    is_tuned: bool = False
 
 
 @dataclass(frozen=True)
@@ -551,6 +553,17 @@ class Advise(Statement):
     table: Name | None
     budget: AdviceBudget
     applies: bool
+
+
+@dataclass(frozen=True)
+class AlterLake(Statement):
+    """`ALTER LAKE SET (name = value)` or `ALTER LAKE RESET (name)`, whose value is None."""
+
+    settings: Mapping[str, Option | None]
+
+
+class ShowTuning(Statement):
+    """`SHOW TUNING`"""
 
 
 class Checkpoint(Statement):

@@ -12,7 +12,6 @@ from skipstone.sql import ast_statements as st
 from skipstone.sql.parser import accounts as ac
 from skipstone.statements import queries
 from skipstone.statements.admin import (
-    advise,
     compaction,
     encryption_keys,
     publishing,
@@ -38,6 +37,7 @@ from skipstone.statements.ddl import (
 )
 from skipstone.statements.ddl.indexes import commands, show
 from skipstone.statements.dml import copy_from, copy_to, insert, update_delete_merge, write_data
+from skipstone.statements.tuning import advise, self_tuning
 from skipstone.statements.validation import with_checked_alteration, with_checked_name
 
 HANDLERS: dict[type[st.Statement], Handler] = {
@@ -52,6 +52,7 @@ HANDLERS: dict[type[st.Statement], Handler] = {
     ac.ShowPrincipals: accounts.show_principals,
     st.Advise: advise.advise,
     st.Alter: with_checked_alteration(alter.alter),
+    st.AlterLake: self_tuning.alter_lake,
     st.AlterWarehouse: warehouses.alter,
     st.CacheTable: storage.cache_table,
     st.Checkpoint: compaction.checkpoint,
@@ -96,6 +97,7 @@ HANDLERS: dict[type[st.Statement], Handler] = {
     st.ShowPartitions: partitions.show_partitions,
     st.ShowPublications: publishing.show,
     st.ShowQueries: advise.show_queries,
+    st.ShowTuning: self_tuning.show_tuning,
     st.ShowUsage: usage.show_usage,
     st.ShowStorage: storage.show_storage,
     st.ShowCaches: storage.show_caches,

@@ -19,7 +19,13 @@ from skipstone.catalog.db.commit_times import cutoff
 from skipstone.catalog.db.connection import Record, parameter
 from skipstone.catalog.db.database import Database
 from skipstone.catalog.db.keyring import QUERIES
-from skipstone.common.record_format import TUPLES, Codec, RecordFormat, Stored, sequence_of
+from skipstone.common.record_format import (
+    TUPLES,
+    RecordFormat,
+    Stored,
+    mapping_of,
+    sequence_of,
+)
 from skipstone.model.schema.query_history import (
     MAX_FINGERPRINTS,
     RETENTION_SECONDS,
@@ -32,10 +38,6 @@ _LOCK_WAIT_SECONDS = 0.25
 
 _SAMPLE = RecordFormat(QuerySample, "sql", "seconds", "work").as_array
 _USE = RecordFormat(ObjectUse, "name", "last_used").as_array
-_USES = Codec(
-    lambda uses: {id_: _USE.write(each) for id_, each in uses.items()},
-    lambda stored: {id_: _USE.read(each) for id_, each in stored.items()},
-)
 _FORMAT = RecordFormat(
     QueryStats,
     "text",
@@ -45,7 +47,7 @@ _FORMAT = RecordFormat(
     "count",
     "seconds",
     "bytes",
-    Stored("sources", _USES),
+    Stored("sources", mapping_of(_USE)),
     Stored("examples", sequence_of(_SAMPLE, list), "samples"),
 )
 

@@ -50,6 +50,12 @@ _UPGRADED_ROWS: dict[sa.Table, sa.Select[Any]] = {
         schema.checkpoints,
         **dict.fromkeys(schema.checkpoints.c.keys(), _ZERO) | {"owner_id": _lake.c.uuid},
     ).where(sa.false()),
+    schema.tuning: _with_new_columns(
+        _lake,
+        schema.tuning,
+        **dict.fromkeys(schema.tuning.c.keys(), _lake.c.uuid)
+        | {"time": _ZERO, "sealed": sa.cast(sa.null(), sa.LargeBinary)},
+    ).where(sa.false()),
     schema.lake: _with_new_columns(_lake, schema.lake, expired=_lake.c.purged),
     schema.grants: _with_new_columns(_old_table(schema.grants), schema.grants, since=_ZERO),
     schema.history: _with_new_columns(

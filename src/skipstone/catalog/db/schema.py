@@ -228,8 +228,19 @@ queries = Table(
     info={"secret": ("body",)},
 )
 
+# The budget of self-tuning, its state, and the lines of its log. Not versioned.
+tuning = Table(
+    "tuning",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *_required(BigInteger, "time"),
+    *_required(Text, "body"),
+    *_encryption_columns(),
+    info={"secret": ("body",)},
+)
+
 ENCRYPTED_TABLES = [
-    table for table in (*VERSIONED_TABLES, folders, queries) if table.info["secret"]
+    table for table in (*VERSIONED_TABLES, folders, queries, tuning) if table.info["secret"]
 ]
 
 # An account's key is wrapped by the root, and has no parent. A table's is wrapped by its parent.

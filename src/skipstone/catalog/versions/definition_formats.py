@@ -99,6 +99,7 @@ _MATERIALIZATION = RecordFormat(
     Stored("store", _TABLE.as_object, "backing_table"),
     Stored("index", _AGGREGATE_INDEX.as_object),
     "is_advised",
+    "is_tuned",
 )
 _VIEW = RecordFormat(
     View,
@@ -142,6 +143,7 @@ _INDEX = RecordFormat(
     Stored("only_for", TUPLES),
     Stored("hive", _HIVE_CLAUSES.as_object),
     "is_advised",
+    "is_tuned",
 )
 
 FORMATS: dict[str, RecordFormat[Any]] = {

@@ -6,8 +6,7 @@ advised only if it clearly speeds up a query, and saves more time than it costs 
 
 from __future__ import annotations
 
-import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -26,11 +25,10 @@ from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.scan_plan import QueryContext
-from skipstone.sql.ast_statements import AdviceBudget
 from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.quoting import identifier
 from skipstone.table.lake import Lake
 
-_log = logging.getLogger("skipstone")
 _MARGIN = 1.05  # sizes are estimates
 
 
@@ -42,6 +40,7 @@ class Advice(NamedTuple):
         queries_helped: How many recorded runs would have used what it creates.
         table: The table whose budget it counts against.
         may_apply: Whether APPLY runs it. That is false for dropping what a user has created.
+        candidate: What it creates, or None if it is a DROP.
     """
 
     statement: str
@@ -50,6 +49,56 @@ class Advice(NamedTuple):
     expected_speedup: float
     table: Table
     may_apply: bool = True
+    candidate: Candidate | None = None
+
+
+class Study:
+    """The candidates for one workload, from which designs are chosen.
+
+    Attributes:
+        drops: The advice on existing indexes and views that no recorded query uses.
+    """
+
+    def __init__(self, candidates: list[Candidate], drops: list[Advice], names: SqlNames) -> None:
+        self.drops = drops
+        self._candidates, self._names = candidates, names
+        self._kept: list[Candidate] = []
+        self._statements: dict[Candidate, str] = {}
+
+    @property
+    def would_pay_with_room(self) -> bool:
+        return bool(choose(self._candidates, lambda _: True))
+
+    def design(self, room: StorageBudget) -> list[Advice]:
+        """Return what to create beside what has been kept, the most useful first."""
+
+        def fits(design: Sequence[Candidate]) -> bool:
+            return room.has_room_for((each.table, each.bytes * _MARGIN) for each in design)
+
+        return list(map(self._advice, choose(self._candidates, fits, self._kept)))
+
+    def next_advice(self, room: StorageBudget) -> Advice | None:
+        return next(iter(self.design(room)), None)
+
+    def exclude(self, is_unwanted: Callable[[Candidate], bool]) -> None:
+        self._candidates = [each for each in self._candidates if not is_unwanted(each)]
+
+    def note_tried(self, advice: Advice, is_kept: bool) -> None:
+        """Take a candidate out of later designs, which then build on it or do without it."""
+        self.exclude(lambda each: each is advice.candidate)
+        if is_kept and advice.candidate:
+            self._kept.append(advice.candidate)
+
+    def _advice(self, gain: Gain) -> Advice:
+        candidate, table, names = gain.candidate, gain.candidate.table, self._names
+        if candidate not in self._statements:
+            name = names.unused(candidate.stem)
+            what = f"INDEX {names.quoted(name)}"
+            if candidate.is_view:
+                what = f"MATERIALIZED VIEW {names.relation(table.schema, name)}"
+            self._statements[candidate] = f"CREATE {what} {candidate.definition}"
+        statement, speedup = self._statements[candidate], round(gain.speedup, 1)
+        return Advice(statement, candidate.bytes, gain.runs, speedup, table, True, candidate)
 
 
 class Advisor:
@@ -73,12 +122,16 @@ class Advisor:
         self._snapshot = snapshot
         self._namespace = namespace
 
-    def advise(
-        self, history: Sequence[QueryStats], tables: Sequence[Table], budget: AdviceBudget
-    ) -> list[Advice]:
-        """Return the advice for these tables: what to create, best first, and then what to drop."""
+    def study(
+        self, history: Sequence[QueryStats], tables: Sequence[Table], is_tuning: bool = False
+    ) -> Study:
+        """Return what could be created and dropped for these tables.
+
+        Args:
+            is_tuning: Whether new names are to be ones that no user would choose.
+        """
         with self._engine.cursor() as cursor:
-            names = SqlNames(cursor, self._namespace)
+            names = SqlNames(cursor, self._namespace, is_tuning)
             context = QueryContext.for_internal_query(
                 self._lake, self._snapshot, self._planner_state.evaluator, cursor
             )
@@ -87,19 +140,7 @@ class Advisor:
         used = {id_ for each in history for id_ in each.sources}
         used |= {id_ for query in workload for id_ in query.sources}
         drops = [each for table in tables for each in self._unused(table, used, names)]
-        storage_budget = StorageBudget(budget, self._snapshot, tables)
-        for drop in drops:
-            storage_budget.spend(drop.table, drop.bytes if drop.may_apply else 0)
-        gains = choose(
-            candidates,
-            lambda design: storage_budget.has_room_for(
-                (p.table, p.bytes * _MARGIN) for p in design
-            ),
-        )
-        if not gains:
-            why = "fits the budget" if choose(candidates, lambda _: True) else "would clearly pay"
-            _log.warning("No new index or view %s.", why)
-        return [*(_advice(gain, names) for gain in gains), *drops]
+        return Study(candidates, drops, names)
 
     def _candidates(
         self,
@@ -132,19 +173,15 @@ class Advisor:
         A table that no recorded query has read gets none, since nothing is known about it.
         """
         extras = list(indexes_and_views_of(self._snapshot, table))
-        on = names.relation(table.schema, table.name)
         if used.isdisjoint([table.id, *(each.id for each, _ in extras)]):
             return
         for extra, size in extras:
             if extra.id in used or self._serves_otherwise(table, extra):
                 continue
-            if isinstance(extra, View) and not extra.index:
-                what = f"MATERIALIZED VIEW {names.relation(extra.schema, extra.name)}"
-            else:
-                index = extra.index if isinstance(extra, View) and extra.index else extra
-                what = f"INDEX {names.quoted(index.name)} ON {on}"
             remark = "" if extra.is_advised else ", but it is yours to drop"
-            statement = f"DROP {what} -- no recorded query uses it{remark}"
+            statement = (
+                f"{drop_statement(table, extra, names)} -- no recorded query uses it{remark}"
+            )
             yield Advice(statement, -size, 0, 1.0, table, extra.is_advised)
 
     def _serves_otherwise(self, table: Table, extra: Index | View) -> bool:
@@ -163,11 +200,10 @@ class Advisor:
         )
 
 
-def _advice(gain: Gain, names: SqlNames) -> Advice:
-    candidate, table = gain.candidate, gain.candidate.table
-    name = names.unused(candidate.stem)
-    what = f"INDEX {names.quoted(name)}"
-    if candidate.is_view:
-        what = f"MATERIALIZED VIEW {names.relation(table.schema, name)}"
-    statement = f"CREATE {what} {candidate.definition}"
-    return Advice(statement, candidate.bytes, gain.runs, round(gain.speedup, 1), table)
+def drop_statement(table: Table, extra: Index | View, names: SqlNames | None = None) -> str:
+    """Return the statement that drops an index or a view. Without `names`, all is quoted."""
+    relation, quoted = (names.relation, names.quoted) if names else (identifier, identifier)
+    if isinstance(extra, View) and not extra.index:
+        return f"DROP MATERIALIZED VIEW {relation(extra.schema, extra.name)}"
+    index = extra.index if isinstance(extra, View) and extra.index else extra
+    return f"DROP INDEX {quoted(index.name)} ON {relation(table.schema, table.name)}"

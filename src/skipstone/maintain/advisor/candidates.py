@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, fold_case
+from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, fold_case, new_id
 from skipstone.engine.cursor import EngineCursor
 from skipstone.maintain.advisor.workload import WorkloadQuery
 from skipstone.model.schema.definitions import Table
@@ -55,9 +55,14 @@ class Candidate:
 
 
 class SqlNames:
-    """Writes names as a person would: quoted and qualified only where that is needed."""
+    """Writes names as a person would: quoted and qualified only where that is needed.
 
-    def __init__(self, cursor: EngineCursor, namespace: Namespace) -> None:
+    Args:
+        is_tuning: Whether new names get a prefix and a random ending, to stay out of users' way.
+    """
+
+    def __init__(self, cursor: EngineCursor, namespace: Namespace, is_tuning: bool) -> None:
+        self._is_tuning = is_tuning
         listed = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
         self._keywords = {word for (word,) in cursor.run(listed)} | {"table", "if"}
         self._namespace = namespace
@@ -88,6 +93,8 @@ class SqlNames:
     def unused(self, stem: str) -> str:
         """Return a new name, such as `by_day` or else `by_day_2`, and count it as taken."""
         stem = name = re.sub(r"\W+", "_", stem).strip("_")[:_LONGEST_NAME] or "advised"
+        if self._is_tuning:
+            stem = name = f"auto_{stem[: _LONGEST_NAME - 12]}_{new_id()[:6]}"
         copies = 1
         while fold_case(name) in self._taken:
             name = f"{stem}_{(copies := copies + 1)}"

@@ -19,6 +19,7 @@ from skipstone.sql.ast_statements import AdviceBudget
 Fits = Callable[[Sequence[Candidate]], bool]
 
 _MIN_SPEEDUP = 1.5  # a candidate must make some fingerprint this many times faster
+_TOLERATED_EXCESS = 0.1  # sizes swing between merges
 _WORTH_MORE_SPACE = 1.2  # the design chosen by saving alone must be this many times faster
 
 
@@ -30,30 +31,34 @@ class Gain(NamedTuple):
     speedup: float
 
 
-def choose(candidates: Sequence[Candidate], fits: Fits) -> list[Gain]:
-    """Return a good design that `fits`, with the candidate that saves the most first.
+def choose(
+    candidates: Sequence[Candidate], fits: Fits, kept: Sequence[Candidate] = ()
+) -> list[Gain]:
+    """Return good additions to the `kept` candidates that fit, the one that saves the most first.
 
     Greedy selection by saving per byte can be far from the best, and so can greedy selection by
     saving alone. So both are run, and the second is taken only if it is clearly faster.
     """
-    workload = {query for candidate in candidates for query in candidate.savings}
-    designs = [_greedy(candidates, fits, by_size) for by_size in (True, False)]
+    workload = {query for candidate in (*candidates, *kept) for query in candidate.savings}
+    designs = [_greedy(candidates, fits, by_size, kept) for by_size in (True, False)]
     by_density, by_saving = (
         _seconds(workload, each) + sum(option.maintenance_seconds for option in each)
         for each in designs
     )
     design = designs[1] if by_saving * _WORTH_MORE_SPACE < by_density else designs[0]
     gains = []
-    for candidate in design:
+    for candidate in design[len(kept) :]:
         helped = [each for each in candidate.savings if candidate in _plan(each, design)[1]]
-        speedup = _seconds(helped, ()) / _seconds(helped, design)
+        speedup = _seconds(helped, kept) / _seconds(helped, design)
         gains.append(Gain(candidate, round(sum(each.count for each in helped)), speedup))
-    return sorted(gains, key=lambda gain: -_net_saving(gain.candidate, ()))
+    return sorted(gains, key=lambda gain: -_net_saving(gain.candidate, kept))
 
 
-def _greedy(candidates: Sequence[Candidate], fits: Fits, by_size: bool) -> list[Candidate]:
+def _greedy(
+    candidates: Sequence[Candidate], fits: Fits, by_size: bool, kept: Sequence[Candidate]
+) -> list[Candidate]:
     """Add the best candidate that fits, until none is worthwhile. `by_size` ranks per byte."""
-    design: list[Candidate] = []
+    design = list(kept)
     left = list(candidates)
     while True:
         # A new candidate may make earlier ones redundant, and can then use their space.
@@ -61,7 +66,7 @@ def _greedy(candidates: Sequence[Candidate], fits: Fits, by_size: bool) -> list[
             (
                 _net_saving(option, design),
                 option,
-                _without_redundant([*design, option]),
+                _without_redundant([*design, option], len(kept)),
             )
             for option in left
             if _is_worthwhile(option, design)
@@ -73,9 +78,9 @@ def _greedy(candidates: Sequence[Candidate], fits: Fits, by_size: bool) -> list[
         left.remove(best)
 
 
-def _without_redundant(design: list[Candidate]) -> list[Candidate]:
-    """Return the design without the candidates that its last one makes not worthwhile."""
-    for candidate in design[:-1]:
+def _without_redundant(design: list[Candidate], kept: int) -> list[Candidate]:
+    """Return the design without those after the first `kept` that its last one makes needless."""
+    for candidate in design[kept:-1]:
         others = [each for each in design if each is not candidate]
         shares_a_query = candidate.savings.keys() & design[-1].savings.keys()
         if shares_a_query and not _is_worthwhile(candidate, others):
@@ -155,9 +160,10 @@ class StorageBudget:
         self._left: dict[str, float] = {"": budget.amount}
         for table in tables:
             if budget.is_factor:
-                self._left[table.id] = (budget.amount - 1) * snapshot.table_data(
-                    table
-                ).own_cubes.bytes
+                size = snapshot.table_data(table).own_cubes.bytes
+                self._left[table.id] = (budget.amount - 1) * size
+        self._allowed = dict(self._left)
+        for table in tables:
             self.spend(table, sum(size for _, size in indexes_and_views_of(snapshot, table)))
 
     def spend(self, table: Table, size: int) -> None:
@@ -171,6 +177,11 @@ class StorageBudget:
             key = self._key(table)
             left[key] = left.get(key, self._left[key]) - size
         return all(each >= 0 for each in left.values())
+
+    def is_exceeded(self, table: Table) -> bool:
+        """Whether the table's indexes and views take so much more that some have to go."""
+        key = self._key(table)
+        return self._left.get(key, 0) < -_TOLERATED_EXCESS * self._allowed.get(key, 0)
 
     def _key(self, table: Table) -> str:
         return "" if self._is_shared else table.id

@@ -39,8 +39,13 @@ from skipstone.write.coercion import conform
 _MAX_CANDIDATES = 40
 _MAX_FAN_OUT = 16  # a view whose joins multiply its largest table's rows by more is not proposed
 _SMALL_SHARE = 1 / 20  # a query block is well served by a view that leaves this share of its work
-_SECONDS_A_REFRESH = 0.02
+SECONDS_A_REFRESH = 0.02
 _SECONDS_A_ROW_READ = 30e-9
+
+
+def refreshes_for(written: WriteCounts) -> float:
+    """Return about how many refreshes of a view these writes to one of its tables cause."""
+    return min(written.commits, written.added / ADDED_ROWS + written.removed / REMOVED_ROWS)
 
 
 class ViewCosting:
@@ -182,12 +187,12 @@ class ViewCosting:
         }
         seconds = 0.0
         for id_ in rows:
-            commits, added, removed = self._writes.get(id_, WriteCounts())
-            if refreshes := min(commits, added / ADDED_ROWS + removed / REMOVED_ROWS):
+            _, added, removed = written = self._writes.get(id_, WriteCounts())
+            if refreshes := refreshes_for(written):
                 lags = [Lag(0, 0, count) for other, count in rows.items() if other != id_]
                 lags.append(Lag(int(added / refreshes), int(removed / refreshes), rows[id_]))
                 rows_read = rows_to_read(lags, subtracts=True)
-                seconds += refreshes * (_SECONDS_A_REFRESH + rows_read * _SECONDS_A_ROW_READ)
+                seconds += refreshes * (SECONDS_A_REFRESH + rows_read * _SECONDS_A_ROW_READ)
         return seconds
 
     def _largest(self, tables: Sequence[Table]) -> Table:

@@ -355,6 +355,7 @@ class Materialization:
             query meant when they were computed, so that rows of another meaning are not used.
         index: Set if the view is Hive's aggregate index.
         is_advised: Whether the advisor created the view, and so may drop it.
+        is_tuned: Whether it did so unasked, in a round of self-tuning.
     """
 
     dependencies: tuple[Dependency, ...]
@@ -362,6 +363,7 @@ class Materialization:
     backing_table: Table | None = None
     index: AggregateIndex | None = None
     is_advised: bool = False
+    is_tuned: bool = False
 
 
 @dataclass(frozen=True)
@@ -393,6 +395,10 @@ class View:
     @property
     def is_advised(self) -> bool:
         return self.materialization is not None and self.materialization.is_advised
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.materialization is not None and self.materialization.is_tuned
 
     @property
     def index(self) -> AggregateIndex | None:
@@ -435,6 +441,7 @@ class Index:
             are maintained. Each item is a partition filter, as pairs of a field's position and its
             value. None means that the whole index is maintained.
         is_advised: Whether the advisor created the index, and so may drop it.
+        is_tuned: Whether it did so unasked, in a round of self-tuning.
     """
 
     id: str
@@ -450,6 +457,7 @@ class Index:
     only_for: tuple[tuple[tuple[int, str | None], ...], ...] | None = None
     hive: HiveClauses | None = None
     is_advised: bool = False
+    is_tuned: bool = False
 
     @property
     def input_ids(self) -> set[int]:

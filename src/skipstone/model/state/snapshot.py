@@ -286,6 +286,11 @@ class Snapshot:
             table_data.deleted.count - later,
         )
 
+    def entries_of_index(self, index: Index) -> list[MetadataEntry]:
+        """Return an index's definition, and its cubes or summaries."""
+        table = self.definitions.table(index.table_id)
+        return [index, *(self.table_data(table).entries_of_index(index.id) if table else ())]
+
     def folder_ids(self) -> set[str]:
         """Return the ids of all the folders that this version has files in."""
         entries = (entry for each in self._table_data.values() for entry in each.entries())

@@ -1,15 +1,18 @@
 """Parses the administrative statements: those of warehouses, the advisor, the cache and keys.
 
-The parsers of CREATE, ALTER, DROP and USE WAREHOUSE start after the word WAREHOUSE. Those of
-ADVISE, CACHE, ROTATE and REKEY start at the statement's first word.
+The parsers of CREATE, ALTER, DROP and USE WAREHOUSE start after the word WAREHOUSE, and that of
+ALTER LAKE after LAKE. The others start at the statement's first word.
 """
 
 import re
 
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import ProgrammingError
+from skipstone.model.schema.definitions import Option
 from skipstone.sql.ast_statements import (
     AdviceBudget,
     Advise,
+    AlterLake,
     AlterWarehouse,
     CacheTable,
     CreateWarehouse,
@@ -68,15 +71,33 @@ def parse_advise(reader: TokenReader) -> Advise:
 
 
 def _budget(reader: TokenReader) -> AdviceBudget:
-    """Read a factor such as '3x', or a size such as '20GB' or '20GiB'."""
-    if reader.peek().kind != "string" or not (match := _BUDGET.fullmatch(reader.peek().value)):
+    if reader.peek().kind != "string" or not _BUDGET.fullmatch(reader.peek().value):
         reader.fail("a budget, such as '3x' or '20GB'")
-    reader.next()
+    return parse_budget(reader.next().value)
+
+
+def parse_budget(text: str) -> AdviceBudget:
+    """Parse a factor such as 3x, or a size such as 20GB or 20GiB."""
+    if not (match := _BUDGET.fullmatch(text)):
+        raise ProgrammingError(
+            f"A budget is a factor or a size, such as '3x' or '20GB', not {text}."
+        )
     amount, unit, prefix = float(match[1]), match[2].lower(), (match[3] or "").lower()
     if unit == "x" and amount < 1:
         raise ProgrammingError("A budget counts the table itself, so it is at least '1x'.")
     power = "kmgt".index(prefix) + 1 if prefix else 0
     return AdviceBudget(amount * (1024 if match[4] else 1000) ** power, is_factor=unit == "x")
+
+
+def parse_alter_lake(reader: TokenReader) -> AlterLake:
+    settings: dict[str, Option | None]
+    if reader.accept("RESET"):
+        settings = dict.fromkeys(map(fold_case, reader.bracketed_list(reader.identifier)))
+    else:
+        reader.expect("SET")
+        settings = {**clauses.options(reader)}
+    reader.finish()
+    return AlterLake(reader.text, settings)
 
 
 def parse_cache(reader: TokenReader) -> CacheTable:

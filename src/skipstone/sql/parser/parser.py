@@ -137,6 +137,8 @@ def _alter(reader: TokenReader) -> st.Statement:
             return st.Alter(reader.text, kind.split()[-1], name, if_exists, reader.peek().start)
     if reader.accept("ALTER WAREHOUSE"):
         return admin.parse_alter_warehouse(reader)
+    if reader.accept("ALTER LAKE"):
+        return admin.parse_alter_lake(reader)
     if reader.accept("ALTER USER"):
         return accounts.parse_alter_user(reader)
     if not reader.accept("ALTER INDEX"):
@@ -217,6 +219,8 @@ def _show(reader: TokenReader) -> st.Statement:
     elif reader.accept("SHOW STORAGE"):
         named = any(map(reader.accept, ("FROM", "IN", "ON")))
         statement = st.ShowStorage(reader.text, reader.name() if named else None)
+    elif reader.accept("SHOW TUNING"):
+        statement = st.ShowTuning(reader.text)
     elif reader.accept("SHOW CACHES"):
         statement = st.ShowCaches(reader.text)
     elif reader.accept("SHOW HISTORY"):

@@ -32,6 +32,7 @@ from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.external import maintainable, record_all_source_changes
 from skipstone.statements.ddl.partitions import partition_choice
 from skipstone.statements.results import StatementResult, report
+from skipstone.statements.tuning.self_tuning import run_round
 from skipstone.table.caches.summary_files import summary_path
 
 _FILES_COLUMNS = {
@@ -132,7 +133,7 @@ def compact(
     partition: Mapping[str, object],
     strategy: str,
 ) -> StatementResult:
-    """Compact tables, and refresh their materialized views. `rowcount` is the number of commits.
+    """Compact tables, refresh their views, and tune them. `rowcount` is the number of commits.
 
     A table or view that fails does not stop the others. The first failure is raised at the end.
 
@@ -170,6 +171,10 @@ def compact(
             commits += context.connection_state.auto_refresher.refresh([view], STRATEGIES[strategy])
         except Error as error:
             failures.append(error)
+    try:
+        commits += 0 if partition else run_round(context.connection_state, tables)
+    except Error as error:
+        failures.append(error)
     context.connection_state.auto_vacuum.finish_round()
     if failures:
         raise failures[0]

@@ -45,6 +45,7 @@ SKIPSTONE_SETTINGS = (
     "warehouse",
     "distribute",
     "steal_files",
+    "tuning_share",
 )
 _CANONICAL_VALUES = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), "true"),
@@ -64,6 +65,8 @@ def set_option(context: TransactionContext, statement: Set, params: Params) -> S
         context.planner_state.direct_lookups = _is_on(statement)
     elif name == "query_history":
         context.query_log.is_on = _is_on(statement)
+    elif name == "tuning_share":
+        context.connection_state.tuning_share = _share(statement)
     elif name == "warehouse":
         warehouses.use(context, statement.value)
     elif name == "distribute":
@@ -195,6 +198,13 @@ def _is_on(statement: Set) -> bool:
     if (value := (statement.value or "true").lower()) not in ("true", "false"):
         raise ProgrammingError(f"{statement.name} is true or false, not {statement.value}.")
     return value == "true"
+
+
+def _share(statement: Set) -> float:
+    with suppress(ValueError):
+        if 0 <= (share := float(statement.value or 1)) <= 1:
+            return share
+    raise ProgrammingError(f"{statement.name} is a number from 0 to 1, not {statement.value}.")
 
 
 def _choice(statement: Set, default: Choice) -> Choice:

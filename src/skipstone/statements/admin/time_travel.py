@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from skipstone.catalog.admin import tuning
 from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.maintain.vacuum.vacuum import Vacuum
@@ -136,6 +137,7 @@ def run_vacuum(
     if not statement.dry_run:
         context.connection_state.auto_refresher.before_vacuum()
         if statement.retention is not None:  # the query history's examples hold values too
+            tuning.forget(context.lake.catalog.database, statement.retention)
             context.query_log.forget(
                 statement.retention,
                 partial(_may_have_read, context.snapshot, table) if table else None,

@@ -50,6 +50,7 @@ _FOR_CREATORS = (
 _FOR_ADMINS = (
     st.Advise, st.AlterWarehouse, st.Checkpoint, st.CreateWarehouse, st.DropWarehouse, st.ShowKeys,
     st.ShowCaches, st.ShowQueries, st.ShowUsage, ac.ChangeGrants, ac.ShowPrincipals,
+    st.AlterLake, st.ShowTuning,
 )  # fmt: skip
 _WITH_FILES = (st.CopyFrom, st.CopyTo, st.CreateExternalTable, st.LoadData)
 _WRITE_MODES = {

@@ -55,6 +55,7 @@ class ConnectionState:
 
     Attributes:
         has_changed_settings: Whether SET or RESET has run.
+        tuning_share: The setting of that name.
         temporaries_in_use: For each temporary object that an open transaction has changed, that
             transaction's undo log.
     """
@@ -70,6 +71,7 @@ class ConnectionState:
         self.storage = storage = shared.storage if shared else StorageContext(options)
         self.options = options if shared else replace(options, location=storage.backend.name)
         self.has_changed_settings, self._owns_lake = False, owns_lake
+        self.tuning_share = 1.0
         self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
         self.engine = Engine(str(self._spill_folder), storage.memory.engine_bytes, options.threads)
         shared = shared or SharedLake(storage)  # after the engine, so bad options create no lake
@@ -133,6 +135,10 @@ class ConnectionState:
 
         return Sources(self.lake, self.engine)
 
+    def twin(self) -> AbstractContextManager[ConnectionState]:
+        """Return a temporary connection, whose expressions mean what this one's do."""
+        return _with_settings(self.options, self.lake, self.engine.expr_settings)
+
     @property
     def has_spilled(self) -> bool:
         return self._spill_folder.exists() or self.storage.scratch_allocator.has_spilled
@@ -177,8 +183,17 @@ def _refresher_with_settings(
     """Yield a view refresher on a temporary connection that has these settings.
 
     A materialized view must be refreshed under the settings, such as the time zone, that its rows
-    were computed with. The temporary connection has no user, and keeps the other restrictions.
+    were computed with.
     """
+    with _with_settings(options, lake, expr_settings) as other:
+        yield other.auto_refresher
+
+
+@contextmanager
+def _with_settings(
+    options: ConnectOptions, lake: Lake, expr_settings: ExpressionSettings
+) -> Iterator[ConnectionState]:
+    """Yield a temporary connection, which has no user, and keeps the other restrictions."""
     as_owner = replace(lake.restrictions, user_id=None)
     with closing(ConnectionState(options, lake.shared, as_owner, owns_lake=False)) as other:
         if other.lake.catalog.snapshot().definitions.mentions_s3:
@@ -186,4 +201,4 @@ def _refresher_with_settings(
         for name, value in expr_settings._asdict().items():
             if value and value != getattr(other.engine.expr_settings, name):
                 other.engine.apply_setting(name, f"SET {name} = {literal(value)}")
-        yield other.auto_refresher
+        yield other

@@ -14,7 +14,7 @@ from dataclasses import replace
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Relation, Table, View
-from skipstone.model.state.change import Change
+from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.dependencies import with_cascading_drops
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.name_resolution import Namespace, check_not_index_table
@@ -185,7 +185,7 @@ def _needs_replacement(
 
 
 def _redefine(transaction: Transaction, old: Table, new: Table, cascades: bool = False) -> None:
-    """Change the table's definition, and none of its rows.
+    """Change the table's definition, and none of its rows. Drop the advisor's indexes that break.
 
     Args:
         cascades: Whether to drop the materialized views that the change would break.
@@ -193,6 +193,10 @@ def _redefine(transaction: Transaction, old: Table, new: Table, cascades: bool =
 
     def pending_op(snapshot: Snapshot) -> Change:
         check_same_definition(snapshot, old)
+        removed: list[MetadataEntry] = [old]
+        for index in snapshot.definitions.indexes(old):
+            if index.is_advised and not new.columns_by_id.keys() >= index.input_ids:
+                removed += snapshot.entries_of_index(index)
         for column in old.columns:
             if column.id not in new.columns_by_id and (
                 layout := _layout_keyed_on(snapshot, old, column)
@@ -202,7 +206,7 @@ def _redefine(transaction: Transaction, old: Table, new: Table, cascades: bool =
                     if layout.index
                     else f'Column "{column.name}" is in the table\'s CLUSTER BY, and must stay.'
                 )
-        return with_cascading_drops(snapshot, Change(_OPERATION, [new], [old]), cascades)
+        return with_cascading_drops(snapshot, Change(_OPERATION, [new], removed), cascades)
 
     transaction.apply(pending_op)
 
@@ -281,11 +285,13 @@ def set_type(
         new_type = new_columns([(column.name, found)])[0].type
     column = replace(column, type=new_type, dtype_metadata=None)
     declared_columns(context.engine, column_definitions([column]))  # the default must still fit
+    # An index of the advisor's that does not fit the new type is left behind by the rewrite.
     layouts = context.snapshot.definitions.layouts(table)
+    layouts = tuple(each for each in layouts if not (each.index and each.index.is_advised))
     if any(key.column_id == column.id for layout in layouts for key in layout.keys):
         check_key_column(column)
     for index in context.snapshot.definitions.indexes(table):
-        if not index_fits(index, _with_column(table, column)):
+        if not index.is_advised and not index_fits(index, _with_column(table, column)):
             raise ProgrammingError(
                 f'Index "{index.name}" needs column "{column.name}" as it is. Drop that first.'
             )
@@ -338,10 +344,10 @@ def _check_name_free(table: Table, name: str) -> None:
 
 
 def _layout_keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None:
-    """Return the table's own order, a copy or a summary that is keyed on the column."""
+    """Return the table's own order, or an index of a user's, that is keyed on the column."""
     for layout in (Layout.from_table(table), *snapshot.definitions.index_layouts(table)):
         keys = layout.index.input_ids if layout.index else {key.column_id for key in layout.keys}
-        if column.id in keys:
+        if column.id in keys and not (layout.index and layout.index.is_advised):
             return layout
     return None
 

@@ -58,11 +58,10 @@ def create(
         order = sort_keys(
             Table("", schema, name, tuple(new_columns(columns)), "", 0), statement.cluster_by
         )
-    view = define_matview(
-        context,
-        replace(view, materialization=Materialization((), order, is_advised=statement.is_advised)),
-        old,
+    materialization = Materialization(
+        (), order, is_advised=statement.is_advised, is_tuned=statement.is_tuned
     )
+    view = define_matview(context, replace(view, materialization=materialization), old)
     if (
         order
         and context.matviews.storage_plan(view).query_block is None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -43,14 +43,23 @@ _MAX_SHARE = 0.8  # of the cache's capacity, for one layout
 
 
 class CacheFileWriter:
-    """Brings the cache files of one layout up to one committed version.
+    """Brings the cache files of one layout up to one version.
 
     The caller holds the lock of the cache's folder, and lends a DuckDB that does nothing else.
+
+    Args:
+        pending: The ids of cubes that are to be cached although they are not committed.
     """
 
     def __init__(
-        self, lake: SharedLake, cursor: EngineCursor, layout: Layout, table_data: TableData
+        self,
+        lake: SharedLake,
+        cursor: EngineCursor,
+        layout: Layout,
+        table_data: TableData,
+        pending: Set[str] = frozenset(),
     ) -> None:
+        self._pending = pending
         self._lake, self._cache, self._cursor = lake, lake.scan_cache, cursor
         self._layout, self._deleted = layout, table_data.deleted
         cubes = select_blocks(table_data.cubes(layout.id), None, lake.manifest)
@@ -220,7 +229,8 @@ class CacheFileWriter:
             if (self._live.keys() & each.contents.positions.keys()) <= contents.positions.keys()
         ]
         # A VACUUM that has run meanwhile could not erase this file.
-        if not all(map(self._lake.catalog.has_folder, {e.cube_id for e in contents.sources})):
+        cube_ids = {each.cube_id for each in contents.sources} - self._pending
+        if not all(map(self._lake.catalog.has_folder, cube_ids)):
             unwanted.append(final)
         self._cache.remove(unwanted)
 

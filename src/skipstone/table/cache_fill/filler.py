@@ -11,7 +11,7 @@ import fcntl
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 
 from skipstone.common.identifiers import new_id
@@ -25,10 +25,11 @@ from skipstone.table.cache_fill.file_writer import CacheFileWriter
 from skipstone.table.duckdb_mounts import mount_lake
 from skipstone.table.lake import SharedLake
 from skipstone.table.scan_cache.cache import PARTIAL
-from skipstone.table.scan_cache.demand import LayoutDemand
+from skipstone.table.scan_cache.demand import Demand, LayoutDemand
 
 _log = logging.getLogger("skipstone")
 
+_NONE = frozenset[str]()
 _LOCK_POLL_SECONDS = 0.05
 _MOST_MEMORY, _LEAST_MEMORY = 512 << 20, 48 << 20
 
@@ -44,31 +45,39 @@ def fill_now(lake: SharedLake, snapshot: Snapshot, table: Table, threads: int) -
         raise OperationalError(f"Cannot write to the cache: {error.strerror}.") from None
 
 
-def fill_due(lake: SharedLake) -> None:
-    """Make each fill that has come to pay. A failure only puts the layout's next one off."""
-    while not is_interrupted() and (demand := lake.cache_demand.take_due()):
+def fill_due(
+    lake: SharedLake, demands: Demand, snapshot: Snapshot | None = None, pending: Set[str] = _NONE
+) -> None:
+    """Make each fill that has come to pay. A failure only puts the layout's next one off.
+
+    Args:
+        snapshot: The version to cache, if not the latest. It must have no uncommitted deletes.
+        pending: The ids of its cubes that are not committed.
+    """
+    while not is_interrupted() and (demand := demands.take_due()):
         is_met = False
         try:
-            is_met = _meet(lake, demand)
+            is_met = _meet(lake, demand, snapshot, pending)
         except (Error, OSError, MemoryError) as error:
             _log.debug("The scan cache was not filled: %s", error)
-        lake.cache_demand.note_outcome(demand, is_met)
+        demands.note_outcome(demand, is_met)
 
 
-def _meet(lake: SharedLake, demand: LayoutDemand) -> bool:
+def _meet(
+    lake: SharedLake, demand: LayoutDemand, snapshot: Snapshot | None, pending: Set[str]
+) -> bool:
     """Fill the cache as scans have wanted it. Return whether that was possible."""
     with lake.scan_cache.reserving_memory(_MOST_MEMORY) as memory:
         if memory < _LEAST_MEMORY:
             return False
-        with _filling(
-            lake, memory, max(1, (lake.storage.options.threads or os.cpu_count() or 1) // 4)
-        ) as cursor:
-            snapshot = lake.catalog.snapshot()
+        cores = lake.storage.options.threads or os.cpu_count() or 1
+        with _filling(lake, memory, cores if snapshot else max(1, cores // 4), pending) as cursor:
+            snapshot = snapshot or lake.catalog.snapshot()
             table = snapshot.definitions.table(demand.table_id)
             for layout in snapshot.definitions.layouts(table) if table else ():
                 if layout.id == demand.layout_id:
                     table_data = snapshot.table_data(layout.table)
-                    writer = CacheFileWriter(lake, cursor, layout, table_data)
+                    writer = CacheFileWriter(lake, cursor, layout, table_data, pending)
                     is_met = not demand.fill_pays() or writer.fill(demand.rows, demand.column_ids)
                     writer.apply_deletes()
                     return is_met
@@ -76,7 +85,9 @@ def _meet(lake: SharedLake, demand: LayoutDemand) -> bool:
 
 
 @contextmanager
-def _filling(lake: SharedLake, memory_bytes: int, threads: int) -> Iterator[EngineCursor]:
+def _filling(
+    lake: SharedLake, memory_bytes: int, threads: int, pending: Set[str] = _NONE
+) -> Iterator[EngineCursor]:
     """Wait for the lock of the cache's folder, clear that of leftovers, and yield a new DuckDB."""
     cache = lake.scan_cache
     cache.make_folder()
@@ -85,7 +96,7 @@ def _filling(lake: SharedLake, memory_bytes: int, threads: int) -> Iterator[Engi
         while not _try_lock(lock):
             check_interrupt()
             time.sleep(_LOCK_POLL_SECONDS)
-        cache.keep_only(lake.catalog.retained_folders())
+        cache.keep_only(lake.catalog.retained_folders() | pending)
         engine = Engine(f"{cache.folder}/{new_id()}{PARTIAL}", memory_bytes, threads)
         mount_lake(engine, lake.storage, lake.store)
         with engine.cursor() as cursor:

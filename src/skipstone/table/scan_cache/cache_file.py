@@ -50,8 +50,8 @@ class Source(NamedTuple):
 
 
 def column_keys(columns: Iterable[Column]) -> frozenset[str]:
-    """Return a text for each column, which changes whenever its stored form does."""
-    return frozenset(f"{each.id} {each.stored_name} {each.type.text}" for each in columns)
+    """Return a text for each column, which changes whenever its stored values could."""
+    return frozenset(f"{c.id} {c.stored_name} {c.type.text} {c.fill}" for c in columns)
 
 
 @dataclass(frozen=True, eq=False)

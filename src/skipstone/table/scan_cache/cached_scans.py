@@ -99,26 +99,19 @@ class _Part(NamedTuple):
 class CacheReader:
     """Reads the scan cache for the scans of one query.
 
-    Args:
+    Attributes:
         demand: Is told what the cache lacked.
         start_fill: Is called when that makes a fill due.
-
-    Attributes:
         is_repeat: Whether the query has run before, perhaps with other values.
         scans: What has been taken from the cache. Their SQL is valid while they are alive.
     """
 
-    def __init__(
-        self,
-        cache: ScanCache,
-        cursor: EngineCursor,
-        demand: Demand | None = None,
-        start_fill: Callable[[], None] = lambda: None,
-    ) -> None:
-        self._start_fill = start_fill
+    def __init__(self, cache: ScanCache, cursor: EngineCursor) -> None:
+        self.demand: Demand | None = None
+        self.start_fill: Callable[[], None] = lambda: None
         self.is_repeat = False
         self.scans: list[CachedScan] = []
-        self._cache, self._cursor, self._demand = cache, cursor, demand
+        self._cache, self._cursor = cache, cursor
         self._files: dict[str, list[CacheFile]] = {}
 
     def has_layout(self, layout_id: str) -> bool:
@@ -138,10 +131,10 @@ class CacheReader:
     def note_wanted(self, projection: Projection, selections: Sequence[RowGroupSelection]) -> None:
         """Count blocks that a scan would have read from the cache, if that had them."""
         for selection in selections:
-            if self._demand and self._demand.add_miss(
+            if self.demand and self.demand.add_miss(
                 selection, projection.column_ids, self.is_repeat
             ):
-                self._start_fill()
+                self.start_fill()
 
     def substitute(
         self,
@@ -211,8 +204,8 @@ class CacheReader:
             return None
         ids, rows = file.deleted_since(deleted) or BitMap64(), sum(map(len, ranges))
         cube = parts[0].selection.cube
-        if ids and self._demand and self._demand.add_filtering(file, cube, rows, ids):
-            self._start_fill()
+        if ids and self.demand and self.demand.add_filtering(file, cube, rows, ids):
+            self.start_fill()
         if id_test_bytes(ids) > rows or not (database := self._cache.attach(file, self._cursor)):
             return None
         self.scans.append(scan := CachedScan(file, database, ranges, ids, first_row))

@@ -15,7 +15,7 @@ from skipstone.index.registry import check_index
 from skipstone.model.schema.definitions import Index, Table
 from skipstone.model.schema.hive_index_tables import index_table
 from skipstone.model.schema.partitions import matches_filter
-from skipstone.model.state.change import Change, MetadataEntry
+from skipstone.model.state.change import Change
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql import ast_statements as st
@@ -73,11 +73,7 @@ def create_index(
         if _index_named(snapshot, table, name) != old or (old and not old.inherited):
             raise ProgrammingError(f'Table "{table.name}" already has an index named "{name}".')
         removed = (
-            []
-            if old is None
-            else [old]
-            if old.id == index.id
-            else _entries_of(snapshot, table, old)
+            [] if old is None else [old] if old.id == index.id else snapshot.entries_of_index(old)
         )
         _check_no_clash(snapshot.after(Change("", remove=removed), snapshot.version), table, index)
         return Change("CREATE INDEX", [index], removed)
@@ -155,13 +151,13 @@ def drop_index(context: TransactionContext, statement: st.Drop) -> None:
         return
     if statement.if_exists and not indexes_named(namespace, statement.name, statement.table)[0]:
         return
-    table, index = find_index(namespace, statement.name, statement.table)
+    _, index = find_index(namespace, statement.name, statement.table)
 
     def pending_op(snapshot: Snapshot) -> Change:
         current = snapshot.definitions.by_id.get(index.id)
         if not isinstance(current, Index):
             raise ConflictError(f'Another transaction has dropped the index "{index.name}".')
-        return Change("DROP INDEX", remove=_entries_of(snapshot, table, current))
+        return Change("DROP INDEX", remove=snapshot.entries_of_index(current))
 
     context.transaction.apply(pending_op)
 
@@ -175,7 +171,7 @@ def _redefine(
         check_unchanged(snapshot, table)
         if snapshot.definitions.by_id.get(old.id) != old:
             raise ConflictError(f'Another transaction has dropped or altered "{old.name}".')
-        removed = [old] if new.id == old.id else _entries_of(snapshot, table, old)
+        removed = [old] if new.id == old.id else snapshot.entries_of_index(old)
         return None if new == old else Change(operation, [new], removed)
 
     transaction.apply(pending_op, always=True)
@@ -228,7 +224,3 @@ def _flushed(context: TransactionContext, name: Name) -> Table:
 def _index_named(snapshot: Snapshot, table: Table, name: str) -> Index | None:
     indexes = snapshot.definitions.indexes(table)
     return next((index for index in indexes if fold_case(index.name) == fold_case(name)), None)
-
-
-def _entries_of(snapshot: Snapshot, table: Table, index: Index) -> list[MetadataEntry]:
-    return [index, *snapshot.table_data(table).entries_of_index(index.id)]

@@ -80,6 +80,7 @@ def define_index(context: TransactionContext, table: Table, statement: CreateInd
         include if include or is_summary else None, statement.options, is_summary=is_summary,
         expression_keys=tuple(each for each in found if isinstance(each, ExpressionKey)),
         is_advised=statement.is_advised,
+        is_tuned=statement.is_tuned,
     )  # fmt: skip
     if statement.hive:
         index = _with_hive_clauses(context.lake, context.namespace, table, index, statement.hive)

@@ -7,13 +7,11 @@ also runs the proposals, each in a commit of its own.
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 
-from skipstone.errors import DataError, ProgrammingError
-from skipstone.maintain.advisor.advisor import Advice, Advisor
+from skipstone.errors import ProgrammingError
+from skipstone.maintain.advisor.advisor import Advice, Advisor, Study
 from skipstone.maintain.advisor.selection import StorageBudget, indexes_and_views_of
-from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.parameters import Params
@@ -21,9 +19,9 @@ from skipstone.sql.parser.script import parse_script
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import run_autocommit
-from skipstone.statements.ddl import drop, matviews
-from skipstone.statements.ddl.indexes import commands
+from skipstone.statements.ddl import drop
 from skipstone.statements.results import StatementResult, report
+from skipstone.statements.tuning.applier import Applier
 
 _log = logging.getLogger("skipstone")
 _QUERIES_COLUMNS = {
@@ -42,10 +40,6 @@ _ADVICE_COLUMNS = {
 }
 
 
-class _OverBudgetError(Exception):
-    """What was built is larger than was estimated, and exceeds the storage budget."""
-
-
 def show_queries(
     context: TransactionContext, statement: st.ShowQueries, params: Params
 ) -> StatementResult:
@@ -61,7 +55,7 @@ def show_queries(
 
 
 def advise(context: TransactionContext, statement: st.Advise, params: Params) -> StatementResult:
-    """Return the advisor's statements. With APPLY, run them, and leave out those that fail.
+    """Return the advisor's statements. With APPLY, run them, and leave out those that do not help.
 
     A proposal to drop what a user has created is returned, but never run.
     """
@@ -80,41 +74,41 @@ def advise(context: TransactionContext, statement: st.Advise, params: Params) ->
             f"There is no query history{of} to advise from. Run the queries first."
         )
     advisor = Advisor(context.lake, context.engine, context.planner_state, snapshot, namespace)
-    advice = advisor.advise(history, tables, statement.budget)
+    study, room = advisor.study(history, tables), StorageBudget(statement.budget, snapshot, tables)
+    for each in study.drops:
+        room.spend(each.table, each.bytes if each.may_apply else 0)
+    drops, creations = study.drops, study.design(room)
+    if not creations:
+        why = "fits the budget" if study.would_pay_with_room else "would clearly pay"
+        _log.warning("No new index or view %s.", why)
     if statement.applies:
-        for each in sorted(advice, key=lambda each: each.bytes > 0):  # drops first, to make room
-            if each.may_apply and not _apply(
-                context.connection_state, each, tables, statement.budget
-            ):
-                advice.remove(each)
-    return report(
-        context.engine, _ADVICE_COLUMNS, [each[: len(_ADVICE_COLUMNS)] for each in advice]
-    )
+        state = context.connection_state
+        drops = [each for each in drops if not each.may_apply or _drop(state, each)]
+        with state.twin() as timer:
+            applier = Applier(state, timer, history, statement.budget, tables, is_tuning=False)
+            creations = list(_create_all(applier, study, room))
+    rows = [each[: len(_ADVICE_COLUMNS)] for each in (*creations, *drops)]
+    return report(context.engine, _ADVICE_COLUMNS, rows)
 
 
-def _apply(
-    connection_state: ConnectionState,
-    advice: Advice,
-    tables: Sequence[Table],
-    budget: st.AdviceBudget,
-) -> bool:
-    """Run one piece of advice in a commit of its own. Return False if it had to be left out."""
+def _create_all(applier: Applier, study: Study, room: StorageBudget) -> Iterator[Advice]:
+    """Try the proposals, the best first, and yield those that were committed."""
+    while advice := study.next_advice(room):
+        outcome = applier.create(advice)
+        study.note_tried(advice, is_kept=outcome.created is not None)
+        if outcome.created:
+            yield advice
+        else:
+            _log.warning("Left out, since %s: %s", outcome.reason, advice.statement)
+
+
+def _drop(connection_state: ConnectionState, advice: Advice) -> bool:
+    """Run a DROP in a commit of its own. Return False if it had to be left out."""
     [statement] = parse_script(advice.statement)
-
-    def work(context: TransactionContext) -> StatementResult:
-        if isinstance(statement, st.Drop):
-            return drop.drop(context, statement, None)
-        if isinstance(statement, st.CreateIndex):
-            commands.create_index(context, replace(statement, is_advised=True), None)
-        elif isinstance(statement, st.CreateMaterializedView):
-            matviews.create(context, replace(statement, is_advised=True), None)
-        if not StorageBudget(budget, context.snapshot, tables).has_room_for([(advice.table, 0)]):
-            raise _OverBudgetError("it turned out larger than the budget allows")
-        return StatementResult()
-
+    assert isinstance(statement, st.Drop)
     try:
-        run_autocommit(connection_state, work)
-    except (_OverBudgetError, DataError, ProgrammingError) as why:
+        run_autocommit(connection_state, lambda context: drop.drop(context, statement, None))
+    except ProgrammingError as why:
         _log.warning("Left out, since %s: %s", why, advice.statement)
         return False
     return True
