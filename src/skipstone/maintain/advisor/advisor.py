@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import NamedTuple
 
 from skipstone.catalog.versions.history import WriteCounts
@@ -15,7 +16,13 @@ from skipstone.common.identifiers import fold_case
 from skipstone.engine.engine import Engine
 from skipstone.maintain.advisor.candidates import Candidate, SqlNames
 from skipstone.maintain.advisor.index_candidates import IndexCandidates
-from skipstone.maintain.advisor.selection import Gain, StorageBudget, choose, indexes_and_views_of
+from skipstone.maintain.advisor.selection import (
+    Gain,
+    StorageBudget,
+    choose,
+    indexes_and_views_of,
+    is_worthwhile,
+)
 from skipstone.maintain.advisor.view_costing import ViewCosting
 from skipstone.maintain.advisor.what_if import Samples
 from skipstone.maintain.advisor.workload import WorkloadQuery, replan_workload
@@ -28,6 +35,8 @@ from skipstone.read.scan_plan import QueryContext
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.quoting import identifier
 from skipstone.table.lake import Lake
+from skipstone.table.scan.scanner import Scanner
+from skipstone.table.scan_cache.cached_scans import CacheReader
 
 _MARGIN = 1.05  # sizes are estimates
 
@@ -63,6 +72,7 @@ class Study:
         self.drops = drops
         self._candidates, self._names = candidates, names
         self._kept: list[Candidate] = []
+        self._untried: list[Advice] | None = None
         self._statements: dict[Candidate, str] = {}
 
     @property
@@ -78,16 +88,29 @@ class Study:
         return list(map(self._advice, choose(self._candidates, fits, self._kept)))
 
     def next_advice(self, room: StorageBudget) -> Advice | None:
-        return next(iter(self.design(room)), None)
+        """Return the next proposal to try. A design holds until one of its parts is rejected."""
+        if self._untried is None:
+            self._untried = self.design(room)
+        return self._untried.pop(0) if self._untried else None
 
     def exclude(self, is_unwanted: Callable[[Candidate], bool]) -> None:
         self._candidates = [each for each in self._candidates if not is_unwanted(each)]
 
     def note_tried(self, advice: Advice, is_kept: bool) -> None:
-        """Take a candidate out of later designs, which then build on it or do without it."""
-        self.exclude(lambda each: each is advice.candidate)
-        if is_kept and advice.candidate:
-            self._kept.append(advice.candidate)
+        """Take a candidate out of later designs, which then build on it or do without it.
+
+        Other indexes with the same first key would fail the same queries as a rejected one did.
+        """
+        tried = advice.candidate
+        assert tried is not None
+        self.exclude(lambda each: each is tried)
+        if is_kept:
+            self._kept.append(tried)
+            return
+        self._untried = None
+        for each in self._candidates:
+            if tried.first_key and (each.table, each.first_key) == (tried.table, tried.first_key):
+                each.savings = {q: s for q, s in each.savings.items() if q not in tried.savings}
 
     def _advice(self, gain: Gain) -> Advice:
         candidate, table, names = gain.candidate, gain.candidate.table, self._names
@@ -135,7 +158,10 @@ class Advisor:
             context = QueryContext.for_internal_query(
                 self._lake, self._snapshot, self._planner_state.evaluator, cursor
             )
-            workload = list(replan_workload(context, self._planner_state, history))
+            timed = replace(context, scanner=Scanner(self._lake, cursor))
+            if (cache := self._lake.shared.scan_cache).is_enabled:
+                timed.scanner.cache_reader = CacheReader(cache, cursor)
+            workload = list(replan_workload(timed, self._planner_state, history))
             candidates = self._candidates(context, names, workload, tables)
         used = {id_ for each in history for id_ in each.sources}
         used |= {id_ for query in workload for id_ in query.sources}
@@ -165,7 +191,7 @@ class Advisor:
             for table in tables:
                 own = writes.get(table.id, WriteCounts())
                 found += IndexCandidates(context, samples, names, table, workload, own).candidates()
-        return [each for each in found if each.savings]
+        return [each for each in found if is_worthwhile(each, ())]
 
     def _unused(self, table: Table, used: set[str], names: SqlNames) -> Iterator[Advice]:
         """Yield a DROP for each of the table's indexes and views whose id is not in `used`.

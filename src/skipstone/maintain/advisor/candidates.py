@@ -38,6 +38,7 @@ class Candidate:
         stem: A suggestion for its name.
         definition: The SQL that follows the name in its CREATE statement.
         maintenance_seconds: The time that it would have added to the recorded writes.
+        first_key: For an index, whether it is a summary, and the id of its first key.
     """
 
     table: Table
@@ -46,11 +47,14 @@ class Candidate:
     definition: str
     bytes: int
     maintenance_seconds: float
+    first_key: tuple[bool, int] | None = None
     savings: dict[WorkloadQuery, list[Saving]] = field(default_factory=dict)
 
     def add_saving(self, query: WorkloadQuery, saving: Saving) -> None:
         """Record the saving, if it is less work than the scans that it replaces."""
-        if saving.work < sum(query.scans[at].work for at in saving.scans):
+        if saving.work < (before := sum(query.scans[at].work for at in saving.scans)):
+            if not self.is_view:  # an index leaves the joins and aggregates as they are
+                saving = saving._replace(work=before - (before - saving.work) * query.scan_share)
             self.savings.setdefault(query, []).append(saving)
 
 

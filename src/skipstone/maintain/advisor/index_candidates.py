@@ -16,6 +16,7 @@ from typing import NamedTuple
 from skipstone.catalog.versions.history import WriteCounts
 from skipstone.index.registry import spec_of, summary_handler
 from skipstone.maintain.advisor.candidates import Candidate, Saving, SqlNames
+from skipstone.maintain.advisor.selection import MIN_SPEEDUP
 from skipstone.maintain.advisor.what_if import HypotheticalLayout, Samples
 from skipstone.maintain.advisor.workload import WorkloadQuery, WorkloadScan
 from skipstone.model.schema.definitions import Column, Index, SortColumn, Table
@@ -78,7 +79,7 @@ class IndexCandidates:
         """Yield copies in the orders that the costliest scans could use, and then summaries."""
         orders: dict[tuple[str, tuple[Column, ...]], list[_QueryScan]] = defaultdict(list)
         summaries: dict[tuple[str, Column], None] = {}
-        for query_scan in self._query_scans:
+        for query_scan in filter(self._may_gain, self._query_scans):
             for order in self._orders(query_scan.scan):
                 orders[order].append(query_scan)
             summaries |= dict.fromkeys(self._summaries(query_scan.scan))
@@ -89,6 +90,13 @@ class IndexCandidates:
         for kind, column in summaries:
             if has_files_to_skip and not self._exists(kind, [column], {column.id}):
                 yield self._summary(kind, column)
+
+    def _may_gain(self, query_scan: _QueryScan) -> bool:
+        """Whether the query would be clearly faster if it could skip all of the table."""
+        query = query_scan.query
+        total = sum(scan.work for scan in query.scans)
+        own = sum(scan.work for scan in query.scans if scan.request.table.id == self._table.id)
+        return query.seconds(total) >= MIN_SPEEDUP * query.seconds(total - own * query.scan_share)
 
     def _orders(self, scan: WorkloadScan) -> Iterator[tuple[str, tuple[Column, ...]]]:
         """Yield the kind and the sort keys of each copy that could prune this scan.
@@ -230,4 +238,5 @@ class IndexCandidates:
             f"{on} ({self._names.quoted_list(names)}){rest}",
             size,
             maintenance_seconds,
+            (kind in _SECONDS_PER_SUMMARIZED_ROW, keys[0].id),
         )

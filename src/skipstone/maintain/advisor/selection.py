@@ -18,7 +18,7 @@ from skipstone.sql.ast_statements import AdviceBudget
 
 Fits = Callable[[Sequence[Candidate]], bool]
 
-_MIN_SPEEDUP = 1.5  # a candidate must make some fingerprint this many times faster
+MIN_SPEEDUP = 1.5  # a candidate must make some fingerprint this many times faster
 _TOLERATED_EXCESS = 0.1  # sizes swing between merges
 _WORTH_MORE_SPACE = 1.2  # the design chosen by saving alone must be this many times faster
 
@@ -62,20 +62,14 @@ def _greedy(
     left = list(candidates)
     while True:
         # A new candidate may make earlier ones redundant, and can then use their space.
-        options = [
-            (
-                _net_saving(option, design),
-                option,
-                _without_redundant([*design, option], len(kept)),
-            )
-            for option in left
-            if _is_worthwhile(option, design)
-        ]
-        options = [each for each in options if each[1] in each[2] and fits(each[2])]
-        if not options:
+        ranked = sorted(
+            (each for each in left if is_worthwhile(each, design)),
+            key=lambda each: -_net_saving(each, design) / (each.bytes + 1 if by_size else 1),
+        )
+        designs = (_without_redundant([*design, each], len(kept)) for each in ranked)
+        if (best := next(filter(fits, designs), None)) is None:
             return design
-        _, best, design = max(options, key=lambda o: o[0] / (o[1].bytes + 1 if by_size else 1))
-        left.remove(best)
+        left.remove((design := best)[-1])
 
 
 def _without_redundant(design: list[Candidate], kept: int) -> list[Candidate]:
@@ -83,12 +77,12 @@ def _without_redundant(design: list[Candidate], kept: int) -> list[Candidate]:
     for candidate in design[kept:-1]:
         others = [each for each in design if each is not candidate]
         shares_a_query = candidate.savings.keys() & design[-1].savings.keys()
-        if shares_a_query and not _is_worthwhile(candidate, others):
+        if shares_a_query and not is_worthwhile(candidate, others):
             design = others
     return design
 
 
-def _is_worthwhile(candidate: Candidate, design: Sequence[Candidate]) -> bool:
+def is_worthwhile(candidate: Candidate, design: Sequence[Candidate]) -> bool:
     """Whether adding the candidate makes some fingerprint clearly faster, and saves time in all."""
     by_fingerprint: dict[object, list[WorkloadQuery]] = {}
     for query in candidate.savings:
@@ -97,7 +91,7 @@ def _is_worthwhile(candidate: Candidate, design: Sequence[Candidate]) -> bool:
     speedups = (
         _seconds(each, design) / _seconds(each, with_it) for each in by_fingerprint.values()
     )
-    return any(each >= _MIN_SPEEDUP for each in speedups) and _net_saving(candidate, design) > 0
+    return any(each >= MIN_SPEEDUP for each in speedups) and _net_saving(candidate, design) > 0
 
 
 def _net_saving(candidate: Candidate, design: Sequence[Candidate]) -> float:

@@ -38,6 +38,7 @@ _TIMED_RUNS = 3
 _TIMED_ROWS = 100_000
 _USUAL_RATE = 0.5e-9  # seconds for each unit of work
 _MIN_RATE = _USUAL_RATE / 8  # a streamed result is timed only up to its first rows
+_CACHED_SCAN_RATE = _USUAL_RATE / 2
 _WEIGHT_OF_THE_USUAL = 1e6  # pulls a short query's unreliable rate towards the usual one
 
 
@@ -65,6 +66,7 @@ class WorkloadQuery:
         sources: The ids of the tables, indexes and views that it uses now.
         floor: The seconds that a run takes with no work.
         rate: The seconds that each unit of work adds.
+        scan_rate: The most of that which goes on reading and filtering.
     """
 
     recorded: QueryStats
@@ -75,6 +77,12 @@ class WorkloadQuery:
     sources: set[str]
     floor: float = 0
     rate: float = 0
+    scan_rate: float = 0
+
+    @property
+    def scan_share(self) -> float:
+        """The share of `rate` that skipping rows saves. The rest goes on rows that pass."""
+        return min(1, max(self.scan_rate, _MIN_RATE) / self.rate)
 
     def seconds(self, work: float, joins_saved: int = 0) -> float:
         """Return the time of all the query's runs, if each took this much work.
@@ -100,7 +108,11 @@ def replan_workload(
         with suppress(Error):
             if workload:
                 floor, rate = _timing(context, planner_state, workload[0])
-                yield from [replace(each, floor=floor, rate=rate) for each in workload]
+                is_cached = context.scanner.cache_reader is not None
+                scan_rate = _CACHED_SCAN_RATE if is_cached else 2 * _USUAL_RATE
+                yield from [
+                    replace(e, floor=floor, rate=rate, scan_rate=scan_rate) for e in workload
+                ]
 
 
 def _timing(

@@ -99,7 +99,7 @@ class Applier:
                     return outcome
                 without.restart(transaction.base)
                 stopwatch = Stopwatch(self._timer, without, transaction)
-                outcome.timings = _confirmed(stopwatch, stopwatch.timings(self._history, new))
+                outcome.timings = _measure(stopwatch, self._history, new, advice)
                 outcome.reason = _objection(outcome, advice)
                 if not outcome.reason:
                     transaction.commit()
@@ -147,15 +147,30 @@ def _is_faster(timing: Timing) -> bool:
     return timing.before >= timing.after * _LEAST_SPEEDUP
 
 
-def _confirmed(stopwatch: Stopwatch, timings: list[Timing]) -> list[Timing]:
-    """Return the timings, with each that speaks against the proposal taken a second time."""
-    helps = any(map(_is_faster, timings))
-    for at, first in enumerate(timings):
-        if _is_slower(first) or not helps:
-            second = stopwatch.time(first.query, first.examples)
-            before, after = min(first.before, second.before), min(first.after, second.after)
-            timings[at] = first._replace(before=before, after=after)
+def _measure(
+    stopwatch: Stopwatch, history: Sequence[QueryStats], new: Index | View, advice: Advice
+) -> list[Timing]:
+    """Time the queries that are expected to gain, and then the others, until one objects."""
+    expected = {each.recorded.key for each in advice.candidate.savings} if advice.candidate else ()
+    timings: list[Timing] = []
+    for timing in stopwatch.timings([each for each in history if each.key in expected], new):
+        is_in_doubt = _is_slower(timing) or not any(map(_is_faster, [timing, *timings]))
+        timings.append(_confirmed(stopwatch, timing) if is_in_doubt else timing)
+        if _is_slower(timings[-1]):
+            return timings
+    if any(map(_is_faster, timings)):
+        for timing in stopwatch.timings([e for e in history if e.key not in expected], new):
+            timings.append(_confirmed(stopwatch, timing) if _is_slower(timing) else timing)
+            if _is_slower(timings[-1]):
+                break
     return timings
+
+
+def _confirmed(stopwatch: Stopwatch, first: Timing) -> Timing:
+    """Return the better times of two tries, since other work may have disturbed one."""
+    second = stopwatch.time(first.query, first.examples)
+    before, after = min(first.before, second.before), min(first.after, second.after)
+    return first._replace(before=before, after=after)
 
 
 def _objection(outcome: Outcome, advice: Advice) -> str:

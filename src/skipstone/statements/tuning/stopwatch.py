@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from skipstone.common.identifiers import fold_case
@@ -57,16 +56,15 @@ class Stopwatch:
         self._pending = built.snapshot.folder_ids() - built.base.folder_ids()
         connection_state.query_log.is_on = False
 
-    def timings(self, history: Sequence[QueryStats], new: Index | View) -> list[Timing]:
-        """Time each recorded query whose plan `new` changes. One that fails is left out."""
+    def timings(self, history: Sequence[QueryStats], new: Index | View) -> Iterator[Timing]:
+        """Time each of the queries whose plan `new` changes. One that fails is left out."""
         affected = [(each, found) for each in history if (found := self._affected(each, new))]
         self._fill_cache(affected)
-        timings = []
         for query, examples in affected:
-            with suppress(Error):
-                timings.append(self.time(query, examples))
-        check_interrupt()
-        return timings
+            try:
+                yield self.time(query, examples)
+            except Error:
+                check_interrupt()
 
     def time(self, query: QueryStats, examples: Sequence[str]) -> Timing:
         """Return the best times of the examples, on average. The two states take turns."""
