@@ -8,6 +8,7 @@ import time
 
 import pytest
 from oracle import Twins
+from work_as_time import time_by_work
 
 import skipstone
 from skipstone.read.reporting import query_log
@@ -34,12 +35,8 @@ def source(tmp_path_factory):
 
 @pytest.fixture
 def shop(db, source, monkeypatch):
-    """Twins with a table to advise on.
-
-    The advisor's threshold is lowered, so that no advice depends on how fast these small queries
-    run.
-    """
-    monkeypatch.setattr("skipstone.maintain.advisor.workload._MIN_RATE", 1e-7)
+    """Twins with a table to advise on."""
+    time_by_work(monkeypatch)
     twins = Twins(db)
     twins.duck.execute(f"CREATE TABLE t AS FROM '{source}'")
     db.sql(f"CREATE TABLE t WITH (file_rows = 25000) AS FROM '{source}'")

@@ -52,6 +52,20 @@ def sources(twins, query, params=None):
         ("daily", "SELECT count(*), sum(price), min(price) FROM sales WHERE shop = 99"),
         ("daily", "SELECT count(DISTINCT shop), max(shop), count(units) FROM sales WHERE shop > 2"),
         ("daily", "SELECT DISTINCT shop % 2 FROM sales"),
+        ("daily", "SELECT shop, grouping(shop), min(shop) FROM sales GROUP BY CUBE (shop)"),
+        ("daily", "SELECT shop, count(shop) FROM sales WHERE shop > 9 GROUP BY ROLLUP (1)"),
+        ("by_town", """SELECT town, s.shop, grouping(s.shop, town) g, sum(id), rank() OVER
+            (PARTITION BY grouping(town) ORDER BY sum(id) DESC) FROM sales s JOIN shops p
+            ON s.shop = p.shop JOIN towns USING (town) WHERE NOT closed
+            GROUP BY GROUPING SETS ((town), (s.shop, town), (), (town)) HAVING g < 3 OR g = 3"""),
+        ("daily", """SELECT shop, 100 * sum(price) / sum(sum(price)) OVER (), count(*) OVER (),
+            lag(count(*), 2, 0) OVER w, sum(avg(units)) OVER (w ROWS UNBOUNDED PRECEDING)
+            FROM sales GROUP BY shop HAVING shop <> 3 WINDOW w AS (ORDER BY shop DESC)"""),
+        ("large", """SELECT item, last_value(sum(units * price)) OVER (ORDER BY item ROWS BETWEEN
+            UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING) FROM sales WHERE units > 5 GROUP BY item
+            ORDER BY row_number() OVER (ORDER BY item DESC) LIMIT 4"""),
+        ("daily", """FROM (SELECT shop, rank() OVER (ORDER BY sum(price)) AS place FROM sales
+            GROUP BY shop) WHERE shop = 4"""),
         ("daily", "SELECT year(ts), monthname(ts), sum(price) / count(*) FROM sales GROUP BY ALL"),
         ("daily", "SELECT date_trunc('week', ts), max(note) FROM sales GROUP BY 1 ORDER BY 1 DESC"),
         ("daily", "SELECT ts::DATE ts, count(*) c FROM sales GROUP BY 1 HAVING c < 9 ORDER BY 1"),
@@ -96,7 +110,9 @@ def test_other_tables_can_be_joined_to_a_view(store):
         ("daily", "cuts through", "SELECT sum(price) FROM sales WHERE ts = TIMESTAMP '2025-01-03'"),
         ("daily", "does not group by ts", "SELECT hour(ts), sum(price) FROM sales GROUP BY 1"),
         ("daily", "an aggregate other than", "SELECT shop, median(price) FROM sales GROUP BY 1"),
-        ("daily", "grouping sets", "SELECT shop, sum(price) FROM sales GROUP BY CUBE (shop)"),
+        ("daily", "grouping sets", "SELECT shop % 2, sum(price) FROM sales GROUP BY CUBE (1)"),
+        ("daily", "window", "SELECT shop, sum(price) OVER (PARTITION BY shop) FROM sales"),
+        ("daily", "window", "SELECT count(*) OVER (ROWS 1 PRECEDING) FROM sales GROUP BY shop"),
         ("daily", "does not keep count(DISTINCT price)", "SELECT count(DISTINCT price) FROM sales"),
         ("daily", "must stay", "SELECT sum(price) FROM sales UNION SELECT 9 ORDER BY sum(price)"),
         ("daily", "must stay", "SELECT shop x FROM sales GROUP BY 1 UNION SELECT 9 ORDER BY shop"),

@@ -106,6 +106,7 @@ OF_AN_ADMIN = [
     "CREATE SCHEMA s", "CREATE OR REPLACE TABLE own.open (i INT)", "CREATE WAREHOUSE w",
     "CREATE USER u PASSWORD 'x'", "ALTER USER boss PASSWORD 'x'", "DROP USER boss", "CREATE ROLE r",
     "GRANT admin TO stranger", "REVOKE admin FROM boss", "SHOW USERS", "SHOW GRANTS TO boss",
+    "SHOW TUNING", "ALTER LAKE SET (auto_index = '2x')",
     "SHOW QUERIES", "SHOW USAGE", "SHOW KEYS", "CHECKPOINT", "OPTIMIZE", "VACUUM", "REKEY",
     "ROTATE KEYS",
 ]  # fmt: skip

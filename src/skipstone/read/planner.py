@@ -123,7 +123,7 @@ class Planner:
             elif isinstance(part, QueryBlockStart | QueryBlockEnd):
                 continue
             elif isinstance(part, TableRef):
-                texts.append(f"({self._scan_sql(part, placeholder)})")
+                texts.append(self._from_item(part, placeholder))
             elif isinstance(part, CountStar):
                 texts.append(self.scan_plans[numbers[part.reference]].count_sql or part.text)
             elif isinstance(part, FileName):
@@ -133,6 +133,13 @@ class Planner:
             else:
                 texts.append(self._context.values.sql([part]))
         return "".join(texts)
+
+    def _from_item(self, reference: TableRef, placeholder: ScanPlaceholder | None) -> str:
+        sql = self._scan_sql(reference, placeholder)
+        scan_plan = self.scan_plans[self._analyzed.request_numbers[reference]]
+        # DuckDB can turn a table's join with itself into a grouping, but not that of a subquery.
+        is_read_twice = sum(e.table is reference.table for e in self._analyzed.requests) > 1
+        return (is_read_twice and scan_plan.as_cached_table(sql)) or f"({sql})"
 
     def _scan_sql(self, reference: TableRef, placeholder: ScanPlaceholder | None) -> str:
         scan_plan = self.scan_plans[self._analyzed.request_numbers[reference]]

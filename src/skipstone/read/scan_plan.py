@@ -28,11 +28,13 @@ from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.read.hive_index_tables import index_table_rows
 from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.quoting import identifier
 from skipstone.table.caches.point_lookup import Lookup
 from skipstone.table.executor import TableScan
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.scan.small_tables import kept_rows
+from skipstone.table.scan_cache.cache_file import column_keys
 
 T = TypeVar("T")
 
@@ -163,6 +165,21 @@ class ScanPlan:
         if self.extra_rows_sql:
             rows = f"({rows}) UNION ALL ({self.extra_rows_sql})"
         return f"FROM ({rows}) WHERE {self.filter_sql}" if self.filter_sql else rows
+
+    def as_cached_table(self, sql: str) -> str | None:
+        """Return the name of a table of the scan cache that can stand for `sql`, if there is one.
+
+        That table has further columns. A query that has no `*` cannot see them, as long as they
+        are the table's own under their present names: it would have requested any that it names.
+        """
+        cache, request = self.context.scanner.cache_reader, self.request
+        if not (cache and cache.scans) or len(request.columns) == len(request.table.columns):
+            return None
+        scan, names = cache.scans[-1], (identifier(each.name) for each in self.projection.columns)
+        if sql != f"SELECT {', '.join(names)} FROM {scan.table}":
+            return None
+        unrenamed = (each for each in request.table.columns if each.name == each.stored_name)
+        return scan.table if scan.file.contents.columns <= column_keys(unrenamed) else None
 
     def found_rows(self) -> pa.Table | None:
         """Return the scan's rows as `Scanner.in_memory` takes them, if they are few and at hand."""

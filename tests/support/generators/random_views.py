@@ -82,6 +82,7 @@ class Select:
         tables: The joined tables, a letter each: "f", "fd" or "fde".
         keys: The grouping expressions, or all the selected ones if the query does not group.
         aggregates: The aggregate calls. None if the query does not group.
+        may_roll_up: Whether it may be spelled with grouping sets, and with a window.
     """
 
     tables: str
@@ -89,6 +90,7 @@ class Select:
     aggregates: list | None
     filters: list
     having: str = ""
+    may_roll_up: bool = False
 
     def sql(self, rng):
         names = rng.sample(self.tables, len(self.tables))
@@ -104,9 +106,15 @@ class Select:
         items = [
             f"{each} AS o{at}" if rng.random() < 0.7 else each for at, each in enumerate(items)
         ]
+        rolls_up = self.may_roll_up and self.aggregates and self.keys and rng.random() < 0.2
+        if rolls_up:
+            window = rng.choice([f"PARTITION BY {self.keys[0]}", "ORDER BY count(*) DESC", ""])
+            items += [f"sum(count(*)) OVER ({window}) AS w", f"grouping({self.keys[-1]}) AS level"]
         text = f"SELECT {', '.join(items)} FROM {source}"
         text += f" WHERE {' AND '.join(conditions)}" if conditions else ""
-        if self.aggregates is not None and self.keys:
+        if rolls_up:
+            text += f" GROUP BY {rng.choice(['ROLLUP', 'CUBE'])} ({', '.join(self.keys)})"
+        elif self.aggregates is not None and self.keys:
             places = ", ".join(str(at + 1) for at in range(len(self.keys)))
             text += f" GROUP BY {rng.choice(['ALL', places, ', '.join(self.keys)])}"
         return text + (f" HAVING {self.having}" if self.having else "")
@@ -186,7 +194,9 @@ def query(rng, near):
     having = rng.choice(["", "", "count(*) > 2", f"{aggregates[0]} IS NOT NULL"])
     if near.aggregates is None and keys and rng.random() < 0.5:
         return Select(tables, keys, None, filters)
-    return Select(tables, list(dict.fromkeys(keys)), rng.sample(aggregates, 2), filters, having)
+    return Select(
+        tables, list(dict.fromkeys(keys)), rng.sample(aggregates, 2), filters, having, True
+    )
 
 
 def wrapped(rng, text):

@@ -87,30 +87,40 @@ class Study:
 
         return list(map(self._advice, choose(self._candidates, fits, self._kept)))
 
-    def next_advice(self, room: StorageBudget) -> Advice | None:
-        """Return the next proposal to try. A design holds until one of its parts is rejected."""
+    def next_trial(self, room: StorageBudget) -> list[Advice]:
+        """Return the next proposals to try together, or none at the end.
+
+        Those are one index, or the views that serve just the same queries, since each of them alone
+        may gain too little to measure. A design holds until one of its parts is rejected.
+        """
         if self._untried is None:
             self._untried = self.design(room)
-        return self._untried.pop(0) if self._untried else None
+        if not (untried := self._untried):
+            return []
+        trial = [each for each in untried if each is untried[0] or _go_together(each, untried[0])]
+        self._untried = [each for each in untried if each not in trial]
+        return trial
 
-    def exclude(self, is_unwanted: Callable[[Candidate], bool]) -> None:
-        self._candidates = [each for each in self._candidates if not is_unwanted(each)]
+    def rule_out(self, is_hopeless: Callable[[Candidate, object], bool]) -> None:
+        """Expect no saving of a candidate for the fingerprints, by key, where that is hopeless."""
+        for each in self._candidates:
+            savings = each.savings.items()
+            each.savings = {q: s for q, s in savings if not is_hopeless(each, q.recorded.key)}
 
     def note_tried(self, advice: Advice, is_kept: bool) -> None:
         """Take a candidate out of later designs, which then build on it or do without it.
 
-        Other indexes with the same first key would fail the same queries as a rejected one did.
+        The rest of a rejected candidate's family would fail the same queries.
         """
         tried = advice.candidate
         assert tried is not None
-        self.exclude(lambda each: each is tried)
+        self._candidates.remove(tried)
         if is_kept:
             self._kept.append(tried)
             return
         self._untried = None
-        for each in self._candidates:
-            if tried.first_key and (each.table, each.first_key) == (tried.table, tried.first_key):
-                each.savings = {q: s for q, s in each.savings.items() if q not in tried.savings}
+        failed = tried.fingerprints
+        self.rule_out(lambda each, key: each.family == tried.family and key in failed)
 
     def _advice(self, gain: Gain) -> Advice:
         candidate, table, names = gain.candidate, gain.candidate.table, self._names
@@ -224,6 +234,12 @@ class Advisor:
             for view in views
             if view is not extra
         )
+
+
+def _go_together(one: Advice, other: Advice) -> bool:
+    ours, theirs = one.candidate, other.candidate
+    assert ours is not None and theirs is not None
+    return ours.is_view and theirs.is_view and ours.fingerprints == theirs.fingerprints
 
 
 def drop_statement(table: Table, extra: Index | View, names: SqlNames | None = None) -> str:

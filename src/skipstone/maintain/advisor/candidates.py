@@ -50,6 +50,19 @@ class Candidate:
     first_key: tuple[bool, int] | None = None
     savings: dict[WorkloadQuery, list[Saving]] = field(default_factory=dict)
 
+    @property
+    def family(self) -> object:
+        """What it has in common with the candidates that would fare alike.
+
+        That is an index's table and first key. A view is a family by itself.
+        """
+        return (self.table.id, self.first_key) if self.first_key else self.definition
+
+    @property
+    def fingerprints(self) -> set[object]:
+        """The keys of the recorded queries that it is expected to help."""
+        return {query.recorded.key for query in self.savings}
+
     def add_saving(self, query: WorkloadQuery, saving: Saving) -> None:
         """Record the saving, if it is less work than the scans that it replaces."""
         if saving.work < (before := sum(query.scans[at].work for at in saving.scans)):

@@ -1,12 +1,12 @@
 """The rules of self-tuning: which of its indexes and views still pay, and what may be tried again.
 
-Nothing here does I/O. To keep a design from flapping, each drop of a definition multiplies both the
-wait before it is tried again, and the patience with it once it is back.
+Nothing here does I/O. To keep a design from flapping, each drop multiplies both the wait before
+the like is tried again, and the patience with it once it is back.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from skipstone.catalog.versions.history import WriteCounts
@@ -25,7 +25,7 @@ _ROUNDS_AFTER_REJECTION = 1000
 _LONGEST_WAIT = 7 * 86_400_000_000
 _REWRITES = 3  # merges write a row about this often
 _GROWTH_TO_STUDY_AGAIN = 4
-_MAX_SETBACKS = 500
+_MAX_SETBACKS = 2000
 
 
 class Tuned(NamedTuple):
@@ -120,24 +120,26 @@ class Review:
         self.state.studied = {digest(each.key): each.count for each in self.recent}
         self.state.studied_for = digest(circumstances)
 
-    def may_try(self, definition: str, rows: int) -> bool:
-        """Whether to try a definition now, for a table of this many rows."""
-        setback = self.state.setbacks.get(digest(definition))
-        return not setback or (
-            self.state.rounds >= setback.retry_round
-            or self._now >= setback.retry_time
-            or rows > 2 * setback.rows
+    def must_wait(self, family: object, fingerprint: object, rows: int) -> bool:
+        """Whether it is too early to try a family of candidates again, on a table of this size."""
+        setbacks = map(self.state.setbacks.get, (digest(family), digest((family, fingerprint))))
+        return any(
+            self.state.rounds < each.retry_round
+            and self._now < each.retry_time
+            and rows <= 2 * each.rows
+            for each in filter(None, setbacks)
         )
 
     def note_kept(self, id_: str, record: TunedObject) -> None:
         self.state.objects[id_] = record
 
-    def note_rejected(self, definition: str, rows: int) -> None:
-        self._set_back(digest(definition), _ROUNDS_AFTER_REJECTION, rows)
+    def note_rejected(self, family: object, fingerprints: Iterable[object], rows: int) -> None:
+        for each in fingerprints:
+            self._set_back(digest((family, each)), _ROUNDS_AFTER_REJECTION, rows)
 
     def note_dropped(self, dropped: Tuned, rows: int) -> None:
         record = self.state.objects.pop(dropped.definition.id, TunedObject())
-        self._set_back(record.definition, self._patience(record) * _BACKOFF // 2, rows).drops += 1
+        self._set_back(record.family, self._patience(record) * _BACKOFF // 2, rows).drops += 1
 
     def _set_back(self, key: str, rounds: int, rows: int) -> Setback:
         setbacks = self.state.setbacks
@@ -148,7 +150,7 @@ class Review:
         return setbacks[key]
 
     def _patience(self, record: TunedObject) -> int:
-        return int(_BACKOFF ** self.state.setbacks.get(record.definition, Setback()).drops)
+        return int(_BACKOFF ** self.state.setbacks.get(record.family, Setback()).drops)
 
     def _settle(self, tuned: Tuned, snapshot: Snapshot, writes: Mapping[str, WriteCounts]) -> str:
         """Update the record of one index or view. Return why it is to be dropped, or ""."""

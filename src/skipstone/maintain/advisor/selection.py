@@ -19,6 +19,7 @@ from skipstone.sql.ast_statements import AdviceBudget
 Fits = Callable[[Sequence[Candidate]], bool]
 
 MIN_SPEEDUP = 1.5  # a candidate must make some fingerprint this many times faster
+_MIN_SPEEDUP_OF_A_VIEW = 1.15  # it often serves one of several like parts of a query
 _TOLERATED_EXCESS = 0.1  # sizes swing between merges
 _WORTH_MORE_SPACE = 1.2  # the design chosen by saving alone must be this many times faster
 
@@ -91,7 +92,8 @@ def is_worthwhile(candidate: Candidate, design: Sequence[Candidate]) -> bool:
     speedups = (
         _seconds(each, design) / _seconds(each, with_it) for each in by_fingerprint.values()
     )
-    return any(each >= MIN_SPEEDUP for each in speedups) and _net_saving(candidate, design) > 0
+    least = _MIN_SPEEDUP_OF_A_VIEW if candidate.is_view else MIN_SPEEDUP
+    return any(each >= least for each in speedups) and _net_saving(candidate, design) > 0
 
 
 def _net_saving(candidate: Candidate, design: Sequence[Candidate]) -> float:

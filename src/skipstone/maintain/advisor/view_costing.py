@@ -36,7 +36,7 @@ from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.codegen.projection import Projection
 from skipstone.write.coercion import conform
 
-_MAX_CANDIDATES = 40
+_MAX_CANDIDATES = 150
 _MAX_FAN_OUT = 16  # a view whose joins multiply its largest table's rows by more is not proposed
 _SMALL_SHARE = 1 / 20  # a query block is well served by a view that leaves this share of its work
 SECONDS_A_REFRESH = 0.02

@@ -1,6 +1,7 @@
 """What self-tuning remembers from round to round, and its log. Times are microseconds since 1970.
 
-A *digest* stands for a fingerprint or for a definition, so that no value of a query is kept.
+A *digest* stands for a fingerprint or for a family of the advisor's candidates, so that no value
+of a query is kept.
 """
 
 from __future__ import annotations
@@ -31,14 +32,14 @@ class TunedObject:
     """An index or view that self-tuning has made.
 
     Attributes:
-        definition: Its digest.
+        family: The digest of its family of candidates.
         fingerprints: The digests of the queries that it was measured to help.
         gain: The seconds that it saves each run that uses it.
         balance: The seconds that it has lately saved queries, less those that it has cost writes.
         idle_rounds: For how many rounds in a row its table was queried, and it was not used.
     """
 
-    definition: str = ""
+    family: str = ""
     fingerprints: list[str] = field(default_factory=list)
     build_seconds: float = 1.0
     gain: float = 0.0
@@ -48,7 +49,7 @@ class TunedObject:
 
 @dataclass
 class Setback:
-    """The past of a definition that was rejected or dropped.
+    """The past of a family of candidates, after one was rejected or dropped.
 
     Attributes:
         drops: How often it has been dropped.
@@ -73,7 +74,8 @@ class TuningState:
         studied: The same, at the last round that looked for a design and found nothing to add.
         studied_for: A digest of all else that this design depended on.
         objects: By the id of the index or view.
-        setbacks: By the digest of the definition.
+        setbacks: For a drop, by the digest of the family. For a rejection, by that of the family
+            together with a fingerprint.
     """
 
     rounds: int = 0

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NoReturn
 
 from skipstone.common.identifiers import Name, fold_case
@@ -28,6 +29,7 @@ from skipstone.plan.analysis.query_blocks import (
     is_aggregate,
 )
 from skipstone.plan.analysis.table_refs import Order, TableRef
+from skipstone.plan.analysis.windows import has_grouping, has_window, read_grouping, read_window
 from skipstone.plan.expr import duckdb_ast
 from skipstone.plan.expr.constants import ConstantExpr, call_arguments
 from skipstone.plan.expr.expressions import (
@@ -61,6 +63,10 @@ class _AggregateExprBuilder(ExprBuilder):
     """
 
     def read(self, node: Node, depth: int = 0) -> Expr:
+        if node["class"] == "WINDOW":
+            return read_window(node, partial(self.read, depth=depth + 1))
+        if node["type"] == "GROUPING_FUNCTION" and "children" in node:
+            return read_grouping(node, partial(self.read, depth=depth + 1))
         function = fold_case(node.get("function_name", "")) if node["class"] == "FUNCTION" else ""
         name = _AGGREGATE_SYNONYMS.get(function, function.upper())
         if name not in AGGREGATES:
@@ -108,8 +114,8 @@ class QueryBlockBuilder:
 
     def read(self, select: Node) -> QueryBlock:
         """Return the SELECT as a query block, or raise NotAQueryBlockError."""
-        if select.keys() & {"qualify", "sample"} or len(select.get("group_sets", ())) > 1:
-            raise NotAQueryBlockError("has QUALIFY, a sample or several grouping sets")
+        if select.keys() & {"qualify", "sample"}:
+            raise NotAQueryBlockError("has QUALIFY or a sample")
         self._columns = self._from(select["from_table"])
         if len({each.table.id for each in self._references}) < len(self._references):
             raise NotAQueryBlockError("reads a table twice")
@@ -126,6 +132,7 @@ class QueryBlockBuilder:
         for modifier in select.get("modifiers", ()):
             query_block = self._modified(query_block, modifier)
         query_block = replace(query_block, group_keys=self._group_keys(select, query_block))
+        query_block = _with_grouping_sets(select, query_block)
         if (
             query_block.is_distinct
             and query_block.group_keys is None
@@ -275,8 +282,8 @@ class QueryBlockBuilder:
         expr = self._exprs.read(node)
         if not is_understood(expr) or depth > len(self._aliases):
             raise NotAQueryBlockError(
-                "has a subquery, a window, an aggregate other than count, sum, avg, min and max, "
-                "or a function that may vary"
+                "has a subquery, an unusual window, an aggregate other than count, sum, avg, min "
+                "and max, or a function that may vary"
             )
         return self._resolved(expr, is_late, depth)
 
@@ -308,6 +315,23 @@ class QueryBlockBuilder:
         raise NotAQueryBlockError(
             f'names "{".".join(name)}", which is not surely a column of its tables'
         )
+
+
+def _with_grouping_sets(select: Node, query_block: QueryBlock) -> QueryBlock:
+    """Add any grouping sets. Refuse those, and windows, where a view could not serve them."""
+    keys, sets = query_block.group_keys, select.get("group_sets", ())
+    if has_window((*query_block.conditions, *(keys or ()))) or (
+        has_window(query_block.results)
+        and (keys is None or select["aggregate_handling"] != "STANDARD_HANDLING")
+    ):
+        raise NotAQueryBlockError("has a window, and no GROUP BY that lists its keys")
+    if len(sets) <= 1:
+        if has_grouping((*query_block.results, *query_block.conditions)):
+            raise NotAQueryBlockError("has grouping(), and only one grouping set")
+        return query_block
+    if not all(isinstance(key, Column) for key in keys or ()):
+        raise NotAQueryBlockError("has several grouping sets, of more than columns")
+    return replace(query_block, group_sets=tuple(map(tuple, sets)))
 
 
 def renamed(query_block: QueryBlock, aliases: Sequence[str]) -> QueryBlock:

@@ -93,6 +93,7 @@ class QueryBlock:
         group_keys: The GROUP BY expressions. They are empty for an aggregate of all rows, and None
             if the SELECT does not aggregate. A plain SELECT DISTINCT usually becomes a GROUP BY of
             its items.
+        group_sets: If there are several grouping sets, the positions in `group_keys` of each.
         orders: The ORDER BY. A constant there is a position in the select list.
         limits: LIMIT and OFFSET, each as its keyword and its count.
         text: The SELECT as it was written, as a list of SQL strings and of holes for tables,
@@ -115,6 +116,7 @@ class QueryBlock:
     is_distinct: bool = False
     orders: tuple[Order, ...] = ()
     limits: tuple[tuple[str, ConstantExpr], ...] = ()
+    group_sets: tuple[tuple[int, ...], ...] = ()
     text: list[Any] | None = None
     views: Sequence[View] = ()
     view_id: str = ""

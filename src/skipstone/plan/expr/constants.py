@@ -50,6 +50,7 @@ _COMMON_CASTS = {
     "text": "VARCHAR",
 }
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_SMALL_SUM = re.compile(r"\(\(([0-9]{1,9})\) ([+-]) \(([0-9]{1,9})\)\)")
 _MAX_ITEMS = 1024
 _MINUTE, _MICROSECOND = dt.timedelta(minutes=1), dt.timedelta(microseconds=1)
 
@@ -228,7 +229,7 @@ class Bindings:
         """Return the operand's value, or None if it takes DuckDB to work that out."""
         atom = operand.atom
         if atom is None:
-            return None
+            return _small_sum(self.sql(operand.parts))
         if isinstance(atom, Parameter):
             constant = _from_python(self._params.get(_internal_name(atom.name)))
         else:
@@ -288,6 +289,13 @@ def _cast(constant: Constant, type_: str) -> Constant | None:
     is_same = constant.type == type_ or (constant.type == UNTYPED and type_ == "VARCHAR")
     is_iso = constant.type == UNTYPED and type_ == "DATE" and ISO_DATE.fullmatch(text)
     return Constant(type_, text) if is_same or is_iso else None
+
+
+def _small_sum(sql: str) -> Constant | None:
+    """Return the value of a text such as `((1200) + (11))`, whose INTEGER cannot overflow."""
+    if match := _SMALL_SUM.fullmatch(sql):
+        return Constant("INTEGER", str(int(match[1]) + int(match[2] + match[3])))
+    return None
 
 
 def _from_literal(text: str) -> Constant | None:

@@ -149,6 +149,8 @@ class ViewMatcher:
         rows = _RowRewriter(storage_plan, canonical, self._bindings)
         rollups = Rollups(storage_plan, canonical, rows.rewrite, self._text)
         keys = {canonical(key): rows.rewrite(key) for key in query_block.group_keys or ()}
+        if query_block.group_sets and len({*keys.values()}) < len(query_block.group_keys or ()):
+            raise MismatchError("it has one column for two keys of the grouping sets")
 
         def result(expr: Expr) -> Expr:
             if query_block.group_keys is None:
@@ -172,6 +174,7 @@ class ViewMatcher:
         own = {column for _, column in storage_plan.stored_exprs}
         is_same = (
             bool(keys)
+            and not query_block.group_sets
             and set(keys.values()) == own
             and len(query_block.tables) == len(theirs.tables)
         )

@@ -39,6 +39,7 @@ from skipstone.plan.analysis.query_blocks import (
     aggregates_in,
     is_aggregate,
 )
+from skipstone.plan.analysis.windows import has_window
 from skipstone.plan.expr.constants import Bindings, ConstantExpr
 from skipstone.plan.expr.expressions import (
     Expr,
@@ -196,6 +197,8 @@ class ViewStoragePlanner:
             if query_block is None:
                 why = query_blocks.obstacles.get(view.id) if query_blocks else None
                 raise _NotIncrementalError(f"its query {why or 'is not one SELECT'}")
+            if query_block.group_sets or has_window(query_block.results):
+                raise _NotIncrementalError("its query has a window or several grouping sets")
             if not self._evaluator.expr_settings.binary_text:
                 raise _NotIncrementalError("a default collation is set")
             return self._plan_incremental(query_block)

@@ -18,6 +18,7 @@ from skipstone.plan.analysis.query_blocks import (
     TableColumn,
     column_sql,
 )
+from skipstone.plan.analysis.windows import ORDER_KEYWORDS
 from skipstone.plan.expr.constants import Bindings, Parameter, SqlPart
 from skipstone.plan.expr.expressions import Expr, sql_parts
 from skipstone.plan.matviews.matching import ViewMatch
@@ -31,10 +32,6 @@ DOUBT = "doubt"
 """The column of `merged_groups` that is true where a group has to be computed again."""
 
 _ID = identifier(STORED_ID)
-_ORDER_KEYWORDS = {
-    "ORDER_DEFAULT": "", "ASCENDING": "ASC", "DESCENDING": "DESC", "NULLS FIRST": "NULLS FIRST",
-    "NULLS LAST": "NULLS LAST",
-}  # fmt: skip
 
 
 def id_name(table: Table) -> str:
@@ -167,12 +164,16 @@ def rewritten_query(
         f"SELECT {'DISTINCT ' * new.is_distinct}{', '.join(items)} FROM {', '.join(sources)}"
     ]
     clauses += [f"WHERE {' AND '.join(conditions)}"] * bool(conditions)
-    if new.group_keys and not skips_grouping:
+    if new.group_sets:
+        keys = list(map(sql, new.group_keys or ()))
+        sets = (f"({', '.join(keys[at] for at in each)})" for each in new.group_sets)
+        clauses.append(f"GROUP BY GROUPING SETS ({', '.join(sets)})")
+    elif new.group_keys and not skips_grouping:
         clauses.append(f"GROUP BY {', '.join(map(sql, new.group_keys))}")
     clauses += (f"HAVING {sql(expr)}" for expr in new.having)
     if new.orders:
         orders = (
-            f"{sql(expr)} {_ORDER_KEYWORDS[direction]} {_ORDER_KEYWORDS[nulls]}"
+            f"{sql(expr)} {ORDER_KEYWORDS[direction]} {ORDER_KEYWORDS[nulls]}"
             for expr, direction, nulls in new.orders
         )
         clauses.append(f"ORDER BY {', '.join(orders)}")

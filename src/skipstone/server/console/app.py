@@ -1,7 +1,7 @@
 """The Flask application: its routes, its security headers and its error pages.
 
-The pages come from `auth`, `worksheet`, `tables` and `warehouses`. Only the health check and the
-metrics are served here, and they need no login.
+The pages come from `auth`, `worksheet`, `tables`, `tuning` and `warehouses`. Only the health check
+and the metrics are served here, and they need no login.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from werkzeug.exceptions import HTTPException
 from skipstone.errors import AccessError, Error
 from skipstone.read.reporting.explain import size_text
 from skipstone.server import metrics
-from skipstone.server.console import auth, tables, warehouses, worksheet
+from skipstone.server.console import auth, tables, tuning, warehouses, worksheet
 from skipstone.server.service import Service
 
 LARGEST_REQUEST = 4 << 20
@@ -40,7 +40,7 @@ def make_app(service: Service, is_secure: bool) -> Flask:
     )
     app.jinja_env.filters.update(size=size_text, number="{:,}".format, utc=_in_utc)
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    for module in (auth, worksheet, tables, warehouses):
+    for module in (auth, worksheet, tables, tuning, warehouses):
         app.register_blueprint(module.pages)
 
     @app.get("/healthz")

@@ -93,13 +93,14 @@ def advise(context: TransactionContext, statement: st.Advise, params: Params) ->
 
 def _create_all(applier: Applier, study: Study, room: StorageBudget) -> Iterator[Advice]:
     """Try the proposals, the best first, and yield those that were committed."""
-    while advice := study.next_advice(room):
-        outcome = applier.create(advice)
-        study.note_tried(advice, is_kept=outcome.created is not None)
-        if outcome.created:
-            yield advice
-        else:
-            _log.warning("Left out, since %s: %s", outcome.reason, advice.statement)
+    while trial := study.next_trial(room):
+        outcome = applier.create(trial)
+        for advice in trial:
+            study.note_tried(advice, outcome.is_committed)
+            if outcome.is_committed:
+                yield advice
+            else:
+                _log.warning("Left out, since %s: %s", outcome.reason, advice.statement)
 
 
 def _drop(connection_state: ConnectionState, advice: Advice) -> bool:

@@ -10,9 +10,11 @@ import textwrap
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from skipstone.errors import ConflictError, DataError, ProgrammingError
 from skipstone.maintain.advisor.advisor import Advice
+from skipstone.maintain.advisor.candidates import Candidate
 from skipstone.maintain.advisor.selection import StorageBudget, indexes_and_views_of
 from skipstone.model.schema.definitions import Index, Table, View
 from skipstone.model.schema.query_history import QueryStats
@@ -25,25 +27,35 @@ from skipstone.statements.ddl.indexes import commands
 from skipstone.statements.tuning.stopwatch import Stopwatch, Timing
 from skipstone.write.transaction import Transaction
 
+MakeRoom = Callable[[TransactionContext, Table], bool]
+"""Drops one index or view that takes room from the table, or returns False."""
+
 _LEAST_SPEEDUP = 1.25  # of some fingerprint
 _MOST_SLOWDOWN, _NOISE_SECONDS = 1.12, 2e-4  # of any fingerprint
 
 
+class Built(NamedTuple):
+    """An index or view in a transaction, with its size and the time that it took to build."""
+
+    definition: Index | View
+    bytes: int
+    seconds: float
+
+
 @dataclass
 class Outcome:
-    """How one proposal fared.
+    """How the proposals of one trial fared.
 
     Attributes:
-        created: The index or view, if it was committed.
+        built: What was built for them, in their order, as far as that went.
         is_final: False if another transaction came first, so that nothing was learnt.
-        timings: Those of the queries whose plans it changes.
+        timings: Those of the queries whose plans they change.
     """
 
     reason: str = ""
-    created: Index | View | None = None
+    built: list[Built] = field(default_factory=list)
+    is_committed: bool = False
     is_final: bool = True
-    bytes: int = 0
-    build_seconds: float = 0.0
     timings: list[Timing] = field(default_factory=list)
 
     @property
@@ -58,7 +70,7 @@ class Outcome:
 
 
 class Applier:
-    """Tries the proposals of one design, each in a commit of its own.
+    """Tries the proposals of one design, a few at a time.
 
     Args:
         connection_state: The connection that builds them.
@@ -80,63 +92,60 @@ class Applier:
         self._is_tuning = is_tuning
 
     def create(
-        self, advice: Advice, make_room: Callable[[TransactionContext], bool] = lambda _: False
+        self, trial: Sequence[Advice], make_room: MakeRoom = lambda context, table: False
     ) -> Outcome:
-        """Build, time and perhaps commit a CREATE statement.
-
-        Args:
-            make_room: Drops one other index or view in the same transaction, or returns False.
-        """
+        """Build and time some CREATE statements, and commit all of them or none."""
         outcome, lake = Outcome(), self._state.lake
         with Transaction(lake) as transaction, Transaction(lake, read_only=True) as without:
-            context, new = TransactionContext(self._state, transaction, is_autocommit=True), None
+            context = TransactionContext(self._state, transaction, is_autocommit=True)
             try:
-                new = self._build(context, advice, outcome)
-                while not (fits := self._fits(context, advice.table)) and make_room(context):
-                    pass
-                if not fits:
-                    outcome.reason = "it turned out larger than the budget allows"
-                    return outcome
+                for advice in trial:
+                    outcome.built.append(self._build(context, advice))
+                    while not self._fits(context, advice.table):
+                        if not make_room(context, advice.table):
+                            outcome.reason = "it turned out larger than the budget allows"
+                            return outcome
                 without.restart(transaction.base)
-                stopwatch = Stopwatch(self._timer, without, transaction)
-                outcome.timings = _measure(stopwatch, self._history, new, advice)
-                outcome.reason = _objection(outcome, advice)
+                new = [each.definition for each in outcome.built]
+                candidates = [each.candidate for each in trial if each.candidate]
+                stopwatch = Stopwatch(self._timer, without, transaction, new)
+                outcome.timings = _measure(stopwatch, self._history, candidates)
+                outcome.reason = _objection(outcome, candidates)
                 if not outcome.reason:
                     transaction.commit()
-                    outcome.created, outcome.reason = new, _merit(outcome)
+                    outcome.is_committed, outcome.reason = True, _merit(outcome)
             except ConflictError as error:
                 outcome.reason, outcome.is_final = str(error), False
             except (DataError, ProgrammingError) as error:
                 outcome.reason = f"building it failed: {error}"
             finally:
-                if new and not outcome.created:
-                    cache = lake.shared.scan_cache
-                    cache.remove(each.path for each in cache.files(new.id))
+                cache = lake.shared.scan_cache
+                for each in () if outcome.is_committed else outcome.built:
+                    cache.remove(file.path for file in cache.files(each.definition.id))
         return outcome
 
-    def _build(self, context: TransactionContext, advice: Advice, outcome: Outcome) -> Index | View:
+    def _build(self, context: TransactionContext, advice: Advice) -> Built:
         [statement], started = parse_script(advice.statement), time.perf_counter()
+        old = context.snapshot.definitions.by_id
         if isinstance(statement, st.CreateIndex):
             index = replace(statement, is_advised=True, is_tuned=self._is_tuning)
             commands.create_index(context, index, None)
+            old = context.transaction.base.definitions.by_id  # a flush may have moved it on
         else:
             assert isinstance(statement, st.CreateMaterializedView)
             view = replace(statement, is_advised=True, is_tuned=self._is_tuning)
             matviews.create(context, view, None)
-        outcome.build_seconds = time.perf_counter() - started
-        old = context.transaction.base.definitions.by_id
-        [(new, outcome.bytes)] = (
-            (each, size)
+        [built] = (
+            Built(each, size, time.perf_counter() - started)
             for table in context.snapshot.definitions.tables
             for each, size in indexes_and_views_of(context.snapshot, table)
             if each.id not in old
         )
-        return new
+        return built
 
     def _fits(self, context: TransactionContext, table: Table) -> bool:
-        return StorageBudget(self._budget, context.snapshot, self._tables).has_room_for(
-            [(table, 0)]
-        )
+        room = StorageBudget(self._budget, context.snapshot, self._tables)
+        return room.has_room_for([(table, 0)])
 
 
 def _is_slower(timing: Timing) -> bool:
@@ -148,18 +157,18 @@ def _is_faster(timing: Timing) -> bool:
 
 
 def _measure(
-    stopwatch: Stopwatch, history: Sequence[QueryStats], new: Index | View, advice: Advice
+    stopwatch: Stopwatch, history: Sequence[QueryStats], candidates: Sequence[Candidate]
 ) -> list[Timing]:
     """Time the queries that are expected to gain, and then the others, until one objects."""
-    expected = {each.recorded.key for each in advice.candidate.savings} if advice.candidate else ()
+    expected = {key for each in candidates for key in each.fingerprints}
     timings: list[Timing] = []
-    for timing in stopwatch.timings([each for each in history if each.key in expected], new):
+    for timing in stopwatch.timings([each for each in history if each.key in expected]):
         is_in_doubt = _is_slower(timing) or not any(map(_is_faster, [timing, *timings]))
         timings.append(_confirmed(stopwatch, timing) if is_in_doubt else timing)
         if _is_slower(timings[-1]):
             return timings
     if any(map(_is_faster, timings)):
-        for timing in stopwatch.timings([e for e in history if e.key not in expected], new):
+        for timing in stopwatch.timings([e for e in history if e.key not in expected]):
             timings.append(_confirmed(stopwatch, timing) if _is_slower(timing) else timing)
             if _is_slower(timings[-1]):
                 break
@@ -173,7 +182,7 @@ def _confirmed(stopwatch: Stopwatch, first: Timing) -> Timing:
     return first._replace(before=before, after=after)
 
 
-def _objection(outcome: Outcome, advice: Advice) -> str:
+def _objection(outcome: Outcome, candidates: Sequence[Candidate]) -> str:
     """Return why the timings speak against a proposal, or "" if they do not."""
     if not outcome.timings:
         return "no recorded query would use it"
@@ -182,7 +191,7 @@ def _objection(outcome: Outcome, advice: Advice) -> str:
         return f"it makes a query {worst.after / worst.before:.1f} times slower: {_text(worst)}"
     if not any(map(_is_faster, outcome.timings)):
         return "it makes no query clearly faster"
-    if advice.candidate and outcome.saved_seconds <= advice.candidate.maintenance_seconds:
+    if outcome.saved_seconds <= sum(each.maintenance_seconds for each in candidates):
         return "it would cost the writes more time than it saves the queries"
     return ""
 

@@ -11,6 +11,7 @@ import math
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import zip_longest
 
 from skipstone.catalog.admin import leases, tuning
 from skipstone.catalog.db import commit_times
@@ -165,7 +166,7 @@ class _Round:
         )
 
     def _extend_design(self) -> bool:
-        """Try the advisor's proposals, the best first. Return False if the time ran out."""
+        """Try the advisor's proposals, the best first. Return False if some are left."""
         state, review = self._state, self._review
         with Transaction(state.lake, read_only=True) as transaction:
             snapshot = transaction.snapshot
@@ -180,21 +181,26 @@ class _Round:
         room = StorageBudget(self._budget, snapshot, tables)
         for idle in review.displaceable(snapshot):
             room.spend(idle.table, -idle.bytes)
-        study.exclude(lambda each: not review.may_try(each.definition, self._rows(each.table)))
+        rows = {table.id: snapshot.table_data(table).live_rows for table in tables}
+        study.rule_out(lambda each, key: review.must_wait(each.family, key, rows[each.table.id]))
         with state.twin() as timer:
             applier = Applier(state, timer, self._history, self._budget, tables, is_tuning=True)
-            while advice := study.next_advice(room):
+            while trial := study.next_trial(room):
                 if tuning.budget(self._catalog.database) is None:
                     return False
                 displaced: list[Tuned] = []
-                outcome = applier.create(advice, partial(self._displace, advice.table, displaced))
-                study.note_tried(advice, is_kept=outcome.created is not None)
-                self._record(advice, outcome, displaced)
-                if time.monotonic() > self._deadline:
+                outcome = applier.create(trial, partial(self._displace, displaced))
+                self._commits += outcome.is_committed
+                for each in displaced if outcome.is_committed else ():
+                    self._note_dropped(each, "it was idle, and its room was needed")
+                for advice in trial:
+                    study.note_tried(advice, outcome.is_committed)
+                self._record(trial, outcome)
+                if time.monotonic() > self._deadline or not outcome.is_final:
                     return False
         return True
 
-    def _displace(self, table: Table, displaced: list[Tuned], context: TransactionContext) -> bool:
+    def _displace(self, displaced: list[Tuned], context: TransactionContext, table: Table) -> bool:
         """Drop an idle index or view that takes room from the table. Return False if none does."""
         for idle in self._review.displaceable(context.snapshot):
             if idle.table.id == table.id or not self._budget.is_factor:
@@ -203,28 +209,23 @@ class _Round:
                 return True
         return False
 
-    def _record(self, advice: Advice, outcome: Outcome, displaced: Sequence[Tuned]) -> None:
-        assert advice.candidate is not None
-        definition, review = advice.candidate.definition, self._review
-        if outcome.created:
-            self._commits += 1
-            for each in displaced:
-                self._note_dropped(each, "it was idle, and its room was needed")
-            runs = sum(each.query.count for each in outcome.timings)
-            fingerprints = [digest(each.query.key) for each in outcome.timings]
-            gain = outcome.saved_seconds / runs
-            record = TunedObject(digest(definition), fingerprints, outcome.build_seconds, gain)
-            review.note_kept(outcome.created.id, record)
-        elif outcome.is_final:
-            review.note_rejected(definition, self._rows(advice.table))
-        else:
-            self._deadline = 0  # the lake has changed, so the next round starts afresh
-        self._save(
-            TuningEvent(
-                commit_times.now(), "create" if outcome.created else "reject", advice.statement,
-                outcome.bytes, advice.expected_speedup, outcome.speedup, outcome.reason,
-            )
-        )  # fmt: skip
+    def _record(self, trial: Sequence[Advice], outcome: Outcome) -> None:
+        review, action = self._review, "create" if outcome.is_committed else "reject"
+        for advice, built in zip_longest(trial, outcome.built):
+            assert advice.candidate is not None
+            family, hoped_for = advice.candidate.family, advice.candidate.fingerprints
+            if outcome.is_committed:
+                runs = sum(each.query.count for each in outcome.timings) * len(trial)
+                fingerprints = [digest(each.query.key) for each in outcome.timings]
+                gain = outcome.saved_seconds / runs
+                record = TunedObject(digest(family), fingerprints, built.seconds, gain)
+                review.note_kept(built.definition.id, record)
+            elif outcome.is_final:
+                review.note_rejected(family, hoped_for, self._rows(advice.table))
+            size = built.bytes if built else advice.bytes
+            speedups = advice.expected_speedup, outcome.speedup
+            now = commit_times.now()
+            self._save(TuningEvent(now, action, advice.statement, size, *speedups, outcome.reason))
 
     def _drop(self, tuned: Tuned, reason: str) -> None:
         if tuned.table.id not in self._table_ids:

@@ -46,19 +46,25 @@ class Stopwatch:
     Args:
         connection_state: A connection that is used for nothing else.
         without: A transaction that has changed nothing, at the version on which `built` builds.
+        new: What `built` has made.
     """
 
     def __init__(
-        self, connection_state: ConnectionState, without: Transaction, built: Transaction
+        self,
+        connection_state: ConnectionState,
+        without: Transaction,
+        built: Transaction,
+        new: Sequence[Index | View],
     ) -> None:
+        self._new = new
         self._state = connection_state
         self._contexts = [TransactionContext(connection_state, e, False) for e in (without, built)]
         self._pending = built.snapshot.folder_ids() - built.base.folder_ids()
         connection_state.query_log.is_on = False
 
-    def timings(self, history: Sequence[QueryStats], new: Index | View) -> Iterator[Timing]:
+    def timings(self, history: Sequence[QueryStats]) -> Iterator[Timing]:
         """Time each of the queries whose plan `new` changes. One that fails is left out."""
-        affected = [(each, found) for each in history if (found := self._affected(each, new))]
+        affected = [(each, found) for each in history if (found := self._affected(each))]
         self._fill_cache(affected)
         for query, examples in affected:
             try:
@@ -80,14 +86,14 @@ class Stopwatch:
         before, after = (sum(each) / len(best) for each in zip(*best, strict=True))
         return Timing(query, examples, before, after)
 
-    def _affected(self, query: QueryStats, new: Index | View) -> list[str]:
+    def _affected(self, query: QueryStats) -> list[str]:
         """Return some examples of a query whose plans read `new`, or probe on its account."""
         found: list[str] = []
         for sql in list(dict.fromkeys(each.sql for each in query.samples))[: 2 * _EXAMPLES]:
             for prepared in self._planned(query, sql, self._contexts[1]):
-                if _depends_on(prepared, new) and len(found) < _EXAMPLES:
+                if any(_depends_on(prepared, e) for e in self._new) and len(found) < _EXAMPLES:
                     found.append(sql)
-                if not _reads_tables_of(prepared, new):
+                if not any(_reads_tables_of(prepared, each) for each in self._new):
                     return []
         return found
 

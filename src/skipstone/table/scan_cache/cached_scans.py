@@ -55,6 +55,10 @@ class CachedScan:
     def rows(self) -> int:
         return sum(map(len, self.ranges))
 
+    @property
+    def table(self) -> str:
+        return f"{self.database.name}.{TABLE}"
+
     def sql(self, projection: Projection, blob: Blob) -> str:
         tests = []
         if self.rows < self.file.contents.rows:
@@ -66,7 +70,7 @@ class CachedScan:
             tests.append(f"{ROW_ID} >= {self.first_row}")
         if self.deleted:
             tests.append(id_not_among(self.deleted, blob))
-        rows = f"SELECT {projection.items({}, ROW_ID)} FROM {self.database.name}.{TABLE}"
+        rows = f"SELECT {projection.items({}, ROW_ID)} FROM {self.table}"
         return f"{rows} WHERE {' AND '.join(tests)}" if tests else rows
 
 
