@@ -5,6 +5,7 @@ adapter for each system, and `harness` the data, the queries and the timer.
 """
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -32,11 +33,13 @@ def main() -> None:
     )
     parser.add_argument("--chart", type=Path, help="draw the SF1 times to this file")
     parser.add_argument("--tpch", type=Path, help="a folder with TPC-H's q01.sql to q22.sql")
+    parser.add_argument("--tpcds", type=Path, help="a folder with queries of TPC-DS, as q*.sql")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
     figures = []
     for part in (part for name in arguments.only for part in groups[name]):
         with tempfile.TemporaryDirectory(dir=arguments.data) as work:
+            os.environ["XDG_CACHE_HOME"] = work  # each part starts with an empty cache
             figures += part(arguments, Path(work))
     print_table(("measure", "Skipstone"), figures)
 

@@ -1,4 +1,4 @@
-"""TPC-H's tables as Parquet files, which are generated on first use and then reused."""
+"""The tables of TPC-H and TPC-DS as Parquet files, generated on first use and then reused."""
 
 import subprocess
 import sys
@@ -15,6 +15,14 @@ def orders(folder: Path, scale: int) -> Path:
 
 def part(folder: Path, scale: int) -> Path:
     return table(folder, scale, "part")
+
+
+def tpcds(folder: Path) -> list[Path]:
+    """Return the paths of all tables of TPC-DS at SF1, and generate them if they are missing."""
+    if not (tables := folder / "tpcds").exists():
+        command = [Path(sys.executable).with_name("tpcgen-cli"), "tpcds", "parquet", "-s", "1"]
+        subprocess.run([*command, "--output-dir", tables], check=True, capture_output=True)
+    return sorted(tables.glob("*.parquet"))
 
 
 def table(folder: Path, scale: int, name: str) -> Path:

@@ -7,7 +7,7 @@ from pathlib import Path
 from cases import comparison
 from cases import everyday as everyday_case
 from cases.start_up import time_start
-from cases.tpch import Tpch
+from cases.tpch import TABLES, Warehouse, query_texts
 from harness import data
 from harness.report import Figures, print_table
 from harness.tables import lineitem_table
@@ -70,27 +70,53 @@ def _report_steady(arguments: Namespace, work: Path, scale: int) -> Figures:
 
 
 def tpch(arguments: Namespace, work: Path) -> Figures:
-    """TPC-H at SF1 against DuckDB over Parquet, before and after the advisor's design."""
+    """TPC-H at SF1 against a DuckDB file, with no index and then self-tuned."""
+    return _tpch(arguments, work, 1)
+
+
+def tpch10(arguments: Namespace, work: Path) -> Figures:
+    """The same at SF10."""
+    return _tpch(arguments, work, 10)
+
+
+def tpcds(arguments: Namespace, work: Path) -> Figures:
+    """The same for TPC-DS at SF1."""
+    if arguments.tpcds is None:
+        return [("TPC-DS", "not measured without --tpcds")]
+    texts = query_texts(arguments.tpcds, has_parameters=False)
+    return _untuned_and_tuned("TPC-DS SF1", Warehouse(data.tpcds(arguments.data), texts, work))
+
+
+def _tpch(arguments: Namespace, work: Path, scale: int) -> Figures:
     if arguments.tpch is None:
         return [("TPC-H", "not measured without --tpch")]
-    lake = Tpch(arguments.data, 1, arguments.tpch, work / "lake")
-    plain = lake.all_times()
-    seconds, growth = lake.follow_advice()
-    advised = lake.all_times()
-    rows = [
-        (f"Q{number}", *(f"{ms:.0f}" for ms in (*before, *after)))
-        for number, (before, after) in enumerate(zip(plain, advised, strict=True), 1)
-    ]
-    print_table(("TPC-H SF1, ms", "no index", "DuckDB", "advised", "DuckDB"), rows)
-    figures = []
-    for design, times in (("no index", plain), ("`ADVISE BUDGET '4x' APPLY`", advised)):
-        ours, theirs = map(sum, zip(*times, strict=True))
-        ratios = [one / other for one, other in times]
-        worst = f"Q{ratios.index(max(ratios)) + 1} at {max(ratios):.2f}x"
-        figure = f"{ours / theirs:.2f}x its time in all ({ours:,.0f} ms and {theirs:,.0f} ms), "
-        figure += f"{statistics.geometric_mean(ratios):.2f}x as a mean, and {worst}"
-        figures.append((f"TPC-H SF1 with {design}, against DuckDB over Parquet", figure))
-    return [*figures, ("the same: `ADVISE ... APPLY`", f"{seconds:.0f} s; {growth:.1f}x the disk")]
+    sources = [data.table(arguments.data, scale, name) for name in TABLES]
+    texts = query_texts(arguments.tpch, has_parameters=True)
+    return _untuned_and_tuned(f"TPC-H SF{scale}", Warehouse(sources, texts, work))
+
+
+def _untuned_and_tuned(title: str, case: Warehouse) -> Figures:
+    with case.db:
+        uncached, passes = case.first_pass_with_no_cache(), case.passes()
+        plain, plain_disk = case.times(), case.disk()
+        seconds = case.tune()
+        case.passes()
+        tuned, tuned_disk = case.times(), case.disk()
+    rows = [(name, *(f"{ms:.0f}" for ms in (*plain[name], *tuned[name]))) for name in plain]
+    print_table((f"{title}, ms", "no index", "DuckDB", "tuned", "DuckDB"), rows)
+    listed = ", ".join(f"{ms / 1000:.1f} s" for ms in passes)
+    figures = [(f"{title}, the first passes", f"{listed}; {uncached / 1000:.1f} s with no cache")]
+    for design, times, disk in (("no index", plain, plain_disk), ("tuned", tuned, tuned_disk)):
+        mean = statistics.geometric_mean(ours / theirs for ours, theirs in times.values())
+        ours, theirs = map(sum, zip(*times.values(), strict=True))
+        figure = f"{mean:.2f}x its time; in all {ours:,.0f} ms and {theirs:,.0f} ms; "
+        figure += f"{disk[0] / 1e6:,.0f} MB, and {disk[1] / 1e6:,.0f} MB of cache"
+        figures.append((f"{title}, {design}, against {case.duck_bytes / 1e6:,.0f} MB", figure))
+    # Each time counts in proportion to DuckDB's beside it, which cancels the machine's drift.
+    changes = {name: a / b / (plain[name][0] / plain[name][1]) for name, (a, b) in tuned.items()}
+    worst = max(changes, key=changes.__getitem__)
+    figure = f"{seconds:.0f} s; at worst, {worst} takes {changes[worst]:.2f}x its untuned time"
+    return [*figures, (f"{title}, the round of tuning", figure)]
 
 
 def start(arguments: Namespace, work: Path) -> Figures:
@@ -143,4 +169,4 @@ def _report_comparison(title: str, results: dict[str, dict[str, float]]) -> list
     return [(f"{title}, a to e against the fastest peer, {peer}", figure)]
 
 
-PARTS = sf1, changing, steady, everyday, tpch, start, sf10, changing10, steady10
+PARTS = sf1, changing, steady, everyday, tpch, tpcds, start, sf10, changing10, steady10, tpch10

@@ -13,6 +13,9 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 from server_process import PASSWORD, Account, Server
 
+from skipstone.catalog.admin import tuning
+from skipstone.model.schema.tuning import TuningEvent
+
 MARKUP = "<img src=x onerror=alert(1)>"
 ORDERS = f"""
     CREATE TABLE orders WITH (file_rows = 20000) AS
@@ -179,6 +182,17 @@ def test_the_pages_keep_to_the_grants(server):
                 assert not browser.open(f"{open_}/apply", statement="CREATE INDEX i ON open (i)").ok
                 assert "vault" not in browser.open("/tables/").text
             assert all(ann.open(path).ok for path in (open_, f"{open_}/advice", "/warehouses/"))
+
+
+def test_only_an_admin_sees_what_tuning_did(server):
+    with closing(Account(server, "ann")) as account:
+        account.owner.sql("ALTER LAKE SET (auto_index = '3x')")
+        event = TuningEvent(1, "reject", f"CREATE INDEX {MARKUP}", 5, 2.0, None, "it is slower")
+        tuning.save(account.owner._backend.connection_state.lake.catalog.database, None, event)
+        with Browser(account) as boss, Browser(account, "ann") as ann:
+            shown = boss.open("/tuning/").text
+            assert "within 3x" in shown and "it is slower" in shown and MARKUP not in shown
+            assert "Only the role admin" in ann.open("/tuning/").text
 
 
 def test_results_and_errors_show_an_open_transaction(server):

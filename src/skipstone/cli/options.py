@@ -40,7 +40,7 @@ def lake_options(command: Command) -> Command:
         click.option("--threads", type=click.IntRange(min=1), help="Default: one for each core."),
         _setting("--catalog", "URL", "Such as postgresql://user@host/database. Needed for S3."),
         _setting("--key", "KEY", "file:PATH or aws-kms:KEY_ID, for an encrypted lake."),
-        _setting("--cache-dir", "DIR", "Caches files from S3. Default: ~/.cache/skipstone."),
+        _setting("--cache-dir", "DIR", "The disk cache. Default: ~/.cache/skipstone."),
         _setting("--cache-size", "SIZE", "The size of that cache. Default: 10GB."),
         _setting("--spill-size", "SIZE", "The local disk that spilling may take."),
     )

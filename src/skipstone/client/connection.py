@@ -63,7 +63,7 @@ def connect(
         catalog: The URL of a PostgreSQL or SQLite database that holds the lake's catalog. By
             default, the catalog is a SQLite file in the lake's folder.
         storage_options: Settings for S3, such as the endpoint and the credentials.
-        cache_dir: The local folder for data cached from S3.
+        cache_dir: The local folder for the scan cache, and for data cached from S3.
         cache_size: The size limit of that cache, in bytes or as text such as "10GB".
         spill_size: The limit on local disk space for spilled data. Beyond it, a lake in S3 spills
             to its bucket, unless `read_only` is set.
