@@ -166,7 +166,7 @@ def test_vacuum_frees_the_catalog(db, lake, parquet_files):
         db.sql("CREATE VIEW v AS FROM t; DROP VIEW v; OPTIMIZE; VACUUM RETAIN 0 SECONDS")
         assert rows(idle, "SELECT count(*) FROM t") == [(50998,)]
     catalog_files = {*lake.glob("skipstone.db*")} - {lake / "skipstone.db-reserve"}
-    assert sum(path.stat().st_size for path in catalog_files) < 340_000
+    assert sum(path.stat().st_size for path in catalog_files) < 350_000
     db.sql("DROP TABLE t; VACUUM RETAIN 0 SECONDS")
     with closing(sqlite3.connect(lake / "skipstone.db")) as catalog:
         names = catalog.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()

@@ -103,7 +103,7 @@ def test_what_slows_a_query_down_is_never_seen(twins, monkeypatch, caplog, state
 @pytest.mark.thorough
 def test_it_follows_a_workload_that_changes_and_leaves_users_indexes_alone(twins):
     db = twins.db
-    db.sql("CREATE INDEX mine ON t (total) INCLUDE (total)")
+    db.sql("CREATE INDEX mine ON t (total) INCLUDE (total); ALTER LAKE SET (auto_index = '9x')")
     assert round_after(db, BY_CUSTOMER) == ["create"]
     actions = [action for _ in range(7) for action in round_after(db, BY_ITEM)]
     assert actions == ["create", "drop"] and "no query has used it" in log(db)[-1][-1]
@@ -165,11 +165,42 @@ def test_a_users_change_during_a_trial_wins(twins, lake, monkeypatch):
     assert indexes(twins.db) == [] and twins.db.check() == []
 
 
-def test_erasing_the_history_erases_the_log_and_what_was_made_for_it(twins):
-    round_after(twins.db, BY_SHOP)
-    twins.db.sql("VACUUM RETAIN 0 SECONDS")
-    assert log(twins.db) == []
-    assert round_after(twins.db) == ["drop"]
+def test_erasing_the_history_erases_its_values_from_the_log_and_from_views(twins):
+    db, secret = twins.db, "SELECT sum(id) FILTER (item = 8642) FROM t WHERE shop = {}"
+    assert round_after(db, secret, BY_CUSTOMER) == ["create", "create"]
+    assert "8642" in str(db.sql("SHOW MATERIALIZED VIEWS").fetchall())
+    db.sql("VACUUM RETAIN 0 SECONDS")
+    assert log(db) == db.sql("SHOW MATERIALIZED VIEWS").fetchall() == []
+    assert round_after(db) == [] and len(indexes(db)) == 1
+
+
+@pytest.mark.thorough
+def test_a_query_that_no_longer_ends_does_not_hold_a_round_up(twins, monkeypatch):
+    monkeypatch.setattr("skipstone.maintain.advisor.workload._LEAST_SECONDS_ALLOWED", 0.5)
+    db = twins.db
+    db.sql("CREATE TABLE size AS SELECT 1 AS n")
+    ids = "(SELECT max(id) FROM t WHERE customer = 7)"
+    db.sql(f"SELECT max(hash(i)) + {ids} FROM size, range(n) r(i)").fetchall()
+    db.sql("UPDATE size SET n = 2000000000")
+    assert round_after(db, BY_CUSTOMER) == ["create"]
+
+
+@pytest.mark.thorough
+def test_rounds_for_one_table_leave_the_others_queries_for_later(twins):
+    db = twins.db
+    db.sql("CREATE TABLE other AS SELECT 1 AS n")
+    run(db, BY_CUSTOMER)
+    for _ in range(4):
+        run(db, "FROM other WHERE n = {}")
+        db.compact("other")
+    assert log(db) == [] and round_after(db) == ["create"]
+
+
+def test_what_a_user_drops_does_not_come_straight_back(twins):
+    round_after(twins.db, BY_CUSTOMER)
+    twins.db.sql(f"DROP INDEX {indexes(twins.db)[0]}")
+    round_after(twins.db, BY_CUSTOMER)
+    assert not any(name.startswith("auto_by") for name in indexes(twins.db))
 
 
 @pytest.mark.plain_folder

@@ -81,6 +81,17 @@ def test_an_expression_never_sees_a_deleted_row(db):
         db.sql("CACHE TABLE t")
 
 
+def test_no_name_in_a_query_finds_a_helper_column(twins):
+    twins.check("SELECT k + 1 AS _row_id, _row_id * 2 FROM t WHERE id IN (SELECT max(id) FROM t)")
+    twins.check("SELECT count(*) FROM t a, t b WHERE a.id = b.id + 1 AND a.k <> b.k")
+
+
+def test_a_users_error_is_not_taken_for_damage(twins, cache):
+    with pytest.raises(skipstone.Error, match="meter"):
+        twins.db.sql("SELECT if(k = 3, error('Could not read meter'), k) FROM t").fetchall()
+    assert files_in(cache)
+
+
 def test_changes_of_the_schema(twins):
     for change in ("ADD n INT DEFAULT 4", "RENAME s TO text", "ALTER k TYPE DOUBLE", "DROP n"):
         twins.run(f"ALTER TABLE t {change}")
@@ -194,6 +205,13 @@ def test_erasing_rows_erases_them_from_the_cache(twins, cache, removal):
     (leftover := old.parents[1] / f"{'0' * 32}.partial").mkdir()  # as of a killed process
     shutil.copy(old, leftover)
     twins.db.sql(f"{removal}; OPTIMIZE; VACUUM RETAIN 0 SECONDS")
+    assert not files_in(cache)
+
+
+def test_vacuum_erases_what_was_cached_before_the_lake_was_moved(twins, cache, lake, tmp_path):
+    twins.db.close()
+    with skipstone.connect(lake.rename(tmp_path / "moved")) as db:
+        db.sql("VACUUM")
     assert not files_in(cache)
 
 

@@ -170,7 +170,7 @@ class ScanPlan:
         """Return the name of a table of the scan cache that can stand for `sql`, if there is one.
 
         That table has further columns. A query that has no `*` cannot see them, as long as they
-        are the table's own under their present names: it would have requested any that it names.
+        are helpers, or the table's own under their present names: it requests any that it names.
         """
         cache, request = self.context.scanner.cache_reader, self.request
         if not (cache and cache.scans) or len(request.columns) == len(request.table.columns):

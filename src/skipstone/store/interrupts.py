@@ -95,6 +95,20 @@ def check_interrupt() -> None:
 
 
 @contextmanager
+def time_limit(seconds: float) -> Iterator[InterruptibleCall]:
+    """Interrupt the body after so many seconds, but not the call that it is a part of."""
+    body = InterruptibleCall()
+    timer = threading.Timer(seconds, body.interrupt)
+    timer.daemon = True
+    with Stoppable(body.interrupt), body:
+        timer.start()
+        try:
+            yield body
+        finally:
+            timer.cancel()
+
+
+@contextmanager
 def uninterrupted() -> Iterator[None]:
     """Shield short work that must not be skipped, such as clearing up, from an interruption."""
     with InterruptibleCall():

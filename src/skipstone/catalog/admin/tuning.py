@@ -23,7 +23,8 @@ _EVENT = RecordFormat(
     *("time", "action", "statement", "bytes", "expected_speedup", "measured_speedup", "reason"),
 )
 _OBJECT = RecordFormat(
-    TunedObject, "family", "fingerprints", "build_seconds", "gain", "balance", "idle_rounds"
+    TunedObject,
+    *("family", "fingerprints", "build_seconds", "gain", "balance", "idle_rounds", "last_used"),
 )
 _SETBACK = RecordFormat(Setback, "drops", "retry_round", "retry_time", "rows")
 _FORMAT = RecordFormat(

@@ -125,7 +125,9 @@ class Study:
     def _advice(self, gain: Gain) -> Advice:
         candidate, table, names = gain.candidate, gain.candidate.table, self._names
         if candidate not in self._statements:
-            name = names.unused(candidate.stem)
+            # A view's name is readable even in an encrypted catalog, and its stem names columns.
+            hides_stem = candidate.is_view and names.is_tuning
+            name = names.unused(table.name if hides_stem else candidate.stem)
             what = f"INDEX {names.quoted(name)}"
             if candidate.is_view:
                 what = f"MATERIALIZED VIEW {names.relation(table.schema, name)}"

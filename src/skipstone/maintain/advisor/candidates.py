@@ -23,10 +23,15 @@ _LONGEST_NAME = 60
 
 
 class Saving(NamedTuple):
-    """A cheaper way to run part of a query: `work` replaces the `scans` at these positions."""
+    """A cheaper way to run part of a query: `work` replaces the `scans` at these positions.
+
+    Attributes:
+        is_lookup: Whether a direct lookup could then find the rows.
+    """
 
     scans: tuple[int, ...]
     work: float
+    is_lookup: bool = False
 
 
 @dataclass(eq=False)
@@ -79,7 +84,7 @@ class SqlNames:
     """
 
     def __init__(self, cursor: EngineCursor, namespace: Namespace, is_tuning: bool) -> None:
-        self._is_tuning = is_tuning
+        self.is_tuning = is_tuning
         listed = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
         self._keywords = {word for (word,) in cursor.run(listed)} | {"table", "if"}
         self._namespace = namespace
@@ -110,7 +115,7 @@ class SqlNames:
     def unused(self, stem: str) -> str:
         """Return a new name, such as `by_day` or else `by_day_2`, and count it as taken."""
         stem = name = re.sub(r"\W+", "_", stem).strip("_")[:_LONGEST_NAME] or "advised"
-        if self._is_tuning:
+        if self.is_tuning:
             stem = name = f"auto_{stem[: _LONGEST_NAME - 12]}_{new_id()[:6]}"
         copies = 1
         while fold_case(name) in self._taken:

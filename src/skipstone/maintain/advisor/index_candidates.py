@@ -93,7 +93,8 @@ class IndexCandidates:
 
     def _may_gain(self, query_scan: _QueryScan) -> bool:
         """Whether the query would be clearly faster if it could skip all of the table."""
-        query = query_scan.query
+        if (query := query_scan.query).analyzed.direct_shape:
+            return True
         total = sum(scan.work for scan in query.scans)
         own = sum(scan.work for scan in query.scans if scan.request.table.id == self._table.id)
         return query.seconds(total) >= MIN_SPEEDUP * query.seconds(total - own * query.scan_share)
@@ -162,8 +163,16 @@ class IndexCandidates:
             candidate = self._candidate(kind, keys, include, size, maintenance_seconds)
             for (query, at, scan), work in zip(query_scans, works, strict=True):
                 if column_ids.issuperset(scan.request.column_ids):
-                    candidate.add_saving(query, Saving((at,), work))
+                    is_lookup = kind == "sorted" and self._is_lookup(query, scan, keys[0], work)
+                    candidate.add_saving(query, Saving((at,), work, is_lookup))
             yield candidate
+
+    def _is_lookup(
+        self, query: WorkloadQuery, scan: WorkloadScan, key: Column, work: float
+    ) -> bool:
+        """Whether a copy on this key, which leaves this much work, would make a scan direct."""
+        is_by_key = ("bloom", key) in self._summaries(scan)
+        return is_by_key and query.analyzed.direct_shape is not None and work < scan.work / 2
 
     def _summary(self, kind: str, column: Column) -> Candidate:
         """Return a summary's candidate, costed by building and probing it for a few files."""

@@ -6,6 +6,7 @@ the like is tried again, and the patience with it once it is back.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ _IDLE_TO_DISPLACE, _IDLE_TO_DROP = 2, 5  # in rounds
 _BACKOFF = 4
 _ROUNDS_AFTER_REJECTION = 1000
 _LONGEST_WAIT = 7 * 86_400_000_000
+_LONGEST_PERIOD = 2 * 86_400_000_000  # so that a nightly query keeps its index
 _REWRITES = 3  # merges write a row about this often
 _GROWTH_TO_STUDY_AGAIN = 4
 _MAX_SETBACKS = 2000
@@ -48,12 +50,25 @@ def tuned_in(snapshot: Snapshot) -> list[Tuned]:
 class Review:
     """One round's view of the past. Its methods change `state`, which the caller stores.
 
+    Args:
+        is_job: Whether rounds follow one another within seconds, so that their number alone says
+            too little of how long something has been idle.
+        is_whole: Whether the round is for all tables. If not, no query ceases to be recent by it.
+
     Attributes:
         recent: The queries that a design should serve.
     """
 
-    def __init__(self, state: TuningState, history: Sequence[QueryStats], now: int) -> None:
-        self.state, self._history, self._now = state, history, now
+    def __init__(
+        self,
+        state: TuningState,
+        history: Sequence[QueryStats],
+        now: int,
+        is_job: bool,
+        is_whole: bool,
+    ) -> None:
+        self._is_job, self._is_whole = is_job, is_whole
+        self.state, self._now = state, now
         self.last_round = state.times[-1] if state.times else 0
         self._counts = {digest(each.key): each.count for each in history}
         self._new_runs = [
@@ -71,16 +86,20 @@ class Review:
     ) -> Iterator[tuple[Tuned, str]]:
         """Account for the queries and writes since the last round. Yield what to drop, and why."""
         state, existing = self.state, tuned_in(snapshot)
+        for id_ in state.objects.keys() - {each.definition.id for each in existing}:
+            self._note_gone(id_, sys.maxsize)  # a user has dropped it, and may not want it back
         # One without a record was made by a round that was killed, or has come with a clone.
         state.objects = {
-            each.definition.id: state.objects.get(each.definition.id, TunedObject())
+            each.definition.id: state.objects.get(
+                each.definition.id, TunedObject(last_used=self._now)
+            )
             for each in existing
         }
         for each in existing:
             if reason := self._settle(each, snapshot, writes):
                 yield each, reason
-        if self._new_runs:
-            state.rounds += 1
+        state.rounds += bool(self._new_runs)
+        if self._new_runs and (self._is_whole or not state.times):
             state.times = [*state.times, self._now][-_RECENT_ROUNDS:]
         elif state.times:
             state.times[-1] = self._now
@@ -131,14 +150,17 @@ class Review:
         )
 
     def note_kept(self, id_: str, record: TunedObject) -> None:
-        self.state.objects[id_] = record
+        self.state.objects[id_], record.last_used = record, self._now
 
     def note_rejected(self, family: object, fingerprints: Iterable[object], rows: int) -> None:
         for each in fingerprints:
             self._set_back(digest((family, each)), _ROUNDS_AFTER_REJECTION, rows)
 
     def note_dropped(self, dropped: Tuned, rows: int) -> None:
-        record = self.state.objects.pop(dropped.definition.id, TunedObject())
+        self._note_gone(dropped.definition.id, rows)
+
+    def _note_gone(self, id_: str, rows: int) -> None:
+        record = self.state.objects.pop(id_, TunedObject())
         self._set_back(record.family, self._patience(record) * _BACKOFF // 2, rows).drops += 1
 
     def _set_back(self, key: str, rounds: int, rows: int) -> Setback:
@@ -165,7 +187,7 @@ class Review:
             )
 
         if used := runs_using({definition.id}):
-            record.idle_rounds = 0
+            record.idle_rounds, record.last_used = 0, self._now
         elif runs_using(related):
             record.idle_rounds += 1
         written = writes.get(table.id, WriteCounts())
@@ -177,11 +199,9 @@ class Review:
         record.balance = min(limit, record.balance + used * record.gain - cost)
         if record.balance < -limit:
             return "it costs the writes more time than it saves the queries"
-        if record.idle_rounds >= _IDLE_TO_DROP * self._patience(record):
+        may_be_periodic = self._is_job and self._now < record.last_used + _LONGEST_PERIOD
+        if record.idle_rounds >= _IDLE_TO_DROP * self._patience(record) and not may_be_periodic:
             return f"no query has used it for {record.idle_rounds} rounds"
-        is_recorded = any(definition.id in each.sources for each in self._history)
-        if record.fingerprints and not (is_recorded or self._counts.keys() & record.fingerprints):
-            return "its queries are no longer in the history"
         return ""
 
 

@@ -120,12 +120,14 @@ def _plan(query: WorkloadQuery, design: Sequence[Candidate]) -> tuple[float, set
     users: list[Candidate | None] = [None] * len(works)
     joined = {at for at, scan in enumerate(query.scans) if scan.is_joined}
     savings = [(saving, each) for each in design for saving in each.savings.get(query, ())]
-    for (scans, work), candidate in sorted(savings, key=lambda each: len(each[0].scans)):
-        if work < sum(works[at] for at in scans):
+    lookups = [False] * len(works)
+    savings.sort(key=lambda each: (len(each[0].scans), not each[0].is_lookup))
+    for (scans, work, is_lookup), candidate in savings:
+        if work < sum(works[at] for at in scans) and (is_lookup or not lookups[scans[0]]):
             joined.update(sorted(scans)[1:])
             for at in scans:
-                works[at], users[at] = work / len(scans), candidate
-    return query.seconds(sum(works), len(joined)), set(users)
+                works[at], users[at], lookups[at] = work / len(scans), candidate, is_lookup
+    return query.seconds(sum(works), len(joined), sum(lookups)), set(users)
 
 
 def indexes_and_views_of(snapshot: Snapshot, table: Table) -> Iterator[tuple[Index | View, int]]:

@@ -31,14 +31,17 @@ from skipstone.read.planner import Planner
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import subquery
+from skipstone.store.interrupts import time_limit
 
 _MAX_FINGERPRINTS = 100
 _SHORT_SECONDS = 0.5
+_LEAST_SECONDS_ALLOWED, _SLOWDOWN_ALLOWED = 10, 5
 _TIMED_RUNS = 3
 _TIMED_ROWS = 100_000
 _USUAL_RATE = 0.5e-9  # seconds for each unit of work
 _MIN_RATE = _USUAL_RATE / 8  # a streamed result is timed only up to its first rows
 _CACHED_SCAN_RATE = _USUAL_RATE / 2
+_SAVED_BY_A_LOOKUP = 0.7
 _WEIGHT_OF_THE_USUAL = 1e6  # pulls a short query's unreliable rate towards the usual one
 
 
@@ -81,17 +84,26 @@ class WorkloadQuery:
 
     @property
     def scan_share(self) -> float:
-        """The share of `rate` that skipping rows saves. The rest goes on rows that pass."""
+        """The share of `rate` that skipping rows saves. The rest goes on joining the others."""
+        if len(self.scans) == 1:
+            return 1
         return min(1, max(self.scan_rate, _MIN_RATE) / self.rate)
 
-    def seconds(self, work: float, joins_saved: int = 0) -> float:
+    def seconds(self, work: float, joins_saved: int = 0, lookups: int = 0) -> float:
         """Return the time of all the query's runs, if each took this much work.
 
         A join that a view saves also lowers the floor. Each table is taken to cause one share of
-        the floor, and the rest of the query two.
+        the floor, and the rest of the query two. So do `lookups`, the scans that become direct
+        lookups, since most of the floor is DuckDB's.
         """
         floor = self.floor * (1 - joins_saved / (len(self.scans) + 2))
+        floor *= 1 - _SAVED_BY_A_LOOKUP * lookups / len(self.scans)
         return self.count * (floor + self.rate * work)
+
+
+def seconds_allowed(recorded: QueryStats) -> float:
+    """Return how long a replay may take. On today's rows, a query might run for ever."""
+    return _LEAST_SECONDS_ALLOWED + _SLOWDOWN_ALLOWED * recorded.seconds / recorded.count
 
 
 def replan_workload(
@@ -102,12 +114,13 @@ def replan_workload(
         workload: list[WorkloadQuery] = []
         texts = Counter(each.sql for each in recorded.samples)
         for sql, times in texts.items():
-            with suppress(Error):
+            with suppress(Error), time_limit(seconds_allowed(recorded)):
                 if query := _replanned(context, planner_state, recorded, sql):
                     workload.append(replace(query, count=recorded.count * times / texts.total()))
         with suppress(Error):
             if workload:
-                floor, rate = _timing(context, planner_state, workload[0])
+                with time_limit(seconds_allowed(recorded)):
+                    floor, rate = _timing(context, planner_state, workload[0])
                 is_cached = context.scanner.cache_reader is not None
                 scan_rate = _CACHED_SCAN_RATE if is_cached else 2 * _USUAL_RATE
                 yield from [

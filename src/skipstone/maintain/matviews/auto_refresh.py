@@ -122,7 +122,9 @@ class AutoRefresher:
                     self._compact_backing_table(view, budget)
             except DataError as error:
                 self._failed_at[view.id] = state
-                _log.warning("A refresh was deferred. %s", error)
+                # Nobody asked for a view of self-tuning's, which drops it once it is idle.
+                level = logging.INFO if view.is_tuned else logging.WARNING
+                _log.log(level, "A refresh was deferred. %s", error)
                 if budget is policy.FULL:
                     self._discard(view)
         return commits

@@ -33,6 +33,7 @@ class TunedObject:
 
     Attributes:
         family: The digest of its family of candidates.
+        last_used: When a round last found that a query had used it, or had just made it.
         fingerprints: The digests of the queries that it was measured to help.
         gain: The seconds that it saves each run that uses it.
         balance: The seconds that it has lately saved queries, less those that it has cost writes.
@@ -45,6 +46,7 @@ class TunedObject:
     gain: float = 0.0
     balance: float = 0.0
     idle_rounds: int = 0
+    last_used: int = 0
 
 
 @dataclass

@@ -15,7 +15,7 @@ from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.error_translation import missing_name
 from skipstone.engine.sandbox import NO_FILES, REMOTE_USER_SETTINGS
 from skipstone.errors import AccessError, ProgrammingError
-from skipstone.model.schema.definitions import Relation
+from skipstone.model.schema.definitions import Relation, View
 from skipstone.model.state.privileges import WHOLE_ACCOUNT, Privilege, UserPrivileges
 from skipstone.read.visibility import granted_object, refusal, require, require_admin
 from skipstone.sql import ast_statements as st
@@ -232,7 +232,9 @@ class Permissions:
             raise refusal(self._privileges, f'to be an admin, or to have created "{schema.name}"')
         inside = (each for (its, _), each in self._all_definitions.relations.items() if its == name)
         if not all(
-            self._privileges.owns(granted_object(self._all_definitions, each)) for each in inside
+            self._privileges.owns(granted_object(self._all_definitions, each))
+            for each in inside
+            if not (isinstance(each, View) and each.is_advised)
         ):
             raise refusal(self._privileges, f'to be an admin, or to have created all in "{name}"')
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from skipstone.errors import ConflictError, DataError, ProgrammingError
+from skipstone.errors import ConflictError, DataError, Error, ProgrammingError
 from skipstone.maintain.advisor.advisor import Advice
 from skipstone.maintain.advisor.candidates import Candidate
 from skipstone.maintain.advisor.selection import StorageBudget, indexes_and_views_of
@@ -25,6 +25,7 @@ from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl import matviews
 from skipstone.statements.ddl.indexes import commands
 from skipstone.statements.tuning.stopwatch import Stopwatch, Timing
+from skipstone.store.interrupts import check_interrupt
 from skipstone.write.transaction import Transaction
 
 MakeRoom = Callable[[TransactionContext, Table], bool]
@@ -177,7 +178,11 @@ def _measure(
 
 def _confirmed(stopwatch: Stopwatch, first: Timing) -> Timing:
     """Return the better times of two tries, since other work may have disturbed one."""
-    second = stopwatch.time(first.query, first.examples)
+    try:
+        second = stopwatch.time(first.query, first.examples)
+    except Error:
+        check_interrupt()
+        return first
     before, after = min(first.before, second.before), min(first.after, second.after)
     return first._replace(before=before, after=after)
 

@@ -18,7 +18,7 @@ from skipstone.catalog.db import commit_times
 from skipstone.catalog.db.database import Database
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.maintain.advisor.advisor import Advice, Advisor, drop_statement
-from skipstone.maintain.advisor.review import Review, Tuned
+from skipstone.maintain.advisor.review import Review, Tuned, tuned_in
 from skipstone.maintain.advisor.selection import StorageBudget
 from skipstone.model.schema.definitions import Index, Table, View
 from skipstone.model.schema.tuning import TunedObject, TuningEvent, digest
@@ -26,6 +26,7 @@ from skipstone.model.state.change import Change
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
+from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.parser.admin import parse_budget
@@ -74,6 +75,25 @@ def show_tuning(
     context: TransactionContext, statement: st.ShowTuning, params: Params
 ) -> StatementResult:
     return report(context.engine, _COLUMNS, tuning.events(context.lake.catalog.database))
+
+
+def drop_forgotten_views(connection_state: ConnectionState) -> None:
+    """Drop the tuned views that have a literal from a query which the history has forgotten."""
+    catalog = connection_state.lake.catalog
+    views = [e for e in tuned_in(catalog.snapshot()) if isinstance(e.definition, View)]
+    if not views:
+        return
+    history, state = connection_state.query_log.query_stats(), tuning.state(catalog.database)
+    recorded = {digest(each.key) for each in history}
+    with Transaction(connection_state.lake) as transaction:
+        for tuned in views:
+            view, record = tuned.definition, state.objects.get(tuned.definition.id, TunedObject())
+            has_values = isinstance(view, View) and ParameterizedQuery(view.sql).literals
+            if has_values and not (
+                record.fingerprints and recorded.issuperset(record.fingerprints)
+            ):
+                transaction.apply(partial(_dropping, tuned=tuned))
+        transaction.commit()
 
 
 def is_round_due(database: Database) -> bool:
@@ -125,7 +145,10 @@ class _Round:
         self._table_ids = {table.id for table in tables}
         self._history = connection_state.query_log.query_stats()
         database = self._catalog.database
-        self._review = Review(tuning.state(database), self._history, commit_times.now())
+        is_whole = self._table_ids >= {each.id for each in self._all(self._catalog.snapshot())}
+        self._review = Review(
+            tuning.state(database), self._history, commit_times.now(), deadline < math.inf, is_whole
+        )
         self._commits = 0
 
     def run(self) -> int:

@@ -12,15 +12,17 @@ from typing import NamedTuple
 
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import Error
+from skipstone.maintain.advisor.workload import seconds_allowed
 from skipstone.model.schema.definitions import Index, View
 from skipstone.model.schema.query_history import QueryStats
 from skipstone.plan.analysis.table_refs import TableRef
 from skipstone.plan.expr.expressions import columns_in
 from skipstone.read.query_runner import PreparedQuery
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.quoting import identifier, literal
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.store.interrupts import check_interrupt
+from skipstone.store.interrupts import check_interrupt, time_limit
 from skipstone.table.cache_fill.filler import fill_due
 from skipstone.table.scan_cache.demand import Demand
 from skipstone.write.transaction import Transaction
@@ -77,18 +79,32 @@ class Stopwatch:
         self._use_search_path(query)
         best = []
         for sql in examples:
-            runs = [[self._seconds(each, sql) for each in self._contexts]]
+            runs: list[list[float]] = []
             while len(runs) < 2 or not _are_enough(runs):
-                runs.append([self._seconds(each, sql) for each in self._contexts])
+                runs.append(self._run_both(query, sql))
             best.append([min(each) for each in zip(*runs, strict=True)])
             if sum(best[-1]) > _LONG_SECONDS:
                 break
         before, after = (sum(each) / len(best) for each in zip(*best, strict=True))
         return Timing(query, examples, before, after)
 
+    def _run_both(self, query: QueryStats, sql: str) -> list[float]:
+        """Time one run in each state. Raise if it fails or overruns in the old one."""
+        without, built = self._contexts
+        with time_limit(limit := seconds_allowed(query)):
+            before = self._seconds(without, sql)
+        try:
+            with time_limit(2 * limit):
+                return [before, self._seconds(built, sql)]
+        except Error:
+            check_interrupt()
+            return [before, 2 * limit]
+
     def _affected(self, query: QueryStats) -> list[str]:
         """Return some examples of a query whose plans read `new`, or probe on its account."""
         found: list[str] = []
+        if "recursive" in scan_names(query.text).names:  # it may never end, on today's rows
+            return found
         for sql in list(dict.fromkeys(each.sql for each in query.samples))[: 2 * _EXAMPLES]:
             for prepared in self._planned(query, sql, self._contexts[1]):
                 if any(_depends_on(prepared, e) for e in self._new) and len(found) < _EXAMPLES:
@@ -114,7 +130,8 @@ class Stopwatch:
         check_interrupt()
         try:
             self._use_search_path(query)
-            with context.query_runner.prepare(sql, None) as prepared:
+            runner = context.query_runner
+            with time_limit(seconds_allowed(query)), runner.prepare(sql, None) as prepared:
                 pass
         except Error:
             return

@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 SCANS = "scans"
+PARTIAL = ".partial"
+"""The ending of a folder's name while a file of the scan cache is being written in it."""
 LEFT_AFTER_EVICTION = 0.8  # as a share of the capacity
 
 _USAGE_FILE = "used"
@@ -30,14 +32,19 @@ class CacheQuota:
     def __init__(self, folder: Path, capacity: int) -> None:
         self.folder, self.capacity = str(folder), capacity
 
-    def make_room(self, size: int) -> None:
-        """Account for `size` more bytes, and evict files first if they would not fit."""
+    def make_room(self, size: int, is_written: bool = False) -> None:
+        """Account for `size` more bytes, and evict files if they do not fit.
+
+        Args:
+            is_written: Whether those bytes are in the folder already.
+        """
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
         with opened(f"{self.folder}/{_USAGE_FILE}", os.O_RDWR | os.O_CREAT) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             stored = os.pread(file, 12, 0)
             used = int.from_bytes(stored[:8], "little")
             if stored != _with_checksum(used) or used + size > self.capacity:
+                size = 0 if is_written else size
                 used = self._evict(min(self.capacity * LEFT_AFTER_EVICTION, self.capacity - size))
             os.pwrite(file, _with_checksum(used + size), 0)
 
@@ -52,7 +59,7 @@ class CacheQuota:
                 files.append((max(stat.st_atime_ns, stat.st_mtime_ns), stat.st_blocks * 512, path))
         used = sum(size for _, size, _ in files)
         for _, size, path in sorted(files):
-            if used > most:
+            if used > most and path.parent.suffix != PARTIAL:
                 used -= size
                 with suppress(OSError):
                     path.unlink()

@@ -13,17 +13,20 @@ from pyroaring import BitMap64
 
 from skipstone.common.identifiers import new_id
 from skipstone.engine.cursor import EngineCursor
-from skipstone.model.schema.definitions import ROW_ID, Column
+from skipstone.model.schema.definitions import Column
 from skipstone.model.state.deletion_vectors import DeletedRows, id_array
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import TableData
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select_blocks
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier, literal
+from skipstone.store.backend.cache_quota import PARTIAL
 from skipstone.table.lake import SharedLake
 from skipstone.table.scan.scanner import FileScanner
-from skipstone.table.scan_cache.cache import PARTIAL, holder
+from skipstone.table.scan_cache.cache import holder
 from skipstone.table.scan_cache.cache_file import (
+    HELPER,
+    ID,
     IS_LIVE,
     POSITION,
     TABLE,
@@ -34,7 +37,7 @@ from skipstone.table.scan_cache.cache_file import (
 )
 
 _NEW = "new_cache_file"
-_FILE_NAME, _IN_FILE = "skipstone file", "skipstone row"
+_ROW, _FILE_NAME, _IN_FILE = (f"{HELPER} {name}" for name in ("id", "file", "row"))
 _UNCACHED_TYPES = ("variant", "geometry")  # DuckDB's format and Parquet shred these differently
 _BYTES_OF_VALUE = 2  # a well-compressed column still takes time to write
 _EXTRA_COLUMNS = 0.5  # columns that no scan has wanted yet may add this share to a fill
@@ -150,7 +153,7 @@ class CacheFileWriter:
             return []
         quota = self._cache.quota
         room = min(quota.capacity * _MAX_SHARE, shutil.disk_usage(self._cache.folder).free / 2)
-        projection = Projection(tuple(columns), (ROW_ID,), False, (_FILE_NAME, _IN_FILE))
+        projection = Projection(tuple(columns), (_ROW,), False, (_FILE_NAME, _IN_FILE))
         written: list[Source] = []
         ids, position, size, growth = BitMap64(), 0, 0, 1.0
         with self._partial_file() as path:
@@ -165,14 +168,14 @@ class CacheFileWriter:
                     written.append(source)
                     ids |= selection.cube.ids
                     position, stored = position + source.rows, stored + next_bytes
-                    quota.make_room(max(os.path.getsize(path) - size, 0))
+                    quota.make_room(max(os.path.getsize(path) - size, 0), is_written=True)
                     size = os.path.getsize(path)
                     growth = max(1.0, size / max(stored, 1 << 20))
                 if not written:
                     return []
             if os.path.getsize(path) > quota.capacity:
                 return []
-            quota.make_room(max(os.path.getsize(path) - size, 0))
+            quota.make_room(max(os.path.getsize(path) - size, 0), is_written=True)
             ids.run_optimize()
             deleted = self._deleted.ids() & ids
             self._publish(path, Contents(written, column_keys(columns), ids, deleted))
@@ -195,7 +198,7 @@ class CacheFileWriter:
     def _mark(self, ids: BitMap64) -> None:
         deleted = self._cursor.register(pa.table({"id": id_array(ids)}))
         self._cursor.run(
-            f"UPDATE {_NEW}.{TABLE} SET {IS_LIVE} = false WHERE {ROW_ID} IN (FROM {deleted.name})"
+            f"UPDATE {_NEW}.{TABLE} SET {IS_LIVE} = false WHERE {ID} IN (FROM {deleted.name})"
         )
 
     @contextmanager

@@ -7,30 +7,27 @@ at a time fills a lake's cache.
 
 from __future__ import annotations
 
-import fcntl
 import logging
 import os
-import time
 from collections.abc import Iterator, Set
 from contextlib import contextmanager
 
 from skipstone.common.identifiers import new_id
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.errors import Error, OperationalError
+from skipstone.errors import Error, InternalError, OperationalError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.store.interrupts import check_interrupt, is_interrupted
+from skipstone.store.backend.cache_quota import PARTIAL
+from skipstone.store.interrupts import is_interrupted
 from skipstone.table.cache_fill.file_writer import CacheFileWriter
 from skipstone.table.duckdb_mounts import mount_lake
 from skipstone.table.lake import SharedLake
-from skipstone.table.scan_cache.cache import PARTIAL
 from skipstone.table.scan_cache.demand import Demand, LayoutDemand
 
 _log = logging.getLogger("skipstone")
 
 _NONE = frozenset[str]()
-_LOCK_POLL_SECONDS = 0.05
 _MOST_MEMORY, _LEAST_MEMORY = 512 << 20, 48 << 20
 
 
@@ -38,11 +35,14 @@ def fill_now(lake: SharedLake, snapshot: Snapshot, table: Table, threads: int) -
     """Cache a committed version of a table and its copies, as far as they fit."""
     lake.cache_thread.stop()  # with its few threads, it could keep the lock for long
     try:
-        with _filling(lake, lake.storage.memory.engine_bytes, threads) as cursor:
+        with _filling(lake, lake.storage.memory.engine_bytes // 2, threads) as cursor:
             for layout in snapshot.definitions.layouts(table):
                 CacheFileWriter(lake, cursor, layout, snapshot.table_data(table)).fill_all()
     except OSError as error:
         raise OperationalError(f"Cannot write to the cache: {error.strerror}.") from None
+    except InternalError as error:  # the fill's own DuckDB has given up, as on a full disk
+        cause = str(error).rpartition("Original error: ")[2]
+        raise OperationalError(f"Cannot write to the cache. The lake is intact. {cause}") from None
 
 
 def fill_due(
@@ -91,11 +91,7 @@ def _filling(
     """Wait for the lock of the cache's folder, clear that of leftovers, and yield a new DuckDB."""
     cache = lake.scan_cache
     cache.make_folder()
-    lock = os.open(cache.folder, os.O_RDONLY)
-    try:
-        while not _try_lock(lock):
-            check_interrupt()
-            time.sleep(_LOCK_POLL_SECONDS)
+    with cache.locked(waits=True):
         cache.keep_only(lake.catalog.retained_folders() | pending)
         engine = Engine(f"{cache.folder}/{new_id()}{PARTIAL}", memory_bytes, threads)
         mount_lake(engine, lake.storage, lake.store)
@@ -103,14 +99,3 @@ def _filling(
             if not engine.has_async_reads:
                 cursor.run("SET GLOBAL async_threads = 0")
             yield cursor
-    finally:
-        fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough, if this process has forked
-        os.close(lock)
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -6,10 +6,12 @@ complete, and never changes afterwards, so reading takes no lock. Any file may v
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import os
 import re
 import shutil
+import time
 from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,18 +22,17 @@ from skipstone.engine.attached import AttachedDatabase
 from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import DatabaseError, Error, OperationalError
 from skipstone.store.backend.base import MARKER, StorageBackend
-from skipstone.store.backend.cache_quota import SCANS, CacheQuota
+from skipstone.store.backend.cache_quota import PARTIAL, SCANS, CacheQuota
+from skipstone.store.interrupts import check_interrupt
 from skipstone.table.scan_cache.cache_file import CacheFile, Source
-
-PARTIAL = ".partial"
-"""The ending of a folder's name while a cache file is being written in it."""
 
 _LINK = ".lake"  # beside the folder, a symbolic link to a local lake's marker
 _FINISHED = re.compile("[0-9a-f]{32}")
 _READ_FAILURE = re.compile(
-    r"([\w ]+: )*(Corrupt database file|Serialization Error|Could not read "
-    r"|.* valid DuckDB database)"
+    "Corrupt database file|Serialization Error"
+    "|IO Error: .*(Corrupt database file|Could not read |valid DuckDB database)"
 )
+_SWEEP_SECONDS, _LOCK_POLL_SECONDS = 5, 0.05
 
 
 class DamagedCacheError(OperationalError):
@@ -63,12 +64,15 @@ class ScanCache:
         name = hashlib.sha256(os.fsencode(backend.name)).hexdigest()[:32]
         self.folder = f"{quota.folder}/{SCANS}/{name}"
         self._marker = None if backend.is_remote else backend.display_path(MARKER)
+        self._swept_at = time.monotonic()
         self._known: dict[str, dict[str, CacheFile]] = {}
         self._attached: CacheSection[AttachedDatabase] = caches.section("scan cache")
         self._reserved: CacheSection[_Reservation] = caches.section("scan cache")
 
     def files(self, layout_id: str) -> list[CacheFile]:
         """Return the intact files of a layout, the largest first. Remove those that are not."""
+        if time.monotonic() > self._swept_at + _SWEEP_SECONDS:
+            self._detach_removed()
         known, found = self._known.get(layout_id, {}), {}
         for name in filter(_FINISHED.fullmatch, _names(folder := f"{self.folder}/{layout_id}")):
             with suppress(OSError, ValueError):
@@ -108,18 +112,43 @@ class ScanCache:
         self._detach(unwanted)
 
     def keep_only(self, cube_ids: Container[str]) -> None:
-        """Remove each file that has rows of any other cube, and each that is being written."""
-        for name in _names(self.folder):
-            if name.endswith(PARTIAL):
-                shutil.rmtree(f"{self.folder}/{name}", ignore_errors=True)
+        """Remove each file that has rows of any other cube, and the files of deleted lakes.
+
+        A fill that is running is left alone, since it checks its own cubes at its end.
+        """
+        for link in Path(self.folder).parent.glob(f"*{_LINK}"):
+            if not os.path.exists(link):
+                shutil.rmtree(link.with_suffix(""), ignore_errors=True)
+                _unlink(str(link))
         for layout_id in self._layout_ids():
             self.remove(
                 file.path
                 for file in self.files(layout_id)
                 if any(each.cube_id not in cube_ids for each in file.contents.sources)
             )
-            with suppress(OSError):  # unless it still has files
-                os.rmdir(f"{self.folder}/{layout_id}")
+        self._detach_removed()
+        with suppress(OSError), self.locked(waits=False):
+            pass  # which clears the leftovers away
+
+    @contextmanager
+    def locked(self, waits: bool) -> Iterator[None]:
+        """Hold the lock that a fill needs, and first remove what a killed one has left."""
+        lock = os.open(self.folder, os.O_RDONLY)
+        try:
+            while not _try_lock(lock):
+                if not waits:
+                    raise BlockingIOError
+                check_interrupt()
+                time.sleep(_LOCK_POLL_SECONDS)
+            for name in _names(self.folder):
+                if name.endswith(PARTIAL):
+                    shutil.rmtree(f"{self.folder}/{name}", ignore_errors=True)
+                with suppress(OSError):  # unless it has files
+                    os.rmdir(f"{self.folder}/{name}")
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # closing is not enough, if this process has forked
+            os.close(lock)
 
     def destroy(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -137,11 +166,7 @@ class ScanCache:
             self._reserved.discard(lambda key: True)
 
     def make_folder(self) -> None:
-        """Create the folder, which only its owner may read. Remove those of deleted lakes."""
-        for link in Path(self.folder).parent.glob(f"*{_LINK}"):
-            if not os.path.exists(link):
-                shutil.rmtree(link.with_suffix(""), ignore_errors=True)
-                _unlink(str(link))
+        """Create the folder, which only its owner may read."""
         for each in (Path(self.quota.folder), Path(self.folder).parent, Path(self.folder)):
             each.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self._marker:
@@ -151,6 +176,12 @@ class ScanCache:
     def _layout_ids(self) -> Iterator[str]:
         return (name for name in _names(self.folder) if not name.endswith(PARTIAL))
 
+    def _detach_removed(self) -> None:
+        """Detach the files that others have removed. Until then they still take up the disk."""
+        self._swept_at = time.monotonic()
+        known = [file.path for files in list(self._known.values()) for file in files.values()]
+        self._detach({path for path in known if not os.path.exists(path)})
+
     def _detach(self, paths: Container[str]) -> None:
         if paths:
             self._attached.discard(lambda key: key[1] in paths)
@@ -159,6 +190,14 @@ class ScanCache:
 def holder(files: Iterable[CacheFile], source: Source) -> CacheFile | None:
     """Return the first of the cache files that has the rows of this data file."""
     return next((each for each in files if source in each.contents.positions), None)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _names(folder: str) -> list[str]:

@@ -1,7 +1,7 @@
 """A file of the scan cache: a DuckDB database of one table, followed by a description of it.
 
 The table has some columns of some data files of one layout, in their stored form, file after file.
-Each row also has its id, and its POSITION among all the rows of those files. DuckDB ignores the
+Each row also has its ID, and its POSITION among all the rows of those files. DuckDB ignores the
 description.
 
 The rows that had been deleted at the fill are left out. Those deleted later are marked by IS_LIVE,
@@ -29,8 +29,9 @@ from skipstone.model.state.cube import Cube, DataFile
 from skipstone.model.state.deletion_vectors import DeletedRows
 
 TABLE = "main.scan_cache"
-POSITION = '"skipstone position"'
-IS_LIVE = '"skipstone is live"'
+HELPER = "skipstone 7c1f9e52b04d"
+"""Starts the names of the helper columns. A query can see those, so no user's name may be alike."""
+ID, POSITION, IS_LIVE = (f'"{HELPER} {name}"' for name in ("id", "position", "is live"))
 
 _END = struct.Struct("<QI")  # the description's length and CRC-32
 _SECOND = 10**9

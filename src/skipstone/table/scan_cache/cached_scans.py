@@ -12,7 +12,6 @@ from pyroaring import BitMap64
 from skipstone.engine.attached import AttachedDatabase
 from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import Error
-from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.sql.codegen.projection import Projection
@@ -20,6 +19,7 @@ from skipstone.table.caches.memtable import BatchSlice
 from skipstone.table.format.bitmap_sql import Blob
 from skipstone.table.scan_cache.cache import ScanCache, holder
 from skipstone.table.scan_cache.cache_file import (
+    ID,
     IS_LIVE,
     POSITION,
     TABLE,
@@ -67,10 +67,10 @@ class CachedScan:
         if self.file.contents.has_marks:
             tests.append(f"{IS_LIVE} = true")
         if self.first_row:
-            tests.append(f"{ROW_ID} >= {self.first_row}")
+            tests.append(f"{ID} >= {self.first_row}")
         if self.deleted:
             tests.append(id_not_among(self.deleted, blob))
-        rows = f"SELECT {projection.items({}, ROW_ID)} FROM {self.table}"
+        rows = f"SELECT {projection.items({}, ID)} FROM {self.table}"
         return f"{rows} WHERE {' AND '.join(tests)}" if tests else rows
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from pyroaring import BitMap64
 
-from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.state.deletion_vectors import id_array
 from skipstone.table.format.bitmap_sql import Blob, is_unset
+from skipstone.table.scan_cache.cache_file import ID
 
 _FEW_IDS = 24  # up to this many are tested one by one, with no bitmap
 _COMPARISON_SECONDS, _BITMAP_SECONDS = 0.7e-9, 20e-9  # for each row
@@ -19,12 +19,12 @@ def id_not_among(ids: BitMap64, blob: Blob) -> str:
     An anti join would be quicker than the bitmap, but loses the order of the rows.
     """
     if len(ids) <= _FEW_IDS:
-        return " AND ".join(f"{ROW_ID} <> {each}" for each in ids)
+        return " AND ".join(f"{ID} <> {each}" for each in ids)
     first, last = ids.min(), ids.max()
     is_deleted = np.zeros(last - first + 1, bool)
     is_deleted[id_array(ids) - first] = True
-    is_live = is_unset(is_deleted, f"({ROW_ID} - {first})", blob)
-    return f"CASE WHEN {ROW_ID} BETWEEN {first} AND {last} THEN {is_live} ELSE true END"
+    is_live = is_unset(is_deleted, f"({ID} - {first})", blob)
+    return f"CASE WHEN {ID} BETWEEN {first} AND {last} THEN {is_live} ELSE true END"
 
 
 def id_test_bytes(ids: BitMap64) -> int:
