@@ -360,3 +360,14 @@ def test_scattered_rows_that_have_none_of_a_view_s_columns(twins):
     twins.run("DELETE FROM wide WHERE i % 31 = 0")
     always = twins.check("SELECT z, count(*) FROM wide GROUP BY z")[-1]
     assert always.scans[0].source == "by_z"
+
+
+def test_a_writer_merges_the_cubes_that_its_refreshes_add(db, monkeypatch):
+    monkeypatch.setattr("skipstone.maintain.compaction.compactor._LONGEST_WAIT_SECONDS", 0)
+    rows = "SELECT i AS k FROM range(100000) r(i) WHERE i % {} = 0"
+    db.sql(f"CREATE TABLE wide AS {rows.format(1)}")
+    db.sql("CREATE MATERIALIZED VIEW counts AS SELECT k, count(*) AS n FROM wide GROUP BY k")
+    for _ in range(8):
+        db.sql(f"INSERT INTO wide {rows.format(10)}")
+    assert len(set(db.sql("SHOW FILES FROM counts").to_arrow_table()["cube"].to_pylist())) < 8
+    assert db.sql("SELECT sum(n) FROM counts").fetchone() == (180_000,)

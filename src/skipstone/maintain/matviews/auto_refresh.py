@@ -142,7 +142,8 @@ class AutoRefresher:
 
     def _try_refresh(self, view: View, budget: CompactionBudget) -> bool:
         """Refresh a view if it is due and no one else is refreshing it. Return whether it was."""
-        with deferred_on_failure(view), lease(self._lake.catalog.database, view.id, 0) as granted:
+        work = f"{view.id}/refresh"  # the id alone is the lease for compacting its backing table
+        with deferred_on_failure(view), lease(self._lake.catalog.database, work, 0) as granted:
             return granted and self.refresh([view], budget) > 0
         return False
 
