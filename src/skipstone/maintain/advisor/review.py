@@ -193,7 +193,13 @@ class Review:
         written = writes.get(table.id, WriteCounts())
         share = written.added / max(1, snapshot.table_data(table).live_rows)
         cost = record.build_seconds * share * _REWRITES
-        cost += refreshes_for(written) * SECONDS_A_REFRESH * isinstance(definition, View)
+        if isinstance(definition, View):
+            cost += refreshes_for(written) * SECONDS_A_REFRESH
+            for each in definition.dependencies:  # a change of a smaller table reads the largest
+                if (other := snapshot.definitions.relations[each.schema, each.name]).id != table.id:
+                    cost += (
+                        refreshes_for(writes.get(other.id, WriteCounts())) * record.build_seconds
+                    )
         # Up to the cost of building it again, a loss is not worth a drop, nor a gain remembered.
         limit = (2 * record.build_seconds + 1) * self._patience(record)
         record.balance = min(limit, record.balance + used * record.gain - cost)

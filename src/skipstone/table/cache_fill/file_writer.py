@@ -40,7 +40,7 @@ _NEW = "new_cache_file"
 _ROW, _FILE_NAME, _IN_FILE = (f"{HELPER} {name}" for name in ("id", "file", "row"))
 _UNCACHED_TYPES = ("variant", "geometry")  # DuckDB's format and Parquet shred these differently
 _BYTES_OF_VALUE = 2  # a well-compressed column still takes time to write
-_EXTRA_COLUMNS = 0.5  # columns that no scan has wanted yet may add this share to a fill
+_EXTRA_COLUMNS = 0.25  # columns that no scan has wanted yet may add this share to a fill
 _EXTRA_ROWS = 4  # the whole layout is filled if it has at most this many times the wanted rows
 _MAX_SHARE = 0.8  # of the cache's capacity, for one layout
 
