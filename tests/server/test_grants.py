@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 from server_process import PASSWORD, Account
+from work_as_time import time_by_work
 
 from skipstone import AccessError, ProgrammingError
 
@@ -232,3 +233,14 @@ def test_a_dropped_column_is_not_read_in_the_past(account):
             ann.sql(sql)
     assert len(rows(ann, f"FROM people AT (VERSION => {before + 1})")) == 9
     assert "pay" in account.connect("boss").sql(f"FROM {then}").columns
+
+
+def test_a_view_of_the_advisors_does_not_keep_a_user_from_dropping_a_schema(account, monkeypatch):
+    time_by_work(monkeypatch)
+    ann, owner = account.connect("ann"), account.owner
+    owner.sql("GRANT CREATE ON ACCOUNT TO ann")
+    ann.sql("CREATE SCHEMA s; CREATE TABLE s.t AS SELECT i % 9 AS k, i FROM range(50000) r(i)")
+    owner.sql("SELECT k, sum(i) FROM s.t GROUP BY k; ADVISE APPLY")
+    assert len(rows(owner, "SHOW MATERIALIZED VIEWS")) == 1
+    ann.sql("DROP SCHEMA s CASCADE")
+    assert rows(owner, "SHOW MATERIALIZED VIEWS") == []

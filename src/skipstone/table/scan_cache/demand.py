@@ -21,6 +21,7 @@ _LOST_PER_VALUE, _LOST_PER_SCAN = 3.3e-9, 3e-4
 _SCANS_WORTH_A_FILL = 10  # a fill takes as long as this many scans of the same values lose
 _WEIGHT_OF_A_REPEAT = 4  # a query that has run before will most likely run again
 _UPDATE_PER_BYTE = 1e-9
+_MAX_LAYOUTS, _MAX_FILES = 4096, 50_000  # those that are gone would otherwise pile up
 # A program that is shorter than this, or scans less, would end before it gained anything.
 _LEAST_RUNNING, _LEAST_LOST = 2.0, 0.15
 
@@ -112,7 +113,10 @@ class Demand:
         )
 
     def _of(self, cube: Cube) -> LayoutDemand:
-        if cube.layout_id not in self._layouts:
+        known = self._layouts.get(cube.layout_id)
+        if known is None or len(known.rows) > _MAX_FILES:
+            if len(self._layouts) >= _MAX_LAYOUTS:
+                del self._layouts[next(iter(self._layouts))]
             self._layouts[cube.layout_id] = LayoutDemand(cube.table_id, cube.layout_id)
         return self._layouts[cube.layout_id]
 
