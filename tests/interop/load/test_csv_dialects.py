@@ -150,6 +150,16 @@ def test_a_plain_value_above_those_with_commas_is_no_title(db, save):
     assert _read(db, path) == (["Place"], [(each,) for each in places])
 
 
+def test_a_typed_list_with_a_comma_in_it_has_no_titles(db, save):
+    with pytest.raises(skipstone.DataError, match="line 1: .*one column"):
+        db.load("t", save("Tags\nred\nred,blue\ngreen,pink\n"))
+
+
+def test_a_faulty_first_row_with_a_year_is_not_taken_for_the_header(db, save):
+    with pytest.raises(skipstone.DataError, match="line 1: .*--header"):
+        db.load("t", save("Ann,2023,oops\nBob,2021,4\nCy,2020,5\n"))
+
+
 def test_dates_as_column_names(db, save):
     path = save("Land,2024-01-01,2024-01-02\nNO,1,2\nSE,3,4\n")
     assert _read(db, path) == (["Land", "2024-01-01", "2024-01-02"], [("NO", 1, 2), ("SE", 3, 4)])

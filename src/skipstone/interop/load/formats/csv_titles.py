@@ -113,10 +113,11 @@ def may_be_one_column(
 
     `Genres` above `Action|Drama` may be. A writer would have quoted a value with the delimiter that
     `is_usual` for the kind of file, unless it uses another one, as it may for `Smith, John`.
-    With an unusual delimiter, it takes a blank line or the table's names to show a header.
+    With an unusual delimiter, it takes a blank line or the table's names to show a header. So it
+    does below several lines, which may be a name and values in a list that was typed by hand.
     """
-    would_be_quoted = is_usual and not _is_prose(records[at])
     is_marked = records[at].lines_above > at or names_any(records[at].fields, expected)
+    would_be_quoted = is_usual and not _is_prose(records[at]) and (is_marked or at == 1)
     is_plain_header = (is_usual or is_marked) and _stands_out(records, at, expected)
     is_table = _is_comment(records[0]) or would_be_quoted or is_plain_header
     return all(len(title.fields) == 1 for title in records[:at]) and not is_table
@@ -141,10 +142,7 @@ def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) 
     has_date = any(map(_SPELLED_DATE.fullmatch, _typed(first, rest, _SPELLED_DATE)))
     if (data or has_date) and data == typed:
         return False
-    names_periods = not DATUM.fullmatch(first[0]) and all(
-        _YEAR.fullmatch(cell) or _DAY.fullmatch(cell) for cell in data
-    )
-    return None if expected or has_date or (data and not names_periods) else True
+    return None if expected or has_date or data else True
 
 
 def _numbers_columns(first: list[str], rest: list[list[str]]) -> bool:
