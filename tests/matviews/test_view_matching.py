@@ -15,6 +15,8 @@ VIEWS = {
     "by_town": "SELECT town, s.shop, sum(id) AS ids FROM sales s JOIN shops p ON s.shop = p.shop"
     " JOIN towns USING (town) WHERE NOT closed GROUP BY ALL",
     "noted": "SELECT id, note, size FROM sales JOIN shops USING (shop) WHERE note LIKE 'n1%'",
+    "routes": "SELECT a.town, b.town AS goal, sum(tip) AS tips, count(*) AS n FROM sales"
+    " JOIN shops a ON sales.shop = a.shop JOIN shops b ON item = b.size GROUP BY ALL",
 }
 
 
@@ -80,6 +82,14 @@ def sources(twins, query, params=None):
         ("daily", "SELECT shop FROM sales GROUP BY 1 UNION SELECT 99 ORDER BY shop LIMIT 2"),
         ("daily", "SELECT place, sum(cost) FROM plain GROUP BY place"),
         ("daily", "SELECT sum(main.sales.price) AS s FROM main.sales"),
+        ("daily", """SELECT sum(CASE WHEN shop = 2 THEN price ELSE 0 END), avg(units) FILTER
+            (shop > 3), min(if(year(ts) = 2025, price, NULL)), count(units) FILTER (shop = 99),
+            sum(price) FILTER (shop = 99), sum(if(shop = 99, units, 0)) FROM sales"""),
+        ("daily", "SELECT ts::DATE, shop, sum(price) FILTER (shop = 1) FROM sales GROUP BY ALL"),
+        ("routes", """SELECT x.town, sum(tip) FROM shops x, shops y, sales
+            WHERE y.shop = sales.shop AND x.size = item AND y.town = 't1' GROUP BY 1"""),
+        ("routes", """SELECT goal, count(*) FROM (SELECT sales.shop, town AS goal FROM sales
+            JOIN shops ON size = item) JOIN shops USING (shop) WHERE town <> goal GROUP BY 1"""),
         ("weekly", "SELECT yearweek(ts), sum(tip), avg(tip) FROM sales GROUP BY 1"),
         ("large", "SELECT sum(price * units) FROM sales WHERE 5 < units AND item IN (1, 2)"),
         ("large", "SELECT sum(units * price) FROM sales WHERE units >= 6"),
@@ -123,6 +133,10 @@ def test_other_tables_can_be_joined_to_a_view(store):
         ("large", "not imply units > 5", "SELECT sum(units * price) FROM sales WHERE units > 4"),
         ("large", "not group by units", "SELECT sum(units * price) FROM sales WHERE units > 6"),
         ("large", "not imply", "SELECT sum(units * price) FROM sales WHERE units > 5 OR item = 1"),
+        ("daily", "does not keep", "SELECT sum(if(shop = 1, price, 1)) FROM sales"),
+        ("daily", "does not keep", "SELECT avg(if(shop = 1, units, 0)) FROM sales"),
+        ("daily", "does not keep", "SELECT sum(price) FILTER (item = 1) FROM sales"),
+        ("routes", "joins shops once more", "SELECT sum(tip) FROM sales JOIN shops USING (shop)"),
         ("by_town", "it joins shops", "SELECT sum(id) FROM sales"),
         ("by_town", "does not join by", "SELECT sum(id) FROM sales s, shops p, towns t"
          " WHERE s.item = p.shop AND p.town = t.town AND NOT closed"),

@@ -92,8 +92,8 @@ class Planner:
     def access_paths(self) -> list[AccessPath]:
         """The access path of each table reference, or of the view that replaces the reference."""
         access_paths = [scan_plan.access_path for scan_plan in self.scan_plans]
-        for block, (_, access_path, table_ids) in self._rewrites.items():
-            for reference in (each for each in block.references if each.table.id in table_ids):
+        for _, access_path, references in self._rewrites.values():
+            for reference in references:
                 access_paths[self._analyzed.request_numbers[reference]] = replace(
                     access_path, stands_for=reference.table
                 )
@@ -138,7 +138,7 @@ class Planner:
         sql = self._scan_sql(reference, placeholder)
         scan_plan = self.scan_plans[self._analyzed.request_numbers[reference]]
         # DuckDB can turn a table's join with itself into a grouping, but not that of a subquery.
-        is_read_twice = sum(e.table is reference.table for e in self._analyzed.requests) > 1
+        is_read_twice = self._analyzed.reference_counts[reference.table.id] > 1
         return (is_read_twice and scan_plan.as_cached_table(sql)) or f"({sql})"
 
     def _scan_sql(self, reference: TableRef, placeholder: ScanPlaceholder | None) -> str:

@@ -151,12 +151,12 @@ def test_a_plain_value_above_those_with_commas_is_no_title(db, save):
 
 
 def test_a_typed_list_with_a_comma_in_it_has_no_titles(db, save):
-    with pytest.raises(skipstone.DataError, match="line 1: .*one column"):
+    with pytest.raises(skipstone.DataError, match=r"line 1: .*one column"):
         db.load("t", save("Tags\nred\nred,blue\ngreen,pink\n"))
 
 
 def test_a_faulty_first_row_with_a_year_is_not_taken_for_the_header(db, save):
-    with pytest.raises(skipstone.DataError, match="line 1: .*--header"):
+    with pytest.raises(skipstone.DataError, match=r"line 1: .*--header"):
         db.load("t", save("Ann,2023,oops\nBob,2021,4\nCy,2020,5\n"))
 
 

@@ -1,6 +1,7 @@
 """Random materialized views, queries and changes for test_views_property.py.
 
-The schema is small: the fact table f joins the dimension d, which joins e.
+The schema is small: the fact table f joins the dimension d, which joins e. A query may also join
+d a second time, as s.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ TABLES = {
     "d": "dk INTEGER, label VARCHAR, r INTEGER, weight INTEGER",
     "e": "er INTEGER, area VARCHAR",
 }
-_JOINS = {"d": "k = dk", "e": "r = er"}
+_JOINS = {"d": "k = dk", "e": "r = er", "s": "h = sk"}
+_SOURCES = {"s": "d AS s(sk, tag, sr, mass)"}
 _UNITS = ["minute", "hour", "day", "week", "month", "quarter", "year"]
 _KEYS = {
     "f": ["g", "h", "k", "day", "h % 2", "upper(g)", "x", "c", "n > 3", "year(day)", "ts::DATE",
@@ -19,8 +21,10 @@ _KEYS = {
           "time_bucket(INTERVAL 6 HOUR, ts)", "time_bucket(INTERVAL '2 months', day)"],
     "d": ["label", "r", "dk"],
     "e": ["area"],
+    "s": ["tag", "sr"],
 }  # fmt: skip
-_VALUES = {"f": ["n", "price", "x", "h", "n * price", "n + 1", "price * (1 - h)"], "d": ["weight"]}
+_VALUES = {"f": ["n", "price", "x", "h", "n * price", "n + 1", "price * (1 - h)"], "d": ["weight"],
+           "s": ["mass"]}  # fmt: skip
 _COARSER = [
     *(f"date_trunc('{unit}', {{}})" for unit in _UNITS), "year({})", "month({})", "hour({})",
     "{}::DATE", "strftime({}, '%Y-%m')", "strftime({}, '%d %H')", "extract(dow FROM {})",
@@ -79,7 +83,7 @@ class Select:
     """A query block, which `sql` spells in one of many equivalent ways.
 
     Attributes:
-        tables: The joined tables, a letter each: "f", "fd" or "fde".
+        tables: The joined tables, a letter each: "f", "fd", "fde" or "fds".
         keys: The grouping expressions, or all the selected ones if the query does not group.
         aggregates: The aggregate calls. None if the query does not group.
         may_roll_up: Whether it may be spelled with grouping sets, and with a window.
@@ -96,10 +100,11 @@ class Select:
         names = rng.sample(self.tables, len(self.tables))
         conditions = [_JOINS[each] for each in self.tables[1:]]
         conditions = [rng.choice([c, " = ".join(c.split(" = ")[::-1])]) for c in conditions]
-        source = ", ".join(rng.choice([name, f"{name} AS {name}{name}"]) for name in names)
+        source = ", ".join(_SOURCES.get(n) or rng.choice([n, f"{n} AS {n}{n}"]) for n in names)
         if rng.random() < 0.5:
             source = "f" + "".join(
-                f" JOIN {name} ON {conditions.pop(0)}" for name in self.tables[1:]
+                f" JOIN {_SOURCES.get(name, name)} ON {conditions.pop(0)}"
+                for name in self.tables[1:]
             )
         conditions = rng.sample([*conditions, *self.filters], len(conditions) + len(self.filters))
         items = [*self.keys, *(self.aggregates or ())]
@@ -131,7 +136,7 @@ def _filter(rng, tables):
 
 
 def view(rng):
-    tables = rng.choice(["f", "f", "f", "fd", "fd", "fde"])
+    tables = rng.choice(["f", "f", "f", "fd", "fd", "fde", "fds"])
     keys = [key for table in tables for key in _KEYS[table]]
     values = [value for table in tables for value in _VALUES.get(table, ())]
     filters = [_filter(rng, tables) for _ in range(rng.choice([0, 0, 1, 2]))]
@@ -187,6 +192,10 @@ def query(rng, near):
         f"{rng.choice(['sum', 'avg', 'max'])}({near.keys[-1]}::DOUBLE)"
     ] * (near.keys[-1] in _VALUES["f"][:1])
     aggregates = [each.replace("avg", rng.choice(["avg", "sum", "count"])) for each in aggregates]
+    if plain and near.aggregates:
+        test = _filter_on(rng, rng.choice(plain), tables)
+        function, _, value = aggregates[0][:-1].partition("(")
+        aggregates.append(f"{function}(if({test}, {value}, {rng.choice(['NULL', 0])}))")
     aggregates += ["count(*)", "count(*) * 2 + 1", "count(1)"]
     aggregates += [f"{f}{key})" for key in plain for f in ("count(DISTINCT ", "min(")]
     aggregates += ["count(DISTINCT c)"] * ("c" in near.keys)

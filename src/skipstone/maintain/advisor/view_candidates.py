@@ -31,6 +31,7 @@ from skipstone.plan.expr.expressions import (
 )
 from skipstone.plan.expr.predicates import HOLDS, comparisons_in, predicate_of
 from skipstone.plan.matviews.canonical_form import readable
+from skipstone.plan.matviews.rollups import as_conditional
 
 # A condition that never varied is taken for a constant after this many runs of its query. Fewer
 # are needed if the query's other literals did vary.
@@ -86,6 +87,8 @@ def view_candidates_for(
     for each in groupings:
         for number, expr in enumerate(each.block.conditions):
             texts[each.query.recorded.key, each.at, number].add(_sql(each, expr, names))
+        for total in aggregates_in(*each.block.results):
+            texts[each.query.recorded.key, each.at, total].add(_sql(each, total, names))
     candidates: dict[object, ViewCandidate] = {}
     for grouping in groupings:
         query, at, block = grouping
@@ -100,8 +103,13 @@ def view_candidates_for(
         drops_a_guard = len(joins) + len(fixed) < len(block.conditions) and _parses_text(block)
         if drops_a_guard or not (is_new and _connect_all(joins, set(block.tables))):
             continue
+        varying = [
+            total
+            for total in aggregates_in(*block.results)
+            if len(texts[query.recorded.key, at, total]) > 1
+        ]
         for unit in ("day", "hour"):
-            new = _candidate(grouping, [*joins, *fixed], unit, names)
+            new = _candidate(grouping, [*joins, *fixed], varying, unit, names)
             candidate = candidates.setdefault((new.tables, new.conditions, *new.keys), new)
             candidate.totals |= new.totals
             candidate.seconds += query.seconds(sum(scan.work for scan in query.scans))
@@ -109,15 +117,24 @@ def view_candidates_for(
 
 
 def _candidate(
-    grouping: Grouping, fixed: Sequence[Expr], unit: str, names: SqlNames
+    grouping: Grouping,
+    fixed: Sequence[Expr],
+    varying: Sequence[FunctionExpr],
+    unit: str,
+    names: SqlNames,
 ) -> ViewCandidate:
     """Return the view for one query block, with the `fixed` conditions built in.
 
-    A timestamp that the other conditions test is truncated to the `unit`, such as "day".
+    A timestamp that the other conditions test is truncated to the `unit`, such as "day". If an
+    aggregate is `varying` between runs and has a condition, the view groups by what that tests.
     """
     block, totals = grouping.block, aggregates_in(*grouping.block.results)
     keys = [key for expr in block.conditions if expr not in fixed for key in _keys_for(expr, unit)]
     keys += block.group_keys or ()
+    for at, total in enumerate(totals):
+        if total in varying and (conditional := as_conditional(total, grouping.query.values)):
+            totals[at] = conditional.plain
+            keys += _keys_for(conditional.condition, unit)
     keys += (total.arguments[0] for total in totals if total.name.endswith(DISTINCT))
     plain = (total for total in totals if not total.name.endswith(DISTINCT))
     conditions = {
@@ -126,11 +143,24 @@ def _candidate(
         for sql in [_sql(grouping, expr, names)]
     }
     return ViewCandidate(
-        tuple(sorted(names.relation(t.schema, t.name) for t in block.tables.values())),
+        tuple(sorted(_from_item(block, occurrence, names) for occurrence in block.tables)),
         tuple(sorted(conditions)),
         {_sql(grouping, key, names): _name_of(key) for key in keys},
         {_sql(grouping, total, names): _name_of(total) for total in plain},
     )
+
+
+def _from_item(block: QueryBlock, occurrence: str, names: SqlNames) -> str:
+    table, alias = block.tables[occurrence], _alias(block, occurrence)
+    return names.relation(table.schema, table.name) + f" AS {names.quoted(alias)}" * (
+        alias != table.name
+    )
+
+
+def _alias(block: QueryBlock, occurrence: str) -> str:
+    """Return the table's name, with a number if another occurrence has that."""
+    occurrences = sorted(block.tables)
+    return distinct(block.tables[each].name for each in occurrences)[occurrences.index(occurrence)]
 
 
 def _sql(grouping: Grouping, expr: Expr, names: SqlNames) -> str:
@@ -140,9 +170,8 @@ def _sql(grouping: Grouping, expr: Expr, names: SqlNames) -> str:
     def name(column: Column) -> str:
         assert isinstance(column, TableColumn)
         owners = sum(fold_case(column.name) in table.columns_by_name for table in tables.values())
-        return f"{names.quoted(tables[column.table_id].name)}." * (owners > 1) + names.quoted(
-            column.name
-        )
+        qualifier = f"{names.quoted(_alias(grouping.block, column.occurrence))}."
+        return qualifier * (owners > 1) + names.quoted(column.name)
 
     return readable(expr, grouping.query.values, name)
 
@@ -168,19 +197,19 @@ def _parses_text(block: QueryBlock) -> bool:
 
 
 def _tables_of(expr: Expr) -> set[str]:
-    return {column.table_id for column in columns_in(expr)}
+    return {column.occurrence for column in columns_in(expr)}
 
 
 def _is_join(expr: Expr) -> bool:
     return isinstance(expr, FunctionExpr) and expr.name == "=" and len(_tables_of(expr)) > 1
 
 
-def _connect_all(joins: Sequence[Expr], table_ids: set[str]) -> bool:
+def _connect_all(joins: Sequence[Expr], occurrences: set[str]) -> bool:
     """Whether the joins connect all the tables. If not, the view would hold a cross product."""
-    reached = {min(table_ids)}
-    for ids in [*map(_tables_of, joins)] * len(table_ids):
+    reached = {min(occurrences)}
+    for ids in [*map(_tables_of, joins)] * len(occurrences):
         reached |= ids if ids & reached else set()
-    return reached == table_ids
+    return reached == occurrences
 
 
 def _keys_for(condition: Expr, unit: str) -> Iterator[Expr]:

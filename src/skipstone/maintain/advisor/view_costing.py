@@ -132,11 +132,7 @@ class ViewCosting:
             request = match.scan_request(backing_table)
             binder = PredicateBinder(CubeSet(), (), query.values, context.evaluator)
             work = hypothetical.work(request, binder.bind(request.predicate))
-            scans = [
-                query.analyzed.request_numbers[r]
-                for r in block.references
-                if r.table in storage_plan.tables
-            ]
+            scans = [query.analyzed.request_numbers[each] for each in match.split(block)[0]]
             candidate.add_saving(query, Saving(tuple(scans), work))
             if work <= _SMALL_SHARE * sum(query.scans[at].work for at in scans):
                 self._served.add(block)
@@ -154,15 +150,15 @@ class ViewCosting:
         )
         assert block is not None and backing_table is not None
         sample, whole, sources = self._samples.for_table(sampled), [], []
-        for request in storage_plan.query.requests:
-            columns = block.columns_of(request.table)
+        for occurrence, request in storage_plan.requests.items():
+            columns = request.columns
             rows = ScanPlan(
                 self._context, ScanRequest(request.table, columns, request.predicate, False), True
             ).sql()
-            whole.append(view_sql.from_item(request.table, columns, rows))
-            if request.table == sampled:
+            whole.append(view_sql.from_item(occurrence, columns, rows))
+            if occurrence == sampled.id:
                 rows = f"SELECT {Projection(columns).items({}, '')} FROM {sample.name}"
-            sources.append(view_sql.from_item(request.table, columns, rows))
+            sources.append(view_sql.from_item(occurrence, columns, rows))
         most = sample.rows * _MAX_FAN_OUT
         if cursor.run(f"SELECT 1 {view_sql.from_where(block, sources)} LIMIT 1 OFFSET {most}"):
             return None

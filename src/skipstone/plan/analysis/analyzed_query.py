@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -114,6 +115,11 @@ class AnalyzedQuery:
         """The index in `requests` of each `TableRef`."""
         references = (part for part in self.parts if isinstance(part, TableRef))
         return {reference: number for number, reference in enumerate(references)}
+
+    @cached_property
+    def reference_counts(self) -> Counter[str]:
+        """How many references each table has, by its id."""
+        return Counter(request.table.id for request in self.requests)
 
     @property
     def relations(self) -> list[Table | View]:

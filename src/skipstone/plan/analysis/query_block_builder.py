@@ -27,6 +27,7 @@ from skipstone.plan.analysis.query_blocks import (
     aggregates_in,
     and_parts,
     is_aggregate,
+    next_occurrence,
 )
 from skipstone.plan.analysis.table_refs import Order, TableRef
 from skipstone.plan.analysis.windows import has_grouping, has_window, read_grouping, read_window
@@ -106,7 +107,7 @@ class QueryBlockBuilder:
         self._source = source
         self._unqualified = unqualified
         self._sources = sources
-        self._references: list[TableRef] = []
+        self._occurrences: dict[str, TableRef] = {}
         self._conditions: list[Expr] = []
         self._columns_by_alias: dict[str, list[tuple[str | None, Expr]]] = {}
         self._columns: list[tuple[str | None, Expr]] = []
@@ -117,8 +118,6 @@ class QueryBlockBuilder:
         if select.keys() & {"qualify", "sample"}:
             raise NotAQueryBlockError("has QUALIFY or a sample")
         self._columns = self._from(select["from_table"])
-        if len({each.table.id for each in self._references}) < len(self._references):
-            raise NotAQueryBlockError("reads a table twice")
         for item in (each for each in select["select_list"] if "alias" in each):
             self._aliases.setdefault(fold_case(item["alias"]), []).append(item)
         outputs = [each for item in select["select_list"] for each in self._outputs(item)]
@@ -127,7 +126,7 @@ class QueryBlockBuilder:
             self._conditions += and_parts(self._expr(where))
         having = (self._expr(select["having"], is_late=True),) if "having" in select else ()
         query_block = QueryBlock(
-            tuple(self._references), tuple(self._conditions), items, names, None, having
+            self._occurrences, tuple(self._conditions), items, names, None, having
         )
         for modifier in select.get("modifiers", ()):
             query_block = self._modified(query_block, modifier)
@@ -139,7 +138,7 @@ class QueryBlockBuilder:
             and not any(map(_is_constant, items))
         ):
             query_block = replace(query_block, group_keys=items, is_distinct=False)
-        return query_block
+        return query_block.with_canonical_occurrences()
 
     def _from(self, node: Node) -> list[tuple[str | None, Expr]]:
         """Take in the tables and conditions of a FROM item, and return the columns of its star."""
@@ -158,7 +157,11 @@ class QueryBlockBuilder:
         known = [name for name in names if name]
         if alias in self._columns_by_alias or len(set(known)) < len(known):
             raise NotAQueryBlockError("has a name twice")
-        self._references += query_block.references
+        new_names = {}
+        for name, reference in query_block.occurrences.items():
+            new_names[name] = next_occurrence(reference.table, self._occurrences)
+            self._occurrences[new_names[name]] = reference
+        query_block = query_block.with_occurrences(new_names)
         self._conditions += query_block.conditions
         self._columns_by_alias[alias] = list(zip(names, query_block.items, strict=True))
         return self._columns_by_alias[alias]

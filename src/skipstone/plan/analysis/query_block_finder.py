@@ -60,11 +60,14 @@ def _views_for(definitions: Definitions, query_block: QueryBlock) -> list[View]:
     """Return the materialized views that may serve the query block, by their dependencies alone.
 
     Such a view reads all the query block's columns in the tables that they share, and no column of
-    another table. The other views then need no analysis.
+    another table. The other views then need no analysis. Of a table that is joined several times,
+    only the first occurrence counts.
     """
     wanted = {
         (fold_case(table.schema), fold_case(table.name)): {
-            fold_case(column.name) for column in query_block.columns if column.table_id == table.id
+            fold_case(column.name)
+            for column in query_block.columns
+            if column.occurrence == table.id
         }
         for table in query_block.tables.values()
     }

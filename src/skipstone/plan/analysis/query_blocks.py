@@ -8,15 +8,20 @@ merged into the query block that reads it. These two give the same query block:
     SELECT x, count(*) FROM (SELECT a AS x FROM t WHERE b > 0) GROUP BY 1
     SELECT t.a AS x, count(*) FROM t WHERE t.b > 0 GROUP BY t.a
 
+A table may be joined several times. Each *occurrence* of it has a name: the first has the table's
+id, and the others that with a number. They are numbered by their joins, and not by their place in
+the text.
+
 A statement is rewritten through a *template*: its text as a list of parts, some of which are holes
 or markers. This module also has the markers that surround a query block there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 from skipstone.common.identifiers import fold_case
@@ -43,19 +48,25 @@ COUNT_STAR = FunctionExpr(COUNT, ("count(*)",), ())
 
 @dataclass(frozen=True)
 class TableColumn(Column):
-    """A column with its table's id. That identifies it, as no query block has a table twice."""
+    """A column of one occurrence of a table in a query block."""
 
-    table_id: str = ""
+    occurrence: str = ""
 
     @staticmethod
-    def from_column(table: Table, column: Column) -> TableColumn:
-        return TableColumn(column.id, column.name, "", column.type, table_id=table.id)
+    def from_column(occurrence: str, column: Column) -> TableColumn:
+        return TableColumn(column.id, column.name, "", column.type, occurrence=occurrence)
+
+
+def next_occurrence(table: Table, taken: Container[str]) -> str:
+    """Return the first name for an occurrence of the table that is not taken."""
+    names = chain([table.id], (f"{table.id}#{number}" for number in count(2)))
+    return next(name for name in names if name not in taken)
 
 
 def column_sql(column: Column) -> str:
-    """Return a column's quoted name. For a `TableColumn`, it is "<table id> <column id>"."""
+    """Return a column's quoted name. For a `TableColumn`, it is "<occurrence> <column id>"."""
     if isinstance(column, TableColumn):
-        return f'"{column.table_id} {column.id}"'
+        return f'"{column.occurrence} {column.id}"'
     return identifier(column.name)
 
 
@@ -87,6 +98,7 @@ class QueryBlock:
     """One SELECT that only joins, filters and groups tables of the lake.
 
     Attributes:
+        occurrences: Its table references, by the name of each occurrence.
         conditions: The conjuncts of its WHERE and of all its joins.
         items: The select list.
         names: The case-folded name of each item, or None for an expression with no alias.
@@ -107,7 +119,7 @@ class QueryBlock:
         matches: The cache of view matching, by the values of its `constants`.
     """
 
-    references: tuple[TableRef, ...]
+    occurrences: Mapping[str, TableRef]
     conditions: tuple[Expr, ...]
     items: tuple[Expr, ...]
     names: tuple[str | None, ...]
@@ -126,8 +138,48 @@ class QueryBlock:
     def from_table_ref(reference: TableRef) -> QueryBlock:
         """Return the query block of `SELECT * FROM` the table."""
         table = reference.table
-        items = tuple(TableColumn.from_column(table, column) for column in table.columns)
-        return QueryBlock((reference,), (), items, tuple(fold_case(each.name) for each in items))
+        items = tuple(TableColumn.from_column(table.id, column) for column in table.columns)
+        names = tuple(fold_case(each.name) for each in items)
+        return QueryBlock({table.id: reference}, (), items, names)
+
+    def with_occurrences(self, new_names: Mapping[str, str]) -> QueryBlock:
+        """Return the query block with each of its occurrences under a new name."""
+        if all(old == new for old, new in new_names.items()):
+            return self
+
+        def moved(expr: Expr) -> Expr:
+            return substituted(expr, lambda c: TableColumn.from_column(new_names[c.occurrence], c))
+
+        return replace(
+            self,
+            occurrences={new_names[name]: each for name, each in self.occurrences.items()},
+            conditions=tuple(map(moved, self.conditions)),
+            items=tuple(map(moved, self.items)),
+            group_keys=self.group_keys and tuple(map(moved, self.group_keys)),
+            having=tuple(map(moved, self.having)),
+            orders=tuple(each._replace(expr=moved(each.expr)) for each in self.orders),
+        )
+
+    def with_canonical_occurrences(self) -> QueryBlock:
+        """Return the query block with the occurrences of each table numbered by their joins.
+
+        A query and a view then name them alike. If they do not, they only fail to match.
+        """
+        joins: dict[str, list[tuple[int, str, int]]] = {name: [] for name in self.occurrences}
+        for expr in self.conditions:
+            if isinstance(expr, FunctionExpr) and expr.name == "=":
+                for own, other in (expr.arguments, expr.arguments[::-1]):
+                    if isinstance(own, TableColumn) and isinstance(other, TableColumn):
+                        partner = self.tables[other.occurrence].id
+                        joins[own.occurrence].append((own.id, partner, other.id))
+        new_names: dict[str, str] = {}
+        for name in sorted(joins, key=lambda name: sorted(joins[name])):
+            new_names[name] = next_occurrence(self.tables[name], new_names.values())
+        return self.with_occurrences(new_names)
+
+    @property
+    def references(self) -> list[TableRef]:
+        return list(self.occurrences.values())
 
     @property
     def passes_rows(self) -> bool:
@@ -136,8 +188,8 @@ class QueryBlock:
 
     @cached_property
     def tables(self) -> dict[str, Table]:
-        """The tables that the query block reads, by id."""
-        return {each.table.id: each.table for each in self.references}
+        """The tables that the query block reads, by occurrence."""
+        return {name: each.table for name, each in self.occurrences.items()}
 
     @cached_property
     def results(self) -> tuple[Expr, ...]:
@@ -164,16 +216,17 @@ class QueryBlock:
         """
         own = {each for expr in self.conditions for each in conjuncts(predicate_of(expr))}
         demanded = (
-            substituted(expr_of(part), partial(TableColumn.from_column, reference.table))
-            for reference in self.references
+            substituted(expr_of(part), partial(TableColumn.from_column, occurrence))
+            for occurrence, reference in self.occurrences.items()
             for predicate in reference.predicates
             for part in conjuncts(predicate)
         )
         return [expr for expr in demanded if predicate_of(expr) not in own]
 
-    def columns_of(self, table: Table) -> tuple[Column, ...]:
+    def columns_of(self, occurrence: str) -> tuple[Column, ...]:
         """Return the columns that it reads of a table: at least one, so a scan can count rows."""
-        ids = {column.id for column in self.columns if column.table_id == table.id}
+        table = self.tables[occurrence]
+        ids = {column.id for column in self.columns if column.occurrence == occurrence}
         return tuple(column for column in table.columns if column.id in ids) or table.columns[:1]
 
     @property

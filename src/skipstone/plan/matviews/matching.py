@@ -20,6 +20,7 @@ from typing import NamedTuple
 from skipstone.model.schema.definitions import Table
 from skipstone.plan.analysis.analyzed_query import ScanRequest
 from skipstone.plan.analysis.query_blocks import QueryBlock, TableColumn, is_aggregate
+from skipstone.plan.analysis.table_refs import TableRef
 from skipstone.plan.expr.constants import Bindings, ConstantExpr, params_cache_key
 from skipstone.plan.expr.expressions import Expr, FunctionExpr, columns_in, replaced
 from skipstone.plan.expr.predicates import Comparison, combine_predicates, predicate_of, project
@@ -66,6 +67,12 @@ class ViewMatch(NamedTuple):
     structure: StructuralMatch
     conditions: list[Expr]
     hints: list[Expr]
+
+    def split(self, query_block: QueryBlock) -> tuple[list[TableRef], dict[str, TableRef]]:
+        """Return the table references that the view stands in for, and the others by occurrence."""
+        own, occurrences = self.storage_plan.requests, query_block.occurrences
+        others = {name: each for name, each in occurrences.items() if name not in own}
+        return [occurrences[name] for name in own], others
 
     def scan_request(self, backing_table: Table) -> ScanRequest:
         """Return what the rewritten query block needs from the scan of the backing table."""
@@ -137,8 +144,10 @@ class ViewMatcher:
         query_block, theirs = self._query_block, storage_plan.query_block
         if theirs is None or (storage_plan.remark and query_block.view_id != storage_plan.view.id):
             raise MismatchError(storage_plan.remark)
-        if missing := [t.name for id_, t in theirs.tables.items() if id_ not in query_block.tables]:
-            raise MismatchError(f"it joins {missing[0]}, and the query does not")
+        for occurrence, table in theirs.tables.items():
+            if occurrence not in query_block.tables:
+                again = " once more" * (table.id in query_block.tables)
+                raise MismatchError(f"it joins {table.name}{again}, and the query does not")
         classes = equivalence_classes(query_block.conditions)
         for condition in theirs.conditions:
             if (pair := equated_columns(condition)) and not _are_joined(pair, classes):
@@ -147,7 +156,7 @@ class ViewMatcher:
             raise MismatchError("it groups, and the query does not")
         canonical = self._filter(storage_plan.classes).canonical
         rows = _RowRewriter(storage_plan, canonical, self._bindings)
-        rollups = Rollups(storage_plan, canonical, rows.rewrite, self._text)
+        rollups = Rollups(storage_plan, canonical, rows.rewrite, self._bindings)
         keys = {canonical(key): rows.rewrite(key) for key in query_block.group_keys or ()}
         if query_block.group_sets and len({*keys.values()}) < len(query_block.group_keys or ()):
             raise MismatchError("it has one column for two keys of the grouping sets")
@@ -289,7 +298,7 @@ class _RowRewriter:
         if column := storage_plan.columns_by_expr.get(self._canonical(expr)):
             return column
         if isinstance(expr, TableColumn):
-            if storage_plan.query_block and expr.table_id in storage_plan.query_block.tables:
+            if storage_plan.query_block and expr.occurrence in storage_plan.query_block.tables:
                 how = "keep" if storage_plan.query_block.group_keys is None else "group by"
                 raise MismatchError(f"it does not {how} {expr.name}")
             return expr

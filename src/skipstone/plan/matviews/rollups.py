@@ -11,12 +11,14 @@ that the view aggregates, and k is one of its group keys:
     avg(x)                      the sum of the sums, divided by the sum of the counts
     count(k)                    the sum of the stored count(*), where k is not NULL
     min(k), count(DISTINCT k)   the same aggregate, of the stored k
+    sum(x) FILTER (k = 1)       the sum of the stored sums, where k = 1. So with CASE, and others
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from skipstone.model.values.sort_keys import decimal_size
 from skipstone.plan.analysis.query_blocks import (
@@ -29,16 +31,40 @@ from skipstone.plan.analysis.query_blocks import (
     SUM,
     aggregate,
 )
-from skipstone.plan.expr.expressions import Expr, FunctionExpr, cast
-from skipstone.plan.matviews.canonical_form import Canonicalizer
+from skipstone.plan.expr.constants import Bindings, ConstantExpr
+from skipstone.plan.expr.expressions import CASE, Expr, FunctionExpr, call, cast
+from skipstone.plan.matviews.canonical_form import Canonicalizer, readable
 from skipstone.plan.matviews.storage_plan import PartialAggregate, ViewStoragePlan
 
 ROLLUP = "ROLLUP"
 """The name of a call that combines a partial aggregate over several stored rows."""
 
+_ValueOf = Callable[[Expr], Expr]
+"""Returns what a group adds to a rollup, given the column of the partial aggregate."""
+
 
 class MismatchError(Exception):
     """The view cannot answer the query. The message says why, and calls the view "it"."""
+
+
+class ConditionalAggregate(NamedTuple):
+    """An aggregate of `CASE WHEN condition THEN x ELSE otherwise END`. `plain` is that of x."""
+
+    plain: FunctionExpr
+    condition: Expr
+    otherwise: ConstantExpr
+
+
+def as_conditional(expr: FunctionExpr, bindings: Bindings) -> ConditionalAggregate | None:
+    """Return the parts of an aggregate that leaves out the rows which fail a condition."""
+    case = expr.arguments[0] if expr.arguments and not expr.name.endswith(DISTINCT) else None
+    if not (isinstance(case, FunctionExpr) and case.name == CASE and len(case.arguments) == 3):
+        return None
+    condition, value, otherwise = case.arguments
+    neutral = ("NULL", "0") if expr.name == SUM else ("NULL",)
+    if not (isinstance(otherwise, ConstantExpr) and readable(otherwise, bindings) in neutral):
+        return None
+    return ConditionalAggregate(aggregate(expr.name, value), condition, otherwise)
 
 
 class Rollups:
@@ -46,7 +72,6 @@ class Rollups:
 
     Args:
         rewrite_row: Rewrites an expression of one row to read the backing table.
-        text: Returns an expression's SQL, for a message.
 
     Attributes:
         need_extremes: Whether any aggregate so far reads a partial one that cannot be subtracted
@@ -59,14 +84,14 @@ class Rollups:
         storage_plan: ViewStoragePlan,
         canonical: Canonicalizer,
         rewrite_row: Callable[[Expr], Expr],
-        text: Callable[[Expr], str],
+        bindings: Bindings,
     ) -> None:
         self.need_extremes = False
         self.are_all_stored = True
         self._storage_plan = storage_plan
         self._canonical = canonical
         self._rewrite_row = rewrite_row
-        self._text = text
+        self._bindings = bindings
 
     def roll_up(self, expr: FunctionExpr) -> Expr:
         """Return the aggregate over the backing table, with the type that it has over the tables.
@@ -89,21 +114,36 @@ class Rollups:
         if name == COUNT and not is_stored:
             with suppress(MismatchError):
                 return self._count_of_key(self._rewrite_row(expr.arguments[0]))
-        if name == AVG:
-            return self._mean(expr)
+        try:
+            return self._combine(expr, lambda column: column)
+        except MismatchError:
+            if conditional := as_conditional(expr, self._bindings):
+                with suppress(MismatchError):
+                    return self._combine_some(conditional)
+            raise
+
+    def _combine(self, expr: FunctionExpr, value_of: _ValueOf) -> Expr:
+        if expr.name == AVG:
+            return self._mean(expr, value_of)
         partial = self._partial(expr, expr)
-        if name == COUNT:
-            return FunctionExpr(
-                "COUNTED", ("CAST(coalesce(", ", 0) AS BIGINT)"), (_rolled(partial),)
-            )
-        return cast(_rolled(partial), partial.type.text) if name == SUM else _rolled(partial)
+        rolled = _rolled(partial, value_of)
+        if expr.name == COUNT:
+            return FunctionExpr("COUNTED", ("CAST(coalesce(", ", 0) AS BIGINT)"), (rolled,))
+        return cast(rolled, partial.type.text) if expr.name == SUM else rolled
+
+    def _combine_some(self, conditional: ConditionalAggregate) -> Expr:
+        """Combine the groups that meet a condition on the group keys."""
+        plain, condition, otherwise = conditional
+        test = self._rewrite_row(condition)
+        self.are_all_stored = False
+        return self._combine(plain, lambda column: call(CASE, [test, column, otherwise]))
 
     def _count_of_key(self, key: Expr) -> Expr:
         self.are_all_stored = False
         syntax = "CAST(coalesce(sum(", ") FILTER (", " IS NOT NULL), 0) AS BIGINT)"
         return FunctionExpr("COUNTED", syntax, (self._partial(COUNT_STAR, COUNT_STAR).column, key))
 
-    def _mean(self, expr: FunctionExpr) -> Expr:
+    def _mean(self, expr: FunctionExpr, value_of: _ValueOf) -> Expr:
         """Return avg as DuckDB computes it, dividing the unscaled sum so as to round only once.
 
         For a DECIMAL(9,2) with the sum 12.34 and the count 4, that is 1234 / (4 * 1e2).
@@ -116,19 +156,19 @@ class Rollups:
             f"{digits[1]} AS DOUBLE) / (CAST(",
             f" AS DOUBLE) * 1e{scale}))",
         )
-        return FunctionExpr("MEAN", syntax, (_rolled(total), _rolled(count)))
+        return FunctionExpr("MEAN", syntax, (_rolled(total, value_of), _rolled(count, value_of)))
 
     def _partial(self, expr: FunctionExpr, wanted: FunctionExpr) -> PartialAggregate:
         """Return the stored aggregate `expr`, which the query's aggregate `wanted` needs."""
         if (partial := self._storage_plan.partials_by_expr.get(self._canonical(expr))) is None:
-            raise MismatchError(f"it does not keep {self._text(wanted)}")
+            raise MismatchError(f"it does not keep {readable(wanted, self._bindings)}")
         self.need_extremes |= not partial.can_subtract
         return partial
 
 
-def _rolled(partial: PartialAggregate) -> FunctionExpr:
+def _rolled(partial: PartialAggregate, value_of: _ValueOf) -> FunctionExpr:
     function = partial.expr.name.lower() if partial.expr.name in (MIN, MAX) else "sum"
-    return FunctionExpr(ROLLUP, (f"{function}(", ")"), (partial.column,))
+    return FunctionExpr(ROLLUP, (f"{function}(", ")"), (value_of(partial.column),))
 
 
 def unrolled(expr: Expr) -> Expr:

@@ -27,7 +27,7 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import FIRST_HIDDEN_ID, Column, SortColumn, Table, View
 from skipstone.model.values.sort_keys import DAY
 from skipstone.model.values.types import BIGINT, SqlType
-from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
+from skipstone.plan.analysis.analyzed_query import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.query_blocks import (
     AVG,
     COUNT,
@@ -145,6 +145,18 @@ class ViewStoragePlan:
     @cached_property
     def tables(self) -> list[Table]:
         return list({request.table.id: request.table for request in self.query.requests}.values())
+
+    @cached_property
+    def requests(self) -> dict[str, ScanRequest]:
+        """What `query_block` needs from the scan of each of its tables, by occurrence."""
+        query, block = self.query, self.query_block
+        assert block is not None
+        return {
+            name: replace(
+                query.requests[query.request_numbers[each]], columns=block.columns_of(name)
+            )
+            for name, each in block.occurrences.items()
+        }
 
     @property
     def partials(self) -> Sequence[PartialAggregate]:

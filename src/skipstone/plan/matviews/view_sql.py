@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from skipstone.model.schema.definitions import Column, Table
+from skipstone.model.schema.definitions import Column
 from skipstone.plan.analysis.query_blocks import (
     COUNT,
     MIN,
@@ -34,15 +34,15 @@ DOUBT = "doubt"
 _ID = identifier(STORED_ID)
 
 
-def id_name(table: Table) -> str:
+def id_name(occurrence: str) -> str:
     """Return the name of the column that has the row ids of one of a view's tables."""
-    return f"{table.id} id"
+    return f"{occurrence} id"
 
 
-def from_item(table: Table, columns: Sequence[Column], rows: str) -> str:
-    """Return an item of FROM for the query `rows`, which starts with these columns of the table."""
-    names = ", ".join(column_sql(TableColumn.from_column(table, column)) for column in columns)
-    return f"({rows}) AS {identifier(table.id)}({names})"
+def from_item(occurrence: str, columns: Sequence[Column], rows: str) -> str:
+    """Return an item of FROM for the query `rows`, which starts with these columns of a table."""
+    names = ", ".join(column_sql(TableColumn.from_column(occurrence, column)) for column in columns)
+    return f"({rows}) AS {identifier(occurrence)}({names})"
 
 
 def from_where(query_block: QueryBlock, sources: Iterable[str]) -> str:
@@ -84,8 +84,8 @@ def stored_rows(storage_plan: ViewStoragePlan, sources: Iterable[str], only: str
         )
         rest += f" AND EXISTS (FROM {only} AS wanted WHERE {same})"
     if query_block.group_keys is None:
-        ids = zip(query_block.tables.values(), storage_plan.id_columns, strict=True)
-        items += (f"{identifier(id_name(table))} AS {column_sql(own)}" for table, own in ids)
+        ids = zip(query_block.tables, storage_plan.id_columns, strict=True)
+        items += (f"{identifier(id_name(name))} AS {column_sql(own)}" for name, own in ids)
         return f"SELECT {', '.join(items)} {rest}"
     items += (_as_stored(_view_expr_sql(each.expr), each) for each in partials)
     return f"SELECT {', '.join(items)} {rest} {_grouping(len(exprs))} HAVING count(*) > 0"

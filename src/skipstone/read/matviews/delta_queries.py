@@ -2,7 +2,8 @@
 
 A table's rows *now* are those that it *kept* plus those that were *added*. Its rows *before* are
 those that it kept plus those that were *removed*. Each changed row of a join is found exactly once,
-through the first of its tables that changed. So each changed table gives one join of each form:
+through the first of its tables that changed. So each changed table gives one join of each form,
+or one for each of its occurrences if it is joined several times:
 
     added      kept, ..., kept, ADDED,   now, ..., now
     removed    kept, ..., kept, REMOVED, before, ..., before
@@ -66,9 +67,9 @@ def fits_row_cache(lake: Lake, snapshot: Snapshot, storage_plan: ViewStoragePlan
     block = storage_plan.query_block
     return block is not None and all(
         lake.row_cache.may_have_room(
-            block.columns_of(table), snapshot.table_data(table).own_cubes.rows
+            block.columns_of(occurrence), snapshot.table_data(table).own_cubes.rows
         )
-        for table in storage_plan.tables
+        for occurrence, table in block.tables.items()
     )
 
 
@@ -84,15 +85,9 @@ class DeltaQueries:
         self._storage_plan = storage_plan
         self._backing_table = storage_plan.backing_table
         self._refresh_state = context.snapshot.table_data(storage_plan.view).refresh_state
-        requests = {request.table.id: request for request in storage_plan.query.requests}
-        block = storage_plan.query_block
         self._tables = [
-            _TableChanges(
-                context,
-                replace(requests[id_], columns=block.columns_of(table)),
-                self._refresh_state,
-            )
-            for id_, table in block.tables.items()
+            _TableChanges(context, occurrence, request, self._refresh_state)
+            for occurrence, request in storage_plan.requests.items()
         ]
 
     @property
@@ -166,11 +161,16 @@ class _TableChanges:
     """Queries of one table's rows: now, before, kept, added and removed since the refresh."""
 
     def __init__(
-        self, context: QueryContext, request: ScanRequest, refresh_state: RefreshState | None
+        self,
+        context: QueryContext,
+        occurrence: str,
+        request: ScanRequest,
+        refresh_state: RefreshState | None,
     ) -> None:
         self._context = context
+        self._occurrence = occurrence
         self._table: Table = request.table
-        self._request = replace(request, pushdown=None, id_names=(id_name(request.table),))
+        self._request = replace(request, pushdown=None, id_names=(id_name(occurrence),))
         self._version = refresh_state.version if refresh_state else 0
         states = refresh_state.states if refresh_state else ()
         now = context.snapshot.state_of(request.table)
@@ -180,7 +180,7 @@ class _TableChanges:
         self._table_data = context.snapshot.table_data(request.table)
 
     def item(self, rows: str) -> str:
-        return view_sql.from_item(self._table, self._request.columns, rows)
+        return view_sql.from_item(self._occurrence, self._request.columns, rows)
 
     def now(self, with_ids: bool) -> str:
         request = self._request if with_ids else replace(self._request, id_names=())
@@ -189,7 +189,7 @@ class _TableChanges:
     def kept(self, with_ids: bool) -> str:
         if not self.has_added:
             return self.now(with_ids)
-        id_ = identifier(id_name(self._table))
+        id_ = identifier(id_name(self._occurrence))
         return f"FROM ({self.now(with_ids=True)}) WHERE {id_} < {self._watermark}"
 
     def before(self) -> str:

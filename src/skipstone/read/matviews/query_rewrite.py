@@ -18,7 +18,7 @@ from skipstone.plan.analysis.analyzed_query import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.query_block_finder import QueryBlocks
 from skipstone.plan.analysis.query_blocks import QueryBlock, column_sql
 from skipstone.plan.analysis.sql_template import render_without_rows
-from skipstone.plan.analysis.table_refs import MetadataAggregate
+from skipstone.plan.analysis.table_refs import MetadataAggregate, TableRef
 from skipstone.plan.expr.constants import ConstantExpr, Parameter
 from skipstone.plan.expr.expressions import Expr, subexpressions
 from skipstone.plan.matviews import view_sql
@@ -39,12 +39,12 @@ class Rewrite(NamedTuple):
     Attributes:
         sql: Returns the block's new SQL.
         access_path: How the view's backing table is read.
-        table_ids: The tables that the view stands in for.
+        references: The table references that the view stands in for.
     """
 
     sql: Callable[[ScanPlaceholder | None], str]
     access_path: AccessPath
-    table_ids: frozenset[str]
+    references: Sequence[TableRef]
 
 
 class _Offer(NamedTuple):
@@ -145,9 +145,9 @@ class ViewRewriter:
     def _offer(self, block: QueryBlock, match: ViewMatch, lags: Sequence[Lag]) -> _Offer:
         context, storage_plan = self._context, match.storage_plan
         scan_plan = _backing_scan(context, match)
-        others = (each for each in block.references if each.table not in storage_plan.tables)
+        _, others = match.split(block)
         work = access_path_work(scan_plan.access_path) + sum(
-            access_path_work(self._scan_plans[each].access_path) for each in others
+            access_path_work(self._scan_plans[each].access_path) for each in others.values()
         )
         if self._views.deltas.cached(context.snapshot, storage_plan) is None:
             assert storage_plan.query_block is not None
@@ -183,21 +183,20 @@ class ViewRewriter:
             note = f"{changes:,} rows have come or gone since its refresh, and are worked in"
             access_path.notes.append(("changes", note))
         access_path.reason = "it has the answer, and the least to read"
-        ids = frozenset(table.id for table in storage_plan.tables)
+        replaced, others = match.split(block)
         has_one_row_per_group = delta.has_one_row_per_group
 
         def sql(placeholder: ScanPlaceholder | None) -> str:
             sources = [f"{rows(placeholder)} AS {view_sql.BACKING_TABLE_ALIAS}"]
-            for each in (each for each in base if each.request.table.id not in ids):
+            for occurrence, reference in others.items():
+                each = self._scan_plans[reference]
                 columns = each.projection.columns
-                sources.append(
-                    view_sql.from_item(each.request.table, columns, each.sql(placeholder))
-                )
+                sources.append(view_sql.from_item(occurrence, columns, each.sql(placeholder)))
             return view_sql.rewritten_query(
                 match, block, names, sources, has_one_row_per_group, context.values
             )
 
-        return Rewrite(sql, access_path, ids)
+        return Rewrite(sql, access_path, replaced)
 
     def _stored_rows(
         self, match: ViewMatch, scan_plan: ScanPlan, delta: Delta
