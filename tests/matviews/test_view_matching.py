@@ -42,7 +42,8 @@ def store(tmp_path_factory):
 
 
 def sources(twins, query, params=None):
-    return {scan.source for scan in twins.scans(query, params, ordered="ORDER BY" in query)}
+    is_ordered = "ORDER BY" in query and "OVER" not in query
+    return {scan.source for scan in twins.scans(query, params, ordered=is_ordered)}
 
 
 @pytest.mark.parametrize(
@@ -102,6 +103,39 @@ def sources(twins, query, params=None):
 )  # fmt: skip
 def test_the_view_answers(store, view, query):
     assert sources(store, query) == {view}
+
+
+@pytest.mark.parametrize(
+    ("view", "query"),
+    [
+        ("daily", "FROM shops p WHERE size < (SELECT avg(price) FROM sales WHERE shop = p.shop)"),
+        ("daily", "SELECT size, (SELECT count(*) FROM sales WHERE shop = size / 5) FROM shops"),
+        ("daily", "SELECT (SELECT sum(price) FROM sales WHERE shop + size > 14) AS s FROM shops"),
+        ("daily", "FROM shops WHERE NOT EXISTS (FROM sales WHERE sales.shop = shops.size)"),
+        ("daily", "FROM shops WHERE EXISTS (SELECT id FROM sales WHERE shop > size)"),
+        ("large", "FROM shops WHERE size NOT IN (SELECT item FROM sales WHERE units > 5)"),
+        ("daily", "SELECT sum(price) FROM sales WHERE shop IN (SELECT size FROM shops)"),
+        ("daily", "SELECT count() FROM sales WHERE (shop, 0) IN (SELECT shop, size FROM shops)"),
+        ("daily", "SELECT count(*) FROM sales WHERE shop > ANY (SELECT size // 20 FROM shops)"),
+        ("daily", """SELECT count(*) FROM sales WHERE shop > (SELECT min(shop) FROM shops)
+            AND shop < (SELECT max(shop) FROM shops) AND EXISTS (FROM towns WHERE closed)"""),
+        ("daily", """SELECT shop FROM sales GROUP BY 1
+            HAVING sum(price) > (SELECT sum(price) / 7 FROM sales WHERE shop IN
+                (SELECT shop FROM sales WHERE shop < 9))"""),
+    ],
+)  # fmt: skip
+def test_a_view_serves_a_subquery_and_the_query_around_one(store, view, query):
+    assert sources(store, query) - {"shops", "towns"} == {view}
+
+
+def test_a_subquery_keeps_its_parameters_and_its_outer_columns(store):
+    inner = "SELECT shop FROM shops WHERE size > ?"
+    query = f"SELECT count(*) + ? AS n FROM sales WHERE shop IN ({inner}) AND shop < ?"
+    assert sources(store, query, [1, 10, 5]) == {"daily", "shops"}
+    hidden = "FROM range(9) r(c2) WHERE EXISTS (FROM sales WHERE shop = c2)"
+    assert sources(store, hidden) == {"sales"}
+    lateral = "SELECT count(*) FROM sales WHERE EXISTS (FROM shops WHERE size = sales.shop)"
+    assert sources(store, lateral) == {"sales", "shops"}
 
 
 def test_other_tables_can_be_joined_to_a_view(store):

@@ -37,8 +37,8 @@ def create_views(twins, rng):
 def ask(twins, rng, views, used):
     for at, view in enumerate(views):
         is_behind = twins.db.sql("SHOW MATERIALIZED VIEWS").fetchall()[at][5] != 0
-        for _ in range(2):
-            text = draw.wrapped(rng, draw.query(rng, view).sql(rng))
+        texts = [draw.wrapped(rng, draw.query(rng, view).sql(rng)) for _ in range(2)]
+        for text in [*texts, draw.correlated(rng, view)]:
             [result] = twins.check(text, modes=["'always'"])
             used[is_behind, any(scan.source.startswith("m") for scan in result.scans)] += 1
         shown = (

@@ -114,7 +114,8 @@ class Planner:
             if isinstance(part, str):
                 texts.append(part)
             elif isinstance(part, QueryBlockStart) and part.query_block in self._rewrites:
-                texts.append(self._rewrites[part.query_block].sql(placeholder))
+                subqueries = [self.render(e, placeholder) for e in part.query_block.subqueries]
+                texts.append(self._rewrites[part.query_block].sql(placeholder, subqueries))
                 next(
                     each
                     for each in rest

@@ -183,6 +183,10 @@ def query(rng, near):
     keys = [key for key in keys if key != "c"]  # its group may show either 'p' or 'P'
     if near.keys and rng.random() < 0.5:
         filters.append(_filter_on(rng, rng.choice(near.keys), tables))
+    if (numbers := sorted({"h", "k", "r", "dk"}.intersection(near.keys))) and rng.random() < 0.3:
+        test = rng.choice(["IN", "NOT IN", "< ANY", ">= ALL"])
+        test, item = rng.choice([(test, "er"), (test, "er"), (">", "min(er)")])
+        filters.append(f"{rng.choice(numbers)} {test} (SELECT {item} FROM e WHERE area <> 'far')")
     if filters and rng.random() < 0.2:
         filters[0] = _filter(rng, tables)
     if "k" in near.keys and tables == "f" and rng.random() < 0.5:
@@ -206,6 +210,17 @@ def query(rng, near):
     return Select(
         tables, list(dict.fromkeys(keys)), rng.sample(aggregates, 2), filters, having, True
     )
+
+
+def correlated(rng, near):
+    """Return a query with a correlated subquery that is like the view `near`."""
+    inner = query(rng, near)
+    key = rng.choice([each for each in near.keys if each in ("h", "k", "r", "dk")] or ["h"])
+    inner.filters.append(f"{key} {rng.choice(['=', '<'])} {rng.choice(['o', 'outside.o + 1'])}")
+    total = Select(inner.tables, [], (inner.aggregates or ["count(*)"])[:1], inner.filters)
+    rows = Select(inner.tables, [key], None, inner.filters).sql(rng)
+    item = rng.choice([f"({total.sql(rng)})", f"EXISTS ({rows})", f"2 IN ({rows})"])
+    return f"SELECT o, {item} AS found FROM (VALUES (0), (2), (9), (NULL)) outside(o)"
 
 
 def wrapped(rng, text):

@@ -19,6 +19,7 @@ from skipstone.maintain.advisor.candidates import SqlNames
 from skipstone.maintain.advisor.workload import WorkloadQuery
 from skipstone.model.schema.definitions import Column
 from skipstone.model.schema.query_history import QueryStats
+from skipstone.plan.analysis.opaque_operands import is_opaque
 from skipstone.plan.analysis.query_blocks import DISTINCT, QueryBlock, TableColumn, aggregates_in
 from skipstone.plan.expr.constants import string_constant
 from skipstone.plan.expr.expressions import (
@@ -40,7 +41,7 @@ _RUNS_IF_NONE_VARY = 20
 
 
 class Grouping(NamedTuple):
-    """An aggregating query block, and its position `at` among those of its query."""
+    """A query block that aggregates or ignores repeats, and its position `at` in its query."""
 
     query: WorkloadQuery
     at: int
@@ -97,7 +98,9 @@ def view_candidates_for(
             expr
             for number, expr in enumerate(block.conditions)
             if takes_conditions and _has_run_often(query.recorded) and not reads_clock(expr)
-            if expr not in joins and len(texts[query.recorded.key, at, number]) == 1
+            if not is_opaque(expr)
+            and expr not in joins
+            and len(texts[query.recorded.key, at, number]) == 1
         ]
         is_new = fixed or not takes_conditions
         drops_a_guard = len(joins) + len(fixed) < len(block.conditions) and _parses_text(block)
@@ -129,8 +132,10 @@ def _candidate(
     aggregate is `varying` between runs and has a condition, the view groups by what that tests.
     """
     block, totals = grouping.block, aggregates_in(*grouping.block.results)
-    keys = [key for expr in block.conditions if expr not in fixed for key in _keys_for(expr, unit)]
-    keys += block.group_keys or ()
+    # The view is sorted by its first key, which an opaque condition could not use for skipping.
+    tested = sorted((expr for expr in block.conditions if expr not in fixed), key=is_opaque)
+    keys = [key for expr in tested for key in _keys_for(expr, unit)]
+    keys += filter(columns_in, block.items) if block.ignores_repeats else block.group_keys or ()
     for at, total in enumerate(totals):
         if total in varying and (conditional := as_conditional(total, grouping.query.values)):
             totals[at] = conditional.plain
@@ -201,7 +206,8 @@ def _tables_of(expr: Expr) -> set[str]:
 
 
 def _is_join(expr: Expr) -> bool:
-    return isinstance(expr, FunctionExpr) and expr.name == "=" and len(_tables_of(expr)) > 1
+    is_equality = isinstance(expr, FunctionExpr) and expr.name == "="
+    return is_equality and len(_tables_of(expr)) > 1 and not is_opaque(expr)
 
 
 def _connect_all(joins: Sequence[Expr], occurrences: set[str]) -> bool:
@@ -215,7 +221,8 @@ def _connect_all(joins: Sequence[Expr], occurrences: set[str]) -> bool:
 def _keys_for(condition: Expr, unit: str) -> Iterator[Expr]:
     """Yield what a view must group by, so that a query can apply the condition to the view."""
     for test in comparisons_in(predicate_of(condition)):
-        for key in columns_in(test.subject) if test.operator.endswith(HOLDS) else [test.subject]:
+        is_whole = not (test.operator.endswith(HOLDS) or is_opaque(test.subject))
+        for key in [test.subject] if is_whole else columns_in(test.subject):
             is_time = isinstance(key, Column) and key.type.id == "timestamp"
             yield call("date_trunc", [string_constant(unit), key]) if is_time else key
 

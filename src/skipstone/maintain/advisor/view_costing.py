@@ -77,7 +77,7 @@ class ViewCosting:
             for at, block in enumerate(
                 query.analyzed.query_blocks.found if query.analyzed.query_blocks else ()
             )
-            if block.group_keys is not None
+            if (block.group_keys is not None or block.ignores_repeats)
             and not any(each.keeps_order or each.is_repeated for each in block.references)
         ]
         self._served: set[QueryBlock] = set()

@@ -106,7 +106,7 @@ class Analyzer:
         self._unvisited: set[int] = set()
         self._analysed: dict[int, list[tuple[Node, FromItem, int]]] = {}
         self._edits_of_copies = 0
-        self._under_exists: set[int] = set()  # the `id` of each such query's node
+        self._subquery_types: dict[int, str] = {}  # such as "EXISTS", by the `id` of the query
         self._qualifiers = QualifierRemover(self._template)
         self._resolver = FromResolver(
             statement, views, root, self._template, self._qualifiers, self._constant, self._view
@@ -197,7 +197,8 @@ class Analyzer:
     def _select(self, node: Node, context: _Context) -> FromItem:
         self._note_names(fold_case(item.get("alias", "")) for item in node["select_list"])
         outer, context = context.outer, replace(context, outer=None)
-        is_only_tested = id(node) in self._under_exists and duckdb_ast.is_bare_star(node)
+        use = self._subquery_types.get(id(node), "")
+        is_only_tested = use == "EXISTS" and duckdb_ast.is_bare_star(node)
         referenced = duckdb_ast.ReferencedColumns(
             node | {"select_list": []} if is_only_tested else node
         )
@@ -226,7 +227,7 @@ class Analyzer:
             self._statement.direct_shape = find_direct_shape(node, scope, self._pushdown, top_k)
         view = self._views[-1] if self._views and node is self._root else None
         may_change = not context.keeps_items
-        query_block = self._finder.find(node, view, may_change) if self._finder else None
+        query_block = self._finder.find(node, view, may_change, use) if self._finder else None
         return FromItem(outputs=outputs, sole_table=sole_table, query_block=query_block)
 
     def _select_list(self, items: list[Node], scope: Scope, context: _Context) -> Outputs:
@@ -293,9 +294,10 @@ class Analyzer:
         found, inner = {}, replace(context, names_matter=False)
         for node in duckdb_ast.walk(expressions, into_subqueries=False):
             if node.get("class") == "SUBQUERY":
-                if node.get("subquery_type") == "EXISTS":
-                    self._under_exists.add(id(node["subquery"]["node"]))
+                self._subquery_types[id(node["subquery"]["node"])] = node["subquery_type"]
                 item = self._subquery(node["subquery"]["node"], inner)
+                if self._finder:
+                    self._finder.sources[id(node)] = item.query_block
                 found[id(node)] = Subquery(item, partial(self._excerpt, node, context))
         return found
 

@@ -12,10 +12,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from skipstone.common.identifiers import Name, fold_case
 from skipstone.model.schema.definitions import Column
+from skipstone.plan.analysis.opaque_operands import is_opaque, outer_reference, read_subquery
 from skipstone.plan.analysis.query_blocks import (
     AGGREGATES,
     COUNT,
@@ -64,6 +65,8 @@ class _AggregateExprBuilder(ExprBuilder):
     """
 
     def read(self, node: Node, depth: int = 0) -> Expr:
+        if node["class"] == "SUBQUERY":
+            return self.special(node)  # it has no arguments, but is no constant
         if node["class"] == "WINDOW":
             return read_window(node, partial(self.read, depth=depth + 1))
         if node["type"] == "GROUPING_FUNCTION" and "children" in node:
@@ -93,7 +96,10 @@ class QueryBlockBuilder:
 
     Args:
         unqualified: Removes a replaced table's schema and catalog from a column's name.
-        sources: The query block of each item of FROM, or None, by the `id` of the item's node.
+        sources: The query block of each item of FROM and of each subquery, or None, by the `id` of
+            its node.
+        subquery_parts: Returns a subquery's template parts, or None if they are not certain.
+        use: "EXISTS", "ANY" or "SCALAR" if the SELECT is a subquery in an expression, or else "".
     """
 
     def __init__(
@@ -102,8 +108,12 @@ class QueryBlockBuilder:
         source: SourceText,
         unqualified: Callable[[Name], Name],
         sources: Mapping[int, QueryBlock | None],
+        subquery_parts: Callable[[Node], list[Any] | None],
+        use: str,
     ) -> None:
-        self._exprs = _AggregateExprBuilder(exprs.constant, exprs.is_pure)
+        self._exprs = _AggregateExprBuilder(exprs.constant, exprs.is_pure, self._subquery)
+        self._subquery_parts, self._use = subquery_parts, use
+        self._subqueries: list[list[Any]] = []
         self._source = source
         self._unqualified = unqualified
         self._sources = sources
@@ -112,12 +122,14 @@ class QueryBlockBuilder:
         self._columns_by_alias: dict[str, list[tuple[str | None, Expr]]] = {}
         self._columns: list[tuple[str | None, Expr]] = []
         self._aliases: dict[str, list[Node]] = {}
+        self._has_all_columns = False  # an ON clause is read before the tables that follow it
 
     def read(self, select: Node) -> QueryBlock:
         """Return the SELECT as a query block, or raise NotAQueryBlockError."""
         if select.keys() & {"qualify", "sample"}:
             raise NotAQueryBlockError("has QUALIFY or a sample")
         self._columns = self._from(select["from_table"])
+        self._has_all_columns = True
         for item in (each for each in select["select_list"] if "alias" in each):
             self._aliases.setdefault(fold_case(item["alias"]), []).append(item)
         outputs = [each for item in select["select_list"] for each in self._outputs(item)]
@@ -131,7 +143,7 @@ class QueryBlockBuilder:
         for modifier in select.get("modifiers", ()):
             query_block = self._modified(query_block, modifier)
         query_block = replace(query_block, group_keys=self._group_keys(select, query_block))
-        query_block = _with_grouping_sets(select, query_block)
+        query_block = self._with_subqueries(_with_grouping_sets(select, query_block))
         if (
             query_block.is_distinct
             and query_block.group_keys is None
@@ -139,6 +151,26 @@ class QueryBlockBuilder:
         ):
             query_block = replace(query_block, group_keys=items, is_distinct=False)
         return query_block.with_canonical_occurrences()
+
+    def _subquery(self, node: Node) -> Expr:
+        """Return the node as an opaque operand, if it is a subquery that can be one."""
+        inner = self._sources.get(id(node))
+        if inner is None or inner.outer_names or not (parts := self._subquery_parts(node)):
+            return None
+        self._subqueries.append(parts)
+        return read_subquery(node, len(self._subqueries) - 1, self._exprs.read)
+
+    def _with_subqueries(self, query_block: QueryBlock) -> QueryBlock:
+        """Add the subqueries, and what follows if the SELECT is itself one."""
+        keys, orders = query_block.group_keys or (), (each.expr for each in query_block.orders)
+        if is_opaque(*query_block.items, *keys, *orders, *aggregates_in(*query_block.having)):
+            raise NotAQueryBlockError("has a subquery or an outer column outside its conditions")
+        query_block = replace(query_block, subqueries=self._subqueries)
+        if self._use in ("EXISTS", "ANY") and query_block.passes_rows:
+            query_block = replace(query_block, ignores_repeats=True)
+        if self._use == "EXISTS" and query_block.passes_rows:
+            query_block = replace(query_block, items=(_ONE,), names=(None,))
+        return query_block
 
     def _from(self, node: Node) -> list[tuple[str | None, Expr]]:
         """Take in the tables and conditions of a FROM item, and return the columns of its star."""
@@ -150,6 +182,7 @@ class QueryBlockBuilder:
         if (
             query_block is None
             or not query_block.passes_rows
+            or query_block.subqueries
             or any(map(_is_constant, query_block.items))
         ):
             raise NotAQueryBlockError(OTHER_SOURCE)
@@ -285,8 +318,8 @@ class QueryBlockBuilder:
         expr = self._exprs.read(node)
         if not is_understood(expr) or depth > len(self._aliases):
             raise NotAQueryBlockError(
-                "has a subquery, an unusual window, an aggregate other than count, sum, avg, min "
-                "and max, or a function that may vary"
+                "has a subquery or a window of an unusual kind, an aggregate other than count, "
+                "sum, avg, min and max, or a function that may vary"
             )
         return self._resolved(expr, is_late, depth)
 
@@ -315,9 +348,19 @@ class QueryBlockBuilder:
             column = _only(self._columns, first)
             if not is_late or all(self._expr(each, depth=depth + 1) == column for each in named):
                 return with_fields(column, name[1:])
+        elif self._use and not (is_late or is_column or named) and self._is_outer(name):
+            return outer_reference(name)
         raise NotAQueryBlockError(
             f'names "{".".join(name)}", which is not surely a column of its tables'
         )
+
+    def _is_outer(self, name: Name) -> bool:
+        """Whether a name that is no column or alias of the SELECT can only mean an outer one."""
+        has_other_names = any(each.id_names for each in self._occurrences.values()) or not all(
+            own for own, _ in self._columns
+        )
+        is_plain = all(" " not in p and fold_case(p) not in self._columns_by_alias for p in name)
+        return is_plain and not has_other_names and self._has_all_columns
 
 
 def _with_grouping_sets(select: Node, query_block: QueryBlock) -> QueryBlock:

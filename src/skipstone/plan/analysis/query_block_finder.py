@@ -89,8 +89,8 @@ class QueryBlockFinder:
     """Finds the query blocks of one text, as the analyzer reaches each SELECT.
 
     Attributes:
-        sources: The query block of each item of FROM, or None, by the `id` of the item's node. The
-            analyzer must fill in a SELECT's items before it calls `find`.
+        sources: The query block of each item of FROM and of each subquery, or None, by the `id` of
+            its node. The analyzer must fill in those of a SELECT before it calls `find`.
     """
 
     def __init__(
@@ -107,17 +107,22 @@ class QueryBlockFinder:
         self._template = template
         self._source = source
         self._parse = parse
-        self._new_builder = partial(QueryBlockBuilder, exprs, source, unqualified, self.sources)
+        self._new_builder = partial(
+            QueryBlockBuilder, exprs, source, unqualified, self.sources, template.subquery
+        )
 
-    def find(self, select: Node, view: View | None, may_change: bool) -> QueryBlock | None:
+    def find(
+        self, select: Node, view: View | None, may_change: bool, use: str
+    ) -> QueryBlock | None:
         """Record and return the SELECT's query block, or record why it is none.
 
         Args:
             view: The view whose whole query the SELECT is, if any.
             may_change: Whether the SELECT's text may be replaced.
+            use: As for `QueryBlockBuilder`.
         """
         try:
-            query_block = self._new_builder().read(select)
+            query_block = self._new_builder(use).read(select)
         except NotAQueryBlockError as why:
             obstacles, owner = self._query_blocks.obstacles, view.id if view else ""
             if obstacles.get(owner, OTHER_SOURCE) == OTHER_SOURCE:  # the vaguest reason gives way

@@ -27,6 +27,7 @@ from typing import Any, NamedTuple
 from skipstone.common.identifiers import fold_case
 from skipstone.common.lru import LruCache
 from skipstone.model.schema.definitions import Column, Table, View
+from skipstone.plan.analysis.opaque_operands import outer_names
 from skipstone.plan.analysis.table_refs import Order, TableRef
 from skipstone.plan.expr.constants import ConstantExpr, Parameter
 from skipstone.plan.expr.expressions import (
@@ -108,6 +109,9 @@ class QueryBlock:
         group_sets: If there are several grouping sets, the positions in `group_keys` of each.
         orders: The ORDER BY. A constant there is a position in the select list.
         limits: LIMIT and OFFSET, each as its keyword and its count.
+        subqueries: The template parts of each subquery in `conditions` and `having`, by its number.
+        ignores_repeats: Whether it is the subquery of an IN or EXISTS, and only joins and filters.
+            It then does not matter how often it gives a row.
         text: The SELECT as it was written, as a list of SQL strings and of holes for tables,
             literals and parameters. It is None if the SELECT cannot be replaced by a read of a
             materialized view: `views` is empty, the SELECT must stay as written, or its position in
@@ -129,6 +133,8 @@ class QueryBlock:
     orders: tuple[Order, ...] = ()
     limits: tuple[tuple[str, ConstantExpr], ...] = ()
     group_sets: tuple[tuple[int, ...], ...] = ()
+    subqueries: Sequence[list[Any]] = ()
+    ignores_repeats: bool = False
     text: list[Any] | None = None
     views: Sequence[View] = ()
     view_id: str = ""
@@ -190,6 +196,11 @@ class QueryBlock:
     def tables(self) -> dict[str, Table]:
         """The tables that the query block reads, by occurrence."""
         return {name: each.table for name, each in self.occurrences.items()}
+
+    @cached_property
+    def outer_names(self) -> set[str]:
+        """The columns or tables of the queries around it that its conditions name."""
+        return outer_names(*self.conditions)
 
     @cached_property
     def results(self) -> tuple[Expr, ...]:

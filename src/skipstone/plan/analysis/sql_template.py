@@ -156,6 +156,16 @@ class SqlTemplate:
 
         Return None if its extent in the text is not certain.
         """
+        return _without_marks(self._excerpt(node))
+
+    def subquery(self, node: Node) -> list[TemplatePart] | None:
+        """Return a subquery with its brackets and marks, to stand elsewhere in the statement."""
+        parts = self._excerpt(node)
+        if parts is None or any(isinstance(each, HoistedView) for each in parts):
+            return None
+        return [each.as_written if isinstance(each, Parameter) else each for each in parts]
+
+    def _excerpt(self, node: Node) -> list[TemplatePart | Parameter] | None:
         span = self._source.span(node) or (0, 0)
         reader = TokenReader(self._source.text[: span[1]], span[0])
         if "function" not in node:
@@ -188,14 +198,14 @@ class SqlTemplate:
                 if any(map(reader.accept, _BEFORE_A_BODY)) and (start := reader.next()).text == "(":
                     reader.until(")")
                     spans.append((start.start, reader.next().end))
-        return self._standalone(*spans[0], query) if len(spans) == 1 else None
+        return _without_marks(self._standalone(*spans[0], query)) if len(spans) == 1 else None
 
     def mark(
         self, span: tuple[int, int], select: Node, query_block: QueryBlock
     ) -> list[TemplatePart | Parameter] | None:
         """Put markers around a query block's text, and return the parts of that text."""
         start, end = span
-        text = self._standalone(start, end, {**select, "cte_map": {}})
+        text = _without_marks(self._standalone(start, end, {**select, "cte_map": {}}))
         self._edits[start, start] = [QueryBlockStart(query_block)]
         self._edits[end, end] = [QueryBlockEnd(query_block)]
         return text
@@ -206,10 +216,7 @@ class SqlTemplate:
         """Return a span's parts, with holes for parameters. None if a parameter has no position."""
         nodes = [each for each in duckdb_ast.walk(query) if each.get("class") == "PARAMETER"]
         parameters = {self._source.span(n) or (0, 0): [Parameter(n["identifier"])] for n in nodes}
-        if (0, 0) in parameters:
-            return None
-        parts = self._between(start, end, parameters)
-        return [part for part in parts if not isinstance(part, QueryBlockStart | QueryBlockEnd)]
+        return None if (0, 0) in parameters else self._between(start, end, parameters)
 
     def parts(self) -> list[TemplatePart]:
         """Return the whole text, with all the edits applied."""
@@ -232,6 +239,10 @@ class SqlTemplate:
     def _tokens(self, node: Node, count: int) -> list[Token]:
         span = self._source.span(node)
         return list(islice(tokenize(self._source.text, span[0]), count)) if span else []
+
+
+def _without_marks(parts: list[Any] | None) -> list[Any] | None:
+    return parts and [e for e in parts if not isinstance(e, QueryBlockStart | QueryBlockEnd)]
 
 
 def render_without_rows(parts: Iterable[Any], bindings: Bindings | None = None) -> str:

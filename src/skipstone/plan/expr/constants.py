@@ -67,6 +67,11 @@ class Parameter(NamedTuple):
 
     name: str
 
+    @property
+    def as_written(self) -> str:
+        """Its SQL under the statement's own name for it."""
+        return f"${self.name} "
+
 
 SqlPart = str | LiteralSlot | Parameter
 """A part of some SQL: fixed text, or a hole that each execution fills."""

@@ -17,8 +17,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Table
 from skipstone.plan.analysis.analyzed_query import ScanRequest
+from skipstone.plan.analysis.opaque_operands import is_opaque
 from skipstone.plan.analysis.query_blocks import QueryBlock, TableColumn, is_aggregate
 from skipstone.plan.analysis.table_refs import TableRef
 from skipstone.plan.expr.constants import Bindings, ConstantExpr, params_cache_key
@@ -81,7 +83,7 @@ class ViewMatch(NamedTuple):
             is_others = any(
                 isinstance(each, TableColumn) for each in columns_in(comparison.subject)
             )
-            return None if is_others else comparison.subject
+            return None if is_others or is_opaque(comparison.subject) else comparison.subject
 
         predicates = filter(None, map(predicate_of, (*self.conditions, *self.hints)))
         predicate = combine_predicates(
@@ -152,8 +154,14 @@ class ViewMatcher:
         for condition in theirs.conditions:
             if (pair := equated_columns(condition)) and not _are_joined(pair, classes):
                 raise MismatchError(f"the query does not join by {self._text(condition)}")
-        if theirs.group_keys is not None and query_block.group_keys is None:
+        needs_rows = query_block.group_keys is None and not query_block.ignores_repeats
+        if theirs.group_keys is not None and needs_rows:
             raise MismatchError("it groups, and the query does not")
+        for column in storage_plan.backing_table.columns if storage_plan.backing_table else ():
+            if not query_block.outer_names.isdisjoint(
+                map(fold_case, [column.name, column.stored_name])
+            ):
+                raise MismatchError(f"its column {column.name} would hide that of an outer query")
         canonical = self._filter(storage_plan.classes).canonical
         rows = _RowRewriter(storage_plan, canonical, self._bindings)
         rollups = Rollups(storage_plan, canonical, rows.rewrite, self._bindings)

@@ -211,6 +211,8 @@ class ViewStoragePlanner:
                 raise _NotIncrementalError(f"its query {why or 'is not one SELECT'}")
             if query_block.group_sets or has_window(query_block.results):
                 raise _NotIncrementalError("its query has a window or several grouping sets")
+            if query_block.subqueries:
+                raise _NotIncrementalError("its query has a subquery")
             if not self._evaluator.expr_settings.binary_text:
                 raise _NotIncrementalError("a default collation is set")
             return self._plan_incremental(query_block)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from skipstone.model.schema.definitions import Column
+from skipstone.plan.analysis.opaque_operands import with_subqueries
 from skipstone.plan.analysis.query_blocks import (
     COUNT,
     MIN,
@@ -134,6 +135,7 @@ def rewritten_query(
     sources: Iterable[str],
     has_one_row_a_group: bool,
     bindings: Bindings,
+    subqueries: Sequence[str],
 ) -> str:
     """Return the SQL that takes the place of a query block's text, and reads the view instead.
 
@@ -144,11 +146,13 @@ def rewritten_query(
         sources: Items of FROM for the backing table, and for the tables that the view lacks.
         has_one_row_a_group: Whether the view's rows have each group only once. If the query has the
             same groups, it then needs no GROUP BY.
+        subqueries: The SQL of each of the query block's subqueries.
     """
     new = match.structure.query_block
     skips_grouping = has_one_row_a_group and match.structure.keeps_groups and not new.having
 
     def sql(expr: Expr) -> str:
+        expr = with_subqueries(expr, subqueries) if subqueries else expr
         return as_written(
             sql_parts(unrolled(expr) if skips_grouping else expr, _qualified), bindings
         )
@@ -183,7 +187,7 @@ def rewritten_query(
 
 def as_written(parts: Iterable[SqlPart], bindings: Bindings) -> str:
     """Render SQL with the parameters under the statement's own names, not the planner's."""
-    return bindings.sql(f"${each.name} " if isinstance(each, Parameter) else each for each in parts)
+    return bindings.sql(each.as_written if isinstance(each, Parameter) else each for each in parts)
 
 
 def _qualified(column: Column) -> str:

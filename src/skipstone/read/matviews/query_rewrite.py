@@ -37,12 +37,12 @@ class Rewrite(NamedTuple):
     """The replacement of one query block by a read of a materialized view.
 
     Attributes:
-        sql: Returns the block's new SQL.
+        sql: Returns the block's new SQL, given that of its subqueries.
         access_path: How the view's backing table is read.
         references: The table references that the view stands in for.
     """
 
-    sql: Callable[[ScanPlaceholder | None], str]
+    sql: Callable[[ScanPlaceholder | None, Sequence[str]], str]
     access_path: AccessPath
     references: Sequence[TableRef]
 
@@ -186,14 +186,14 @@ class ViewRewriter:
         replaced, others = match.split(block)
         has_one_row_per_group = delta.has_one_row_per_group
 
-        def sql(placeholder: ScanPlaceholder | None) -> str:
+        def sql(placeholder: ScanPlaceholder | None, subqueries: Sequence[str]) -> str:
             sources = [f"{rows(placeholder)} AS {view_sql.BACKING_TABLE_ALIAS}"]
             for occurrence, reference in others.items():
                 each = self._scan_plans[reference]
                 columns = each.projection.columns
                 sources.append(view_sql.from_item(occurrence, columns, each.sql(placeholder)))
             return view_sql.rewritten_query(
-                match, block, names, sources, has_one_row_per_group, context.values
+                match, block, names, sources, has_one_row_per_group, context.values, subqueries
             )
 
         return Rewrite(sql, access_path, replaced)
@@ -222,6 +222,8 @@ class ViewRewriter:
         DuckDB derives them from the block's original text, and so also checks that text.
         """
         context = self._context
+        if block.outer_names or block.ignores_repeats:  # nobody sees a subquery's names
+            return [f"skipstone column {at}" for at in range(len(block.items))]
         if (names := matcher.cache.names) is None:
             unnamed = (
                 item for item, name in zip(block.items, block.names, strict=True) if not name
