@@ -103,6 +103,12 @@ def test_the_history_is_bounded(db):
     [
         (LOOKUP, "", "ON t (customer) INCLUDE (id, total)"),
         ("FROM t WHERE customer = {}", "t", "ON t (customer)"),
+        ("SELECT id FROM t WHERE upper(token) = upper(md5('{}'))", "",
+         "ON t ((upper(token))) INCLUDE (id)"),
+        ("FROM t WHERE reverse(token) = reverse(md5('{}'))", "BUDGET '1.2x'",
+         "USING bloom ((reverse(token)))"),
+        ("FROM t WHERE customer = {} ORDER BY total DESC, id LIMIT 2", "",
+         "ON t (customer, total)"),
         ("SELECT id FROM t WHERE x < 24{0} AND y < 24{0} AND customer < 1200{0}", "",
          "USING kdtree (customer, x, y) INCLUDE (id)"),
         ("FROM t WHERE token = md5('{}')", "BUDGET '1.2x'", "USING bloom (token)"),

@@ -175,6 +175,18 @@ def test_erasing_the_history_erases_its_values_from_the_log_and_from_views(twins
 
 
 @pytest.mark.thorough
+def test_an_index_on_an_expression_stays_out_of_the_way_and_goes_with_its_literals(twins):
+    db, lookup = twins.db, "SELECT total FROM t WHERE xor(customer, 8642) = 20{}"
+    assert round_after(db, lookup) == ["create"]
+    assert twins.scans(lookup.format(7))[0].source.startswith("auto_by_expression")
+    twins.run("SET integer_division = true; INSERT INTO t FROM t")
+    db.sql("OPTIMIZE t; RESET integer_division; VACUUM RETAIN 0 SECONDS")
+    assert indexes(db) == [] and round_after(db, lookup) == ["create"]
+    twins.run("ALTER TABLE t ALTER customer TYPE BIGINT")
+    twins.check(lookup.format(7))
+
+
+@pytest.mark.thorough
 def test_a_query_that_no_longer_ends_does_not_hold_a_round_up(twins, monkeypatch):
     monkeypatch.setattr("skipstone.maintain.advisor.workload._LEAST_SECONDS_ALLOWED", 0.5)
     db = twins.db

@@ -51,6 +51,12 @@ def again(twins, sql, params=None):
         "FROM t WHERE c IN (5, 6) ORDER BY s LIMIT 3",
         "SELECT count(*), count(s), sum(id), min(s), max(id) FROM t WHERE c = 5",
         "SELECT count(*), sum(id), min(s) FROM t WHERE c = 500",
+        "SELECT s, id FROM t WHERE id < 7 ORDER BY 1",
+        "SELECT count(*) FROM t WHERE id < 700 GROUP BY c",
+        "SELECT c, s FROM t WHERE id BETWEEN 2000 AND 2100 GROUP BY ALL",
+        "SELECT sum(id), c AS k, min(s) FROM t WHERE c < 9 GROUP BY 2 ORDER BY k DESC LIMIT 5",
+        "SELECT c, count(s) FROM t WHERE c = 500 GROUP BY c ORDER BY 1",
+        "SELECT a.c, count(*) FROM t a JOIN t b USING (c) WHERE a.id IN (5, 6) GROUP BY a.c",
         "SELECT b.* FROM t AS a JOIN t AS b ON b.c = a.c WHERE a.id = 207",
         "FROM t AS a JOIN t AS b USING (c) WHERE b.id IN (5, 105, 6) AND a.id < 400",
         "FROM t AS a, t AS b WHERE a.c = b.id AND a.id < 3 ORDER BY b.s DESC LIMIT 2",
@@ -81,9 +87,11 @@ def test_these_are_direct(filled, query):
         "SELECT sum(d) FROM t WHERE id < 7",
         "SELECT count(DISTINCT c) FROM t WHERE id < 700",
         "SELECT count(*) FILTER (c > 5) FROM t WHERE id < 700",
-        "SELECT count(*) FROM t WHERE id < 700 GROUP BY c",
+        "SELECT count(*) FROM t WHERE id < 700 GROUP BY d",
+        "SELECT count(*) FROM t WHERE id < 700 GROUP BY ROLLUP (c)",
+        "SELECT c % 2 AS c, count(*) FROM t WHERE id < 700 GROUP BY 1",
+        "SELECT c, count(*) AS n FROM t WHERE id < 700 GROUP BY c ORDER BY n, c",
         "SELECT count(*) FROM t WHERE id < 700 HAVING count(*) < 5",
-        "SELECT s, id FROM t WHERE id < 7 ORDER BY 1",
         "FROM t WHERE id < 700 ORDER BY id LIMIT 1%",
         "WITH t AS (SELECT 7 AS id) FROM t WHERE id = 7",
         "FROM t AS a LEFT JOIN t AS b ON b.id = a.c WHERE a.id = 7",
@@ -240,6 +248,14 @@ def test_pages_give_no_more_rows_than_were_asked_for(twins, monkeypatch):
     twins.duck.execute(f"CREATE TABLE t AS {rows}")
     twins.db.sql(f"CREATE TABLE t (PRIMARY KEY (id)) WITH (file_rows = 2048) AS {rows}")
     assert is_direct(again(twins, "FROM t WHERE id BETWEEN 1 AND 13007 AND k IN (1005, 1006)"))
+
+
+def test_a_position_may_differ_between_runs_and_many_totals_are_left_to_duckdb(filled):
+    for at in (1, 2, 1):
+        assert is_direct(again(filled, f"SELECT s, id FROM t WHERE id < 7 ORDER BY {at}"))
+    totals = "SELECT c, sum(id) FROM t WHERE id < ? GROUP BY c"
+    assert is_direct(again(filled, totals, [20]))
+    assert not is_direct(again(filled, totals, [700]))
 
 
 def test_pages_are_found_among_nested_columns(twins, monkeypatch):

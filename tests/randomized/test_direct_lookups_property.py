@@ -194,6 +194,8 @@ class Scenario:
             (f"SELECT count(*), {calls} {rest}", columns, False),
             (f"FROM t WHERE {keys[0]} = ?::{self.types[keys[0]]}", keys[:1], False),
             (f"SELECT {some[0]}, count(*), sum(n) {rest} GROUP BY 1", columns, False),
+            (f"SELECT {calls}, {some[2]} {few} GROUP BY ALL ORDER BY 3{way}{limit}", columns, True),
+            (f"SELECT count(*), {calls} {few} GROUP BY {keys[0]}, {some[2]}", columns, False),
             (f"SELECT count(*), sum(u.n) FROM ({few}) JOIN t u USING ({joined})", columns, False),
         ])  # fmt: skip
 

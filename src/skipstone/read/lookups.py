@@ -82,6 +82,8 @@ class Lookups:
             return None
         result = known.lookup(self._engine, snapshot, analyzed).result
         rows, paths = result.rows(found.matches, found.window, known.header), found.access_paths
+        if rows is None:
+            return None
         search_path = self._planner_state.shadow_catalog.search_path
         seconds = time.perf_counter() - started
         self._log.record(query, None, params, search_path, paths, seconds, True, meters_time)

@@ -224,7 +224,8 @@ class QueryRunner:
         context = self._context(cursor, query, params, options)
         if (cache := context.scanner.cache_reader) and not options.is_explained:
             cache.is_repeat, analyzed.has_run = analyzed.has_run, True
-        had_its_chance = analyzed.direct_shape and not analyzed.direct_shape.join_keys
+        shape = analyzed.direct_shape
+        had_its_chance = shape and not (shape.join_keys or shape.group_keys)
         uses_memory = self._planner_state.may_look_up(self._lake) and not options.is_explained
         context.keeps_small_tables = uses_memory
         context.finds_rows = uses_memory and not had_its_chance

@@ -30,6 +30,7 @@ from skipstone.plan.pruning.pruning_predicates import PruningCondition
 from skipstone.read.planner import Planner
 from skipstone.read.planner_state import PlannerState
 from skipstone.read.scan_plan import QueryContext, ScanPlan
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.quoting import subquery
 from skipstone.store.interrupts import time_limit
 
@@ -106,6 +107,11 @@ def seconds_allowed(recorded: QueryStats) -> float:
     return _LEAST_SECONDS_ALLOWED + _SLOWDOWN_ALLOWED * recorded.seconds / recorded.count
 
 
+def may_not_end(sql: str) -> bool:
+    """Whether a query is recursive, and so may run for ever on other rows than it has seen."""
+    return "recursive" in scan_names(sql).names
+
+
 def replan_workload(
     context: QueryContext, planner_state: PlannerState, history: Sequence[QueryStats]
 ) -> Iterator[WorkloadQuery]:
@@ -166,13 +172,11 @@ def _replanned(
     analyzed = plan_cache.inspect(
         parameterized, context.cursor.parse, partial(views.is_fresh, snapshot=context.snapshot)
     )
-    # A recursive query may never end when it is timed on one row of each table.
-    may_not_end = "recursive" in plan_cache.mentioned_names(sql).names
     if (
         analyzed.unplannable_reason
         or analyzed.reads_catalog
         or not analyzed.requests
-        or may_not_end
+        or may_not_end(sql)
     ):
         return None
     context = replace(

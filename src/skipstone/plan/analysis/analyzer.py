@@ -224,7 +224,9 @@ class Analyzer:
             sole_table = self._push_down_limit(node, scope, sole_table, context)
         if node is self._root and not self._views:
             top_k = partial(limit_pushdown.find_top_k, node, self._exprs, source=self._source)
-            self._statement.direct_shape = find_direct_shape(node, scope, self._pushdown, top_k)
+            self._statement.direct_shape = find_direct_shape(
+                node, scope, self._pushdown, self._source, top_k
+            )
         view = self._views[-1] if self._views and node is self._root else None
         may_change = not context.keeps_items
         query_block = self._finder.find(node, view, may_change, use) if self._finder else None

@@ -4,6 +4,7 @@
     SELECT <count, min, max and sum of columns> FROM t WHERE <comparisons>
     SELECT count(*) FROM t
 
+The second may have a GROUP BY of columns. It may then select and order by those, and have a LIMIT.
 The comparisons are joined by AND, and each compares a bare column with constants. In the place of
 `t` may stand an inner join of two tables, on one column of each. This set of shapes is closed:
 anything else, and any type that is in doubt, is left to DuckDB.
@@ -26,7 +27,7 @@ from skipstone.plan.analysis.scopes import Scope
 from skipstone.plan.analysis.table_refs import ColumnLineage, Order, TableRef, TopK
 from skipstone.plan.expr.constants import ConstantExpr, Parameter
 from skipstone.plan.expr.expressions import is_understood, simple_call_arguments
-from skipstone.plan.expr.parameterize import Node
+from skipstone.plan.expr.parameterize import Node, SourceText
 from skipstone.plan.expr.predicates import HOLDS, IN_LIST, Comparison, conjuncts, predicate_of
 from skipstone.sql.codegen.storage_encoding import CAST_FROM_STORED, is_native
 
@@ -37,13 +38,19 @@ POINT_OPERATORS = frozenset({"=", "IN", IN_LIST, JOINED})
 KEY_OPERATORS = POINT_OPERATORS | {"<", "<=", ">", ">=", "BETWEEN"}
 """The operators by which a sorted column can be searched."""
 
+GROUP_KEY = "key"
+"""The function of an `Aggregate` that stands for a column of the GROUP BY."""
+
 _OPERATORS = KEY_OPERATORS | {"<>", "NOT IN", "IS NULL", "IS NOT NULL", HOLDS, f"NOT {HOLDS}"}
-_CLAUSES = {"type", "cte_map", "select_list", "from_table", "where_clause", "modifiers"}
+_CLAUSES = {
+    "type", "cte_map", "select_list", "from_table", "where_clause", "modifiers",
+    "aggregate_handling", "group_expressions", "group_sets",
+}  # fmt: skip
 _SUMMED_DIGITS = 30  # so that a sum cannot overflow
 
 
 class Aggregate(NamedTuple):
-    """A call of count, min, max or sum. `column` is None for count(*)."""
+    """A call of count, min, max or sum, or a GROUP_KEY. `column` is None for count(*)."""
 
     function: str
     column: Column | None
@@ -67,6 +74,7 @@ class DirectShape(NamedTuple):
     order: tuple[Order, ...] = ()
     counts: tuple[ConstantExpr, ...] = ()
     join_keys: tuple[Column, ...] = ()
+    group_keys: tuple[Column, ...] = ()
 
 
 def mirrored(column: Column) -> Column:
@@ -75,22 +83,26 @@ def mirrored(column: Column) -> Column:
 
 
 def find_direct_shape(
-    select: Node, scope: Scope, pushdown: PredicatePushdown, top_k: Callable[[Trace], TopK | None]
+    select: Node,
+    scope: Scope,
+    pushdown: PredicatePushdown,
+    source: SourceText,
+    top_k: Callable[[Trace], TopK | None],
 ) -> DirectShape | None:
     """Return the shape of a query's outermost SELECT, if it has one.
 
     Args:
         top_k: Returns the SELECT's LIMIT, if that is constant.
     """
-    is_plain = select.keys() - {"aggregate_handling"} <= _CLAUSES and not combines_rows(select)
+    is_plain = select.keys() <= _CLAUSES and len(select.get("group_sets", ())) <= 1
     if not (is_plain and (references := _tables(select["from_table"], scope))):
         return None
-    columns = _Columns(select, scope, pushdown, references)
+    columns = _Columns(select, scope, pushdown, source, references)
     if (shape := _result(select, columns, top_k)) is None or (found := columns.filter()) is None:
         return None
     comparisons, join_keys = found
     counts_all = bool(shape.aggregates) and not any(each.column for each in shape.aggregates)
-    if not (comparisons or (counts_all and not join_keys)):
+    if not (comparisons or (counts_all and not (join_keys or shape.group_keys))):
         return None
     return shape._replace(comparisons=comparisons, join_keys=join_keys)
 
@@ -118,9 +130,15 @@ class _Columns:
     """Reads the parts of a SELECT as columns of its one or two tables."""
 
     def __init__(
-        self, select: Node, scope: Scope, pushdown: PredicatePushdown, tables: list[TableRef]
+        self,
+        select: Node,
+        scope: Scope,
+        pushdown: PredicatePushdown,
+        source: SourceText,
+        tables: list[TableRef],
     ) -> None:
         self._select, self._scope, self._pushdown, self._tables = select, scope, pushdown, tables
+        self._source = source
 
     def trace(self, node: Node) -> Column | None:
         return self._column(self._pushdown.origins(self._scope, node))
@@ -136,6 +154,24 @@ class _Columns:
             left, right = (each.outputs or [] for each in self._scope.items)
             outputs = [*left, *(each for each in right if each.name not in merged)]
         return [self._column(each.origins) for each in outputs] if outputs else [None]
+
+    def at_position(self, number: Node) -> Column | None:
+        """Return the select list's column that a number means, and pin that literal."""
+        span, item = self._source.span(number), ordered_by(self._select, number)
+        if not (span and item):
+            return None
+        self._source.pin_between(*span)
+        return self.trace(item)
+
+    def group_keys(self) -> tuple[Column, ...] | None:
+        """Return the columns of any GROUP BY, or None unless equal values in each are identical."""
+        select = self._select
+        nodes = select.get("group_expressions", ())
+        if select["aggregate_handling"] != "STANDARD_HANDLING":  # GROUP BY ALL
+            nodes = [each for each in select["select_list"] if each["class"] != "FUNCTION"]
+        found = [self.at_position(n) if n["class"] == "CONSTANT" else self.trace(n) for n in nodes]
+        keys = tuple(each for each in found if each and _has_exact_keys(each))
+        return keys if len(keys) == len(found) else None
 
     def filter(self) -> tuple[tuple[Comparison, ...], tuple[Column, ...]] | None:
         """Return the comparisons of WHERE and ON, and the join's keys, if there is nothing else."""
@@ -182,24 +218,29 @@ def _result(
 ) -> DirectShape | None:
     """Return the shape of the select list, ORDER BY and LIMIT, with no comparisons yet."""
     items, modifiers, trace = select["select_list"], select.get("modifiers", []), columns.trace
-    if all(item["class"] == "FUNCTION" for item in items):
-        aggregates = tuple(filter(None, (_aggregate(item, trace) for item in items)))
-        is_whole = len(aggregates) == len(items) and not modifiers
-        return DirectShape((), aggregates=aggregates) if is_whole else None
-    selected = [column for item in items for column in columns.of_item(item)]
-    outputs = tuple(each for each in selected if each and can_return(each.type))
-    if len(outputs) < len(selected):
+    if (keys := columns.group_keys()) is None:
         return None
+    if keys or all(item["class"] == "FUNCTION" for item in items):
+        aggregates = tuple(filter(None, (_aggregate(item, keys, trace) for item in items)))
+        if len(aggregates) < len(items) or (modifiers and not keys):
+            return None
+        shape = DirectShape((), aggregates=aggregates, group_keys=keys)
+    else:
+        selected = [column for item in items for column in columns.of_item(item)]
+        outputs = tuple(each for each in selected if each and can_return(each.type))
+        if len(outputs) < len(selected) or combines_rows(select):
+            return None
+        shape = DirectShape((), outputs)
     if not modifiers:
-        return DirectShape((), outputs)
+        return shape
     top_k, orders = find_top_k(trace), modifiers[0].get("orders", [])
     kinds = ["ORDER_MODIFIER"] * bool(orders) + ["LIMIT_MODIFIER"] * bool(top_k)
     if [each["type"] for each in modifiers] != kinds:
         return None
-    order = tuple(filter(None, (_order(select, each, trace) for each in orders)))
+    order = tuple(filter(None, (_order(select, each, columns) for each in orders)))
     if len(order) < len(orders):
         return None
-    return DirectShape((), outputs, order=order, counts=top_k.counts if top_k else ())
+    return shape._replace(order=order, counts=top_k.counts if top_k else ())
 
 
 def _is_equality(node: Node) -> bool:
@@ -210,7 +251,11 @@ def _can_join(keys: Sequence[Column]) -> bool:
     """Whether the columns are one of each table, whose values are equal just if their keys are."""
     if len(keys) != 2 or not keys[0].id > 0 > keys[1].id or keys[0].type != keys[1].type:
         return False
-    codec = sort_key_codec(keys[0].type)
+    return _has_exact_keys(keys[0])
+
+
+def _has_exact_keys(column: Column) -> bool:
+    codec = sort_key_codec(column.type)
     return codec is not None and codec.family is not TypeFamily.FLOAT
 
 
@@ -239,15 +284,23 @@ def _is_ordered(type_: SqlType) -> bool:
     return codec is not None and codec.family is not TypeFamily.ENUM
 
 
-def _order(select: Node, item: Node, trace: Trace) -> Order | None:
-    """Return an item of ORDER BY, if it names a column. A number might vary between runs."""
-    is_name = item["expression"]["class"] == "COLUMN_REF"
-    column = trace(node) if is_name and (node := ordered_by(select, item["expression"])) else None
+def _order(select: Node, item: Node, columns: _Columns) -> Order | None:
+    """Return an item of ORDER BY, if it is a column's name or position."""
+    node, column = item["expression"], None
+    if node["class"] == "CONSTANT":
+        column = columns.at_position(node)
+    elif node["class"] == "COLUMN_REF" and (meant := ordered_by(select, node)):
+        column = columns.trace(meant)
     is_known = isinstance(column, Column) and _is_ordered(column.type)
     return Order(column, item["type"], item["null_order"]) if is_known else None
 
 
-def _aggregate(call: Node, trace: Trace) -> Aggregate | None:
+def _aggregate(call: Node, keys: Sequence[Column], trace: Trace) -> Aggregate | None:
+    if call["class"] != "FUNCTION":
+        key = trace(call)
+        return next(
+            (Aggregate(GROUP_KEY, k) for k in keys if k == key and can_return(k.type)), None
+        )
     function, arguments = fold_case(call["function_name"]), simple_call_arguments(call)
     if arguments == [] and function in ("count", "count_star"):
         return Aggregate("count", None)

@@ -39,7 +39,7 @@ from skipstone.table.scan.row_finder import FoundRows, all_rows, find_rows
 
 _REASON = "a direct lookup searches it"
 _MAX_AGGREGATED_ROWS = 400_000
-_MAX_SORTED_ROWS = 16_384  # DuckDB sorts more rows sooner
+_MAX_SORTED_ROWS = 16_384  # DuckDB sorts or groups more rows sooner
 
 
 class _Route(NamedTuple):
@@ -124,6 +124,8 @@ class DirectLookup:
             search.limit = 1
         elif self.max_rows:
             search.max_rows = self.max_rows
+        elif self.result.group_keys:
+            search.max_rows = _MAX_SORTED_ROWS
         elif self.result.aggregates:
             search.max_rows = _MAX_AGGREGATED_ROWS
         elif not self.result.order:

@@ -9,20 +9,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skipstone.common.arrays import as_numpy, int64_array
+from skipstone.common.arrays import as_numpy
 from skipstone.engine.direct_rows import DirectRows, ResultHeader, RowParts
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.plan.analysis.direct_shapes import DirectShape
 from skipstone.plan.expr.constants import Bindings
+from skipstone.read.direct.aggregates import Groups, totals
 from skipstone.read.expression_evaluator import SQL_ERRORS
 from skipstone.table.direct.blocks import BlockColumn
-from skipstone.table.direct.key_columns import FEW_ROWS, as_array, values_at
-from skipstone.table.direct.rows import for_arrow, joined, parts_of
+from skipstone.table.direct.key_columns import FEW_ROWS, as_array
+from skipstone.table.direct.rows import joined, parts_of, sort_keys_of
 from skipstone.table.direct.search import Match, count_rows
 
 _ALL_ROWS = slice(0, None)
-_WIDE_INTEGER = pa.decimal128(20, 0)
 
 
 class _SortColumn(NamedTuple):
@@ -46,6 +46,7 @@ class ResultPlan:
         self.aggregates = [
             (f, BlockColumn.of(column) if column else None) for f, column in shape.aggregates
         ]
+        self.group_keys = list(map(BlockColumn.of, shape.group_keys))
         self.order = [
             _SortColumn(
                 BlockColumn.of(each.expr),
@@ -55,7 +56,7 @@ class ResultPlan:
             for each in shape.order
             if isinstance(each.expr, Column)
         ]
-        self.columns = [*self._outputs, *(each.column for each in self.order)]
+        self.columns = [*self._outputs, *self.group_keys, *(each.column for each in self.order)]
         self.columns += (column for _, column in self.aggregates if column)
 
     def window(self, values: Bindings) -> slice | None:
@@ -71,12 +72,29 @@ class ResultPlan:
             return None
         return slice(sum(numbers[1:]), sum(numbers))
 
-    def rows(self, matches: Sequence[Match], window: slice, header: ResultHeader) -> DirectRows:
-        if self.aggregates:
-            totals = _aggregated(matches, self.aggregates, header.schema)
-            return DirectRows(header, [totals], None, joined)
+    def rows(
+        self, matches: Sequence[Match], window: slice, header: ResultHeader
+    ) -> DirectRows | None:
+        """Return the result, or None to leave the query to DuckDB."""
+        if self.group_keys and count_rows(matches):
+            return self._grouped(matches, window, header)
+        if self.aggregates and not self.group_keys:
+            return DirectRows(
+                header, [totals(matches, self.aggregates, header.schema)], None, joined
+            )
         parts, order = _selected(matches, self._outputs, self.order, window)
         return DirectRows(header, parts, order, joined)
+
+    def _grouped(
+        self, matches: Sequence[Match], window: slice, header: ResultHeader
+    ) -> DirectRows | None:
+        groups = Groups(matches, self.group_keys)
+        if (columns := groups.totals(self.aggregates, header.schema)) is None:
+            return None
+        order = list(range(len(groups.firsts)))
+        if self.order:
+            order = _sort_order(_only(matches, groups.firsts), self.order).tolist()
+        return DirectRows(header, [columns], order[window], joined)
 
 
 def _selected(
@@ -98,38 +116,6 @@ def _selected(
     return parts_of(matches, outputs), numbers
 
 
-def _aggregated(
-    matches: Sequence[Match],
-    aggregates: Sequence[tuple[str, BlockColumn | None]],
-    schema: pa.Schema,
-) -> list[pa.Array]:
-    """Return an array of one value for each aggregate. `schema` is that of the result."""
-    taken = [(block, for_arrow(positions)) for block, positions, _ in matches]
-    found = []
-    for (function, column), type_ in zip(aggregates, schema.types, strict=True):
-        if column is None:
-            found.append(int64_array([count_rows(matches)]))
-            continue
-        parts = [values_at(block.values[column.name], positions) for block, positions in taken]
-        parts = [each for each in parts if each.null_count < len(each)]
-        if function == "count":
-            found.append(int64_array([sum(len(each) - each.null_count for each in parts)]))
-        elif not parts:
-            found.append(pa.nulls(1, type_))
-        elif function == "sum":
-            found.append(_sum(pa.chunked_array(parts), type_))
-        else:
-            [values] = joined([[each] for each in parts])
-            found.append(pa.repeat(pc.min_max(values)[function], 1))
-    return found
-
-
-def _sum(values: pa.ChunkedArray, type_: pa.DataType) -> pa.Array:
-    can_overflow = pa.types.is_int64(values.type) or pa.types.is_uint64(values.type)
-    total = pc.sum(values.cast(_WIDE_INTEGER) if can_overflow else values)
-    return pa.repeat(total, 1).cast(type_)
-
-
 def _order_of_few(matches: Sequence[Match], order: Sequence[_SortColumn]) -> list[int]:
     """Like `_sort_order`, without the cost of calling Arrow."""
     numbers = list(range(count_rows(matches)))
@@ -146,8 +132,7 @@ def _sort_order(matches: Sequence[Match], order: Sequence[_SortColumn]) -> np.nd
     """Return the numbers of the rows, through all the matches, in their order."""
     arrays, keys = [], list[tuple[str, str, str]]()
     for column, descends, has_nulls_first in order:
-        parts = [values_at(block.keys(column).keys, positions) for block, positions, _ in matches]
-        arrays.append(pa.chunked_array(parts))
+        arrays.append(sort_keys_of(matches, column))
         direction = "descending" if descends else "ascending"
         keys.append((str(len(keys)), direction, "at_start" if has_nulls_first else "at_end"))
     table = pa.table(arrays, [name for name, _, _ in keys])

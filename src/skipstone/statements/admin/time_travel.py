@@ -34,7 +34,7 @@ from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import check_name_available, creation_change
 from skipstone.statements.ddl.replace_table import create_from_entries, start_generation
 from skipstone.statements.results import StatementResult, report
-from skipstone.statements.tuning.self_tuning import drop_forgotten_views
+from skipstone.statements.tuning.self_tuning import drop_forgotten
 
 _HISTORY_COLUMNS = {
     "version": BIGINT,
@@ -143,7 +143,7 @@ def run_vacuum(
                 statement.retention,
                 partial(_may_have_read, context.snapshot, table) if table else None,
             )
-            drop_forgotten_views(context.connection_state)
+            drop_forgotten(context.connection_state)
     vacuum = Vacuum(context.lake, context.engine, table_id, statement.retention)
     sizes = vacuum.dry_run() if statement.dry_run else vacuum.run()
     rows = [(context.lake.display_path(path), size) for path, size in sizes.items()]

@@ -77,23 +77,25 @@ def show_tuning(
     return report(context.engine, _COLUMNS, tuning.events(context.lake.catalog.database))
 
 
-def drop_forgotten_views(connection_state: ConnectionState) -> None:
-    """Drop the tuned views that have a literal from a query which the history has forgotten."""
+def drop_forgotten(connection_state: ConnectionState) -> None:
+    """Drop what self-tuning made with a literal from a query which the history has forgotten."""
     catalog = connection_state.lake.catalog
-    views = [e for e in tuned_in(catalog.snapshot()) if isinstance(e.definition, View)]
-    if not views:
+    if not (with_literals := list(filter(_has_literal, tuned_in(catalog.snapshot())))):
         return
     history, state = connection_state.query_log.query_stats(), tuning.state(catalog.database)
     recorded = {digest(each.key) for each in history}
     with Transaction(connection_state.lake) as transaction:
-        for tuned in views:
-            view, record = tuned.definition, state.objects.get(tuned.definition.id, TunedObject())
-            has_values = isinstance(view, View) and ParameterizedQuery(view.sql).literals
-            if has_values and not (
-                record.fingerprints and recorded.issuperset(record.fingerprints)
-            ):
+        for tuned in with_literals:
+            record = state.objects.get(tuned.definition.id, TunedObject())
+            if not (record.fingerprints and recorded.issuperset(record.fingerprints)):
                 transaction.apply(partial(_dropping, tuned=tuned))
         transaction.commit()
+
+
+def _has_literal(tuned: Tuned) -> bool:
+    made = tuned.definition
+    texts = [made.sql] if isinstance(made, View) else [each.sql for each in made.expression_keys]
+    return any(ParameterizedQuery(each).literals for each in texts)
 
 
 def is_round_due(database: Database) -> bool:
@@ -121,9 +123,8 @@ def run_round(connection_state: ConnectionState, tables: Sequence[Table]) -> int
         if not is_granted:
             return 0
         started = time.monotonic()
-        deadline = started + _PACED_ROUND_SECONDS if is_paced else math.inf
         try:
-            return _Round(connection_state, parse_budget(text), tables, deadline).run()
+            return _Round(connection_state, parse_budget(text), tables, is_paced).run()
         finally:
             if is_paced:
                 rest = (time.monotonic() - started) * (1 / share - 1)
@@ -138,16 +139,17 @@ class _Round:
         connection_state: ConnectionState,
         budget: st.AdviceBudget,
         tables: Sequence[Table],
-        deadline: float,
+        is_paced: bool,
     ) -> None:
         self._state, self._catalog = connection_state, connection_state.lake.catalog
-        self._budget, self._deadline = budget, deadline
+        self._budget = budget
+        self._deadline = time.monotonic() + _PACED_ROUND_SECONDS if is_paced else math.inf
         self._table_ids = {table.id for table in tables}
         self._history = connection_state.query_log.query_stats()
         database = self._catalog.database
         is_whole = self._table_ids >= {each.id for each in self._all(self._catalog.snapshot())}
         self._review = Review(
-            tuning.state(database), self._history, commit_times.now(), deadline < math.inf, is_whole
+            tuning.state(database), self._history, commit_times.now(), is_paced, is_whole
         )
         self._commits = 0
 

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import Error
-from skipstone.maintain.advisor.workload import seconds_allowed
+from skipstone.maintain.advisor.workload import may_not_end, seconds_allowed
 from skipstone.model.schema.definitions import Index, View
 from skipstone.model.schema.query_history import QueryStats
 from skipstone.plan.analysis.table_refs import TableRef
 from skipstone.plan.expr.expressions import columns_in
 from skipstone.read.query_runner import PreparedQuery
-from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.quoting import identifier, literal
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
@@ -103,10 +102,10 @@ class Stopwatch:
     def _affected(self, query: QueryStats) -> list[str]:
         """Return some examples of a query whose plans read `new`, or probe on its account."""
         found: list[str] = []
-        if "recursive" in scan_names(query.text).names:  # it may never end, on today's rows
+        if may_not_end(query.text):
             return found
         for sql in list(dict.fromkeys(each.sql for each in query.samples))[: 2 * _EXAMPLES]:
-            for prepared in self._planned(query, sql, self._contexts[1]):
+            if prepared := self._plan(query, sql, self._contexts[1]):
                 if any(_depends_on(prepared, e) for e in self._new) and len(found) < _EXAMPLES:
                     found.append(sql)
                 if not any(_reads_tables_of(prepared, each) for each in self._new):
@@ -119,23 +118,21 @@ class Stopwatch:
         planner_state.cache_demand = demand = Demand()
         for query, examples in affected:
             for context in self._contexts * _PLANS_THAT_FILL:
-                for _ in self._planned(query, examples[0], context):
-                    pass
+                self._plan(query, examples[0], context)
         fill_due(shared, demand, self._contexts[1].snapshot, self._pending)
 
-    def _planned(
+    def _plan(
         self, query: QueryStats, sql: str, context: TransactionContext
-    ) -> Iterator[PreparedQuery]:
-        """Yield the plan of one example, unless planning fails."""
+    ) -> PreparedQuery | None:
+        """Return the plan of one example, or None if planning fails."""
         check_interrupt()
         try:
             self._use_search_path(query)
             runner = context.query_runner
             with time_limit(seconds_allowed(query)), runner.prepare(sql, None) as prepared:
-                pass
+                return prepared
         except Error:
-            return
-        yield prepared
+            return None
 
     def _use_search_path(self, query: QueryStats) -> None:
         state = self._state

@@ -14,7 +14,7 @@ from skipstone.engine.direct_rows import RowParts
 from skipstone.model.schema.definitions import ROW_ID, Column
 from skipstone.table.caches.memtable import concatenated, entry_names
 from skipstone.table.direct.blocks import BlockColumn
-from skipstone.table.direct.key_columns import RowPositions, as_list
+from skipstone.table.direct.key_columns import RowPositions, as_list, values_at
 from skipstone.table.direct.search import Match
 
 _SLICED_ROWS = 6  # so many slices of one row are quicker than one `take`
@@ -43,6 +43,11 @@ def _cuts(arrays: Sequence[pa.Array], positions: RowPositions) -> RowParts:
         return [[each.slice(at, 1) for each in arrays] for at in as_list(positions)]
     indices = int64_array(taken)
     return [[each.take(indices) for each in arrays]]
+
+
+def sort_keys_of(matches: Sequence[Match], column: BlockColumn) -> pa.ChunkedArray:
+    """Return a column's sort keys in the rows, of which there must be some."""
+    return pa.chunked_array([values_at(block.keys(column).keys, at) for block, at, _ in matches])
 
 
 def stored_columns(matches: Sequence[Match], columns: Sequence[Column]) -> list[pa.Array]:

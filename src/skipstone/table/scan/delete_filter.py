@@ -18,7 +18,9 @@ from skipstone.table.format.bitmap_sql import Blob, is_unset
 
 ALL_LIVE = "true"
 
-_FEW_ROWS = 3  # up to this many deleted rows of a file are tested one by one, with no bitmap
+# A few deleted rows are tested one by one, with no bitmap. A comparison is twenty times as quick
+# as a bit test, but takes time to plan, so the limit rises with the rows that are read.
+_FEWEST_COMPARISONS, _MOST_COMPARISONS, _ROWS_WORTH_A_COMPARISON = 3, 16, 16_384
 _FEW_FILES = 32  # the most files that may share one bitmap
 _MAX_RANGES = 16  # the most gaps between ranges that a condition leaves out
 
@@ -71,7 +73,8 @@ def _live_in_file(file: DataFile, row_filter: FileRowFilter, blob: Blob) -> str:
     rows, deleted = row_filter
     within = f"file_row_number BETWEEN {rows[0]} AND {rows[-1]}"
     is_whole = len(rows) == file.rows
-    if len(deleted) <= _FEW_ROWS:
+    worthwhile = min(len(rows) // _ROWS_WORTH_A_COMPARISON, _MOST_COMPARISONS)
+    if len(deleted) <= max(_FEWEST_COMPARISONS, worthwhile):
         tests = [within] * (not is_whole) + [f"file_row_number <> {at}" for at in deleted.tolist()]
         return " AND ".join(tests) or ALL_LIVE
     is_deleted = np.zeros(len(rows), bool)
