@@ -165,6 +165,17 @@ def test_a_users_change_during_a_trial_wins(twins, lake, monkeypatch):
     assert indexes(twins.db) == [] and twins.db.check() == []
 
 
+def test_no_write_waits_for_a_tuned_view(twins):
+    db = twins.db
+    assert round_after(db, BY_SHOP) == ["create"]
+    twins.run("INSERT INTO t FROM t WHERE id < 5000")
+    assert db.sql("SHOW MATERIALIZED VIEWS").fetchone()[5] == 5000
+    assert twins.scans(BY_SHOP.format(7))[0].source.startswith("auto_")
+    db.compact()
+    assert db.sql("SHOW MATERIALIZED VIEWS").fetchone()[5] == 0
+
+
+@pytest.mark.thorough
 def test_erasing_the_history_erases_its_values_from_the_log_and_from_views(twins):
     db, secret = twins.db, "SELECT sum(id) FILTER (item = 8642) FROM t WHERE shop = {}"
     assert round_after(db, secret, BY_CUSTOMER) == ["create", "create"]

@@ -73,6 +73,22 @@ def test_writes_after_a_fill(twins, deleted):
     assert db.sql("SELECT count(s) FROM t WHERE k >= 0").fetchone() == (60_000,)
 
 
+def test_logged_rows_beside_a_cached_scan_follow_each_write(twins, monkeypatch):
+    monkeypatch.setattr("skipstone.table.scan_cache.log_tables._LEAST_CACHED_ROWS", 1)
+    for write in (
+        "INSERT INTO t VALUES (-1, 1, 'a'), (-2, 9, 'zz'), (-3, NULL, NULL)",
+        "DELETE FROM t WHERE id = -2",
+        "INSERT INTO t VALUES (-4, 9, 'b')",
+        "ALTER TABLE t ALTER k TYPE DOUBLE",
+        "BEGIN; INSERT INTO t VALUES (-5, 8, 'c')",
+        "ROLLBACK; INSERT INTO t VALUES (-6, 8, 'd')",
+    ):
+        twins.run(write)
+        twins.check(TOTALS)
+        twins.check("SELECT s FROM t")
+    assert "cache" not in str(twins.db.sql("SHOW DATABASES").fetchall())
+
+
 def test_an_expression_never_sees_a_deleted_row(db):
     db.sql("CREATE TABLE t AS SELECT if(i % 99 = 7, 'x', '1') AS s FROM range(9000) r(i)")
     db.sql("CACHE TABLE t; DELETE FROM t WHERE s = 'x'")

@@ -1,4 +1,4 @@
-"""DuckDB files that are attached for reading, hidden from SQL that lists the catalog."""
+"""DuckDB databases that are attached for reading, hidden from SQL that lists the catalog."""
 
 from __future__ import annotations
 
@@ -47,13 +47,23 @@ class Attachments:
         """Return the file as an attached database. DuckDB would not attach one path twice."""
         with self._lock:
             if (database := self._by_path.get(path)) is None:
-                database = AttachedDatabase(nbytes)
-                options = "TYPE duckdb, READ_ONLY, HIDDEN true"
-                with translated:
-                    self._run(f"ATTACH {literal(path)} AS {database.name} ({options})")
-                finalize(database, self._process.run, self._detach, database.name).atexit = False
-                self._by_path[path] = database
+                database = self._by_path[path] = self._attach(path, "READ_ONLY", nbytes)
             return database
+
+    def from_query(self, table: str, query: str) -> AttachedDatabase:
+        """Return a new database in memory, with one table of the query's rows."""
+        database = self._attach(":memory:", "READ_WRITE", 0)
+        with translated:
+            self._run(f"CREATE TABLE {database.name}.{table} AS {query}")
+        return database
+
+    def _attach(self, path: str, mode: str, nbytes: int) -> AttachedDatabase:
+        database = AttachedDatabase(nbytes)
+        options = f"TYPE duckdb, {mode}, HIDDEN true"
+        with translated:
+            self._run(f"ATTACH {literal(path)} AS {database.name} ({options})")
+        finalize(database, self._process.run, self._detach, database.name).atexit = False
+        return database
 
     def _detach(self, name: str) -> None:
         with suppress(duckdb.Error, InterfaceError):

@@ -29,6 +29,7 @@ from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.store.interrupts import uninterrupted
 from skipstone.table.lake import Lake
 from skipstone.table.scan_cache.demand import Demand
+from skipstone.table.scan_cache.log_tables import LogTables
 
 if TYPE_CHECKING:
     from skipstone.read.matviews.registry import MatviewRegistry
@@ -56,6 +57,7 @@ class PlannerState:
         self.use_indexes = UseIndexes.BY_COST
         self.direct_lookups = True
         self.cache_demand: Demand | None = None
+        self.log_tables = LogTables()
         self.evaluator = DuckDbEvaluator(engine)
         self._engine = engine
         self._is_file = is_file

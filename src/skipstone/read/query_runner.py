@@ -35,6 +35,7 @@ from skipstone.plan.analysis.analyzed_query import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.parameterize import ParameterizedQuery
+from skipstone.read.cache_use import cache_reader_for
 from skipstone.read.definer_views import DefinerViewReader, base_tables
 from skipstone.read.offload import try_distribute
 from skipstone.read.planner import Planner
@@ -48,9 +49,8 @@ from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS, CURRENT_QUERY
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.executor import DistributedResult
-from skipstone.table.lake import Lake, SharedLake
+from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
-from skipstone.table.scan_cache.cached_scans import CacheReader
 
 _QUICK_ROWS = 250_000
 
@@ -301,17 +301,8 @@ class QueryRunner:
     ) -> QueryContext:
         state = self._planner_state
         values = Bindings(query.literals, params, cursor.evaluate)
-        scanner, shared = Scanner(self._lake, cursor, options.is_explained), self._lake.shared
-        # DuckDB's plan could show a remote user the bounds of cached rows that are long deleted.
-        if shared.scan_cache.is_enabled and not (
-            options.is_explained and self._lake.hides_location
-        ):
-            scanner.cache_reader = reader = CacheReader(shared.scan_cache, cursor)
-            if state.cache_demand:
-                reader.demand = state.cache_demand
-            elif not options.is_explained:
-                reader.demand = shared.cache_demand
-                reader.start_fill = partial(shared.cache_thread.start, partial(_fill_cache, shared))
+        scanner = Scanner(self._lake, cursor, options.is_explained)
+        scanner.cache_reader = cache_reader_for(self._lake, state, cursor, options.is_explained)
         return QueryContext(
             self._lake, self._snapshot, state.use_indexes, state.evaluator, values, cursor, scanner
         )
@@ -424,12 +415,6 @@ class QueryRunner:
         for request in requests:
             for table in base_tables(self._snapshot, request.table):
                 self._note_read(table.id)
-
-
-def _fill_cache(lake: SharedLake) -> None:
-    from skipstone.table.cache_fill.filler import fill_due  # a short program never needs it
-
-    fill_due(lake, lake.cache_demand)
 
 
 def _is_quick(prepared: PreparedQuery) -> bool:

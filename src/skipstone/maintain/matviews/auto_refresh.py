@@ -73,12 +73,12 @@ class AutoRefresher:
     def after_write(self, table: Table, added: int, removed: int) -> None:
         """Refresh the table's views that are due, within the budget of this write.
 
-        The write is already committed, so a failure here is only logged.
+        The write is already committed, so a failure here is only logged. Nobody asked for the views
+        of self-tuning, so no write waits for them: they are left to the maintenance job.
         """
         snapshot = self._lake.catalog.last_seen
-        for view in (
-            () if table.properties.get("write_only") else snapshot.definitions.views_of(table)
-        ):
+        views = () if table.properties.get("write_only") else snapshot.definitions.views_of(table)
+        for view in (each for each in views if not each.is_tuned):
             if (lags := snapshot.lags(view)) is None or _has_many_changes(lags):
                 backoff = self._backoffs.setdefault(view.id, _Backoff())
                 budget = policy.writer_budget(snapshot.table_data(table), added, removed)

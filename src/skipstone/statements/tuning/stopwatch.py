@@ -119,7 +119,7 @@ class Stopwatch:
         for query, examples in affected:
             for context in self._contexts * _PLANS_THAT_FILL:
                 self._plan(query, examples[0], context)
-        fill_due(shared, demand, self._contexts[1].snapshot, self._pending)
+        fill_due(shared, demand, self._contexts[1].snapshot, self._pending, in_background=False)
 
     def _plan(
         self, query: QueryStats, sql: str, context: TransactionContext

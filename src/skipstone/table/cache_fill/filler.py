@@ -46,7 +46,11 @@ def fill_now(lake: SharedLake, snapshot: Snapshot, table: Table, threads: int) -
 
 
 def fill_due(
-    lake: SharedLake, demands: Demand, snapshot: Snapshot | None = None, pending: Set[str] = _NONE
+    lake: SharedLake,
+    demands: Demand,
+    snapshot: Snapshot | None = None,
+    pending: Set[str] = _NONE,
+    in_background: bool = True,
 ) -> None:
     """Make each fill that has come to pay. A failure only puts the layout's next one off.
 
@@ -54,24 +58,29 @@ def fill_due(
         snapshot: The version to cache, if not the latest. It must have no uncommitted deletes.
         pending: The ids of its cubes that are not committed.
     """
+    cores = lake.storage.options.threads or os.cpu_count() or 1
+    threads = max(1, cores // 4) if in_background else cores
     while not is_interrupted() and (demand := demands.take_due()):
         is_met = False
         try:
-            is_met = _meet(lake, demand, snapshot, pending)
+            is_met = _meet(lake, demand, snapshot, pending, threads)
         except (Error, OSError, MemoryError) as error:
             _log.debug("The scan cache was not filled: %s", error)
         demands.note_outcome(demand, is_met)
 
 
 def _meet(
-    lake: SharedLake, demand: LayoutDemand, snapshot: Snapshot | None, pending: Set[str]
+    lake: SharedLake,
+    demand: LayoutDemand,
+    snapshot: Snapshot | None,
+    pending: Set[str],
+    threads: int,
 ) -> bool:
     """Fill the cache as scans have wanted it. Return whether that was possible."""
     with lake.scan_cache.reserving_memory(_MOST_MEMORY) as memory:
         if memory < _LEAST_MEMORY:
             return False
-        cores = lake.storage.options.threads or os.cpu_count() or 1
-        with _filling(lake, memory, cores if snapshot else max(1, cores // 4), pending) as cursor:
+        with _filling(lake, memory, threads, pending) as cursor:
             snapshot = snapshot or lake.catalog.snapshot()
             table = snapshot.definitions.table(demand.table_id)
             for layout in snapshot.definitions.layouts(table) if table else ():

@@ -7,6 +7,7 @@ filter of the user's, and is valid only while its scanner is alive.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -135,12 +136,13 @@ class FileScanner:
         sources: Sequence[ScanSource] = ordered
         if self.cache_reader and projection.decoded and not projection.position_names:
             sources = self.cache_reader.substitute(projection, deleted, ordered)
+        cached_rows = sum(each.rows for each in sources if isinstance(each, CachedScan))
         for key, group in groupby(sources, kind):
             alike = list(group)
             if isinstance(key, CachedScan):
                 parts.append(key.sql(projection, self._blob))
             elif slices := [each for each in alike if isinstance(each, BatchSlice)]:
-                parts.append(self._slices(projection, deleted, slices))
+                parts.append(self._log_rows(projection, deleted, slices, cached_rows))
             else:
                 cubes = [each for each in alike if isinstance(each, RowGroupSelection)]
                 parts += self._selections(projection, deleted, cubes, lookup, is_pruned, filter_ids)
@@ -149,6 +151,18 @@ class FileScanner:
         items = projection.items(projection.fill_values(()), "CAST(0 AS BIGINT)")
         positions = " FROM (SELECT '' AS filename, 0 AS file_row_number)"
         return f"SELECT {items}{positions if projection.position_names else ''} LIMIT 0"
+
+    def _log_rows(
+        self,
+        projection: Projection,
+        deleted: DeletedRows,
+        slices: Sequence[BatchSlice],
+        cached_rows: int,
+    ) -> str:
+        query = partial(self._slices, deleted=deleted, slices=slices)
+        reader = self.cache_reader
+        table = reader and reader.log_table(projection, deleted, slices, cached_rows, query)
+        return f"SELECT {projection.items({}, ROW_ID)} FROM {table}" if table else query(projection)
 
     def _slices(
         self, projection: Projection, deleted: DeletedRows, slices: Sequence[BatchSlice]

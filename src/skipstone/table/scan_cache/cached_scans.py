@@ -29,6 +29,7 @@ from skipstone.table.scan_cache.cache_file import (
 )
 from skipstone.table.scan_cache.demand import Demand
 from skipstone.table.scan_cache.id_filter import id_not_among, id_test_bytes
+from skipstone.table.scan_cache.log_tables import LogTables
 
 # Beyond these, the SQL would cost more than the cache saves.
 _MAX_RANGES = 24
@@ -108,6 +109,7 @@ class CacheReader:
         start_fill: Is called when that makes a fill due.
         is_repeat: Whether the query has run before, perhaps with other values.
         scans: What has been taken from the cache. Their SQL is valid while they are alive.
+        log_tables: If set, the rows of the log beside a large scan are read from there.
     """
 
     def __init__(self, cache: ScanCache, cursor: EngineCursor) -> None:
@@ -115,6 +117,8 @@ class CacheReader:
         self.start_fill: Callable[[], None] = lambda: None
         self.is_repeat = False
         self.scans: list[CachedScan] = []
+        self.log_tables: LogTables | None = None
+        self._log_copies: list[AttachedDatabase] = []
         self._cache, self._cursor = cache, cursor
         self._files: dict[str, list[CacheFile]] = {}
 
@@ -174,6 +178,23 @@ class CacheReader:
             else:
                 found += [each.as_selection() if isinstance(each, _Part) else each for each in run]
         return found
+
+    def log_table(
+        self,
+        projection: Projection,
+        deleted: DeletedRows,
+        slices: Sequence[BatchSlice],
+        cached_rows: int,
+        query: Callable[[Projection], str],
+    ) -> str | None:
+        """Return the name of the table that `LogTables.get` gives, and keep that alive."""
+        tables, cursor = self.log_tables, self._cursor
+        if not (
+            copy := tables and tables.get(cursor, projection, deleted, slices, cached_rows, query)
+        ):
+            return None
+        self._log_copies.append(copy)
+        return f"{copy.name}.{TABLE}"
 
     def check_failure(self, error: Error) -> None:
         """Raise DamagedCacheError if the query's error came from a cache file."""
