@@ -150,9 +150,17 @@ def test_a_plain_value_above_those_with_commas_is_no_title(db, save):
     assert _read(db, path) == (["Place"], [(each,) for each in places])
 
 
-def test_a_typed_list_with_a_comma_in_it_has_no_titles(db, save):
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Tags\nred\nred,blue\ngreen,pink\n",
+        "Tags\nred\n\nred,blue\ngreen,pink\n",
+        "Address\nunknown\nMain St,12b\nHigh St,4\nElm St,7\n",
+    ],
+)
+def test_a_typed_list_with_a_comma_in_it_has_no_titles(db, save, text):
     with pytest.raises(skipstone.DataError, match=r"line 1: .*one column"):
-        db.load("t", save("Tags\nred\nred,blue\ngreen,pink\n"))
+        db.load("t", save(text))
 
 
 def test_a_faulty_first_row_with_a_year_is_not_taken_for_the_header(db, save):

@@ -128,9 +128,8 @@ def sniff_dialect(source: InputFile, options: FileOptions, expected: Sequence[st
                 'Took the first line of "%s" for a row. If it has names, give --header.', path
             )
     if titles and has_header:
-        _log.warning(
-            'Skipped the title above line %d of "%s".', options.skip + first.lines_above + 1, path
-        )
+        line, count = options.skip + first.lines_above + 1, f" ({titles} lines)" * (titles > 1)
+        _log.warning('Skipped the title%s above line %d of "%s".', count, line, path)
     rows = records[has_header:]
     cells, width = _columns(first.fields, rows) if has_header else (first.fields, len(first.fields))
     cells = [(cell if cell in expected else _name(cell, quote)) * has_header for cell in cells]

@@ -113,10 +113,15 @@ def may_be_one_column(
 
     `Genres` above `Action|Drama` may be. A writer would have quoted a value with the delimiter that
     `is_usual` for the kind of file, unless it uses another one, as it may for `Smith, John`.
-    With an unusual delimiter, it takes a blank line or the table's names to show a header. So it
-    does below several lines, which may be a name and values in a list that was typed by hand.
+    With an unusual delimiter, only a blank line or the table's names show a header. The same holds
+    below several lines, which may be a name and values in a list that was typed by hand. Below
+    several single words, a blank line is not enough, and nor is a column of numbers.
     """
-    is_marked = records[at].lines_above > at or names_any(records[at].fields, expected)
+    is_named = names_any(records[at].fields, expected)
+    is_marked = records[at].lines_above > at or is_named
+    are_words = all(len(e.fields) == 1 and e.fields[0].strip().isalpha() for e in records[:at])
+    if at > 1 and are_words and not is_named:
+        return not (is_marked and _stands_out(records, at, expected))
     would_be_quoted = is_usual and not _is_prose(records[at]) and (is_marked or at == 1)
     is_plain_header = (is_usual or is_marked) and _stands_out(records, at, expected)
     is_table = _is_comment(records[0]) or would_be_quoted or is_plain_header
