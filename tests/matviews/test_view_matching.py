@@ -6,6 +6,7 @@ import pytest
 from oracle import Twins
 
 import skipstone
+from skipstone import ProgrammingError
 
 VIEWS = {
     "daily": "SELECT date_trunc('day', ts) AS day, shop, count(*) AS n, sum(price) AS total,"
@@ -223,3 +224,13 @@ def test_use_indexes_false_reads_the_tables(store):
     for name in VIEWS:
         [result] = store.check(f"FROM {name}", modes=["false"])
         assert result.scans[0].source == "sales"
+
+
+def test_a_view_does_not_hide_a_mistake_in_exists(db):
+    db.sql("""CREATE TABLE f AS SELECT i % 5 AS k FROM range(500) r(i); SET use_indexes = 'always';
+        CREATE TABLE p AS SELECT 1 AS id;
+        CREATE MATERIALIZED VIEW m AS SELECT k, count(*) FROM f GROUP BY k""")
+    query = "FROM p WHERE EXISTS (SELECT {} FROM f WHERE k = p.id)"
+    assert "m" in {scan.source for scan in db.sql(query.format("k")).scans}
+    with pytest.raises(ProgrammingError, match="year"):
+        db.sql(query.format("year(k)"))

@@ -169,6 +169,8 @@ class QueryBlockBuilder:
         if self._use in ("EXISTS", "ANY") and query_block.passes_rows:
             query_block = replace(query_block, ignores_repeats=True)
         if self._use == "EXISTS" and query_block.passes_rows:
+            if any(isinstance(each, FunctionExpr) for each in query_block.items):
+                raise NotAQueryBlockError("computes a value in EXISTS, which DuckDB must check")
             query_block = replace(query_block, items=(_ONE,), names=(None,))
         return query_block
 

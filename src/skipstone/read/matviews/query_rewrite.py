@@ -108,9 +108,8 @@ class ViewRewriter:
         near = [
             b for b in blocks.found if any(table.id in b.tables for table in storage_plan.tables)
         ]
-        if not near or (
-            near[-1].passes_rows and storage_plan.partials_by_expr and blocks.obstacles
-        ):
+        needs_rows = bool(near) and near[-1].passes_rows and not near[-1].ignores_repeats
+        if not near or (needs_rows and storage_plan.partials_by_expr and blocks.obstacles):
             return (
                 storage_plan.remark
                 or f"the query {[*blocks.obstacles.values(), 'is no SELECT'][0]}"
