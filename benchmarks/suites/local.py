@@ -7,6 +7,7 @@ from pathlib import Path
 from cases import builds, changes, many_files
 from cases import upserts as upsert_case
 from cases.advice import DesignComparison
+from cases.constraints import time_writes
 from cases.formats import time_csv_loads
 from cases.skipping import SkippingCase
 from cases.views import PricingView, refresh_times, unmatched_times
@@ -133,6 +134,20 @@ def upserts(arguments: Namespace, work: Path) -> Figures:
     )
     scaled = f"{large[ours] / writes[ours]:.2f}x its time ({large[ours]:.1f} ms)"
     return [*figures, ("SF10, upserts against SF1", scaled)]
+
+
+def constraints(arguments: Namespace, work: Path) -> Figures:
+    """A bulk load and one-row inserts under a UNIQUE and a FOREIGN KEY, against DuckDB's."""
+    return [
+        (
+            f"{rows:,} rows, {name} against DuckDB's",
+            f"{ours / theirs:.2f}x its time ({ours:,.1f} ms and {theirs:,.1f} ms)",
+        )
+        for rows in (1_000_000, 10_000_000)
+        for name, (ours, theirs) in zip(
+            ("a bulk load", "a one-row insert"), time_writes(rows, work / str(rows)), strict=True
+        )
+    ]
 
 
 def stream(arguments: Namespace, work: Path) -> Figures:
@@ -282,6 +297,7 @@ PARTS = (
     commits,
     updates,
     upserts,
+    constraints,
     stream,
     keyload,
     skipping,

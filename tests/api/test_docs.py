@@ -77,6 +77,12 @@ def test_sql_examples(tmp_path, monkeypatch):
         assert db.sql("SELECT count(*) FROM shop.sales").fetchall() == [(4,)]
 
 
+def test_examples_of_schemas(db):
+    for example in examples(NAMED["schemas.md"], "sql"):
+        db.sql(example)
+    assert db.sql("SELECT team, domain FROM members").fetchall() == [(1, "example.com")]
+
+
 def test_examples_of_skipping_and_hive(db, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for page in ("skipping.md", "hive.md"):

@@ -40,7 +40,7 @@ def test_a_fixed_setting_takes_only_the_value_that_it_has(db):
         'SET SESSION "Enable_View_Dependencies" = (1 = 1)',
         "PRAGMA enable_view_dependencies = 1",
         "SET logging_sink = 'file'",
-        "SET default_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'",
+        "SET current_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'",
         "SET wal_autocheckpoint = '1GB'",
         "SET debug_force_commit_failure = true",
         "SET LOCAL use_indexes = false",

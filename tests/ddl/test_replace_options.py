@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from skipstone import IntegrityError, NotSupportedError, ProgrammingError
+from skipstone import IntegrityError, ProgrammingError
 
 COLUMNS = """id INT NOT NULL, shop INT NOT NULL, day DATE, seq INT,
              hits INT DEFAULT 1 COMMENT 'it''s counted', note TEXT COLLATE NOCASE"""
@@ -33,17 +33,11 @@ def definition(lake, name):
     return table | {"name": None, "generation": None}
 
 
-def advice(db, statement):
-    with pytest.raises(NotSupportedError) as caught:
-        db.sql(statement)
-    return str(caught.value).splitlines()[-1]
-
-
 @pytest.mark.plain_folder
 @pytest.mark.parametrize(
     ("before", "change", "after"),
     [
-        ({}, "ADD PRIMARY KEY (shop, id)", {"key": "PRIMARY KEY (shop, id)"}),
+        (NO_KEY, "ADD PRIMARY KEY (shop, id)", {"key": "PRIMARY KEY (shop, id)"}),
         ({}, "DROP PRIMARY KEY", NO_KEY),
         ({}, "SET PARTITIONED BY (shop)", {"partitions": "PARTITIONED BY (shop)"}),
         ({}, "RESET PARTITIONED BY", {"partitions": ""}),
@@ -56,20 +50,19 @@ def advice(db, statement):
         (NO_KEY | {"order": "CLUSTER BY (seq DESC)"}, "RESET PARTITIONED BY", {"partitions": ""}),
     ],
 )
-def test_the_statement_that_an_error_gives_changes_nothing_else(db, lake, before, change, after):
+def test_alter_changes_nothing_else(db, lake, before, change, after):
     create(db, name := '"a ""t"', **before)
     create(db, "model", **before | after)
     db.sql(f"CREATE INDEX i ON {name} (hits); CREATE ROLE r; GRANT SELECT ON {name} TO r")
-    db.sql(advice(db, f"ALTER TABLE {name} {change}"))
+    db.sql(f"ALTER TABLE {name} {change}")
     assert definition(lake, 'a "t') == definition(lake, "model")
     assert sorted(db.sql(f"FROM {name}")) == sorted(db.sql("FROM model"))
     assert db.sql(f"SHOW INDEX ON {name}").fetchall() and db.sql("SHOW GRANTS TO r").fetchall()
 
 
-def test_the_statement_names_the_same_table_under_any_search_path(db):
+def test_alter_rearranges_the_same_table_under_any_search_path(db):
     db.sql("CREATE TABLE t AS SELECT 1 AS a; CREATE SCHEMA s; USE s")
-    statement = advice(db, "ALTER TABLE t ADD b INT PRIMARY KEY")
-    db.sql(f"ALTER TABLE t ADD b INT DEFAULT 2; {statement}")
+    db.sql("ALTER TABLE t ADD b INT DEFAULT 2 PRIMARY KEY")
     with pytest.raises(IntegrityError):
         db.sql("INSERT INTO main.t VALUES (5, 2)")
 

@@ -288,9 +288,7 @@ def test_aggregated_values_are_exact_or_refused(db, type_, function, values, tot
         ("(k INT[] PRIMARY KEY)", ProgrammingError, '"k" cannot be'),
         ("(k VARCHAR COLLATE nocase PRIMARY KEY)", NotSupportedError, "collation"),
         ("(k INT PRIMARY KEY) CLUSTER BY (k)", ProgrammingError, "CLUSTER BY"),
-        ("(k INT PRIMARY KEY UNIQUE)", NotSupportedError, "UNIQUE"),
-        ("(k INT PRIMARY KEY, CONSTRAINT c CHECK (k > 0))", NotSupportedError, "CHECK"),
-        ("(k INT PRIMARY KEY REFERENCES u (k))", NotSupportedError, "FOREIGN KEY"),
+        ("(k INT PRIMARY KEY REFERENCES u (k))", ProgrammingError, '"u" does not exist'),
         ("(k INT) WITH (merge_engine = 'first-row')", ProgrammingError, "need a PRIMARY KEY"),
         ("@ WITH (merge_engine = 'dedupe')", ProgrammingError, 'merge engine "dedupe"'),
         ("@ WITH (merge_engin = 'first-row')", ProgrammingError, 'Did you mean "merge_engine"'),
@@ -315,17 +313,15 @@ def test_a_wrong_definition_is_refused(db, rest, kind, message):
     assert db.version == 0
 
 
-def test_the_key_and_its_settings_cannot_be_altered(twins):
+def test_the_key_and_its_settings_stay_with_the_table(twins):
     db = twins.db
     twins.run("CREATE TABLE d (a INT, b VARCHAR, c INT, CONSTRAINT pk PRIMARY KEY (b, a))")
     twins.check("DESCRIBE d", ordered=True)
     db.sql(f"{TABLE} WITH (sequence_field = 'a'); {ROWS}")
     version = db.version
-    for change in ("DROP k", "ALTER k TYPE BIGINT", "ALTER k DROP NOT NULL", "DROP a"):
+    for change in ("DROP k", "ALTER k TYPE SMALLINT", "ALTER k DROP NOT NULL", "DROP a"):
         with pytest.raises(ProgrammingError, match="must stay"):
             db.sql(f"ALTER TABLE t {change}")
-    with pytest.raises(NotSupportedError, match="fixed"):
-        db.sql("ALTER TABLE t SET (merge_engine = 'first-row')")
     db.sql("CREATE TABLE u CLONE t; ALTER TABLE u RENAME k TO id; ALTER TABLE u ADD c INT")
     db.sql(f"CREATE OR REPLACE TABLE t AS SELECT 1 AS x; RESTORE TABLE t TO VERSION {version}")
     for table, rest in (("t", ""), ("u", ", 0")):

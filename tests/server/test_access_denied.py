@@ -56,6 +56,9 @@ READS = [
     "SHOW IDXPROPERTIES hives ON vault",
     "SHOW HISTORY FOR vault",
     "SHOW FILES FROM vault_stored",
+    "SHOW CREATE TABLE vault",
+    "DESCRIBE FORMATTED vault",
+    "FROM (SHOW FILES FROM vault)",
     "CREATE TABLE own.copy AS FROM vault",
     "CREATE TABLE own.copy CLONE vault",
     "CREATE TABLE own.copy CLONE vault AT (VERSION => 2)",
@@ -82,6 +85,8 @@ OF_THE_CREATOR = [
     "ALTER TABLE vault RENAME TO mine",
     "ALTER TABLE vault DROP PARTITION (id = 1)",
     "DROP TABLE vault",
+    "COMMENT ON TABLE vault IS 'mine'",
+    "ALTER TABLE vault ADD UNIQUE (word)",
     "DROP VIEW vault_view",
     "DROP MATERIALIZED VIEW vault_stored",
     "DROP INDEX by_word ON vault",
@@ -138,7 +143,8 @@ OF_NO_REMOTE_USER = [
     "CREATE TEMP TABLE t AS FROM '{file}'",
     "CREATE TABLE own.t (s TEXT DEFAULT current_setting('temp_directory'))",
     "CREATE TEMP MACRO parquet_scan(path) AS TABLE SELECT 1",
-    "DROP MACRO TABLE parquet_scan",
+    "ATTACH '{catalog}'",
+    "INSERT OVERWRITE DIRECTORY '{folder}' SELECT 1",
     "COPY own.open FROM '{outside}'",
     "COPY (SELECT 1) TO '{folder}/new.csv'",
     "LOAD DATA LOCAL INPATH '{outside}' INTO TABLE own.open",
@@ -166,7 +172,7 @@ OF_NO_REMOTE_USER = [
 NEVER_SUPPORTED = [
     "INSTALL httpfs",
     "LOAD httpfs",
-    "ATTACH '{catalog}'",
+    "DROP MACRO TABLE parquet_scan",
     "EXPORT DATABASE '{folder}'",
 ]
 LISTINGS = [

@@ -244,3 +244,43 @@ def test_a_view_of_the_advisors_does_not_keep_a_user_from_dropping_a_schema(acco
     assert len(rows(owner, "SHOW MATERIALIZED VIEWS")) == 1
     ann.sql("DROP SCHEMA s CASCADE")
     assert rows(owner, "SHOW MATERIALIZED VIEWS") == []
+
+
+def test_sequences_types_and_macros_are_under_grants(account):
+    ann, owner = account.connect("ann"), account.owner
+    owner.sql("""CREATE SEQUENCE s; CREATE TYPE e AS ENUM ('a'); CREATE MACRO twice(x) AS x * 2;
+        CREATE MACRO pays() AS TABLE SELECT pay FROM people; CREATE VIEW v AS SELECT twice(2) AS n;
+        CREATE MACRO peek(path VARCHAR) AS TABLE SELECT current_setting('threads');
+        CREATE TABLE t (id INT DEFAULT nextval('s'), n INT UNIQUE);
+        GRANT SELECT, INSERT ON t TO ann; GRANT SELECT ON v TO ann;
+        CREATE SCHEMA own; GRANT CREATE ON SCHEMA own TO ann""")
+    assert rows(ann, "INSERT INTO t (n) VALUES (1) RETURNING id") == [(1,)]
+    assert rows(ann, "FROM v") == [(4,)]
+    for name, sql in {
+        "SEQUENCE s": "SELECT nextval('s')",
+        "TYPE e": "SELECT 'a'::e",
+        "MACRO twice": "PREPARE p AS SELECT twice(1); EXECUTE p",
+    }.items():
+        with pytest.raises(ProgrammingError, match="not exist"):
+            rows(ann, sql)
+        owner.sql(f"GRANT USAGE ON {name} TO ann")
+        assert rows(ann, sql)
+    owner.sql("GRANT USAGE ON MACRO pays, peek TO ann")
+    for sql in (
+        "FROM pays()",
+        "FROM peek('temp_directory')",
+        "FROM (SHOW QUERIES)",
+        "SHOW CREATE VIEW v; SHOW CREATE TABLE people",
+        "PREPARE d AS DELETE FROM t; EXECUTE d",
+        "FROM t INSERT INTO teams SELECT n",
+        "CREATE MACRO own.m() AS 1",
+        "CREATE SEQUENCE q",
+        "DROP SEQUENCE s CASCADE",
+        "COMMENT ON TABLE t IS 'mine'",
+        "CREATE TABLE own.c (n INT REFERENCES main.t (n))",
+        "CREATE TABLE own.c LIKE people",
+        "CREATE TABLE own.mine (id SERIAL); ALTER TABLE own.mine SWAP WITH t",
+    ):
+        with pytest.raises((AccessError, ProgrammingError), match=r"needs|cannot|not exist"):
+            rows(ann, sql)
+    assert rows(ann, "INSERT INTO own.mine DEFAULT VALUES RETURNING id") == [(1,)]

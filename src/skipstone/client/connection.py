@@ -17,11 +17,12 @@ from skipstone.client.local import LocalBackend
 from skipstone.client.parameters import Parameters, checked_parameters
 from skipstone.client.result import Result
 from skipstone.common.identifiers import DEFAULT_ACCOUNT
-from skipstone.errors import InterfaceError, ProgrammingError
+from skipstone.errors import InterfaceError, NotSupportedError, ProgrammingError
 from skipstone.interop.load.options import FileOptions
 from skipstone.model.schema.definitions import Option
 from skipstone.sql.parser.script import parse_name
 from skipstone.statements.context.connection_state import ConnectionState
+from skipstone.statements.results import StatementResult
 from skipstone.store.config import ConnectOptions
 from skipstone.store.forks import OwningProcess, never_destroy_in_forks
 from skipstone.store.interrupts import InterruptibleCall
@@ -171,6 +172,33 @@ class Connection:
         """
         return self._run_script(self._thread_scope(), text, params)
 
+    execute = sql
+    """The same as `sql`, under the name that DuckDB has for it."""
+
+    def executemany(self, text: str, runs: Iterable[Parameters]) -> Result:
+        """Run a statement once for each set of parameters. The result has only a `rowcount`.
+
+        The runs of an INSERT, UPDATE, DELETE or MERGE are one commit: all are stored, or none.
+        """
+        return Result(StatementResult(rowcount=self._run_many(self._thread_scope(), text, runs)))
+
+    def create_function(
+        self, name: str, function: Callable[..., Any], *arguments: Any, **options: Any
+    ) -> None:
+        """Let this local connection's SQL call a Python function, until `remove_function`.
+
+        The further arguments are those of DuckDB's `create_function`. Without them, the types come
+        from the function's annotations.
+
+        Example:
+            db.create_function("initials", lambda name: name[0], ["VARCHAR"], "VARCHAR")
+        """
+        self._local().create_function(name, function, *arguments, **options)
+
+    def remove_function(self, name: str) -> None:
+        """Undo `create_function`."""
+        self._local().remove_function(name)
+
     @_interruptible
     def write(
         self, table: str, data: object, mode: str = "append", *, add_columns: bool = False
@@ -192,7 +220,9 @@ class Connection:
         return Result(self._backend.write(scope, name, data, str(mode), bool(add_columns)))
 
     @_interruptible
-    def load(self, /, table: str, *paths: PathName, **options: Option | PathName) -> Result:
+    def load(
+        self, /, table: str, *paths: PathName, **options: Option | PathName | list[str]
+    ) -> Result:
         """Append CSV, TSV, JSON or Parquet files to a table in one commit.
 
         Args:
@@ -331,6 +361,11 @@ class Connection:
     def _backend(self) -> Backend[Any]:
         self._owner.check()
         return self._owned_backend
+
+    def _local(self) -> LocalBackend:
+        if not isinstance(backend := self._backend, LocalBackend):
+            raise NotSupportedError("A server cannot call the functions of its client.")
+        return backend
 
     @_interruptible
     def _commit(self, scope: TransactionScopeProtocol) -> None:

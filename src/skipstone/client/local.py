@@ -6,8 +6,10 @@ Modules that no query needs are imported on first use, to keep start-up short.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
-from skipstone.common.identifiers import Name
+from skipstone.common.identifiers import Name, fold_case
+from skipstone.errors import ProgrammingError
 from skipstone.interop.load.options import FileOptions
 from skipstone.read.visibility import require_admin
 from skipstone.sql.lexer.parameters import Params
@@ -65,6 +67,22 @@ class LocalBackend(Session):
         connection_state = self.connection_state
         connection_state.engine.register(name, readable(data, repeatedly=True))
         connection_state.planner_state.reread_temp_objects(forget=name)
+
+    def create_function(self, name: str, *arguments: Any, **options: Any) -> None:
+        state = self.connection_state
+        macros = state.lake.catalog.snapshot().definitions.macros
+        # The built-in functions are listed first, since DuckDB would count this one among them.
+        if fold_case(name) in {
+            *state.engine.functions().names,
+            *(fold_case(e.name) for e in macros),
+        }:
+            raise ProgrammingError(f'A function or a macro named "{name}" already exists.')
+        state.engine.create_function(name, *arguments, **options)
+        state.planner_state.reread_temp_objects()
+
+    def remove_function(self, name: str) -> None:
+        self.connection_state.engine.remove_function(name)
+        self.connection_state.planner_state.reread_temp_objects()
 
     def compact(
         self,

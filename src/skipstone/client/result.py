@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import pyarrow as pa
 
@@ -146,11 +146,16 @@ class Result:
             return pandas.DataFrame()
         return dtype_metadata.pandas_frame(self._rows, self.to_arrow_table, self._dtypes)
 
-    def pl(self) -> polars.DataFrame:
-        """Return all the rows as a Polars data frame."""
+    @overload
+    def pl(self, *, lazy: Literal[False] = False) -> polars.DataFrame: ...
+    @overload
+    def pl(self, *, lazy: Literal[True]) -> polars.LazyFrame: ...
+    def pl(self, *, lazy: bool = False) -> polars.DataFrame | polars.LazyFrame:
+        """Return all the rows as a Polars data frame or, with `lazy`, as a LazyFrame over those."""
         _import_optional("polars")
         frame = dtype_metadata.polars_frame(self.to_arrow_table(), self._dtypes)
-        return dtype_metadata.with_exact_columns(frame, self._rows) if self._rows else frame
+        frame = dtype_metadata.with_exact_columns(frame, self._rows) if self._rows else frame
+        return frame.lazy() if lazy else frame
 
     def _polars_batches(self, rows: int) -> Iterator[polars.DataFrame]:
         for batch in self.to_arrow_reader():

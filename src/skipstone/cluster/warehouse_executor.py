@@ -114,10 +114,11 @@ class WarehouseExecutor(Executor):
         size = sum(each.bytes for each in build.source.scans)
         if build.rows is not None and not self.is_worth_distributing(build.rows, size):
             return None
-        coordinator, macros = self._coordinator, self._planner_state.temp_objects.macros
+        coordinator = self._coordinator
+        local = self._planner_state.temp_objects.macros | self._engine.python_functions
         from skipstone.cluster.build_input import BuildInput
 
-        may_split = not (macros and macros & scan_names(build.source.sql).calls)
+        may_split = not (local and local & scan_names(build.source.sql).calls)
         return BuildInput(coordinator, self._job_options(), build).write(
             cursor, self.is_worth_distributing, may_split
         )

@@ -5,7 +5,7 @@ Names compare as in DuckDB: ASCII letters without regard to case, and all else e
 
 import os
 import string
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 CATALOG = "skipstone"
 DEFAULT_ACCOUNT = "default"
@@ -32,12 +32,18 @@ def distinct(names: Iterable[str]) -> list[str]:
     """Return the names with repeats numbered, as DuckDB does: a, a, a become a, a_1, a_2."""
     taken: dict[str, str] = {}
     for given in names:
-        name, copies = given, 0
-        while fold_case(name) in taken:
-            copies += 1
-            name = f"{given}_{copies}"
+        name = unused_name(given, taken)
         taken[fold_case(name)] = name
     return list(taken.values())
+
+
+def unused_name(given: str, taken: Container[str]) -> str:
+    """Return the name, numbered if need be so that it is not among these case-folded ones."""
+    name, copies = given, 0
+    while fold_case(name) in taken:
+        copies += 1
+        name = f"{given}_{copies}"
+    return name
 
 
 def new_id() -> str:

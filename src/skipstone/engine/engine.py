@@ -19,7 +19,7 @@ import pyarrow as pa
 from duckdb import sqltypes
 
 from skipstone.common.arrays import int64_array
-from skipstone.common.identifiers import CATALOG
+from skipstone.common.identifiers import CATALOG, fold_case
 from skipstone.engine import private_api, sandbox
 from skipstone.engine.attached import Attachments
 from skipstone.engine.cursor import EngineCursor
@@ -39,6 +39,7 @@ from skipstone.model.values.types import (
     VARCHAR,
     SqlType,
 )
+from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.quoting import literal
 from skipstone.store.backend.file_handles import Mount
 from skipstone.store.forks import never_destroy_in_forks
@@ -147,6 +148,7 @@ class Engine:
         self._spill_location = spill_folder
         self._types: dict[str, sqltypes.DuckDBPyType] = {}
         self._arrow_types: dict[tuple[str, str], pa.DataType] = {}
+        self._function_owners: dict[str, EngineCursor] = {}
         self._idle: list[EngineCursor] = []
         self._busy: set[EngineCursor] = set()
         self._being_read: list[EngineCursor] = []
@@ -331,13 +333,48 @@ class Engine:
         with self.session_cursor() as cursor, translated:
             cursor.raw.register(name, data)
 
+    @property
+    def python_functions(self) -> Set[str]:
+        """The names of the functions from `create_function`, which no other engine has."""
+        return self._function_owners.keys()
+
+    def create_function(self, name: str, *arguments: Any, **options: Any) -> None:
+        """Let the SQL of all cursors call a Python function. The arguments are DuckDB's."""
+        owner = self._new_cursor()  # the function lasts as long as that
+        with translated:
+            owner.raw.create_function(name, *arguments, **options)
+        self._function_owners[fold_case(name)] = owner
+
+    def remove_function(self, name: str) -> None:
+        if (owner := self._function_owners.pop(fold_case(name), None)) is None:
+            raise ProgrammingError(f'This connection has created no function "{name}".')
+        with translated:
+            owner.raw.remove_function(name)
+
     def unregister(self, name: str) -> None:
         with self.session_cursor() as cursor, translated:
             cursor.raw.unregister(name)
 
     def are_volatile(self, functions: Set[str]) -> bool:
         """Whether any of these functions may give a different value at each call."""
-        return bool(functions) and not self.functions().volatile.isdisjoint(functions)
+        return bool(functions) and not (
+            self.functions().volatile.isdisjoint(functions)
+            and self._function_owners.keys().isdisjoint(functions)
+        )
+
+    def parse(self, query: str) -> dict[str, Any] | None:
+        with self.cursor() as cursor:
+            return cursor.parse(query)
+
+    def column_name(self, item: str) -> str | None:
+        """Return the name that DuckDB makes of a select item's text, unless it has its own."""
+        query = f"SELECT {item}\n"
+        with self.cursor() as cursor:
+            [node, *_] = (cursor.parse(query) or {}).get("select_list") or [{"alias": ""}]
+            if "alias" in node or "columns" in scan_names(item).calls or node["class"] == "STAR":
+                return None
+            [(text,)] = cursor.run("SELECT json_deserialize_sql(json_serialize_sql(?))", [query])
+        return str(text).removeprefix("SELECT ")
 
     def is_pure(self, function: str) -> bool:
         return function in self.functions().pure

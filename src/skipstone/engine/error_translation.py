@@ -84,7 +84,11 @@ _UNPLANNED_TIME_TRAVEL = (
     "|Catalog Error: Table Function with name changes does not exist"
 )
 # Generated SQL reports a broken constraint with error(), which DuckDB takes for invalid input.
-_OWN_CHECK = "(?s)Invalid Input Error: (Constraint Error: (NOT NULL constraint|Merge error) .*)"
+_OWN_CHECK = (
+    "(?s)Invalid Input Error: (Constraint Error: (NOT NULL constraint|Merge error|A key) .*)"
+)
+_EXTENSION_ADVICE = r"(?s)\s*Please try installing and loading .*"
+_NO_EXTENSIONS = "\nSkipstone loads no extensions of DuckDB."
 _NO_S3 = "s3://.* requires the extension httpfs"
 _SANDBOX_REFUSAL = (
     rf"^Binder Error: Macro ({'|'.join(sandbox.SHADOWED_FUNCTIONS)})\(\)"
@@ -98,14 +102,14 @@ _CALLBACK_CLASSES: dict[str, type[errors.Error]] = {
     **{
         kind.__name__: kind
         for kind in (
-            errors.AccessError, errors.ConflictError, errors.CorruptionError,
+            errors.AccessError, errors.ConflictError, errors.CorruptionError, errors.DataError,
             errors.NotSupportedError, errors.OperationalError, errors.ProgrammingError,
             OutOfMemoryError,
         )
     },
 }  # fmt: skip
 _CALLBACK_ERROR = (
-    r'(?:^|Error: |_message":"|Traceback (?s:.*)(?:\n|\\n)(?:[a-z0-9_.]+\.)?)'
+    r'(?:^|Error: |UDF: |_message":"|Traceback (?s:.*)(?:\n|\\n)(?:[a-z0-9_.]+\.)?)'
     rf"({'|'.join(_CALLBACK_CLASSES)}): (.*?)(?:\n|\\n|$)"
 )
 _SQL_QUOTATION = r"(?s)(\n\n(LINE \d+:|Stack Trace:)|\. Detail: Python exception).*"
@@ -175,6 +179,7 @@ class ErrorTranslator:
                 *_CSV_STATE_REWORDING
             )
             shown = re.sub(_ORDER_ADVICE, "", shown).replace(*_ENCODING_REWORDING)
+            shown = re.sub(_EXTENSION_ADVICE, _NO_EXTENSIONS, shown)
             if wrapped := re.search(_WRAPPED_IO_ERROR, shown):
                 shown = f"IO Error: {json.loads(wrapped[1])}"
             raise _class_of(error, message)(shown.strip()) from None

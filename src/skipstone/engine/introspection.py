@@ -28,6 +28,7 @@ class BuiltinFunctions:
         pure: Those that give one value a row, which depends only on the arguments and the settings.
         aggregates: The aggregate functions.
         volatile: Those that may give a different value at each call, such as random().
+        names: All of them.
         tables: Those that can stand only in FROM.
     """
 
@@ -37,7 +38,8 @@ class BuiltinFunctions:
         self.pure = _pure_functions(value_functions)
         self.aggregates = frozenset(name for name, kind, _, _ in functions if kind == "aggregate")
         self.volatile = frozenset(row[0] for row in functions if row[2] == "VOLATILE") - {"error"}
-        self.tables = frozenset(row[0] for row in functions) - {row[0] for row in value_functions}
+        self.names = frozenset(row[0] for row in functions)
+        self.tables = self.names - {row[0] for row in value_functions}
 
 
 def _pure_functions(functions: Sequence[Row]) -> frozenset[str]:
@@ -90,3 +92,9 @@ def temp_relations(session_cursor: EngineCursor) -> dict[str, TempRelation]:
     return {
         fold_case(row[0]): TempRelation(*row) for row in session_cursor.run(_LIST_TEMP_RELATIONS)
     }
+
+
+def temp_macros(session_cursor: EngineCursor) -> frozenset[str]:
+    """Return the case-folded names of the session cursor's temporary macros."""
+    query = "SELECT function_name FROM duckdb_functions() WHERE database_name = 'temp'"
+    return frozenset(fold_case(name) for (name,) in session_cursor.run(query))

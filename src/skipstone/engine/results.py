@@ -47,13 +47,16 @@ _CHANGED_BY_ARROW = frozenset({
     "uhugeint", "time with time zone", "bit", "bignum", "interval", "variant", "geometry", "union",
     "null",
 })  # fmt: skip
+_UNNAMEABLE = ("AGGREGATE_STATE", "TUPLE")  # no cast can bring these back from Arrow
 _ARROW_DEPTH = 30  # Arrow imports 64 levels of nesting, and a map takes two
 _READ_AHEAD_BYTES = 64 << 20
 
 
 def survives_arrow(type_: SqlType) -> bool:
     """Whether every value of the type comes back unchanged from a round trip through Arrow."""
-    is_changed = any(part.id in _CHANGED_BY_ARROW for part in type_.walk())
+    is_changed = any(
+        part.id in _CHANGED_BY_ARROW or part.text in _UNNAMEABLE for part in type_.walk()
+    )
     return not is_changed and type_.depth <= _ARROW_DEPTH
 
 

@@ -14,6 +14,7 @@ REMOTE_USER_SETTINGS = ("schema", "search_path", "timezone")
 """The settings of DuckDB's that a remote user may change."""
 FILE_CACHE = "enable_external_file_cache"
 FOOTER_CACHE = "parquet_metadata_cache"
+INVALIDATION_POLICY = "current_transaction_invalidation_policy"
 NO_FILES = "A remote user cannot use the server's files. Send yours with load() or write()."
 
 SHADOWED_FUNCTIONS = (
@@ -32,10 +33,11 @@ PREAMBLE = "; ".join(f"CREATE TEMP MACRO {name}() AS TABLE SELECT 1" for name in
 def statements(paths: Sequence[str]) -> list[str]:
     """Return the SQL that restricts DuckDB to these folders and files, and locks its settings."""
     allowed = literal_list({*paths, *map(exact_path, paths)})
+    settings = [*REMOTE_USER_SETTINGS, FILE_CACHE, FOOTER_CACHE, INVALIDATION_POLICY]
     return [
         f"SET allowed_directories = {allowed}",
         f"SET allowed_paths = {allowed}",
-        f"SET allowed_configs = {literal_list([*REMOTE_USER_SETTINGS, FILE_CACHE, FOOTER_CACHE])}",
+        f"SET allowed_configs = {literal_list(settings)}",
         "SET enable_external_access = false",
         "SET lock_configuration = true",
     ]

@@ -14,8 +14,11 @@ ALIASES = {
     "worker_threads": "threads",
 }
 
+ERROR_POLICY = "default_transaction_invalidation_policy"
+"""The setting by which a mistake in SQL may leave a transaction usable."""
+
 CHANGEABLE = frozenset({
-    *ExpressionSettings._fields, *ALIASES, *ALIASES.values(),
+    *ExpressionSettings._fields, *ALIASES, *ALIASES.values(), ERROR_POLICY,
     # What names mean, and which statements are accepted.
     "catalog_error_max_schemas", "disable_timestamptz_casts", "lambda_syntax",
     "max_expression_depth", "order_by_non_integer_literal", "pivot_limit", "schema", "search_path",
@@ -58,10 +61,13 @@ CHANGEABLE = frozenset({
     "enable_object_cache", "password", "prefetch_all_parquet_files", "user", "username",
 })  # fmt: skip
 
-ADVISORY = frozenset({"pandas_analyze_sample", "preserve_insertion_order"})
+ADVISORY = frozenset(
+    {"immediate_transaction_mode", "pandas_analyze_sample", "preserve_insertion_order"}
+)
 """Settings that are accepted but not applied, since they only permit DuckDB to be less exact.
 
-An upsert needs the order of its rows, and a type from a sample would round the other values.
+A transaction always has its snapshot from BEGIN on, a type from a sample would round the other
+values, and an upsert needs the order of its rows.
 """
 
 LOG_SINKS = {"logging_sink", "logging_storage"}
@@ -83,8 +89,8 @@ _FIXED = {
         "zstd_min_string_length",
     ),
     "A lake has its own catalog and transactions, which would not follow it.": (
-        "current_transaction_invalidation_policy", "default_transaction_invalidation_policy",
-        "enable_macro_dependencies", "enable_view_dependencies", "immediate_transaction_mode",
+        "current_transaction_invalidation_policy", "enable_macro_dependencies",
+        "enable_view_dependencies",
     ),
     "Skipping relies on the Gregorian calendar.": ("calendar",),
     "It writes to a file, which could be a lake's own. Use EXPLAIN ANALYZE or SHOW QUERIES.": (

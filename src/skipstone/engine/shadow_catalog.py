@@ -1,4 +1,4 @@
-"""Repeats the lake's schemas, tables and views in DuckDB's own catalog, with every table empty.
+"""Repeats the lake's definitions in DuckDB's own catalog, with every table empty.
 
 With this *shadow catalog*, DuckDB can answer DESCRIBE and information_schema itself, and word the
 errors in users' SQL. No query may read these empty tables. Each reference to one is either replaced
@@ -6,16 +6,16 @@ in the query's text, or the table is *exposed*: swapped for a view of its real r
 statement runs.
 """
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 
-from skipstone.common.identifiers import CATALOG, fold_case
+from skipstone.common.identifiers import fold_case
+from skipstone.engine import shadow_ddl
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.error_translation import translated
-from skipstone.model.schema.definitions import Definition, Schema, Table, View
+from skipstone.model.schema.definitions import Definition, Schema, View
 from skipstone.model.state.snapshot import Definitions, Snapshot
-from skipstone.sql.codegen.ddl import comments_on, create_relation, full_name
 from skipstone.sql.quoting import identifier, literal
 
 
@@ -25,11 +25,15 @@ class ShadowCatalog:
     Between statements, it shows the definitions of one committed version. `showing` lays other
     definitions over those for a single cursor.
 
+    Args:
+        enable_sequences: Defines the functions that a default calls to draw from a sequence.
+
     Attributes:
         search_path: The connection's schemas, to be set again when a schema comes or goes.
     """
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, enable_sequences: Callable[[], None]) -> None:
+        self._enable_sequences = enable_sequences
         self.search_path: tuple[str, ...] = ()
         self._engine = engine
         self._shown: Snapshot | None = Snapshot()  # None after a change that was cut short
@@ -43,10 +47,12 @@ class ShadowCatalog:
             if shown and shown.lineage is committed.lineage and committed.version < shown.version:
                 return
             old, new = (shown or Snapshot()).definitions, committed.definitions
+            if new.has_sequences:
+                self._enable_sequences()
             self._shown = None
             with cursor.transaction():
                 if shown is None:
-                    _clear(cursor)
+                    shadow_ddl.clear(cursor)
                 self._change(cursor, _only_in(old, new), _only_in(new, old), new)
             if shown is None or old.schemas != new.schemas:
                 self._engine.renew_cursors()  # a USE may name a schema that was not shown yet
@@ -100,7 +106,9 @@ class ShadowCatalog:
         new: Definitions,
     ) -> None:
         """Drop and create definitions, to arrive at `new`, and restore the search path."""
-        _apply(cursor, dropped, created)
+        shadow_ddl.apply(cursor, dropped, created)
+        if created:
+            shadow_ddl.create_macros(cursor, new.macros)
         # DuckDB takes a dropped schema off the path for good.
         if any(isinstance(each, Schema) for each in (*dropped, *created)):
             path = ",".join(identifier(each) for each in self.search_path if each in new.schemas)
@@ -111,16 +119,6 @@ def check_syntax(cursor: EngineCursor, text: str) -> None:
     """Raise the error of DuckDB's parser, if that rejects this SQL text."""
     with translated:
         cursor.raw.extract_statements(text)
-
-
-def _clear(cursor: EngineCursor) -> None:
-    """Drop every table, view and schema of the shadow catalog, but for the schema `main`."""
-    relations = "table_type, table_schema, table_name FROM information_schema.tables"
-    for kind, *name in cursor.run(f"SELECT {relations} WHERE table_catalog = ?", [CATALOG]):
-        cursor.run(f"DROP {kind.removeprefix('BASE ')} {identifier(CATALOG, *name)}")
-    schemas = "schema_name FROM duckdb_schemas() WHERE database_name = ? AND NOT internal"
-    for (name,) in cursor.run(f"SELECT {schemas} AND schema_name <> 'main'", [CATALOG]):
-        cursor.run(f"DROP SCHEMA {identifier(CATALOG, name)}")
 
 
 def _only_in(one: Definitions, other: Definitions) -> list[Definition]:
@@ -144,20 +142,3 @@ def _named(definitions: list[Definition], names: Set[str]) -> list[Definition]:
     return [
         each for each in definitions if isinstance(each, Schema) or fold_case(each.name) in names
     ]
-
-
-def _apply(
-    cursor: EngineCursor, dropped: Sequence[Definition], created: Sequence[Definition]
-) -> None:
-    for each in sorted(dropped, key=lambda each: isinstance(each, Schema)):
-        if isinstance(each, Schema):
-            cursor.run(f"DROP SCHEMA {identifier(CATALOG, each.name)}")
-        elif isinstance(each, Table | View):
-            cursor.run(f"DROP {'TABLE' if isinstance(each, Table) else 'VIEW'} {full_name(each)}")
-    for each in sorted(created, key=lambda each: not isinstance(each, Schema)):
-        if isinstance(each, Schema):
-            cursor.run(f"CREATE SCHEMA {identifier(CATALOG, each.name)}")
-        elif isinstance(each, Table | View):
-            cursor.run(create_relation(each))
-            for statement in comments_on(each) if isinstance(each, Table) else ():
-                cursor.run(statement)

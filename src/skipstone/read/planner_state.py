@@ -15,7 +15,7 @@ from skipstone.common.identifiers import fold_case
 from skipstone.common.lru import LruCache
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.engine.introspection import temp_relations
+from skipstone.engine.introspection import temp_macros, temp_relations
 from skipstone.engine.shadow_catalog import ShadowCatalog
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.name_resolution import Namespace, TempObjects
@@ -23,6 +23,7 @@ from skipstone.model.state.privileges import ADMIN, UserPrivileges
 from skipstone.model.state.snapshot import Definitions
 from skipstone.plan.access_path import UseIndexes
 from skipstone.plan.analysis.plan_cache import PlanCache
+from skipstone.plan.expansion.expander import Expander
 from skipstone.read.expression_evaluator import DuckDbEvaluator
 from skipstone.read.visibility import VisibilityFilter
 from skipstone.sql.lexer.time_functions import clock_functions_in
@@ -47,13 +48,17 @@ class PlannerState:
 
     Args:
         is_file: Whether a name in FROM is the path of a user's file.
+        enable_sequences: Lets the engine's SQL draw from the lake's sequences, if it cannot yet.
 
     Attributes:
         cache_demand: If set, what the scan cache lacks is counted here, and starts no fill.
     """
 
-    def __init__(self, engine: Engine, is_file: Callable[[str], bool]) -> None:
-        self.shadow_catalog = ShadowCatalog(engine)
+    def __init__(
+        self, engine: Engine, is_file: Callable[[str], bool], enable_sequences: Callable[[], None]
+    ) -> None:
+        self.shadow_catalog = ShadowCatalog(engine, enable_sequences)
+        self._enable_sequences = enable_sequences
         self.use_indexes = UseIndexes.BY_COST
         self.direct_lookups = True
         self.cache_demand: Demand | None = None
@@ -93,6 +98,8 @@ class PlannerState:
         with self._lock:
             plan_cache = self._plan_caches.get(definitions)
             if plan_cache is None:
+                if definitions.has_sequences:
+                    self._enable_sequences()
                 visible = self._visible(definitions, self.privileges)
                 plan_cache = self.new_plan_cache(
                     Namespace(visible, self.shadow_catalog.search_path, self.temp_objects)
@@ -143,7 +150,8 @@ class PlannerState:
     def new_plan_cache(self, namespace: Namespace) -> PlanCache:
         engine, binds = self._engine, self.evaluator.binds
         is_binary = engine.expr_settings.binary_text
-        return PlanCache(namespace, self._is_file, engine.is_pure, binds, is_binary)
+        expander = Expander(namespace, engine.parse, engine.column_name)
+        return PlanCache(expander, self._is_file, engine.is_pure, binds, is_binary)
 
     @uninterrupted()
     def reread_settings(self, session_cursor: EngineCursor, is_search_path: bool) -> None:
@@ -154,6 +162,13 @@ class PlannerState:
                 self.shadow_catalog.search_path = tuple(map(fold_case, schemas))
             for cache in (self._plan_caches, self._registries, self._definer_caches):
                 cache.clear()
+
+    @uninterrupted()
+    def reread_temp_macros(self) -> None:
+        """Update `temp_objects` after a macro has been dropped. This is slow."""
+        with self._engine.session_cursor() as session_cursor, self._lock:
+            self.temp_objects = replace(self.temp_objects, macros=temp_macros(session_cursor))
+            self._plan_caches.clear()
 
     @uninterrupted()
     def reread_temp_objects(

@@ -245,7 +245,7 @@ class QueryRunner:
         context.scanner.verifies = not options.is_explained
         distributed = None
         may_distribute = options.may_distribute and not (analyzed.definer_views or reads_pipe)
-        if may_distribute and self._lake.executor.is_enabled:
+        if may_distribute and self._lake.executor.is_enabled and not self._calls_python(query):
             distributed = try_distribute(context, planner, analyzed, params)
         sql = distributed.sql if distributed else planner.render(analyzed.parts)
 
@@ -266,6 +266,11 @@ class QueryRunner:
             cursor, sql, analyzed, planner.access_paths, context.scanner,
             reads_pipe, may_stream, unused_views, distributed,
         )  # fmt: skip
+
+    def _calls_python(self, query: ParameterizedQuery) -> bool:
+        """Whether the query may call a function that only this connection has."""
+        functions = self._engine.python_functions
+        return bool(functions and functions & self._plan_cache.mentioned_names(query.text).calls)
 
     def _plan_full_scans(
         self,

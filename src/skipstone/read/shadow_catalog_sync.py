@@ -19,6 +19,7 @@ from skipstone.engine.error_translation import UnknownCopyFormatError
 from skipstone.engine.results import Rows
 from skipstone.engine.sandbox import NO_FILES
 from skipstone.engine.shadow_catalog import ShadowCatalog
+from skipstone.engine.shadow_ddl import with_foreign_keys
 from skipstone.errors import AccessError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.snapshot import Snapshot
@@ -28,6 +29,11 @@ from skipstone.plan.expr.parameterize import ParameterizedQuery, unquote
 from skipstone.sql.lexer.parameters import Params, values_of
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.store.backend.external_files import is_pipe
+
+_LIST_CONSTRAINTS = frozenset({
+    "constraint_column_usage", "constraint_table_usage", "duckdb_constraints", "key_column_usage",
+    "pg_constraint", "referential_constraints", "table_constraints",
+})  # fmt: skip
 
 
 class FileItem(NamedTuple):
@@ -76,20 +82,25 @@ class ShadowCatalogSync:
         """Bring the shadow catalog up to the transaction's base version."""
         self._shadow_catalog.sync_to(self._base)
 
+    @contextmanager
     def showing(
         self, cursor: EngineCursor, text: str | None, exposed: Sequence[View] = ()
-    ) -> AbstractContextManager[None]:
-        """Return a context in which the cursor sees the transaction's definitions.
+    ) -> Iterator[None]:
+        """Let the cursor see the transaction's definitions.
 
         Only those that the SQL `text` may name are sure to be right, or all if `text` is None. The
         `exposed` views stand in for the empty tables of the same names.
         """
-        names = (
-            None
-            if text is None
-            else self._plan_cache.relations(self._plan_cache.mentioned_names(text))
-        )
-        return self._shadow_catalog.showing(cursor, self._base, self._definitions, names, exposed)
+        mentioned = None if text is None else self._plan_cache.mentioned_names(text)
+        names = self._plan_cache.relations(mentioned) if mentioned else None
+        definitions = self._definitions
+        with ExitStack() as stack:
+            stack.enter_context(
+                self._shadow_catalog.showing(cursor, self._base, definitions, names, exposed)
+            )
+            if mentioned and mentioned.names & _LIST_CONSTRAINTS and not exposed:
+                stack.enter_context(with_foreign_keys(cursor, definitions))
+            yield
 
     @contextmanager
     def session_cursor(self, text: str | None) -> Iterator[EngineCursor]:

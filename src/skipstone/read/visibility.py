@@ -25,6 +25,7 @@ from skipstone.model.schema.definitions import (
     Table,
     View,
 )
+from skipstone.model.schema.schema_objects import SchemaObject
 from skipstone.model.state.privileges import ADMIN, ROW_PRIVILEGES, Privilege, UserPrivileges
 from skipstone.model.state.snapshot import Definitions
 from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
@@ -140,7 +141,9 @@ class VisibilityFilter:
             elif self._is_visible(each):
                 visible[id_] = each
         schemas_in_use = {
-            fold_case(each.schema) for each in visible.values() if isinstance(each, Table | View)
+            fold_case(each.schema)
+            for each in visible.values()
+            if isinstance(each, Table | View | SchemaObject)
         }
         visible |= {
             each.id: each for name, each in self._all.schemas.items() if name in schemas_in_use
@@ -153,6 +156,8 @@ class VisibilityFilter:
         privileges = self._privileges
         if isinstance(definition, Index):
             return self._may_read(self._all.table(definition.table_id))
+        if isinstance(definition, SchemaObject):
+            return privileges.may(Privilege.USAGE, definition, self._all)
         if isinstance(definition, Schema):
             is_granted = any(privileges.holds(each, definition.id) for each in ROW_PRIVILEGES)
             return is_granted or privileges.may_create_in(definition)
@@ -169,8 +174,12 @@ class VisibilityFilter:
     def _may_run(self, view: View) -> bool:
         """Whether the user may read everything that the view's query reads."""
         names = scan_names(view.sql).names
+        objects = [each for (_, _, name), each in self._all.objects.items() if name in names]
+        if not all(map(self._is_visible, objects)):
+            return False
         named = (each for (_, name), each in self._all.relations.items() if name in names)
-        if all(isinstance(each, Table) for each in named) and names.isdisjoint(self._unreadable):
+        reads_tables = not objects and all(isinstance(each, Table) for each in named)
+        if reads_tables and names.isdisjoint(self._unreadable):
             return True
         if (analyzed := self._analyze(view)) is None:
             return False

@@ -21,6 +21,7 @@ class Statement:
         takes_parameters: Whether this kind of statement may be given parameters.
         is_session_control: Whether it controls the connection's transaction or account. Such a
             statement does not itself run in a transaction.
+        is_stored_as_written: Whether its text is kept for later, and so is not expanded.
         reads: The external tables that must be checked for changed files before it runs: none,
             those that it names, or all.
         text: The statement's SQL, without a semicolon.
@@ -30,6 +31,7 @@ class Statement:
 
     takes_parameters: ClassVar[bool] = False
     is_session_control: ClassVar[bool] = False
+    is_stored_as_written: ClassVar[bool] = False
     reads: ClassVar[Literal["none", "named", "all"]] = "named"
 
     text: str

@@ -4,7 +4,8 @@ Queries, column definitions and expressions stay text, for DuckDB to parse. Each
 usual spelling of its statement; square brackets mark what is optional. A `table` of None, where a
 statement allows it, means that none was named.
 
-The statements of access control are in `parser/accounts.py`. The details of ALTER TABLE are in
+Some statements are declared beside their parsers: in `parser/accounts.py`,
+`parser/schema_objects.py` and `parser/session.py`. The details of ALTER TABLE are in
 `parser/alter.py`, and those of UPDATE, DELETE and MERGE in `parser/update_delete_merge.py`.
 """
 
@@ -14,21 +15,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from skipstone.common.identifiers import Name
+from skipstone.model.schema.constraints import ConstraintKind
 from skipstone.model.schema.definitions import Option
 from skipstone.sql.ast import Query as Query
 from skipstone.sql.ast import Statement as Statement
 
 Options = Mapping[str, Option]
+CopyOption = Option | tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Explain(Statement):
-    """`EXPLAIN [ANALYZE] query`"""
+    """`EXPLAIN [ANALYZE] query`, or `EXPLAIN ([ANALYZE,] FORMAT format) query`."""
 
     takes_parameters = True
 
     query: str
     analyze: bool
+    format: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,52 @@ PartitionValues = tuple[tuple[PartitionFieldSpec, str | None], ...]
 
 
 @dataclass(frozen=True)
+class Identity:
+    """`GENERATED when AS IDENTITY [(options)]`, where `when` is ALWAYS or BY DEFAULT."""
+
+    when: str
+    options: str = ""
+
+
+@dataclass(frozen=True)
+class ColumnSpec:
+    """The definition of a column, without its constraints.
+
+    Attributes:
+        written_name: The name with any quotes that it had.
+        type: Empty for a generated column that takes the type of its expression.
+        rest: Its NOT NULL, DEFAULT and COLLATE, as they were written.
+        generated: The expression of a generated column.
+    """
+
+    name: str
+    written_name: str
+    type: str
+    rest: str = ""
+    generated: str | None = None
+    identity: Identity | None = None
+    comment: str | None = None
+
+
+@dataclass(frozen=True)
+class ConstraintSpec:
+    """`[CONSTRAINT name]`, and then one of these, and then `[NOT ENFORCED]`:
+
+    CHECK (condition)
+    UNIQUE (columns)
+    FOREIGN KEY (columns) REFERENCES parent [(parent_columns)]
+    """
+
+    kind: ConstraintKind
+    name: str | None
+    columns: tuple[str, ...] = ()
+    condition: str = ""
+    parent: Name = ()
+    parent_columns: tuple[str, ...] = ()
+    is_enforced: bool = True
+
+
+@dataclass(frozen=True)
 class TableOptions:
     """The clauses of CREATE TABLE other than its columns and its query.
 
@@ -84,7 +134,7 @@ class TableOptions:
     properties: Options = field(default_factory=dict)
     text_format: Mapping[str, str] = field(default_factory=dict)
     comment: str | None = None
-    column_comments: Mapping[str, str] = field(default_factory=dict)
+    constraints: tuple[ConstraintSpec, ...] = ()
     empty_clauses: frozenset[str] = frozenset()
 
 
@@ -92,17 +142,24 @@ class TableOptions:
 class CreateTable(Create):
     """`CREATE TABLE name (columns) ...`, or `CREATE TABLE name [(aliases)] ... AS query`.
 
-    Exactly one of `columns`, the text of the column definitions, and `query` is set. `aliases`
-    rename the query's columns. `with_data` is false for `WITH NO DATA`.
+    Exactly one of `columns` and `query` is set. `aliases` rename the query's columns. `with_data`
+    is false for `WITH NO DATA`.
     """
 
     takes_parameters = True
 
-    columns: str | None
+    columns: tuple[ColumnSpec, ...]
     query: str | None
     aliases: tuple[str, ...]
     with_data: bool
     options: TableOptions
+
+
+@dataclass(frozen=True)
+class CreateTableLike(Create):
+    """Hive's `CREATE TABLE name LIKE source`."""
+
+    source: Name
 
 
 @dataclass(frozen=True)
@@ -131,6 +188,8 @@ class CloneTable(Create):
 class CreateView(Create):
     """`CREATE [TEMP] VIEW name [(aliases)] AS query`"""
 
+    is_stored_as_written = True
+
     aliases: tuple[str, ...]
     query: str
     temporary: bool
@@ -142,6 +201,8 @@ class CreateMaterializedView(Create):
 
     `is_advised` and `is_tuned` have no SQL: the advisor sets them on what it applies.
     """
+
+    is_stored_as_written = True
 
     aliases: tuple[str, ...]
     query: str
@@ -190,7 +251,7 @@ class HiveIndex:
 
 @dataclass(frozen=True)
 class CreateIndex(Create):
-    """`CREATE INDEX name ON table [USING kind] (keys) [INCLUDE (...)] [WITH (options)]`
+    """`CREATE [UNIQUE] INDEX name ON table [USING kind] (keys) [INCLUDE (...)] [WITH (options)]`
 
     Hive's form, `CREATE INDEX name ON TABLE table (keys) AS 'kind' ...`, sets `hive`. `is_advised`
     has no SQL: the advisor sets it on the statements that it applies.
@@ -202,6 +263,7 @@ class CreateIndex(Create):
     include: tuple[str, ...] | None
     options: Options
     hive: HiveIndex | None = None
+    is_unique: bool = False
     is_advised: bool = False
     is_tuned: bool = False
 
@@ -224,8 +286,8 @@ class CreateTemporary(Statement):
 class Drop(Statement):
     """`DROP kind [IF EXISTS] name [ON table] [CASCADE]`
 
-    `kind` is TABLE, VIEW, MATERIALIZED VIEW, SCHEMA, INDEX, MACRO or FUNCTION. Only an index takes
-    `ON table`.
+    `kind` is TABLE, VIEW, MATERIALIZED VIEW, SCHEMA, INDEX, SEQUENCE, TYPE, MACRO, MACRO TABLE or
+    FUNCTION. Only an index takes `ON table`.
     """
 
     reads = "none"
@@ -340,6 +402,24 @@ class Insert(Statement):
 
 
 @dataclass(frozen=True)
+class InsertDirectory(Statement):
+    """Hive's `INSERT OVERWRITE [LOCAL] DIRECTORY 'path' [ROW FORMAT ...] [STORED AS ...] query`."""
+
+    takes_parameters = True
+
+    path: str
+    text_format: Mapping[str, str]
+    query: str
+
+
+@dataclass(frozen=True)
+class MultiInsert(Statement):
+    """Hive's `FROM source INSERT ... SELECT ... [INSERT ... SELECT ...]`, as separate inserts."""
+
+    inserts: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
 class Modify(Statement):
     """`UPDATE table ...`, `DELETE FROM table ...` or `MERGE INTO table ...`.
 
@@ -448,14 +528,15 @@ class CopyFrom(Statement):
     table: Name
     columns: tuple[str, ...] | None
     path: str | None  # None where it is a parameter
-    options: Options
+    options: Mapping[str, CopyOption]
 
 
 @dataclass(frozen=True)
 class CopyTo(Statement):
     """`COPY (query) TO target [(options)]`. For `COPY table TO ...`, the parser writes the query.
 
-    `target` is the path as an expression, and `options` is all the text after it.
+    `target` is the path as an expression, and `options` is all the text after it. `table` is set if
+    the statement names a table, and none of its columns.
     """
 
     takes_parameters = True
@@ -463,6 +544,7 @@ class CopyTo(Statement):
     query: str
     target: str
     options: str
+    table: Name | None = None
 
 
 @dataclass(frozen=True)
@@ -504,6 +586,42 @@ class ShowPartitions(Statement):
 
     table: Name
     partition: PartitionValues = ()
+
+
+@dataclass(frozen=True)
+class ShowCreate(Statement):
+    """`SHOW CREATE TABLE table`, or `SHOW CREATE [MATERIALIZED] VIEW view`."""
+
+    reads = "none"
+
+    table: Name
+
+
+@dataclass(frozen=True)
+class ShowTableDetails(Statement):
+    """Hive's `DESCRIBE EXTENDED table` or `DESCRIBE FORMATTED table`."""
+
+    table: Name
+
+
+@dataclass(frozen=True)
+class ShowTableProperties(Statement):
+    """`SHOW TBLPROPERTIES table [('name')]`"""
+
+    reads = "none"
+
+    table: Name
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Analyze(Statement):
+    """`[VACUUM] ANALYZE [table [(columns)]]`, which has nothing to do: statistics are current."""
+
+    reads = "none"
+
+    table: Name | None
+    columns: tuple[str, ...] = ()
 
 
 class ShowDatabases(Statement):

@@ -7,8 +7,10 @@ a remote user's privileges.
 Only the handler of queries is imported at once, so that a program which just reads starts quickly.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from skipstone.engine.current_query import STATEMENT
 from skipstone.errors import Error, ProgrammingError
@@ -19,6 +21,8 @@ from skipstone.statements import queries
 from skipstone.statements.context.transaction_context import Handler, TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.results import StatementResult
+
+_SHOW = re.compile(r"\(\s*SHOW\s", re.IGNORECASE)
 
 
 def run_script(scope: TransactionScope, text: str, params: Params) -> StatementResult:
@@ -61,8 +65,7 @@ def run_statement(
 
     def work(context: TransactionContext) -> StatementResult:
         with admitted(context, statement, [params]):
-            handler = handler_for(statement)
-            result = context.avoiding_damage(lambda: handler(context, statement, params))
+            result = context.avoiding_damage(lambda: handle(context, statement, params))
         if drains and result.rows and result.rows.is_streaming:
             for _ in result.rows.arrow_reader():
                 pass  # an error in a late row must stop the script too
@@ -76,11 +79,44 @@ def run_statement(
     return StatementResult()
 
 
+def handle(context: TransactionContext, statement: Statement, params: Params) -> StatementResult:
+    """Run a statement that has been `admitted`."""
+    if not needs_rewriting(context, statement):
+        return handler_for(statement)(context, statement, params)
+    from skipstone.statements.rewriting import rewritten
+
+    with rewritten(context, statement, params, run_nested) as (statement, params, has_reports):
+        result = handler_for(statement)(context, statement, params)
+        if has_reports and result.rows and result.rows.is_streaming:
+            result.rows.arrow_table()  # while the reports can still be read
+    return result
+
+
+def needs_rewriting(context: TransactionContext, statement: Statement) -> bool:
+    """Whether the statement may use a lake's macro, type or sequence, or SHOW as a subquery."""
+    if statement.is_stored_as_written:
+        return False
+    text, has_objects = statement.text, context.snapshot.definitions.objects
+    return bool(
+        _SHOW.search(text) or (has_objects and context.plan_cache.expander.may_change(text))
+    )
+
+
+def run_nested(
+    context: TransactionContext, statement: Statement, params: Params
+) -> StatementResult:
+    """Run a statement as a part of another, under the privileges that it needs itself."""
+    with admitted(context, statement, [params]):
+        return handle(context, statement, params)
+
+
 def handler_for(statement: Statement) -> Handler:
     if isinstance(statement, Query):
         return queries.query
-    from skipstone.statements.handlers import HANDLERS
+    from skipstone.statements.handlers import COMPOUND_HANDLERS, HANDLERS
 
+    if compound := COMPOUND_HANDLERS.get(type(statement)):
+        return partial(compound, run_nested)
     return HANDLERS[type(statement)]
 
 
@@ -99,6 +135,8 @@ def admitted(
     for params in runs:
         context.expect_paths(values_of(params))
     _poll_sources(context, statement)
+    if context.snapshot.definitions.objects:
+        context.connection_state.sequences.namespace = context.namespace
     token = STATEMENT.set(statement.original or STATEMENT.get())
     try:
         if context.privileges is None:  # the lake's local owner, whom nothing limits
@@ -116,5 +154,5 @@ def _poll_sources(context: TransactionContext, statement: Statement) -> None:
     """Look for changes in the sources of the external tables that the statement may read."""
     if (tables := context.snapshot.definitions.external) and statement.reads != "none":
         if statement.reads == "named":
-            tables = context.external_tables_in(statement.text)
+            tables = context.external_tables_in(context.plan_cache.expander.expand(statement.text))
         context.source_snapshots.poll(context.snapshot, tables)

@@ -12,7 +12,13 @@ from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
-from skipstone.statements.dispatch import admitted, handler_for, parse_statements, run_script
+from skipstone.statements.dispatch import (
+    admitted,
+    handle,
+    needs_rewriting,
+    parse_statements,
+    run_script,
+)
 from skipstone.statements.dml import insert
 from skipstone.statements.results import StatementResult
 
@@ -30,9 +36,12 @@ def _run_all(
     context: TransactionContext, statement: st.Insert | st.Modify, runs: Sequence[Params]
 ) -> StatementResult:
     """Run the statement for every set of parameters in one transaction, as one write if it can."""
-    handler = handler_for(statement)
     with admitted(context, statement, runs), ExitStack() as stack:
-        if isinstance(statement, st.Insert) and insert.can_batch(context.plan_cache, statement):
+        if (
+            isinstance(statement, st.Insert)
+            and insert.can_batch(context.plan_cache, statement)
+            and not needs_rewriting(context, statement)
+        ):
             return insert.insert_many(context, statement, runs)
         if context.namespace.is_temporary(statement.table):
             cursor = stack.enter_context(context.engine.session_cursor())
@@ -40,5 +49,5 @@ def _run_all(
             context.shadow_catalog.sync()
             stack.enter_context(cursor.transaction())
         return StatementResult(
-            rowcount=sum(max(0, handler(context, statement, p).rowcount) for p in runs)
+            rowcount=sum(max(0, handle(context, statement, p).rowcount) for p in runs)
         )

@@ -8,10 +8,15 @@ A new kind of statement needs more than an entry here. "Add a statement" in
 docs/internals/contributing.md lists all the places.
 """
 
+from collections.abc import Callable
+
 from skipstone.sql import ast_statements as st
 from skipstone.sql.parser import accounts as ac
-from skipstone.statements import queries
+from skipstone.sql.parser import session
+from skipstone.sql.parser.schema_objects import CommentOn, CreateObject, OwnSequence
+from skipstone.statements import prepared, queries
 from skipstone.statements.admin import (
+    attach,
     compaction,
     encryption_keys,
     publishing,
@@ -26,17 +31,28 @@ from skipstone.statements.context.transaction_context import Handler
 from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.ddl import (
     alter,
+    comments,
     create_table,
     drop,
     external,
     matviews,
     partitions,
+    schema_objects,
     schemas,
+    show_definitions,
     temp_objects,
     views,
 )
 from skipstone.statements.ddl.indexes import commands, show
-from skipstone.statements.dml import copy_from, copy_to, insert, update_delete_merge, write_data
+from skipstone.statements.dml import (
+    copy_from,
+    copy_to,
+    hive_inserts,
+    insert,
+    update_delete_merge,
+    write_data,
+)
+from skipstone.statements.results import StatementResult
 from skipstone.statements.tuning import advise, self_tuning
 from skipstone.statements.validation import with_checked_alteration, with_checked_name
 
@@ -50,10 +66,18 @@ HANDLERS: dict[type[st.Statement], Handler] = {
     ac.ShowAccounts: accounts.show_accounts,
     ac.ShowGrants: grants.show_grants,
     ac.ShowPrincipals: accounts.show_principals,
+    CommentOn: comments.comment_on,
+    CreateObject: with_checked_name(schema_objects.create),
+    OwnSequence: schema_objects.own_sequence,
+    session.Attach: attach.attach,
+    session.Deallocate: prepared.deallocate,
+    session.Detach: attach.detach,
+    session.Prepare: prepared.prepare,
     st.Advise: advise.advise,
     st.Alter: with_checked_alteration(alter.alter),
     st.AlterLake: self_tuning.alter_lake,
     st.AlterWarehouse: warehouses.alter,
+    st.Analyze: show_definitions.analyze,
     st.CacheTable: storage.cache_table,
     st.Checkpoint: compaction.checkpoint,
     st.CloneTable: with_checked_name(time_travel.clone),
@@ -65,6 +89,7 @@ HANDLERS: dict[type[st.Statement], Handler] = {
     st.CreateTemporary: temp_objects.create_temporary,
     st.CreateSchema: with_checked_name(schemas.create_schema),
     st.CreateTable: with_checked_name(create_table.create_table),
+    st.CreateTableLike: with_checked_name(create_table.create_table_like),
     st.CreateView: with_checked_name(views.create_view),
     st.CreateWarehouse: warehouses.create,
     st.Drop: drop.drop,
@@ -72,6 +97,7 @@ HANDLERS: dict[type[st.Statement], Handler] = {
     st.Explain: queries.explain,
     st.ExplainIndex: show.explain,
     st.Insert: insert.insert,
+    st.InsertDirectory: hive_inserts.insert_directory,
     st.LoadData: write_data.load_data,
     st.Modify: update_delete_merge.modify,
     st.Optimize: compaction.optimize,
@@ -86,6 +112,7 @@ HANDLERS: dict[type[st.Statement], Handler] = {
     st.Set: settings.set_option,
     st.SetIndexProperties: commands.set_properties,
     st.SetVariable: temp_objects.set_variable,
+    st.ShowCreate: show_definitions.show_create,
     st.ShowDatabases: schemas.show_databases,
     st.ShowFiles: compaction.show_files,
     st.ShowHistory: time_travel.show_history,
@@ -97,6 +124,8 @@ HANDLERS: dict[type[st.Statement], Handler] = {
     st.ShowPartitions: partitions.show_partitions,
     st.ShowPublications: publishing.show,
     st.ShowQueries: advise.show_queries,
+    st.ShowTableDetails: show_definitions.show_details,
+    st.ShowTableProperties: show_definitions.show_properties,
     st.ShowTuning: self_tuning.show_tuning,
     st.ShowUsage: usage.show_usage,
     st.ShowStorage: storage.show_storage,
@@ -107,6 +136,12 @@ HANDLERS: dict[type[st.Statement], Handler] = {
     st.Unpublish: publishing.unpublish,
     st.Vacuum: time_travel.run_vacuum,
 }
+
+COMPOUND_HANDLERS: dict[type[st.Statement], Callable[..., StatementResult]] = {
+    session.Execute: prepared.execute,
+    st.MultiInsert: hive_inserts.multi_insert,
+}
+"""The handlers of statements that run others. Each is first given the `Handler` that runs those."""
 
 
 def run_session_control(scope: TransactionScope, statement: st.Statement) -> None:

@@ -17,6 +17,7 @@ from skipstone.read.reporting.explain import (
 )
 from skipstone.read.visibility import may_see_deleted_values
 from skipstone.sql.lexer.parameters import Params
+from skipstone.sql.quoting import literal
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, explanation
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 def query(context: TransactionContext, statement: Query, params: Params) -> StatementResult:
     # `TransactionScope.look_up` has tried a direct lookup for the owner's autocommit query.
     was_tried = context.is_autocommit and context.privileges is None
+    was_tried &= not context.snapshot.definitions.objects  # or its text may have been expanded
     return StatementResult(*context.query_runner.run(statement.text, params, not was_tried))
 
 
@@ -36,6 +38,8 @@ def explain(context: TransactionContext, statement: Explain, params: Params) -> 
     A remote user's plan has no paths of files. Unless that user is an admin, a plan that reads
     files with deleted rows also has no constants, since those may be values of such rows.
     """
+    if statement.format and context.privileges:  # paths and constants are found only in text
+        raise AccessError("A remote user's EXPLAIN takes no FORMAT.")
     started, traffic = time.perf_counter(), context.lake.storage.traffic
     before = traffic.copy()
     options = PrepareOptions(is_explained=True, may_distribute=statement.analyze)
@@ -44,6 +48,8 @@ def explain(context: TransactionContext, statement: Explain, params: Params) -> 
             raise AccessError(f'EXPLAIN needs SELECT on all that "{definer_views[0].name}" reads.')
         planned = time.perf_counter()
         verb = "EXPLAIN ANALYZE" if statement.analyze else "EXPLAIN"
+        if statement.format:
+            verb = f"EXPLAIN ({'ANALYZE, ' * statement.analyze}FORMAT {literal(statement.format)})"
         plans = prepared.cursor.run(f"{verb} {prepared.sql}", params)
         finished = time.perf_counter()
     text = describe(

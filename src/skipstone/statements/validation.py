@@ -52,6 +52,7 @@ from skipstone.sql.lexer.parameters import (
 )
 from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
 from skipstone.sql.parser import alter as al
+from skipstone.sql.parser.schema_objects import KINDS, CreateObject
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.parser.update_delete_merge import Modification
 from skipstone.sql.quoting import identifier, literal
@@ -78,15 +79,22 @@ def check_insert(
         text, named = with_named_parameters(statement.text, params) if statement.tail else ("", {})
         [insert] = parse_script(text) if named else [statement]
         assert isinstance(insert, Insert)
-        columns = [table.column(name) for name in insert.columns or ()] or table.columns
+        columns = [table.column(name) for name in insert.columns or ()] or table.writable_columns
         rows = _stand_in((each.name, each.type) for each in columns) if insert.query else ""
         judged = f"{insert.head} {rows}\n{insert.tail}"
-        needs_key = insert.on_conflict is not None and not can_declare_primary_key(table)
+        needs_key = insert.on_conflict is not None and not has_declared_keys(context, table)
         if needs_key or not (insert.tail or insert.by_name) or not _bind(context, judged, named):
             _check_returning(context, judged, table, insert.alias, insert.returning, named)
 
     tail = statement.tail and _fingerprint(statement.tail)
     _judge_once(context.plan_cache, f"{statement.head}\0{tail}", judge)
+
+
+def has_declared_keys(context: TransactionContext, table: Table) -> bool:
+    """Whether the shadow catalog has all keys of the table, so that it can judge ON CONFLICT."""
+    if any(each.is_unique for each in context.snapshot.definitions.indexes(table)):
+        return False
+    return not table.primary_key or can_declare_primary_key(table)
 
 
 def check_modification(
@@ -143,12 +151,14 @@ def _outline(statement: Statement) -> str | None:
     None for Hive's forms of CREATE INDEX and CREATE DATABASE, which have keywords of their own.
     """
     reader = TokenReader(statement.text)
-    reader.until("TABLE", "VIEW", "INDEX", "SCHEMA", "DATABASE")
+    reader.until("TABLE", "VIEW", "INDEX", "SCHEMA", "DATABASE", *KINDS)
     kind = reader.next().keyword
     may_be_skipped = reader.accept("IF NOT EXISTS")
     start = reader.peek().start
     reader.name()
     head = f"CREATE {kind} {statement.text[start : reader.peek().start]}\n"
+    if isinstance(statement, CreateObject):
+        return statement.text
     if isinstance(statement, CreateIndex):
         return None if statement.hive else f"{head} ON t (a)"
     if kind in ("SCHEMA", "DATABASE"):

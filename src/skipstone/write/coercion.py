@@ -26,6 +26,22 @@ def columns_named(table: Table, names: Sequence[str]) -> list[Column]:
     return columns
 
 
+def columns_to_fill(table: Table, names: Sequence[str] | None) -> Sequence[Column]:
+    """Return the columns that a write gives values for: those that it names, or else all it may."""
+    if names is None:
+        return table.writable_columns
+    columns = columns_named(table, names)
+    for column in (each for each in columns if each.generated):
+        raise ProgrammingError(f'Column "{column.name}" is generated, and takes no values.')
+    return columns
+
+
+def identity_refusal(column: Column) -> ProgrammingError:
+    return ProgrammingError(
+        f'Column "{column.name}" is GENERATED ALWAYS AS IDENTITY, and takes only DEFAULT.'
+    )
+
+
 def conform(
     table: Table, source: str, given: Columns, targets: Sequence[Column], lossless: bool = False
 ) -> str:

@@ -18,7 +18,7 @@ from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.parser.update_delete_merge import Action, MatchKind, Modification
 from skipstone.sql.quoting import identifier, identifiers, literal, subquery
-from skipstone.write.coercion import columns_named
+from skipstone.write.coercion import columns_to_fill, identity_refusal
 
 ACTION, OLD_ROW_ID = '"the action"', '"the row"'
 _PARTNERS = '"the partners"'
@@ -197,9 +197,13 @@ class _SelectBuilder:
                 )
             names = source.columns if action.by_name else None
             values = tuple(f"{source.qualifier}.{identifier(name)}" for name in source.columns)
-        columns = table.columns if names is None else columns_named(table, names)
+        columns = columns_to_fill(table, names)
         if len(columns) != len(values):
             raise ProgrammingError(
                 f"{action.verb} is to fill {len(columns)} columns, but has {len(values)} values."
             )
-        return {column.id: value for column, value in zip(columns, values, strict=True)}
+        pairs = list(zip(columns, values, strict=True))
+        for column, value in pairs:
+            if column.identity == "ALWAYS" and value and not action.is_checked:
+                raise identity_refusal(column)
+        return {column.id: value for column, value in pairs}

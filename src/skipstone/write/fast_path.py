@@ -77,6 +77,8 @@ def stored_rows_from_values(
         defaults: Gives the values of the columns that all rows omit, and that have a default.
             Without it, any default makes the result None.
     """
+    if table.generated_columns:
+        return None
     arrays, defaulted = {}, []
     for column in table.stored_columns:
         omitted = 0 if column.default is None else sum(column.id not in row for row in rows)
@@ -93,6 +95,8 @@ def stored_rows_from_values(
 
 def stored_rows_from_arrow(table: Table, frame: pa.Table) -> pa.Table | None:
     """Return Arrow data in stored form, or None unless its columns and types are the table's."""
+    if table.generated_columns:
+        return None
     arrays = []
     for column in table.stored_columns:
         arrow_type = _arrow_type(column.type)

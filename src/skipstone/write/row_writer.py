@@ -14,6 +14,7 @@ from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.wal import WalEntry
 from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.codegen.row_expressions import with_generated_columns
 from skipstone.sql.lexer.parameters import Params
 from skipstone.table.caches.memtable import MemtableBatch, entry_names
 from skipstone.table.format.ipc import ipc_bytes
@@ -116,7 +117,7 @@ class RowWriter:
         rows: int | None = None,
         in_order: bool = False,
     ) -> None:
-        """Take the rows from a query of the stored columns, on a cursor that can run it.
+        """Take the rows from a query of the stored columns, and compute the generated ones anew.
 
         Args:
             rows: The number of rows, if known. Only then may `source` run twice.
@@ -124,6 +125,7 @@ class RowWriter:
         """
         if self.policy and self.policy.kept_ids and self.table.hidden_column:
             source = with_defaults_as_oldest(self.table, self.policy.kept_ids, source)
+        source = with_generated_columns(self.table, source)
         is_few = self.may_log and rows is not None and rows <= max_entry_rows(self.table)
         if is_few and (in_memory := cursor.arrow_if_small(source, params)) is not None:
             self.set_rows(in_memory)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from skipstone.catalog.db.connection import ConnectionLostError, DiskFullError, UnknownOutcomeError
-from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
+from skipstone.errors import AccessError, ConflictError, Error, IntegrityError, ProgrammingError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.change import Change, Commit, HistoryEntry, folder_of, owner_of
 from skipstone.model.state.dependencies import check_dependencies, with_cascading_drops
@@ -25,6 +25,8 @@ from skipstone.table.lake import Lake
 from skipstone.write.pending_files import PendingFiles
 
 PendingOp = Callable[[Snapshot], Change | None]
+CheckConstraints = Callable[[Snapshot, Snapshot, Snapshot | None], None]
+"""Takes the last three arguments of `constraints.check_constraints`."""
 
 LONGEST_LOCK_SECONDS = 5
 _MAX_RETRIES = 9
@@ -76,6 +78,7 @@ class Transaction:
         side_effects: How often it has done what a rollback cannot take back, such as read a stream.
         tables_read: The ids of the tables that its queries have read.
         last_upserts: Its latest upsert into each table, by the table's id.
+        constraint_check: Set for a transaction whose operations could break a constraint.
     """
 
     def __init__(self, lake: Lake, read_only: bool = False) -> None:
@@ -84,7 +87,8 @@ class Transaction:
         self.side_effects = 0
         self.tables_read: set[str] = set()
         self.last_upserts: dict[str, Any] = {}
-        self._rebased_onto = self.base
+        self.constraint_check: CheckConstraints | None = None
+        self._rebased_onto = self._checked = self.base
         self._lake = lake
         self._read_only = read_only
         self._progress = _Progress(self.base)
@@ -135,6 +139,14 @@ class Transaction:
     def restart(self, base: Snapshot) -> None:
         """Move to a later base version. No operation may have been applied yet."""
         self.base, self._rebased_onto, self._progress = base, base, _Progress(base)
+        self._checked = base
+
+    def check_constraints(self) -> None:
+        """Raise IntegrityError if the operations since the last call have broken a constraint."""
+        before, after = self._checked, self.snapshot
+        if self.constraint_check and after is not before and after.definitions.constrained_tables:
+            self.constraint_check(before, after, None)
+        self._checked = after
 
     def guard(self, table: Table) -> None:
         """Make the commit fail if another transaction changes the table's rows or columns.
@@ -158,6 +170,7 @@ class Transaction:
         """Commit, rebasing if need be. Return False if, by then, there is nothing to change."""
         if not self._operations:
             return False
+        self.check_constraints()
         for _ in range(_MAX_RETRIES):
             try:
                 return self._commit(self._decide)
@@ -181,6 +194,7 @@ class Transaction:
         def decide(latest: Snapshot) -> tuple[Commit, Snapshot] | None:
             self.restart(latest)
             work()
+            self.check_constraints()
             return self._decide(latest)
 
         self._commit(decide)
@@ -224,6 +238,11 @@ class Transaction:
             for operation in self._operations:
                 progress.take(operation)
         except ProgrammingError as error:
+            raise ConflictError(f"Another transaction has come first. {error}") from None
+        try:
+            if self.constraint_check and progress.snapshot.definitions.constrained_tables:
+                self.constraint_check(latest, progress.snapshot, self.base)
+        except IntegrityError as error:
             raise ConflictError(f"Another transaction has come first. {error}") from None
         return progress
 

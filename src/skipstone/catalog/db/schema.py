@@ -108,7 +108,7 @@ history = Table(
     sqlite_with_rowid=False,
 )
 
-# Schemas, tables, views and indexes, as JSON.
+# Schemas, tables, views, indexes, sequences, types and macros, as JSON.
 definitions = _versioned_table(
     "definitions",
     Column("id", Text, primary_key=True),
@@ -237,6 +237,15 @@ tuning = Table(
     *_required(Text, "body"),
     *_encryption_columns(),
     info={"secret": ("body",)},
+)
+
+# How many values of each sequence are taken. Not versioned.
+sequence_counters = Table(
+    "sequence_counters",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *_required(BigInteger, "taken"),
+    _row_checksum(),
 )
 
 ENCRYPTED_TABLES = [

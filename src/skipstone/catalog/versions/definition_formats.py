@@ -1,4 +1,4 @@
-"""Declares the JSON in which the definitions of schemas, tables, views and indexes are stored.
+"""Declares the JSON in which definitions, such as those of tables and indexes, are stored.
 
 The names here are the stored format, and stay when Python's names change.
 docs/internals/storage-format.md describes them.
@@ -7,6 +7,7 @@ docs/internals/storage-format.md describes them.
 from typing import Any
 
 from skipstone.common.record_format import TUPLES, Codec, RecordFormat, Stored, sequence_of
+from skipstone.model.schema.constraints import Constraint, ConstraintKind
 from skipstone.model.schema.definitions import (
     AggregateIndex,
     Column,
@@ -24,6 +25,7 @@ from skipstone.model.schema.definitions import (
     Table,
     View,
 )
+from skipstone.model.schema.schema_objects import ObjectKind, Progression, SchemaObject
 from skipstone.model.values.types import SqlType
 
 _CHILD = Codec(
@@ -43,6 +45,19 @@ _COLUMN = RecordFormat(
     "fill",
     "comment",
     Stored("form", attribute="dtype_metadata"),
+    "identity",
+    "generated",
+    Stored("type_ids", TUPLES),
+)
+_CONSTRAINT = RecordFormat(
+    Constraint,
+    Stored("kind", Codec(str, ConstraintKind)),
+    "name",
+    Stored("column_ids", TUPLES),
+    "sql",
+    "parent_id",
+    Stored("parent_column_ids", TUPLES),
+    "is_enforced",
 )
 _SORT_KEYS = sequence_of(RecordFormat(SortColumn, "column_id", "descending").as_object)
 _BY_COLUMN_ID = Codec(dict, lambda stored: {int(id_): value for id_, value in stored.items()})
@@ -79,6 +94,7 @@ _TABLE = RecordFormat(
     "comment",
     Stored("external", _EXTERNAL.as_object),
     "creator_id",
+    Stored("constraints", sequence_of(_CONSTRAINT.as_object)),
 )
 
 _DEPENDENCY = RecordFormat(Dependency, "schema", "name", Stored("columns", TUPLES))
@@ -110,6 +126,8 @@ _VIEW = RecordFormat(
     Stored("aliases", TUPLES),
     Stored("materialization", _MATERIALIZATION.as_object),
     "creator_id",
+    "comment",
+    "column_comments",
 )
 
 _EXPRESSION_KEY = RecordFormat(
@@ -144,6 +162,23 @@ _INDEX = RecordFormat(
     Stored("hive", _HIVE_CLAUSES.as_object),
     "is_advised",
     "is_tuned",
+    "is_unique",
+    "is_implicit",
+    "comment",
+)
+
+_PROGRESSION = RecordFormat(Progression, "start", "increment", "least", "greatest", "cycles")
+_SCHEMA_OBJECT = RecordFormat(
+    SchemaObject,
+    "id",
+    "schema",
+    "name",
+    Stored("kind", Codec(str, ObjectKind)),
+    "sql",
+    Stored("progression", _PROGRESSION.as_object),
+    "table_id",
+    "comment",
+    "creator_id",
 )
 
 FORMATS: dict[str, RecordFormat[Any]] = {
@@ -151,7 +186,8 @@ FORMATS: dict[str, RecordFormat[Any]] = {
     "table": _TABLE,
     "view": _VIEW,
     "index": _INDEX,
+    "object": _SCHEMA_OBJECT,
 }
 """The format of each definition, by the `kind` of its row in the catalog."""
 
-KINDS = {Schema: "schema", Table: "table", View: "view", Index: "index"}
+KINDS = {Schema: "schema", Table: "table", View: "view", Index: "index", SchemaObject: "object"}

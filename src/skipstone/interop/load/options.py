@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
-from skipstone.model.schema.definitions import Option
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")
 UTF_8 = "utf-8"
@@ -25,6 +24,11 @@ _TYPES = {
     "skip": int,
     **dict.fromkeys(("header", "all_varchar", "keep_empty_rows", "add_columns"), bool),
 }
+# The file shows the first of these, and the others only tune DuckDB's own reader.
+_NEEDLESS = (
+    "auto_detect", "array", "compression", "new_line",
+    "buffer_size", "max_line_size", "maximum_line_size", "parallel", "sample_size",
+)  # fmt: skip
 _CHOICES = {"format": (*FORMATS, "ndjson"), "decimal_separator": (".", ",")}
 
 
@@ -41,7 +45,7 @@ class FileOptions:
     header: bool | None = None
     quote: str | None = None
     escape: str | None = None
-    null: str | None = None
+    null: tuple[str, ...] = ()
     skip: int = 0
     encoding: str = UTF_8
     date_format: str | None = None
@@ -53,18 +57,23 @@ class FileOptions:
     rejects: str | None = None
 
     @property
+    def spells_null(self) -> bool:
+        """Whether an empty field is an empty text, since NULL is written in some other way."""
+        return bool(self.null) and "" not in self.null
+
+    @property
     def quote_mark(self) -> str:
         """The character that encloses a CSV value, or "" for none."""
         return '"' if self.quote is None else self.quote
 
     @staticmethod
-    def from_options(options: Mapping[str, Option]) -> FileOptions:
+    def from_options(options: Mapping[str, object]) -> FileOptions:
         """Check the options as a user gave them, in any of DuckDB's spellings."""
         known = FileOptions.__dataclass_fields__
         values: dict[str, Any] = {}
         for given, value in options.items():
             name = _SPELLINGS.get(given, given)
-            if name in ("auto_detect", "array", "compression"):  # the file shows these
+            if name in _NEEDLESS:
                 continue
             if name not in known:
                 raise NotSupportedError(
@@ -72,9 +81,16 @@ class FileOptions:
                     "For DuckDB's other options, insert from read_csv(...) or read_json(...)."
                 )
             kind = _TYPES.get(name, str)
+            if name == "null" and isinstance(
+                texts := [value] if type(value) is str else value, list | tuple
+            ):
+                value, kind = (
+                    tuple(texts),
+                    tuple if all(type(each) is str for each in texts) else str,
+                )
             if kind is bool and str(value).lower() in ("0", "1", "true", "false"):
                 value = str(value).lower() in ("1", "true")
-            if type(value) is not kind or (kind is int and int(value) < 0):
+            if type(value) is not kind or (isinstance(value, int) and value < 0):
                 raise ProgrammingError(f'The option "{given}" cannot be {value!r}.')
             values[name] = value
         for name in _CHOICES.keys() & values.keys():

@@ -223,7 +223,9 @@ class Advisor:
             yield Advice(statement, -size, 0, 1.0, table, extra.is_advised)
 
     def _serves_otherwise(self, table: Table, extra: Index | View) -> bool:
-        """Whether `extra` has a use besides queries: it speeds up upserts, or a view names it."""
+        """Whether `extra` has a use besides queries: for a constraint, upserts or a view."""
+        if isinstance(extra, Index) and (extra.is_unique or extra.is_implicit):
+            return True
         if isinstance(extra, Index):
             return extra.is_summary and extra.input_ids <= {
                 each.id for each in table.primary_key_columns

@@ -16,6 +16,8 @@ from functools import cached_property
 
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
+from skipstone.model.schema.constraints import Constraint, ConstraintKind
+from skipstone.model.schema.schema_objects import SchemaObject
 from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.types import INTEGER, SqlType
 
@@ -57,6 +59,10 @@ class Column:
         fill: The value, in SQL, of the rows that were stored before the column was added.
         dtype_metadata: For a column that was made from a data frame, JSON that describes its dtype
             there.
+        identity: "ALWAYS" or "BY DEFAULT" for an identity column, whose default is a sequence's.
+        generated: The expression of a generated column, which refers to columns by id. Its values
+            are stored like any others.
+        type_ids: The ids of the lake's types that its definition named.
     """
 
     id: int
@@ -68,6 +74,9 @@ class Column:
     fill: str | None = None
     comment: str | None = None
     dtype_metadata: str | None = None
+    identity: str | None = None
+    generated: str | None = None
+    type_ids: tuple[str, ...] = ()
 
     @property
     def can_be_key(self) -> bool:
@@ -217,6 +226,19 @@ class Table:
     comment: str | None = None
     external: ExternalLocation | None = None
     creator_id: str | None = None
+    constraints: tuple[Constraint, ...] = ()
+
+    @cached_property
+    def generated_columns(self) -> tuple[Column, ...]:
+        return tuple(each for each in self.columns if each.generated)
+
+    @cached_property
+    def writable_columns(self) -> tuple[Column, ...]:
+        """The columns that a write may give values for: all but the generated ones."""
+        return tuple(each for each in self.columns if not each.generated)
+
+    def enforced(self, kind: ConstraintKind) -> list[Constraint]:
+        return [each for each in self.constraints if each.kind is kind and each.is_enforced]
 
     @cached_property
     def primary_key_columns(self) -> tuple[Column, ...]:
@@ -381,6 +403,8 @@ class View:
     aliases: tuple[str, ...] = ()
     materialization: Materialization | None = None
     creator_id: str | None = None
+    comment: str | None = None
+    column_comments: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def backing_table(self) -> Table | None:
@@ -442,6 +466,8 @@ class Index:
             value. None means that the whole index is maintained.
         is_advised: Whether the advisor created the index, and so may drop it.
         is_tuned: Whether it did so unasked, in a round of self-tuning.
+        is_unique: Whether no two rows may have the same keys, unless one of those is NULL.
+        is_implicit: Whether it came with a UNIQUE constraint, to speed up its checks.
     """
 
     id: str
@@ -458,6 +484,9 @@ class Index:
     hive: HiveClauses | None = None
     is_advised: bool = False
     is_tuned: bool = False
+    is_unique: bool = False
+    is_implicit: bool = False
+    comment: str | None = None
 
     @property
     def input_ids(self) -> set[int]:
@@ -513,4 +542,4 @@ class DefinerView(View):
 
 Relation = Table | View
 """Anything that a query can name in FROM."""
-Definition = Schema | Table | View | Index
+Definition = Schema | Table | View | Index | SchemaObject

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from skipstone.common.identifiers import (
     CATALOG,
@@ -19,6 +20,7 @@ from skipstone.common.identifiers import (
 )
 from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import IndexTable, Relation, Table, View
+from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
 from skipstone.model.state.snapshot import Definitions
 
 
@@ -62,6 +64,11 @@ class Namespace:
     search_path: tuple[str, ...] = ()
     temp_objects: TempObjects = field(default_factory=TempObjects)
 
+    @cached_property
+    def macro_names(self) -> frozenset[str]:
+        """The case-folded names of all macros, of the lake and temporary."""
+        return self.temp_objects.macros | {fold_case(each.name) for each in self.definitions.macros}
+
     def is_temporary(self, name: Name) -> bool:
         """Whether the name refers to a temporary table or view."""
         *qualifiers, last = map(fold_case, name)
@@ -78,6 +85,21 @@ class Namespace:
             if relation := self.definitions.relations.get((schema, fold_case(name[-1]))):
                 return relation
         return None
+
+    def find_object(self, kind: ObjectKind, name: Name) -> SchemaObject | None:
+        """Return the lake's sequence, type or macro of this name."""
+        keys = ((kind, schema, fold_case(name[-1])) for schema in self._schemas(name))
+        return next(filter(None, map(self.definitions.objects.get, keys)), None)
+
+    def object(self, kind: ObjectKind, name: Name) -> SchemaObject:
+        """Like `find_object`, but raise if there is none."""
+        if (found := self.find_object(kind, name)) is None:
+            others = (each.name for each in self.definitions.objects.values() if each.kind is kind)
+            hint = did_you_mean(name[-1], others)
+            raise ProgrammingError(
+                f'{kind.noun.capitalize()} "{".".join(name)}" does not exist.{hint}'
+            )
+        return found
 
     def table(self, name: Name) -> Table:
         """Return the lake's table of this name, or raise an error that says what it is instead."""

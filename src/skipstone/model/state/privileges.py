@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Relation, Schema
+from skipstone.model.schema.schema_objects import SchemaObject
 from skipstone.model.state.snapshot import Definitions
 
 WHOLE_ACCOUNT = "account"
@@ -168,11 +169,13 @@ class UserPrivileges:
             or (privilege, WHOLE_ACCOUNT) in granted
         )
 
-    def owns(self, owned: Relation | Schema) -> bool:
+    def owns(self, owned: Relation | Schema | SchemaObject) -> bool:
         return self.is_admin or owned.creator_id == self.user.id
 
-    def may(self, privilege: Privilege, relation: Relation, definitions: Definitions) -> bool:
-        """Whether the user owns the relation, or holds the privilege on it or on its schema."""
+    def may(
+        self, privilege: Privilege, relation: Relation | SchemaObject, definitions: Definitions
+    ) -> bool:
+        """Whether the user owns the object, or holds the privilege on it or on its schema."""
         if self.owns(relation) or self.holds(privilege, relation.id):
             return True
         schema = definitions.schemas.get(fold_case(relation.schema))

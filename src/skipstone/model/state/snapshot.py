@@ -15,8 +15,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from skipstone.common.identifiers import DEFAULT_SCHEMA, fold_case
+from skipstone.common.identifiers import DEFAULT_SCHEMA, REGISTERED_PREFIX, fold_case
 from skipstone.errors import ConflictError
+from skipstone.model.schema.constraints import Constraint, ConstraintKind
 from skipstone.model.schema.definitions import (
     DefinerView,
     Definition,
@@ -28,6 +29,7 @@ from skipstone.model.schema.definitions import (
     View,
 )
 from skipstone.model.schema.hive_index_tables import index_table
+from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
 from skipstone.model.state.change import Change, DataEntry, MetadataEntry, entry_key, folder_of
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector
@@ -40,7 +42,7 @@ _NO_CUBES = CubeSet()
 
 
 class Definitions:
-    """All schemas, tables, views and indexes at one version, indexed for lookup.
+    """All definitions at one version, indexed for lookup.
 
     Later snapshots share this object until a definition changes, so its identity can key a cache.
 
@@ -50,6 +52,7 @@ class Definitions:
     Attributes:
         schemas: By case-folded name. The default schema is always there.
         relations: The tables, views and index tables, by case-folded schema and name.
+        objects: The sequences, types and macros, by kind and by case-folded schema and name.
         materialized: The materialized views, including the unlisted ones.
         index_tables: The tables through which Hive's form of a summary index is queried.
         external: The external tables.
@@ -61,6 +64,7 @@ class Definitions:
         self.by_id = {definition.id: definition for definition in definitions}
         self.schemas = {DEFAULT_SCHEMA: Schema("", DEFAULT_SCHEMA)}
         self.relations: dict[tuple[str, str], Relation] = {}
+        self.objects: dict[tuple[ObjectKind, str, str], SchemaObject] = {}
         self.tables: list[Table] = []
         self.materialized = list(unlisted)
         self._indexes: dict[str, list[Index]] = defaultdict(list)
@@ -71,6 +75,9 @@ class Definitions:
                 self.schemas[fold_case(definition.name)] = definition
             elif isinstance(definition, Index):
                 self._indexes[definition.table_id].append(definition)
+            elif isinstance(definition, SchemaObject):
+                key = definition.kind, fold_case(definition.schema), fold_case(definition.name)
+                self.objects[key] = definition
             else:
                 name = fold_case(definition.schema), fold_case(definition.name)
                 self.relations[name] = definition
@@ -93,8 +100,52 @@ class Definitions:
         texts = [
             path for table in self.tables if table.external for path in table.external.data_paths
         ]
-        texts += (each.sql for each in self.by_id.values() if isinstance(each, View))
+        texts += (each.sql for each in self.by_id.values() if isinstance(each, View | SchemaObject))
         return any("s3://" in text for text in texts)
+
+    @cached_property
+    def has_sequences(self) -> bool:
+        """Whether there is a sequence, or a default that draws from one which is gone."""
+        columns = (column for table in self.tables for column in table.columns)
+        return any(each.progression for each in self.objects.values()) or any(
+            REGISTERED_PREFIX in (each.default or "") for each in columns
+        )
+
+    @cached_property
+    def macros(self) -> list[SchemaObject]:
+        kinds = ObjectKind.MACRO, ObjectKind.TABLE_MACRO
+        return [each for each in self.objects.values() if each.kind in kinds]
+
+    @cached_property
+    def object_names(self) -> frozenset[str]:
+        """The case-folded names of the sequences, types and macros."""
+        return frozenset(name for _, _, name in self.objects)
+
+    @cached_property
+    def foreign_keys(self) -> list[tuple[Table, Constraint]]:
+        """Each foreign key, enforced or not, with the table that has it."""
+        return [
+            (table, each)
+            for table in self.tables
+            for each in table.constraints
+            if each.kind is ConstraintKind.FOREIGN_KEY
+        ]
+
+    @cached_property
+    def constrained_tables(self) -> list[Table]:
+        """The tables that have a constraint or a unique index."""
+        return [
+            table
+            for table in self.tables
+            if table.constraints or any(each.is_unique for each in self.indexes(table))
+        ]
+
+    def unique_keys(self, table: Table) -> list[tuple[int, ...]]:
+        """Return the column ids of the primary key, and of what else keeps plain columns unique."""
+        keys = [table.primary_key.column_ids] if table.primary_key else []
+        keys += (each.column_ids for each in table.enforced(ConstraintKind.UNIQUE))
+        indexes = (e for e in self.indexes(table) if e.is_unique and not e.expression_keys)
+        return keys + [tuple(key.column_id for key in each.keys) for each in indexes]
 
     @cached_property
     def definer_views(self) -> list[DefinerView]:

@@ -34,13 +34,11 @@ from skipstone.plan.analysis.table_refs import JoinFilter, TableRef
 from skipstone.plan.analysis.time_travel import TimeTravelResolver, changes_subquery
 from skipstone.plan.analysis.view_hoisting import Binds
 from skipstone.plan.expr import duckdb_ast
+from skipstone.plan.expr.column_references import Parse
 from skipstone.plan.expr.constants import ConstantExpr, call_arguments
 from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.plan.expr.parameterize import Node
 from skipstone.sql.quoting import identifier, identifiers
-
-Parse = Callable[[str], Node | None]
-"""Returns DuckDB's syntax tree of a query, or None if it gives none."""
 
 InMemoryColumns = Callable[[Name], list[str] | None]
 """Returns the column names of a temporary table or of registered data, or None if unknown."""
@@ -53,6 +51,7 @@ class AnalysisContext:
     The fields up to `query_blocks` are inputs. The analysis fills in the others.
 
     Attributes:
+        expanded: Returns a view with the lake's macros, types and sequences written out.
         is_file: Whether a name in FROM is that of a file which Skipstone's loader reads.
         is_fresh: Whether a materialized view's backing table can be read in the view's place.
         query_blocks: Collects the query blocks. With None, none is looked for.
@@ -70,6 +69,7 @@ class AnalysisContext:
     """
 
     namespace: Namespace
+    expanded: Callable[[View], View]
     parse: Parse
     is_file: Callable[[str], bool]
     is_pure: Callable[[str], bool]
@@ -238,6 +238,7 @@ class FromResolver:
             self._replace(node, view, [view] if is_safe else view_hoisting.marked(view.id, [view]))
             return FromItem()
         is_fresh = view.backing_table is not None and self._statement.is_fresh(view)
+        view = self._statement.expanded(view)
         self._statement.views[view.id] = view, is_fresh
         if is_fresh and (backing_table := view.backing_table):
             columns = tuple(

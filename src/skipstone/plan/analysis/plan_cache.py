@@ -23,7 +23,7 @@ from skipstone.model.schema.definitions import Table, View
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.plan.analysis.analyzed_query import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.analyzer import TAKES_TABLE_NAMES, Analyzer
-from skipstone.plan.analysis.from_items import AnalysisContext, InMemoryColumns, Parse
+from skipstone.plan.analysis.from_items import AnalysisContext, InMemoryColumns
 from skipstone.plan.analysis.join_equivalences import add_transitive_predicates
 from skipstone.plan.analysis.query_block_finder import QueryBlocks
 from skipstone.plan.analysis.sql_template import TemplatePart
@@ -34,6 +34,8 @@ from skipstone.plan.analysis.table_refs import (
 )
 from skipstone.plan.analysis.time_travel import CHANGES, NoTimeTravel, TimeTravelResolver
 from skipstone.plan.analysis.view_hoisting import Binds
+from skipstone.plan.expansion.expander import Expander
+from skipstone.plan.expr.column_references import Parse
 from skipstone.plan.expr.duckdb_ast import ROWID, UnplannableError
 from skipstone.plan.expr.parameterize import LiteralSlot, ParameterizedQuery, SourceText
 from skipstone.plan.expr.predicates import combine_predicates
@@ -69,6 +71,7 @@ class PlanCache:
     which differ in their pinned literals or in which views were fresh.
 
     Args:
+        expander: It has the namespace.
         is_file: Whether a name in FROM is that of a file which Skipstone's loader reads.
         is_pure: Whether a function depends only on its arguments and the settings.
         binary_text: Whether text compares by its bytes, as it does with no default collation.
@@ -76,13 +79,13 @@ class PlanCache:
 
     def __init__(
         self,
-        namespace: Namespace,
+        expander: Expander,
         is_file: Callable[[str], bool],
         is_pure: Callable[[str], bool],
         binds: Binds,
         binary_text: bool,
     ) -> None:
-        self.namespace = namespace
+        self.expander, self.namespace = expander, expander.namespace
         self._is_pure = is_pure
         self._binds = binds
         self._binary_text = binary_text
@@ -148,8 +151,8 @@ class PlanCache:
         query_blocks: QueryBlocks | None,
     ) -> AnalysisContext:
         return AnalysisContext(
-            self.namespace, parse, self._is_file, self._is_pure, self._binds, in_memory_columns,
-            time_travel, is_fresh, query_blocks,
+            self.namespace, self.expander.view, parse, self._is_file, self._is_pure, self._binds,
+            in_memory_columns, time_travel, is_fresh, query_blocks,
         )  # fmt: skip
 
     def _analyse(self, query: ParameterizedQuery, statement: AnalysisContext) -> AnalyzedQuery:
@@ -158,7 +161,7 @@ class PlanCache:
             self.namespace.temp_objects,
             self.mentioned_names(query.text),
         )
-        if mentioned.calls & temporary.macros:
+        if mentioned.calls & self.namespace.macro_names:
             return self._unplannable(text, mentioned, "it calls a macro")
         if CURRENT_QUERY in mentioned.calls and mentioned.names & {"system", "pg_catalog"}:
             return self._unplannable(
@@ -253,11 +256,9 @@ class PlanCache:
 
     def relations(self, mentioned: MentionedNames) -> set[str] | None:
         """Return the names of what the statement might read or describe, or None for anything."""
-        return (
-            None
-            if self._hides_names(mentioned) or _are_catalogs(mentioned.names)
-            else mentioned.names
-        )
+        uses_objects = mentioned.names & self.namespace.definitions.object_names
+        is_open = uses_objects or self._hides_names(mentioned) or _are_catalogs(mentioned.names)
+        return None if is_open else mentioned.names
 
     def files(self, mentioned: MentionedNames) -> list[str]:
         """Return every file that the statement might read through the loader."""
@@ -281,7 +282,9 @@ class PlanCache:
         while named := [view for view in views if fold_case(view.name) in mentioned.names]:
             views = [view for view in views if fold_case(view.name) not in mentioned.names]
             for view in named:
-                mentioned.add(view.sql)
+                mentioned.add(sql := self.expander.view(view).sql)
+                if sql is not view.sql:  # which DuckDB binds as it was written
+                    mentioned.names |= scan_names(view.sql).names
         if _USES_ANOTHER_CURSOR in mentioned.calls:
             raise NotSupportedError(f"{_USES_ANOTHER_CURSOR} cannot read the lake. Use query().")
         if tracing := mentioned.calls & _TRACING:
@@ -294,12 +297,10 @@ class PlanCache:
 
     def _hides_names(self, mentioned: MentionedNames) -> bool:
         """Whether the statement may read a table whose name is not among those that it mentions."""
-        return bool(
-            mentioned.calls & {CHANGES, *TAKES_TABLE_NAMES, *self.namespace.temp_objects.macros}
-        )
+        return bool(mentioned.calls & {CHANGES, *TAKES_TABLE_NAMES, *self.namespace.macro_names})
 
     def _clock(self, mentioned: MentionedNames) -> frozenset[str]:
-        hides_calls = mentioned.calls & {"query", *self.namespace.temp_objects.macros}
+        hides_calls = mentioned.calls & {"query", *self.namespace.macro_names}
         return clock_functions(
             {*CLOCK_FUNCTIONS, CURRENT_QUERY} if hides_calls else mentioned.names
         )

@@ -23,9 +23,11 @@ from skipstone.sql.codegen.exports import for_other_clients
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.parameters import parameter_names
 from skipstone.sql.parser.script import parse_script
+from skipstone.sql.parser.session import Execute
 from skipstone.sql.quoting import identifier
 from skipstone.statements import dispatch
 from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.prepared import prepared_text
 
 NO_COLUMNS = pa.schema([])
 
@@ -69,6 +71,10 @@ def describe(context: TransactionContext, text: str) -> Description:
     names, types, columns, is_update = list[str](), dict[str, SqlType](), None, False
     with suppress(Error):
         *earlier, last = parse_script(text) or [st.Statement("")]
+        if isinstance(last, Execute):
+            return Description(
+                not _has_rows(parse_script(prepared_text(context, last))[0]), None, NO_COLUMNS
+            )
         names, is_update = parameter_names(last.text), not _has_rows(last)
         if not earlier and (names or not is_update):
             columns, types = _bind(context, last, names)

@@ -1,35 +1,38 @@
-"""Prints the definitions of tables and views as DDL, for DuckDB's shadow catalog.
+"""Prints definitions as DDL in DuckDB's syntax, mostly for its shadow catalog.
 
 That catalog has the lake's views and an empty stand-in for each table, so DuckDB can bind queries.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from skipstone.common.identifiers import CATALOG
+from skipstone.model.schema.constraints import Constraint, ConstraintKind
 from skipstone.model.schema.definitions import Column, Relation, Table, View
+from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
+from skipstone.sql.codegen.row_expressions import readable
+from skipstone.sql.codegen.sequence_calls import with_names
 from skipstone.sql.quoting import identifier, identifiers, literal
 
 
-def full_name(relation: Relation) -> str:
-    """Return the relation's quoted name, with its catalog and schema."""
-    return identifier(CATALOG, relation.schema, relation.name)
+def full_name(named: Relation | SchemaObject) -> str:
+    """Return the quoted name, with its catalog and schema."""
+    return identifier(CATALOG, named.schema, named.name)
 
 
-def column_definitions(columns: Iterable[Column]) -> str:
-    return ", ".join(map(_column_definition, columns))
+def column_definitions(columns: Sequence[Column]) -> str:
+    return ", ".join(column_definition(each, columns) for each in columns)
 
 
-def _column_definition(column: Column) -> str:
-    return (
-        f"{identifier(column.name)} {column.type.text}"
-        + (
-            f" COLLATE {identifier(*column.type.collation.split('.'))}"
-            if column.type.collation
-            else ""
-        )
-        + (" NOT NULL" if column.not_null else "")
-        + (f" DEFAULT ({column.default})" if column.default is not None else "")
+def column_definition(column: Column, columns: Sequence[Column]) -> str:
+    """Return the definition of one of a table's `columns`."""
+    collation, generated = column.type.collation, column.generated
+    clauses = (
+        collation and f"COLLATE {identifier(*collation.split('.'))}",
+        generated and f"GENERATED ALWAYS AS ({readable(generated, columns)})",
+        column.not_null and "NOT NULL",
+        column.default is not None and f"DEFAULT ({column.default})",
     )
+    return " ".join([identifier(column.name), column.type.text, *(e for e in clauses if e)])
 
 
 def can_declare_primary_key(table: Table) -> bool:
@@ -39,24 +42,62 @@ def can_declare_primary_key(table: Table) -> bool:
     )
 
 
-def create_relation(relation: Relation, checked: bool = False) -> str:
-    """Return the CREATE TABLE or CREATE VIEW for a relation. `checked` is as for `view_query`."""
-    if not isinstance(relation, View):
-        definitions, key = column_definitions(relation.columns), relation.primary_key_columns
-        if can_declare_primary_key(relation):
-            definitions += f", PRIMARY KEY ({identifiers(column.name for column in key)})"
-        return f"CREATE TABLE {full_name(relation)} ({definitions})"
-    return f"CREATE VIEW {full_name(relation)} {view_query(relation, checked)}"
+def column_list(table: Table, ids: Sequence[int]) -> str:
+    return f"({identifiers(table.columns_by_id[each].name for each in ids)})"
 
 
-def comments_on(table: Table) -> Iterator[str]:
-    """Yield a COMMENT ON statement for each comment on the table or its columns."""
-    if table.comment is not None:
-        yield f"COMMENT ON TABLE {full_name(table)} IS {literal(table.comment)}"
-    for column in table.columns:
-        if column.comment is not None:
-            name = f"{full_name(table)}.{identifier(column.name)}"
-            yield f"COMMENT ON COLUMN {name} IS {literal(column.comment)}"
+def constraint_definition(table: Table, constraint: Constraint, parent: Table | None = None) -> str:
+    """Return a constraint as an item of CREATE TABLE. A foreign key needs its `parent`."""
+    start = f"CONSTRAINT {identifier(constraint.name)} {constraint.kind}"
+    if constraint.kind is ConstraintKind.CHECK:
+        return f"{start} ({readable(constraint.sql, table.columns)})"
+    own = f"{start} {column_list(table, constraint.column_ids)}"
+    if parent is None:
+        return own
+    key = column_list(parent, constraint.parent_column_ids)
+    return f"{own} REFERENCES {identifier(parent.schema, parent.name)} {key}"
+
+
+def table_elements(table: Table) -> str:
+    """Return the table's columns and constraints, but for its foreign keys."""
+    elements = [column_definitions(table.columns)]
+    if table.primary_key and can_declare_primary_key(table):
+        elements.append(f"PRIMARY KEY {column_list(table, table.primary_key.column_ids)}")
+    others = (each for each in table.constraints if each.kind is not ConstraintKind.FOREIGN_KEY)
+    return ", ".join([*elements, *(constraint_definition(table, each) for each in others)])
+
+
+def create_table(table: Table, foreign_keys: Sequence[str] = ()) -> str:
+    elements = ", ".join([with_names(table_elements(table)), *foreign_keys])
+    return f"CREATE TABLE {full_name(table)} ({elements})"
+
+
+def create_view(view: View, checked: bool = False) -> str:
+    """Return the view's CREATE statement. `checked` is as for `view_query`."""
+    return f"CREATE VIEW {full_name(view)} {view_query(view, checked)}"
+
+
+def create_object(created: SchemaObject, if_not_exists: bool = False) -> str:
+    kind = ObjectKind.MACRO if created.kind is ObjectKind.TABLE_MACRO else created.kind
+    return f"CREATE {kind} {'IF NOT EXISTS ' * if_not_exists}{full_name(created)} {created.sql}"
+
+
+def kind_in_sql(named: Relation | SchemaObject) -> str:
+    """Return the word by which DuckDB's DROP and COMMENT ON name the kind of a definition."""
+    if isinstance(named, SchemaObject):
+        return named.kind
+    return "TABLE" if isinstance(named, Table) else "VIEW"
+
+
+def comments_on(named: Relation | SchemaObject, name: str) -> Iterator[str]:
+    """Yield a COMMENT ON statement for each comment on a definition, or on its columns."""
+    if named.comment is not None:
+        yield f"COMMENT ON {kind_in_sql(named)} {name} IS {literal(named.comment)}"
+    on_columns = named.column_comments if isinstance(named, View) else {}
+    if isinstance(named, Table):
+        on_columns = {c.name: c.comment for c in named.columns if c.comment is not None}
+    for column, comment in on_columns.items():
+        yield f"COMMENT ON COLUMN {name}.{identifier(column)} IS {literal(comment)}"
 
 
 def view_query(view: View, checked: bool = False) -> str:

@@ -99,7 +99,12 @@ def expression_key_column(name: str, type_: SqlType, sql: str, zone: str | None)
 
 def with_other_inputs(sql: str, new_ids: Mapping[int, int]) -> str:
     """Return an expression key's SQL for a table in which its columns have other ids."""
-    names = {input_name(old): input_name(new) for old, new in new_ids.items()}
+    return with_inputs_as(sql, {old: input_name(new) for old, new in new_ids.items()})
+
+
+def with_inputs_as(sql: str, values: Mapping[int, str]) -> str:
+    """Return an expression with other SQL in the place of the columns that it names by id."""
+    names = {input_name(id_): value for id_, value in values.items()}
     for token in reversed(list(tokenize(sql))):
         sql = sql[: token.start] + names.get(token.text, token.text) + sql[token.end :]
     return sql

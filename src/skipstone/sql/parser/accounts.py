@@ -20,7 +20,8 @@ _PRIVILEGES = [each for each in Privilege if each is not Privilege.ROLE]
 _OBJECTS = {
     "ALL TABLES IN SCHEMA": "tables", "SCHEMA": "schema", "DATABASE": "schema",
     "WAREHOUSE": "warehouse", "TABLE": "relation", "MATERIALIZED VIEW": "relation",
-    "VIEW": "relation",
+    "VIEW": "relation", "SEQUENCE": "SEQUENCE", "TYPE": "TYPE", "MACRO TABLE": "MACRO TABLE",
+    "MACRO": "MACRO", "FUNCTION": "MACRO",
 }  # fmt: skip
 
 

@@ -7,13 +7,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from skipstone.common.identifiers import fold_case
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.errors import NotSupportedError
-from skipstone.sql.ast_statements import Options, PartitionValues
+from skipstone.sql.ast_statements import ColumnSpec, Options, PartitionValues
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser import clauses
-from skipstone.sql.parser.create_table import column_definition
-from skipstone.sql.quoting import identifier
+from skipstone.sql.parser.table_elements import (
+    AnyConstraint,
+    column_definition,
+    constraint,
+    sees_constraint,
+)
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,59 @@ class SetProperties:
 
 
 @dataclass(frozen=True)
-class AddColumn:
-    """`ADD [COLUMN] [IF NOT EXISTS] definition`. The definition starts with the column's name."""
+class AddColumns:
+    """`ADD [COLUMN] [IF NOT EXISTS] definition`, or Hive's `ADD COLUMNS (definition, ...)`."""
 
-    column: str
-    definition: str
-    if_not_exists: bool
+    columns: tuple[ColumnSpec, ...]
+    constraints: tuple[AnyConstraint, ...]
+    if_not_exists: bool = False
+
+
+@dataclass(frozen=True)
+class AddConstraint:
+    """`ADD [CONSTRAINT name] constraint`"""
+
+    constraint: AnyConstraint
+
+
+@dataclass(frozen=True)
+class DropConstraint:
+    """`DROP CONSTRAINT [IF EXISTS] name`"""
+
+    name: str
+    if_exists: bool
+
+
+@dataclass(frozen=True)
+class ChangeField:
+    """`ADD`, `DROP` or `RENAME [COLUMN] column.field ...`, for a field of a struct.
+
+    Attributes:
+        path: The column, and then each step down. `element` leads into a list, and `key` and
+            `value` into a map.
+        added: For ADD, the field's definition.
+        new_name: For RENAME, the name. With neither, the field is dropped.
+        may_skip: Whether it has IF EXISTS or IF NOT EXISTS.
+    """
+
+    path: Name
+    added: ColumnSpec | None = None
+    new_name: str | None = None
+    may_skip: bool = False
+
+
+@dataclass(frozen=True)
+class Swap:
+    """`SWAP WITH other`"""
+
+    other: Name
+
+
+@dataclass(frozen=True)
+class AddPartitions:
+    """`ADD [IF NOT EXISTS] PARTITION (...) [PARTITION (...)]`"""
+
+    partitions: tuple[PartitionValues, ...]
 
 
 @dataclass(frozen=True)
@@ -91,16 +142,12 @@ class DropPartitions:
 
 @dataclass(frozen=True)
 class ChangeLayout:
-    """`ADD` or `DROP PRIMARY KEY`, `SET` or `RESET PARTITIONED BY`, or `CLUSTER BY`.
+    """`DROP PRIMARY KEY`, `SET` or `RESET PARTITIONED BY`, or `CLUSTER BY`.
 
-    Attributes:
-        clause: The same request as a clause of CREATE TABLE, such as "PARTITIONED BY (day)".
-        new_column: For `ADD COLUMN ... PRIMARY KEY`, the column, which would have to be added
-            first.
+    `clause` is the same request as a clause of CREATE TABLE, such as "PARTITIONED BY (day)".
     """
 
     clause: str
-    new_column: str | None = None
 
 
 Alteration = (
@@ -108,7 +155,12 @@ Alteration = (
     | ChangeLayout
     | Rename
     | SetProperties
-    | AddColumn
+    | AddColumns
+    | AddConstraint
+    | AddPartitions
+    | ChangeField
+    | DropConstraint
+    | Swap
     | DropColumn
     | RenameColumn
     | SetType
@@ -134,40 +186,43 @@ def _alteration(reader: TokenReader) -> Alteration:
     if reader.accept("RENAME TO"):
         return Rename(reader.identifier())
     if reader.accept("RENAME"):
-        column = _column(reader)
+        path = _column(reader)
         reader.expect("TO")
-        return RenameColumn(column, reader.identifier())
+        name = reader.identifier()
+        return ChangeField(path, new_name=name) if path[1:] else RenameColumn(path[0], name)
+    if reader.accept("SWAP WITH"):
+        return Swap(reader.name())
     if reader.accept("ADD"):
         return _add(reader)
     if reader.accept("DROP"):
         if reader.accept("PARTITION") or reader.accept("IF EXISTS PARTITION"):
             return _drop_partitions(reader)
-        if reader.sees("CONSTRAINT"):
-            raise NotSupportedError("DROP CONSTRAINT is not supported.")
+        if reader.accept("CONSTRAINT"):
+            if_exists = reader.accept("IF EXISTS")
+            return DropConstraint(reader.identifier(), if_exists)
         reader.accept("COLUMN")
         if_exists = reader.accept("IF EXISTS")
-        column = _column(reader)
+        path = _column(reader)
         cascade = not reader.accept("RESTRICT") and reader.accept("CASCADE")
-        return DropColumn(column, if_exists, cascade)
+        if path[1:]:
+            return ChangeField(path, may_skip=if_exists)
+        return DropColumn(path[0], if_exists, cascade)
     if reader.accept("ALTER"):
-        return _alter_column(reader, _column(reader))
+        if (path := _column(reader))[1:]:
+            raise NotSupportedError(f'To change a field\'s type, change that of "{path[0]}".')
+        return _alter_column(reader, path[0])
     if reader.accept("SET"):
         reader.accept("TBLPROPERTIES")
         if not reader.sees("("):
             raise NotSupportedError("Only properties can be set, as in SET (file_rows = 1000).")
         return SetProperties(clauses.options(reader))
     if not reader.accept("RESET"):
-        reader.fail("ADD, DROP, RENAME, ALTER, SET or RESET")
+        reader.fail("ADD, DROP, RENAME, ALTER, SET, RESET or SWAP WITH")
     return SetProperties({}, tuple(map(fold_case, reader.bracketed_list(reader.identifier))))
 
 
 def _layout_clause(reader: TokenReader) -> str | None:
     """Read a change of primary key, partitioning or order, as a clause of CREATE TABLE."""
-    if reader.sees("ADD CONSTRAINT") and reader.peek(3).keyword == "PRIMARY":
-        reader.expect("ADD")
-        return f"({reader.expression(',')})"
-    if reader.accept("ADD PRIMARY KEY"):
-        return f"(PRIMARY KEY {reader.expression(',')})"
     if reader.accept("DROP PRIMARY KEY"):
         return "(PRIMARY KEY ())"
     if reader.accept("SET PARTITIONED BY"):
@@ -185,19 +240,38 @@ def _drop_partitions(reader: TokenReader) -> DropPartitions:
     return DropPartitions(tuple(partitions))
 
 
-def _add(reader: TokenReader) -> AddColumn | ChangeLayout:
+def _add(reader: TokenReader) -> Alteration:
     if reader.sees("PARTITION (") or reader.sees("IF NOT EXISTS PARTITION ("):
-        raise NotSupportedError("A partition need not be added: it exists while it has rows.")
-    if reader.sees("CONSTRAINT"):
-        raise NotSupportedError("ADD CONSTRAINT is not supported.")
+        return _add_partitions(reader)
+    if sees_constraint(reader):
+        return AddConstraint(constraint(reader))
+    if reader.sees("COLUMNS ("):
+        reader.next()
+        pairs = reader.bracketed_list(lambda: column_definition(reader))
+        any(map(reader.accept, ("CASCADE", "RESTRICT")))
+        columns = tuple(column for column, _ in pairs)
+        return AddColumns(columns, tuple(each for _, own in pairs for each in own))
     reader.accept("COLUMN")
-    if_not_exists = reader.accept("IF NOT EXISTS")
-    column = _column(TokenReader(reader.text, reader.peek().start))
-    definition = column_definition(reader)
-    if reader.accept("PRIMARY KEY"):
-        reader.until(",")
-        return ChangeLayout(f"(PRIMARY KEY ({identifier(column)}))", column)
-    return AddColumn(column, definition, if_not_exists)
+    if_not_exists, path = reader.accept("IF NOT EXISTS"), []
+    while reader.peek(1).keyword == ".":
+        path.append(reader.identifier())
+        reader.next()
+    column, constraints = column_definition(reader)
+    if not path:
+        return AddColumns((column,), tuple(constraints), if_not_exists)
+    if constraints or column.generated or column.identity:
+        raise NotSupportedError("A field of a struct has only a type and a DEFAULT.")
+    return ChangeField((*path, column.name), added=column, may_skip=if_not_exists)
+
+
+def _add_partitions(reader: TokenReader) -> AddPartitions:
+    reader.accept("IF NOT EXISTS")
+    partitions = []
+    while reader.accept("PARTITION") or reader.accept(", PARTITION"):
+        partitions.append(clauses.partition_values(reader))
+    if reader.sees("LOCATION"):
+        raise NotSupportedError("A table's files are in its lake. LOAD DATA copies rows there.")
+    return AddPartitions(tuple(partitions))
 
 
 def _alter_column(reader: TokenReader, column: str) -> Alteration:
@@ -216,9 +290,6 @@ def _alter_column(reader: TokenReader, column: str) -> Alteration:
     return SetType(column, type_, using)
 
 
-def _column(reader: TokenReader) -> str:
+def _column(reader: TokenReader) -> Name:
     reader.accept("COLUMN")
-    name = reader.identifier()
-    if reader.sees("."):
-        raise NotSupportedError(f'To change the fields of "{name}", change its TYPE.')
-    return name
+    return reader.name()

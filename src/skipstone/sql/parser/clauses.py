@@ -1,6 +1,8 @@
 """Parsers for the clauses that several statements share."""
 
+from collections.abc import Callable
 from itertools import pairwise
+from typing import TypeVar
 
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError
@@ -9,6 +11,8 @@ from skipstone.model.schema.partitions import NULL_NAME, PERIODS
 from skipstone.sql.ast import QUERY_STARTS
 from skipstone.sql.ast_statements import PartitionFieldSpec, PartitionValues, SortColumnSpec
 from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
+
+T = TypeVar("T")
 
 
 def column_names(reader: TokenReader) -> tuple[str, ...] | None:
@@ -115,15 +119,20 @@ def is_text(token: Token) -> bool:
 
 def options(reader: TokenReader) -> dict[str, Option]:
     """Read `(name = value, ...)`. The `=` is optional, and a name alone means true."""
+    return named_values(reader, option_value)
 
-    def option() -> tuple[str, Option]:
+
+def named_values(reader: TokenReader, read: Callable[[TokenReader], T]) -> dict[str, T | bool]:
+    """Like `options`, with a function that reads a value."""
+
+    def option() -> tuple[str, T | bool]:
         name = fold_case(".".join(reader.name()))
         if reader.sees(",") or reader.sees(")"):
             return name, True
         reader.accept("=")
-        return name, _value(reader)
+        return name, read(reader)
 
-    found: dict[str, Option] = {}
+    found: dict[str, T | bool] = {}
     for name, value in reader.bracketed_list(option):
         if name in found:
             raise ProgrammingError(f'The option "{name}" is given twice.')
@@ -131,7 +140,7 @@ def options(reader: TokenReader) -> dict[str, Option]:
     return found
 
 
-def _value(reader: TokenReader) -> Option:
+def option_value(reader: TokenReader) -> Option:
     sign = -1 if reader.accept("-") else 1
     token = reader.peek()
     if token.kind == "number":

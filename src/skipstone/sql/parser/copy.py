@@ -1,5 +1,8 @@
 """Parses COPY ... FROM and COPY ... TO."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import Option
@@ -24,7 +27,7 @@ def parse_copy(reader: TokenReader) -> st.Statement:
     columns = clauses.column_names(reader)
     if reader.accept("TO"):
         query = f"SELECT {identifiers(columns) if columns else '*'} FROM {identifier(*table)}"
-        return _copy_to(reader, query)
+        return replace(_copy_to(reader, query), table=None if columns else table)
     if not reader.accept("FROM"):
         reader.fail("FROM or TO")
     path = None
@@ -35,9 +38,21 @@ def parse_copy(reader: TokenReader) -> st.Statement:
     elif not reader.accept("?"):
         reader.fail("a path in quotes")
     reader.accept("WITH")
-    options = clauses.options(reader) if reader.sees("(") else _bare_options(reader)
+    options: Mapping[str, st.CopyOption] = (
+        clauses.named_values(reader, _value) if reader.sees("(") else _bare_options(reader)
+    )
     reader.finish()
     return st.CopyFrom(reader.text, table, columns, path, options)
+
+
+def _value(reader: TokenReader) -> st.CopyOption:
+    """Read an option's value, which may be a list in either kind of brackets."""
+    if not (reader.accept("[") or reader.accept("(")):
+        return clauses.option_value(reader)
+    items = reader.comma_list(lambda: str(clauses.option_value(reader)))
+    if not reader.accept("]"):
+        reader.expect(")")
+    return items
 
 
 def _copy_to(reader: TokenReader, query: str) -> st.CopyTo:

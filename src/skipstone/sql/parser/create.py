@@ -1,9 +1,10 @@
 """Parses CREATE, and REFRESH MATERIALIZED VIEW.
 
 Schemas, views, materialized views, clones and temporary objects are parsed here. For tables,
-external tables, indexes, warehouses, accounts, users and roles, `parse_create` hands over to
-other modules.
+external tables, indexes and all else, `parse_create` hands over to other modules.
 """
+
+from dataclasses import replace
 
 from skipstone.common.identifiers import TEMP, Name, fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError
@@ -11,6 +12,7 @@ from skipstone.sql.ast_statements import (
     CloneTable,
     CreateMaterializedView,
     CreateSchema,
+    CreateTableLike,
     CreateTemporary,
     CreateView,
     RefreshView,
@@ -18,7 +20,7 @@ from skipstone.sql.ast_statements import (
     Statement,
 )
 from skipstone.sql.lexer.tokenizer import TokenReader
-from skipstone.sql.parser import accounts, admin, clauses
+from skipstone.sql.parser import accounts, admin, clauses, schema_objects
 from skipstone.sql.parser.create_table import parse_table
 from skipstone.sql.parser.external import parse_external_table
 from skipstone.sql.parser.indexes import parse_create_index
@@ -60,17 +62,13 @@ def parse_create(reader: TokenReader) -> Statement:
     reader.expect("CREATE")
     or_replace = reader.accept("OR REPLACE")
     temporary = any(map(reader.accept, ("TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY")))
-    if reader.accept("INDEX"):
-        return parse_create_index(reader, or_replace)
+    if (is_unique := reader.accept("UNIQUE INDEX")) or reader.accept("INDEX"):
+        return replace(parse_create_index(reader, or_replace), is_unique=is_unique)
     if not temporary and reader.accept("WAREHOUSE"):
         return admin.parse_create_warehouse(reader, or_replace)
     if not (temporary or or_replace) and reader.peek().keyword in accounts.KINDS:
         return accounts.parse_create(reader)
-    if reader.sees("UNIQUE INDEX"):
-        raise NotSupportedError("An index cannot enforce uniqueness. Leave out UNIQUE.")
-    if reader.accept("MACRO") or reader.accept("FUNCTION"):
-        if not temporary:
-            raise NotSupportedError("The lake does not keep macros. Use CREATE TEMP MACRO.")
+    if temporary and (reader.accept("MACRO") or reader.accept("FUNCTION")):
         reader.accept("IF NOT EXISTS")
         return CreateTemporary(reader.text, reader.name(), is_macro=True)
     if reader.peek().kind != "word":
@@ -80,9 +78,10 @@ def parse_create(reader: TokenReader) -> Statement:
     kind = reader.next().keyword.replace("DATABASE", "SCHEMA")
     if kind in accounts.KINDS:
         raise NotSupportedError(f"CREATE {kind} takes neither OR REPLACE nor TEMP.")
-    if kind not in ("TABLE", "VIEW", "SCHEMA"):
+    if kind not in ("TABLE", "VIEW", "SCHEMA", *schema_objects.KINDS):
         raise NotSupportedError(
-            f"CREATE {kind} is not supported. A lake holds tables, views, indexes and schemas."
+            f"CREATE {kind} is not supported. A lake holds tables, views, indexes, sequences, "
+            "types, macros and schemas."
         )
     if_not_exists = reader.accept("IF NOT EXISTS")
     if or_replace and if_not_exists:
@@ -94,6 +93,11 @@ def parse_create(reader: TokenReader) -> Statement:
         reader.finish()
         return CreateSchema(reader.text, name, or_replace, if_not_exists)
     temporary = temporary or (len(name) > 1 and fold_case(name[0]) == TEMP)
+    if object_kind := schema_objects.KINDS.get(kind):
+        if temporary:
+            raise NotSupportedError(f"A {object_kind.noun} cannot be temporary. Leave out TEMP.")
+        flags = or_replace, if_not_exists
+        return schema_objects.parse_create_object(reader, object_kind, name, *flags)
     if is_external:
         if temporary:
             raise NotSupportedError("An external table cannot be temporary.")
@@ -113,6 +117,10 @@ def parse_create(reader: TokenReader) -> Statement:
         source, at = reader.name(), at_clause(reader)
         reader.finish()
         return CloneTable(reader.text, name, or_replace, if_not_exists, source, at)
+    if reader.accept("LIKE"):
+        source = reader.name()
+        reader.finish()
+        return CreateTableLike(reader.text, name, or_replace, if_not_exists, source)
     return parse_table(reader, name, or_replace, if_not_exists)
 
 

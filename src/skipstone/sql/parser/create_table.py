@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from skipstone.common.identifiers import Name
 from skipstone.errors import NotSupportedError, ProgrammingError
-from skipstone.sql.ast_statements import CreateTable, PartitionFieldSpec, TableOptions
+from skipstone.sql.ast_statements import ColumnSpec, CreateTable, PartitionFieldSpec, TableOptions
 from skipstone.sql.lexer.size_limits import check_columns
-from skipstone.sql.lexer.tokenizer import TokenReader, tokenize, unescaped
+from skipstone.sql.lexer.tokenizer import TokenReader, unescaped
 from skipstone.sql.parser import clauses, hive
+from skipstone.sql.parser.table_elements import (
+    AnyConstraint,
+    PrimaryKeySpec,
+    column_definition,
+    constraint,
+    sees_constraint,
+)
 
-_UNSUPPORTED_CONSTRAINTS = {
-    "UNIQUE": "UNIQUE",
-    "CHECK": "CHECK",
-    "FOREIGN": "FOREIGN KEY",
-    "REFERENCES": "FOREIGN KEY",
-    "AS": "A generated column",
-}
 _UNSUPPORTED_CLAUSES = {
     "CLUSTERED BY": "A table has no buckets. CLUSTER BY (column) orders its rows.",
     "SKEWED BY": "Leave the clause out.",
@@ -47,7 +47,7 @@ def parse_table(
         reader.accept("WITH DATA")
     reader.finish()
     return CreateTable(
-        reader.text, name, or_replace, if_not_exists, ",\n".join(parser.definitions) or None,
+        reader.text, name, or_replace, if_not_exists, tuple(parser.definitions),
         query, tuple(parser.aliases), with_data, parser.options,
     )  # fmt: skip
 
@@ -61,61 +61,36 @@ def copied_name(query: str) -> Name | None:
     return name if reader.at_end else None
 
 
-def column_definition(reader: TokenReader) -> str:
-    """Read a column's definition up to its end, or up to PRIMARY KEY.
-
-    The name of a constraint is dropped, and an unsupported constraint is refused.
-    """
-    definition = reader.until(",", ")", "PRIMARY", "CONSTRAINT", *_UNSUPPORTED_CONSTRAINTS)
-    if reader.accept("CONSTRAINT"):
-        reader.identifier()
-        return f"{definition} {column_definition(reader)}"
-    if constraint := _UNSUPPORTED_CONSTRAINTS.get(reader.peek().keyword):
-        raise NotSupportedError(
-            f"{constraint} is not supported. A table may have a PRIMARY KEY, and its columns "
-            "NOT NULL, DEFAULT and COLLATE."
-        )
-    return definition
-
-
 class _TableParser:
     """Collects the columns and clauses of one CREATE TABLE as they are read."""
 
     def __init__(self, reader: TokenReader, or_replace: bool) -> None:
         self._or_replace = or_replace
-        self.definitions: list[str] = []
+        self.definitions: list[ColumnSpec] = []
         self.aliases: list[str] = []
         self.options = TableOptions()
         self._reader = reader
 
     def read_element(self) -> None:
-        """Read one item in the parentheses: a column's definition, an alias, or a primary key."""
+        """Read one item in the parentheses: a column's definition, an alias, or a constraint."""
         reader = self._reader
         if self._read_empty_clause("PRIMARY KEY"):
             return
         if reader.peek(1).keyword in (",", ")"):
             self.aliases.append(reader.identifier())
-            return
-        if reader.sees(","):
+        elif reader.sees(","):
             reader.fail("a column")
-        name, definition = reader.peek().value, column_definition(reader).strip()
-        if reader.accept("PRIMARY KEY"):
-            self._read_primary_key(
-                (name,) if definition else reader.bracketed_list(reader.identifier)
-            )
-            definition += " " + column_definition(reader) if definition else ""
-        if definition:
-            self._define(name, definition)
+        elif sees_constraint(reader):
+            self._add_constraint(constraint(reader))
+        else:
+            self._read_column()
 
-    def _define(self, name: str, definition: str) -> None:
-        """Add a column's definition, after splitting off Hive's COMMENT, which comes last."""
-        tokens = list(tokenize(definition))
-        if len(tokens) > 3 and tokens[-2].keyword == "COMMENT":
-            comment = hive.string(TokenReader(definition, tokens[-1].start))
-            comments = {**self.options.column_comments, name: comment}
-            self.options = replace(self.options, column_comments=comments)
-            definition = definition[: tokens[-2].start]
-        self.definitions.append(definition)
+    def _read_column(self) -> ColumnSpec:
+        column, constraints = column_definition(self._reader)
+        self.definitions.append(column)
+        for each in constraints:
+            self._add_constraint(each)
+        return column
 
     def read_clause(self) -> bool:
         """Read one clause after the parentheses, and return whether there was one."""
@@ -138,8 +113,8 @@ class _TableParser:
         elif not so_far.partition_by and reader.accept("PARTITIONED BY"):
             fields = reader.bracketed_list(self._partition_field)
             self.options = replace(self.options, partition_by=fields)
-        elif reader.accept("PRIMARY KEY"):
-            self._read_primary_key(reader.bracketed_list(reader.identifier))
+        elif reader.sees("PRIMARY KEY"):
+            self._add_constraint(constraint(reader))
         elif so_far.comment is None and reader.accept("COMMENT"):
             self.options = replace(so_far, comment=hive.string(reader))
         elif (storage := hive.storage_clause(reader)) is not None:
@@ -160,13 +135,16 @@ class _TableParser:
             self.options = replace(self.options, empty_clauses=empty)
         return is_there
 
-    def _read_primary_key(self, names: tuple[str, ...]) -> None:
-        if self.options.primary_key:
+    def _add_constraint(self, new: AnyConstraint) -> None:
+        so_far = self.options
+        if not isinstance(new, PrimaryKeySpec):
+            self.options = replace(so_far, constraints=(*so_far.constraints, new))
+        elif so_far.primary_key:
             raise ProgrammingError(
                 "A table has only one PRIMARY KEY. For several columns, write PRIMARY KEY (a, b)."
             )
-        enforced = not self._reader.accept("NOT ENFORCED")
-        self.options = replace(self.options, primary_key=names, enforced=enforced)
+        else:
+            self.options = replace(so_far, primary_key=new.columns, enforced=new.is_enforced)
 
     def _partition_field(self) -> PartitionFieldSpec:
         """Read one item of PARTITIONED BY. As in Hive, one with a type defines a new column."""
@@ -176,6 +154,4 @@ class _TableParser:
         if not self.definitions:
             reader.next()
             reader.fail("a comma or a closing bracket")
-        name = reader.peek().value
-        self._define(name, column_definition(reader))
-        return PartitionFieldSpec(name)
+        return PartitionFieldSpec(self._read_column().name)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.tokenizer import TokenReader, unescaped
 from skipstone.sql.parser import clauses
+from skipstone.sql.quoting import identifier, literal
 
 STORED_AS = "stored_as"
 SETTINGS = ("hive.", "mapred.", "mapreduce.", "tez.")
 """The prefixes of settings for Hive's own engine. They are accepted, and have no effect."""
 
-_DELIMITERS = {
+DELIMITERS = {
     "FIELDS TERMINATED BY": "field.delim",
     "ESCAPED BY": "escape.delim",
     "COLLECTION ITEMS TERMINATED BY": "collection.delim",
@@ -23,7 +25,7 @@ _DELIMITERS = {
 }
 _FORMATS = ("TEXTFILE", "PARQUET", "ORC", "RCFILE", "SEQUENCEFILE", "AVRO", "JSONFILE")
 NULL_TEXT, HEADER_LINES = "serialization.null.format", "skip.header.line.count"
-STORAGE_PROPERTIES = frozenset({STORED_AS, NULL_TEXT, *_DELIMITERS.values()})
+STORAGE_PROPERTIES = frozenset({STORED_AS, NULL_TEXT, *DELIMITERS.values()})
 
 
 def string(reader: TokenReader) -> str:
@@ -52,10 +54,10 @@ def storage_clause(reader: TokenReader) -> dict[str, str] | None:
     if not reader.accept("ROW FORMAT DELIMITED"):
         return None
     found = {}
-    while phrase := next(filter(reader.accept, (*_DELIMITERS, "NULL DEFINED AS")), ""):
+    while phrase := next(filter(reader.accept, (*DELIMITERS, "NULL DEFINED AS")), ""):
         text = string(reader)
-        found[_DELIMITERS.get(phrase, NULL_TEXT)] = (
-            _character(phrase, text) if phrase in _DELIMITERS else text
+        found[DELIMITERS.get(phrase, NULL_TEXT)] = (
+            _character(phrase, text) if phrase in DELIMITERS else text
         )
     return found
 
@@ -90,6 +92,25 @@ def parse_load(reader: TokenReader) -> st.LoadData:
     table, partition_spec = reader.name(), destination(reader, overwrites)
     reader.finish()
     return st.LoadData(reader.text, table, local_path(path), partition_spec)
+
+
+def parse_show_tables(reader: TokenReader) -> st.Query:
+    """Parse `SHOW TABLES [IN schema] [[LIKE] 'pattern']` into a query.
+
+    In the pattern, `*` and `%` stand for any text, `_` for any character, and `|` for "or".
+    """
+    reader.expect("SHOW TABLES")
+    tables = "SHOW TABLES"
+    if reader.accept("IN"):
+        schema = reader.identifier()
+        schema = DEFAULT_SCHEMA if fold_case(schema) == HIVE_DEFAULT else schema
+        tables += f" FROM {identifier(CATALOG, schema)}"
+    if reader.at_end:
+        return st.Query(tables)
+    reader.accept("LIKE")
+    patterns = string(reader).replace("*", "%").split("|")
+    tests = " OR ".join(f"name ILIKE {literal(each)}" for each in patterns)
+    return st.Query(f"SELECT name FROM ({tables}) WHERE {tests} ORDER BY name")
 
 
 def local_path(url: str) -> str:

@@ -27,6 +27,7 @@ def parse_create_index(reader: TokenReader, or_replace: bool) -> st.CreateIndex:
     is_hive_form = reader.accept("TABLE")
     table = reader.name()
     kind = fold_case(reader.identifier()) if not is_hive_form and reader.accept("USING") else ""
+    kind = "sorted" if kind == "art" else kind  # DuckDB's index for lookups
     keys = reader.bracketed_list(lambda: clauses.index_key(reader))
     statement = st.CreateIndex(
         reader.text, name, or_replace, if_not_exists, table, kind or "sorted", keys, None, {}

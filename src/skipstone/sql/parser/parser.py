@@ -8,22 +8,22 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, fold_case
+from skipstone.common.identifiers import DEFAULT_SCHEMA, HIVE_DEFAULT, fold_case
 from skipstone.errors import NotSupportedError, did_you_mean
+from skipstone.model.schema.definitions import Option
 from skipstone.sql import ast_statements as st
 from skipstone.sql.ast import QUERY_STARTS
 from skipstone.sql.lexer.size_limits import check_length, check_nesting
 from skipstone.sql.lexer.tokenizer import TokenReader, syntax_error, tokenize
-from skipstone.sql.parser import accounts, admin, clauses, hive
+from skipstone.sql.parser import accounts, admin, clauses, hive, schema_objects, session
 from skipstone.sql.parser.admin import parse_advise, parse_cache, parse_rekey, parse_rotate
 from skipstone.sql.parser.copy import parse_copy
 from skipstone.sql.parser.create import parse_create, parse_refresh
 from skipstone.sql.parser.external import parse_publish, parse_refresh_table
 from skipstone.sql.parser.indexes import parse_alter_index
-from skipstone.sql.parser.insert import parse_insert
+from skipstone.sql.parser.insert import parse_from, parse_insert
 from skipstone.sql.parser.time_travel import parse_restore, parse_undrop, parse_vacuum
 from skipstone.sql.parser.update_delete_merge import VERBS
-from skipstone.sql.quoting import identifier
 
 _CACHED_LENGTH = 4096
 _WRITES = ("INSERT INTO", "INSERT OR", "INSERT OVERWRITE", *VERBS)
@@ -31,10 +31,7 @@ _DESCRIBING_PRAGMAS = frozenset({
     "table_info", "show", "show_tables", "show_tables_expanded", "show_databases", "database_list",
     "version", "platform", "collations", "functions",
 })  # fmt: skip
-_REFUSED = (
-    "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "IMPORT",
-    "INSTALL", "PREPARE", "RELEASE", "ROLLBACK TO", "SAVEPOINT",
-)  # fmt: skip
+_REFUSED = ("EXPORT", "IMPORT", "INSTALL", "RELEASE", "ROLLBACK TO", "SAVEPOINT")
 
 
 def parse(text: str) -> tuple[st.Statement, ...]:
@@ -135,6 +132,8 @@ def _alter(reader: TokenReader) -> st.Statement:
                 reader.finish()
                 return st.RefreshView(reader.text, name, in_full=False)
             return st.Alter(reader.text, kind.split()[-1], name, if_exists, reader.peek().start)
+    if reader.accept("ALTER SEQUENCE"):
+        return schema_objects.parse_alter_sequence(reader)
     if reader.accept("ALTER WAREHOUSE"):
         return admin.parse_alter_warehouse(reader)
     if reader.accept("ALTER LAKE"):
@@ -153,12 +152,9 @@ def _drop(reader: TokenReader) -> st.Statement:
     if reader.peek().keyword in accounts.KINDS:
         return accounts.parse_drop(reader)
     is_materialized = reader.sees("MATERIALIZED VIEW") and reader.accept("MATERIALIZED")
-    kind = reader.peek().keyword.replace("DATABASE", "SCHEMA")
-    if kind not in ("TABLE", "VIEW", "SCHEMA", "INDEX", "MACRO", "FUNCTION"):
-        reader.fail("TABLE, VIEW, INDEX, SCHEMA or MACRO")
-    reader.next()
-    if kind == "MACRO":
-        reader.accept("TABLE")
+    kinds = ("TABLE", "VIEW", "SCHEMA", "DATABASE", "INDEX", *schema_objects.KINDS)
+    if not (kind := next(filter(reader.accept, kinds), "").replace("DATABASE", "SCHEMA")):
+        reader.fail("TABLE, VIEW, INDEX, SCHEMA, SEQUENCE, TYPE or MACRO")
     if_exists = reader.accept("IF EXISTS")
     name = reader.name()
     table = reader.name() if kind == "INDEX" and reader.accept("ON") else None
@@ -172,15 +168,17 @@ def _drop(reader: TokenReader) -> st.Statement:
 
 def _explain(reader: TokenReader) -> st.Statement:
     reader.expect("EXPLAIN")
-    analyze = any(map(reader.accept, ("ANALYZE", "ANALYSE", "( ANALYZE )")))
-    query = reader.rest()
-    has_options = reader.sees("(") and reader.peek(1).keyword not in QUERY_STARTS
-    statement = None if has_options else _statement(TokenReader(query))
+    analyze, options = any(map(reader.accept, ("ANALYZE", "ANALYSE"))), dict[str, Option]()
+    if reader.sees("(") and reader.peek(1).keyword not in QUERY_STARTS:
+        options = clauses.options(reader)
+    analyze |= options.pop("analyze", False) is True
+    format_, query = options.pop("format", None), reader.rest()
+    statement = None if options else _statement(TokenReader(query))
     if isinstance(statement, st.CreateIndex | st.RebuildIndex | st.ShowIndexes) and not analyze:
         return st.ExplainIndex(reader.text, statement)
     if not isinstance(statement, st.Query):
-        raise NotSupportedError("EXPLAIN takes a query, and no option but ANALYZE.")
-    return st.Explain(reader.text, query, analyze)
+        raise NotSupportedError("EXPLAIN takes a query, and no option but ANALYZE and FORMAT.")
+    return st.Explain(reader.text, query, analyze, None if format_ is None else str(format_))
 
 
 def _show(reader: TokenReader) -> st.Statement:
@@ -209,10 +207,16 @@ def _show(reader: TokenReader) -> st.Statement:
         statement = st.ShowQueries(reader.text)
     elif reader.accept("SHOW DATABASES"):
         statement = st.ShowDatabases(reader.text)
-    elif reader.accept("SHOW TABLES IN"):
-        schema = reader.identifier()
-        schema = DEFAULT_SCHEMA if fold_case(schema) == HIVE_DEFAULT else schema
-        statement = st.Query(f"SHOW TABLES FROM {identifier(CATALOG, schema)}")
+    elif reader.sees("SHOW TABLES") and reader.peek(2).keyword != "FROM" and reader.peek(2).text:
+        statement = hive.parse_show_tables(reader)
+    elif reader.accept("SHOW CREATE"):
+        if not any(map(reader.accept, ("TABLE", "VIEW", "MATERIALIZED VIEW"))):
+            reader.fail("TABLE or VIEW")
+        statement = st.ShowCreate(reader.text, reader.name())
+    elif reader.accept("SHOW TBLPROPERTIES"):
+        name = reader.name()
+        [*keys] = reader.bracketed_list(reader.identifier) if reader.sees("(") else ()
+        statement = st.ShowTableProperties(reader.text, name, keys[0] if keys else None)
     elif reader.accept("SHOW LAYOUTS"):
         named = any(map(reader.accept, ("FROM", "IN", "ON")))
         statement = st.ShowLayouts(reader.text, reader.name() if named else None)
@@ -293,6 +297,35 @@ def _refresh(reader: TokenReader) -> st.Statement:
     return parse_refresh_table(reader) if reader.sees("REFRESH TABLE") else parse_refresh(reader)
 
 
+def _describe(reader: TokenReader) -> st.Statement:
+    """Parse Hive's DESCRIBE EXTENDED or FORMATTED. Any other is left to DuckDB, as a query."""
+    reader.next()
+    if not reader.peek(1).value.strip(".") or reader.next().keyword not in (
+        "EXTENDED",
+        "FORMATTED",
+    ):
+        return st.Query(reader.text)
+    table = reader.name()
+    reader.finish()
+    return st.ShowTableDetails(reader.text, table)
+
+
+def _analyze(reader: TokenReader) -> st.Analyze:
+    reader.accept("VACUUM")
+    reader.next()
+    reader.accept("TABLE")
+    table = None if reader.at_end else reader.name()
+    columns = clauses.column_names(reader) or ()
+    if reader.sees("PARTITION") or reader.sees("COMPUTE STATISTICS"):
+        reader.until()  # Hive's clauses
+    reader.finish()
+    return st.Analyze(reader.text, table, columns)
+
+
+def _vacuum(reader: TokenReader) -> st.Statement:
+    return _analyze(reader) if reader.sees("VACUUM ANALYZE") else parse_vacuum(reader)
+
+
 def _call(reader: TokenReader) -> st.Query:
     reader.expect("CALL")
     return st.Query("FROM " + reader.rest())
@@ -318,22 +351,31 @@ _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     **dict.fromkeys(("BEGIN", "START"), _begin),
     **dict.fromkeys(("COMMIT", "END", "ROLLBACK", "ABORT"), _end),
     **dict.fromkeys(("GRANT", "REVOKE"), accounts.parse_grant),
+    **dict.fromkeys(("ANALYZE", "ANALYSE"), _analyze),
+    **dict.fromkeys(("DESCRIBE", "DESC"), _describe),
     "ADVISE": parse_advise,
     "ALTER": _alter,
+    "ATTACH": session.parse_attach,
     "CACHE": parse_cache,
     "CALL": _call,
     "CHECKPOINT": _checkpoint,
+    "COMMENT": schema_objects.parse_comment,
     "COPY": parse_copy,
     "CREATE": parse_create,
+    "DEALLOCATE": session.parse_deallocate,
     "DELETE": _modify,
+    "DETACH": session.parse_detach,
     "DROP": _drop,
+    "EXECUTE": session.parse_execute,
     "EXPLAIN": _explain,
     "FORCE": _checkpoint,
+    "FROM": parse_from,
     "INSERT": parse_insert,
     "LOAD": hive.parse_load,
     "MERGE": _modify,
     "OPTIMIZE": _optimize,
     "PRAGMA": _pragma,
+    "PREPARE": session.parse_prepare,
     "PUBLISH": parse_publish,
     "REFRESH": _refresh,
     "REKEY": parse_rekey,
@@ -347,6 +389,6 @@ _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "UNPUBLISH": parse_publish,
     "UPDATE": _modify,
     "USE": _set,
-    "VACUUM": parse_vacuum,
+    "VACUUM": _vacuum,
     "WITH": _with,
 }

@@ -19,6 +19,7 @@ from skipstone.sql.lexer.size_limits import check_length
 from skipstone.sql.lexer.tokenizer import syntax_error, tokenize
 
 _ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
+_HIVE_INSERT = re.compile(r"\A\s*from\s.*\binsert\s", re.IGNORECASE | re.DOTALL)
 _NAME_PART = r'(?:[^\W\d]\w*|"(?:[^"]|"")+")'
 _DOTTED_NAME = re.compile(rf"{_NAME_PART}(?:\.{_NAME_PART})*")
 _DEFAULT_QUALIFIER = re.compile(rf"{HIVE_DEFAULT}\s*\.", re.IGNORECASE)
@@ -46,6 +47,8 @@ def parse_script(text: str) -> list[Statement]:
 @cached_if_short
 def _lone_query(script: str) -> Query | None:
     if "\0" in script or not (query := _ONE_QUERY.fullmatch(script)):
+        return None
+    if _HIVE_INSERT.match(script):
         return None
     check_length(len(script))
     return Query(_with_default_schema(query[1]), original=script)

@@ -39,6 +39,7 @@ class Action:
         values: An expression for each column, or None for its DEFAULT. If `values` itself is None,
             they are the source's columns, by position unless `by_name`. For ERROR, the only value,
             if any, is the message.
+        is_checked: Whether the values are those of an INSERT, with its defaults filled in.
     """
 
     match: MatchKind
@@ -47,6 +48,7 @@ class Action:
     columns: tuple[str, ...] | None = ()
     values: tuple[str | None, ...] | None = ()
     by_name: bool = False
+    is_checked: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,19 @@ The *session cursor* is the connection's long-lived DuckDB cursor, which holds i
 objects. Every new cursor repeats the SETs that have been applied.
 """
 
+import re
 from contextlib import suppress
 from typing import TypeVar
 
 from skipstone.cluster.warehouse_executor import Distribute
+from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.settings import (
     ADVISORY,
     ALIASES,
     CHANGEABLE,
+    ERROR_POLICY,
     FIXED,
     HARMLESS_SINKS,
     LOG_SINKS,
@@ -124,7 +127,14 @@ def _apply_duckdb_setting(
         folder = checked_destination(value, only_adds=True)
         text = f"SET {statement.scope} {name} = {literal(folder)}"
     is_search_path = name in ("search_path", "schema")
+    if is_search_path and context.connection_state.attached & set(
+        re.findall(r"[^\s.,\"']+", fold_case(value or ""))
+    ):
+        raise NotSupportedError("An attached file cannot be on the search path. Name it in FROM.")
     context.engine.apply_setting(name, text, is_reset=statement.value is None)
+    if name == ERROR_POLICY:
+        policy = _current(session_cursor, name) or ""
+        context.connection_state.forgives_mistakes = policy.upper().startswith("SYNTACTIC")
     if name == "warnings_as_errors":
         _check_new_cursors(context.engine, name)
     if not (is_search_path or is_folder):

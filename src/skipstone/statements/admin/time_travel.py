@@ -18,6 +18,7 @@ from skipstone.maintain.vacuum.vacuum import Vacuum
 from skipstone.model.schema.definitions import Relation, Table, View
 from skipstone.model.schema.query_history import QueryStats
 from skipstone.model.state.change import Change, DataEntry
+from skipstone.model.state.dependencies import without_broken_foreign_keys
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import BIGINT, TIMESTAMPTZ, VARCHAR
 from skipstone.plan.analysis.time_travel import TableVersion
@@ -32,6 +33,7 @@ from skipstone.sql.quoting import subquery
 from skipstone.statements.admin.revival import Revival
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import check_name_available, creation_change
+from skipstone.statements.ddl.constraints import without_foreign_keys
 from skipstone.statements.ddl.replace_table import create_from_entries, start_generation
 from skipstone.statements.results import StatementResult, report
 from skipstone.statements.tuning.self_tuning import drop_forgotten
@@ -79,7 +81,13 @@ def clone(context: TransactionContext, statement: CloneTable, params: Params) ->
         return StatementResult()
     source = _table_at(context, statement.source, statement.at, params)
     context.note_read(source.table)
-    table = replace(source.table, id=new_id(), schema=schema, name=name, generation=new_id())
+    table = replace(
+        without_foreign_keys(source.table),
+        id=new_id(),
+        schema=schema,
+        name=name,
+        generation=new_id(),
+    )
     table = create_from_entries(context, "CLONE", context.with_creator(table), source.entries, old)
     source.complete(context, table, "CLONE")
     return StatementResult()
@@ -96,6 +104,7 @@ def restore(context: TransactionContext, statement: Restore, params: Params) -> 
     then = _table_at(context, statement.table, statement.at, params)
     kept = ("schema", "name", "properties", "last_column_id", "creator_id")
     new = replace(then.table, generation=new_id(), **{name: getattr(table, name) for name in kept})
+    new = without_broken_foreign_keys(context.snapshot.definitions, new)
     entries = [each for each in then.entries if isinstance(each, DataEntry)]
     start_generation(context, "RESTORE", table, new, entries=entries)
     then.complete(context, new, "RESTORE")
@@ -114,6 +123,7 @@ def undrop(context: TransactionContext, statement: Undrop, params: Params) -> St
     if was_dropped_here := any(table is each for each, _ in context.dropped_tables):
         # Its entries may be older than those that a concurrent compaction is working from.
         table = replace(table, generation=new_id())
+    table = without_broken_foreign_keys(context.snapshot.definitions, table)
 
     def pending_op(snapshot: Snapshot) -> Change:
         if (

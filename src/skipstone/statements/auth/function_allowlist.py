@@ -34,7 +34,7 @@ _REFUSED_NAMES = (
 )
 _SECRET_SETTINGS = r"http_proxy\w*|\w+_director(y|ies)"
 # After these words, `name (` starts a list of columns, and is not a call.
-_BEFORE_A_NEW_NAME = frozenset({"EXISTS", "INTO", "TABLE", "VIEW", "WITH"})
+_BEFORE_A_NEW_NAME = frozenset({"EXISTS", "INTO", "REFERENCES", "TABLE", "VIEW", "WITH"})
 _IS_REFUSED_NAME = re.compile(_REFUSED_NAMES).fullmatch
 _END = Token("end", "", 0)
 
@@ -66,7 +66,7 @@ def _starts_column_list(tokens: list[Token], at: int) -> bool:
     if tokens[at - 1].keyword != "ON":
         return tokens[at - 1].keyword in _BEFORE_A_NEW_NAME
     keywords = [each.keyword for each in tokens[1:at]]
-    return keywords[:2] == ["CREATE", "INDEX"] and keywords.count("ON") == 1
+    return "INDEX" in keywords[1:3] and keywords[0] == "CREATE" and keywords.count("ON") == 1
 
 
 def _check_call(name: str, before: Token, argument: Token, after: Token) -> None:

@@ -13,6 +13,7 @@ from skipstone.catalog.admin.principals import PrincipalEditor
 from skipstone.common.identifiers import Name, fold_case
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Relation, Schema, Table, View
+from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
 from skipstone.model.state.name_resolution import Namespace, is_index_table
 from skipstone.model.state.privileges import (
     ROW_PRIVILEGES,
@@ -26,10 +27,12 @@ from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.parser.accounts import ChangeGrants, Grantee, ShowGrants
+from skipstone.sql.parser.schema_objects import KINDS
 from skipstone.statements.admin import warehouses
 from skipstone.statements.auth import accounts
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import kind_of
+from skipstone.statements.ddl.schema_objects import find_named
 from skipstone.statements.results import StatementResult, report
 from skipstone.table.lake import Lake
 
@@ -37,7 +40,8 @@ _PRIVILEGES_BY_KIND = {
     "table": ROW_PRIVILEGES,
     "view": (Privilege.SELECT,),
     "materialized view": (Privilege.SELECT,),
-    "schema": (*ROW_PRIVILEGES, Privilege.CREATE),
+    **{each.noun: (Privilege.USAGE,) for each in ObjectKind},
+    "schema": (*ROW_PRIVILEGES, Privilege.CREATE, Privilege.USAGE),
     "warehouse": (Privilege.USAGE,),
     "account": (*ROW_PRIVILEGES, Privilege.CREATE, Privilege.USAGE),
     "role": (Privilege.ROLE,),
@@ -89,7 +93,9 @@ def show_grants(
     rows += [
         (acl.by_id[each.creator_id].name, "user", "OWNER", *objects[each.id])
         for each in context.snapshot.definitions.by_id.values()
-        if isinstance(each, Table | View | Schema) and each.creator_id and each.creator_id in ids
+        if isinstance(each, Table | View | Schema | SchemaObject)
+        and each.creator_id
+        and each.creator_id in ids
     ]
     return report(context.engine, _COLUMNS, sorted(rows))
 
@@ -134,6 +140,10 @@ def _objects(context: TransactionContext, statement: ChangeGrants) -> Iterator[t
             for (its_schema, _), each in context.snapshot.definitions.relations.items():
                 if its_schema == schema and not is_index_table(each):
                     yield kind_of(each), each.id
+        elif statement.kind in KINDS:
+            found = find_named(context.namespace, statement.kind, name)
+            found = found or context.namespace.object(KINDS[statement.kind], name)
+            yield found.kind.noun, found.id
         elif statement.kind == "relation":
             yield kind_of(relation := _relation(context.namespace, name)), relation.id
 
@@ -161,5 +171,6 @@ def _all_objects(
     found[WHOLE_ACCOUNT] = "account", lake.account.name
     found |= {id_: ("role", each.name) for id_, each in acl.by_id.items()}
     found |= {each.id: ("schema", each.name) for each in definitions.schemas.values()}
+    found |= {e.id: (e.kind.noun, f"{e.schema}.{e.name}") for e in definitions.objects.values()}
     relations = (each for each in definitions.by_id.values() if isinstance(each, Table | View))
     return found | {each.id: (kind_of(each), f"{each.schema}.{each.name}") for each in relations}

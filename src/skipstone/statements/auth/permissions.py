@@ -7,7 +7,7 @@ tables that a query reads is not checked here: the planner checks each one that 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,33 +15,42 @@ from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.error_translation import missing_name
 from skipstone.engine.sandbox import NO_FILES, REMOTE_USER_SETTINGS
 from skipstone.errors import AccessError, ProgrammingError
-from skipstone.model.schema.definitions import Relation, View
+from skipstone.model.schema.definitions import Index, Relation, Schema, Table, View
+from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
+from skipstone.model.state.dependencies import tables_using
 from skipstone.model.state.privileges import WHOLE_ACCOUNT, Privilege, UserPrivileges
 from skipstone.read.visibility import granted_object, refusal, require, require_admin
 from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.parser import accounts as ac
+from skipstone.sql.parser import alter as al
 from skipstone.sql.parser import hive
-from skipstone.sql.parser.alter import Rename, parse_alteration
+from skipstone.sql.parser.schema_objects import KINDS, CommentOn, CreateObject, OwnSequence
+from skipstone.sql.parser.session import Attach, Deallocate, Detach, Execute, Prepare
+from skipstone.sql.parser.table_elements import AnyConstraint
 from skipstone.sql.parser.update_delete_merge import parse_modification
 from skipstone.statements.admin import settings, warehouses
 from skipstone.statements.auth.function_allowlist import check_allowed
 from skipstone.statements.auth.name_hijacking import check_new_name, check_new_view
 from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.ddl.comments import commented, is_on_temporary
 from skipstone.statements.ddl.indexes.definition import indexes_named
 from skipstone.statements.ddl.indexes.hive_aggregate import find_aggregate
+from skipstone.statements.ddl.schema_objects import find_named
 
 _SELECT, _INSERT = Privilege.SELECT, Privilege.INSERT
 _UPDATE, _DELETE = Privilege.UPDATE, Privilege.DELETE
 
-# These need no privilege, since they show only what is visible to the user.
+# These need no privilege, since they show only what is visible to the user, or run statements that
+# are checked in their turn.
 _FOR_ANYONE = (
     st.Query, st.Explain, st.SetVariable, st.ShowDatabases, st.ShowMaterializedViews,
-    st.ShowWarehouses, ac.ShowAccounts,
+    st.ShowWarehouses, ac.ShowAccounts, st.Analyze, st.MultiInsert, Prepare, Execute, Deallocate,
 )  # fmt: skip
 # These need SELECT on the table, if they name one.
 _FOR_READERS = (
     st.ShowFiles, st.ShowHistory, st.ShowIndexes, st.ShowLayouts, st.ShowPartitions, st.ShowStorage,
+    st.ShowCreate, st.ShowTableDetails, st.ShowTableProperties,
 )  # fmt: skip
 # These are for the creator of the table that they name, or an admin. With no table, only an admin.
 _FOR_CREATORS = (
@@ -52,7 +61,15 @@ _FOR_ADMINS = (
     st.ShowCaches, st.ShowQueries, st.ShowUsage, ac.ChangeGrants, ac.ShowPrincipals,
     st.AlterLake, st.ShowTuning,
 )  # fmt: skip
-_WITH_FILES = (st.CopyFrom, st.CopyTo, st.CreateExternalTable, st.LoadData)
+_WITH_FILES = (
+    st.CopyFrom,
+    st.CopyTo,
+    st.CreateExternalTable,
+    st.LoadData,
+    st.InsertDirectory,
+    Attach,
+    Detach,
+)
 _WRITE_MODES = {
     "append": (_INSERT,),
     "upsert": (_INSERT, _UPDATE),
@@ -77,7 +94,8 @@ class Permissions:
     @contextmanager
     def running(self, statement: st.Statement) -> Iterator[None]:
         """Check the statement, and wrap its run to explain errors that privileges have caused."""
-        check_allowed(self._context.engine, statement.text)
+        for text in (statement.text, *self._macro_bodies(statement.text)):
+            check_allowed(self._context.engine, text)
         if not isinstance(statement, st.Set):  # so that RESET is still possible
             self._check_warehouse()
         with self._explaining_late_grants(statement.text):
@@ -87,6 +105,16 @@ class Permissions:
             except ProgrammingError as error:
                 self._explain_hidden_name(statement.text, error)
                 raise
+
+    def _macro_bodies(self, text: str) -> Iterator[str]:
+        """Yield the definition of each macro that the text may call, at any depth."""
+        macros = self._context.namespace.definitions.macros
+        mentioned = self._context.plan_cache.mentioned_names(text if macros else "")
+        while called := [each for each in macros if fold_case(each.name) in mentioned.calls]:
+            macros = [each for each in macros if each not in called]
+            for macro in called:
+                mentioned.add(macro.sql)
+                yield macro.sql
 
     def check_write(self, name: Name, mode: str) -> None:
         """Check a write of rows from outside SQL, which creates the table if it is missing."""
@@ -128,13 +156,35 @@ class Permissions:
                 )
             case st.Truncate():
                 self.require_on(statement.table, _DELETE)
-            case st.CreateTable() | st.CreateMaterializedView():
+            case st.CreateTable():
                 self._check_create(statement.name, statement.or_replace)
+                self._require_parents(statement.name, statement.options.constraints)
+            case st.CreateMaterializedView():
+                self._check_create(statement.name, statement.or_replace)
+            case CreateObject():
+                self._check_create_object(statement)
+            case OwnSequence():
+                self._require_owner(find_named(self._context.namespace, "SEQUENCE", statement.name))
+            case st.Drop() if statement.kind in KINDS:
+                found = find_named(self._context.namespace, statement.kind, statement.name)
+                self._require_owner(found)
+                for each in tables_using(self._all_definitions, found) if found else ():
+                    self._require_owner(each)
+            case CommentOn():
+                self._require_owner(
+                    self._find(statement.name) if statement.kind == "TABLE" else None
+                )
+                target = commented(self._context.namespace, statement)
+                self._require_owner(
+                    self._all_definitions.table(target.table_id)
+                    if isinstance(target, Index)
+                    else target
+                )
             case st.CreateView():
                 self._check_create(statement.name, statement.or_replace)
                 schema = self._context.namespace.schema_for_new(statement.name)
                 check_new_view(self._context, self._privileges, schema, statement.query)
-            case st.CloneTable():
+            case st.CloneTable() | st.CreateTableLike():
                 self.require_on(statement.source, _SELECT)
                 self._check_create(statement.name, statement.or_replace)
             case st.Undrop():
@@ -163,8 +213,8 @@ class Permissions:
             case ac.ShowGrants(grantee=grantee):
                 if grantee and (grantee.kind == "role" or not self._is_user(grantee.name)):
                     require_admin(self._privileges)
-            case st.CreateTemporary() | st.Drop():
-                raise AccessError("A remote user cannot have macros.")
+            case st.CreateTemporary():
+                raise AccessError("A remote user cannot have temporary macros.")
             case _ if isinstance(statement, (*_WITH_FILES, st.CreateIndex)):
                 raise AccessError(NO_FILES)
             case _:
@@ -180,6 +230,8 @@ class Permissions:
                 return self._context.namespace.is_temporary(statement.table)
             case st.Drop(kind="TABLE" | "VIEW"):
                 return self._context.namespace.is_temporary(statement.name)
+            case CommentOn():
+                return is_on_temporary(self._context.namespace, statement)
             case st.CreateTemporary(is_macro=False) | st.CreateView(temporary=True):
                 return True
         return False
@@ -191,11 +243,40 @@ class Permissions:
             name
         )
 
-    def _require_owner(self, relation: Relation | None) -> None:
-        if relation and not self._privileges.owns(
-            relation := granted_object(self._all_definitions, relation)
-        ):
-            raise refusal(self._privileges, f'to be an admin, or to have created "{relation.name}"')
+    def _require_owner(self, owned: Relation | SchemaObject | None) -> None:
+        if isinstance(owned, Table | View):
+            owned = granted_object(self._all_definitions, owned)
+        if owned and not self._privileges.owns(owned):
+            raise refusal(self._privileges, f'to be an admin, or to have created "{owned.name}"')
+
+    def _require_parents(self, table: Name, constraints: Iterable[AnyConstraint]) -> None:
+        """Require ownership of what foreign keys refer to, since they reveal and pin its rows."""
+        for each in constraints:
+            if isinstance(each, st.ConstraintSpec) and each.parent:
+                found = self._find(table)
+                schema = found.schema if found else self._context.namespace.schema_for_new(table)
+                self._require_owner(self._find((schema, *each.parent)) or self._find(each.parent))
+
+    def _check_create_object(self, statement: CreateObject) -> None:
+        """A macro runs with its caller's privileges, so only an admin may define one."""
+        if statement.kind in (ObjectKind.MACRO, ObjectKind.TABLE_MACRO):
+            require_admin(self._privileges)
+        key = (
+            statement.kind,
+            fold_case(self._require_create_in(statement.name).name),
+            fold_case(statement.name[-1]),
+        )
+        if statement.or_replace:
+            self._require_owner(self._all_definitions.objects.get(key))
+
+    def _require_create_in(self, name: Name) -> Schema:
+        """Require CREATE on the schema in which the name would be, and return that."""
+        schema = self._all_definitions.schemas[
+            fold_case(self._context.namespace.schema_for_new(name))
+        ]
+        if not self._privileges.may_create_in(schema):
+            raise refusal(self._privileges, f'CREATE on the schema "{schema.name}"')
+        return schema
 
     def _require_index_owner(self, name: Name, table: Name | None) -> None:
         namespace = self._context.namespace
@@ -208,21 +289,22 @@ class Permissions:
 
     def _check_create(self, name: Name, or_replace: bool) -> None:
         """Require CREATE on the schema, and ownership of whatever is replaced."""
-        schema = self._all_definitions.schemas[
-            key := fold_case(self._context.namespace.schema_for_new(name))
-        ]
-        if not self._privileges.may_create_in(schema):
-            raise refusal(self._privileges, f'CREATE on the schema "{schema.name}"')
+        key = fold_case((schema := self._require_create_in(name)).name)
         if or_replace:
             self._require_owner(self._all_definitions.relations.get((key, fold_case(name[-1]))))
         check_new_name(self._context, self._privileges, schema.name, name[-1])
 
     def _check_alter_statement(self, statement: st.Alter) -> None:
         self._require_owner(relation := self._find(statement.table))
-        if relation and isinstance(
-            to := parse_alteration(statement.text, statement.rest_at), Rename
-        ):
-            check_new_name(self._context, self._privileges, relation.schema, to.name)
+        match al.parse_alteration(statement.text, statement.rest_at):
+            case al.Rename(name) if relation:
+                check_new_name(self._context, self._privileges, relation.schema, name)
+            case al.Swap(other):
+                self._require_owner(self._find(other))
+            case al.AddConstraint(constraint):
+                self._require_parents(statement.table, [constraint])
+            case al.AddColumns(constraints=constraints):
+                self._require_parents(statement.table, constraints)
 
     def _require_schema_owner(self, name: str) -> None:
         """Require ownership of the schema, and of all that it holds."""
@@ -230,6 +312,8 @@ class Permissions:
             schema
         ):
             raise refusal(self._privileges, f'to be an admin, or to have created "{schema.name}"')
+        for (_, its, _), each in self._all_definitions.objects.items():
+            self._require_owner(each if its == name else None)
         inside = (each for (its, _), each in self._all_definitions.relations.items() if its == name)
         if not all(
             self._privileges.owns(granted_object(self._all_definitions, each))

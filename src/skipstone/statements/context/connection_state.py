@@ -31,6 +31,7 @@ from skipstone.table.duckdb_mounts import mount_lake, mount_s3, sandbox_engine
 from skipstone.table.executor import Executor
 from skipstone.table.lake import Lake, Restrictions, SharedLake
 from skipstone.table.tenancy import open_account
+from skipstone.write.sequences import Sequences
 
 if TYPE_CHECKING:
     from skipstone.interop.external.sources import Sources
@@ -55,6 +56,9 @@ class ConnectionState:
 
     Attributes:
         has_changed_settings: Whether SET or RESET has run.
+        forgives_mistakes: Whether a transaction goes on after a statement that was not valid.
+        prepared: The text of each prepared statement, by its case-folded name.
+        attached: The case-folded names of the DuckDB files that ATTACH has opened.
         tuning_share: The setting of that name.
         temporaries_in_use: For each temporary object that an open transaction has changed, that
             transaction's undo log.
@@ -71,7 +75,7 @@ class ConnectionState:
         self.storage = storage = shared.storage if shared else StorageContext(options)
         self.options = options if shared else replace(options, location=storage.backend.name)
         self.has_changed_settings, self._owns_lake = False, owns_lake
-        self.tuning_share = 1.0
+        self.tuning_share, self.forgives_mistakes = 1.0, False
         self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
         self.engine = Engine(str(self._spill_folder), storage.memory.engine_bytes, options.threads)
         shared = shared or SharedLake(storage)  # after the engine, so bad options create no lake
@@ -83,13 +87,17 @@ class ConnectionState:
         else:  # a sandbox locks the limit, and the server bounds the sum
             WATCHER.add(self.engine.memory)
         self.read_file: ReadFile = refuse_file if is_remote_user else partial(_read_file, storage)
-        self.planner_state = PlannerState(self.engine, paths.is_file)
         # The executor's own Lake does not refer back to it: a cycle would keep the engine alive.
         in_process = Lake(shared, restrictions, Executor())
+        self.sequences = Sequences(in_process)
+        enable_sequences = partial(self.sequences.enable, self.engine)
+        self.planner_state = PlannerState(self.engine, paths.is_file, enable_sequences)
         self.warehouse_executor = WarehouseExecutor(in_process, self.engine, self.planner_state)
         self.lake = Lake(shared, restrictions, self.warehouse_executor)
         self.query_log = QueryLog(self.lake)
         self.lookups = Lookups(self.lake, self.engine, self.planner_state, self.query_log)
+        self.prepared: dict[str, str] = {}
+        self.attached: set[str] = set()
         self.temporaries_in_use: dict[str, TempUndoLog] = {}
         never_destroy_in_forks(self)
 
@@ -162,6 +170,7 @@ class ConnectionState:
             self.lake.shared.close()
 
     def close(self) -> None:
+        self.sequences.give_back()
         self.query_log.close()
         self.warehouse_executor.close()
         if self._owns_lake:

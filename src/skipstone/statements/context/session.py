@@ -47,6 +47,7 @@ class Session:
         connection_state = self.connection_state
         return bool(
             self.active_scopes
+            or connection_state.prepared
             or connection_state.has_changed_settings
             or connection_state.planner_state.temp_objects
         )

@@ -12,12 +12,14 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from skipstone.catalog.db import commit_times
 from skipstone.errors import NotSupportedError
 from skipstone.interop.external.source_snapshots import SourceSnapshots
 from skipstone.model.schema.definitions import Relation, Table, View
+from skipstone.model.schema.schema_objects import SchemaObject
 from skipstone.model.state.change import MetadataEntry
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.privileges import UserPrivileges
@@ -45,7 +47,7 @@ _log = logging.getLogger("skipstone")
 
 _CACHE_RETRIES = 3  # a file that cannot be removed would fail for ever
 
-R = TypeVar("R", bound=Relation)
+R = TypeVar("R", bound=Relation | SchemaObject)
 
 
 class TransactionContext:
@@ -75,6 +77,7 @@ class TransactionContext:
         self.planner_state = connection_state.planner_state
         self.query_log = connection_state.query_log
         self.transaction = transaction
+        transaction.constraint_check = partial(_check_constraints, connection_state)
         self.is_autocommit = is_autocommit
         self.now: int | None = None
         if not is_autocommit:
@@ -103,7 +106,7 @@ class TransactionContext:
         return self.planner_state.privileges
 
     def with_creator(self, created: R) -> R:
-        """Return a new table or view with the connection's user as its creator."""
+        """Return a new definition with the connection's user as its creator."""
         return replace(created, creator_id=self.connection_state.user_id)
 
     @property
@@ -288,6 +291,15 @@ class TransactionContext:
         self.transaction.check_writable()
         if not self.is_autocommit:
             raise NotSupportedError(f"{verb} cannot run inside a transaction.")
+
+
+def _check_constraints(
+    state: ConnectionState, before: Snapshot, after: Snapshot, checked_on: Snapshot | None
+) -> None:
+    from skipstone.write.constraints import check_constraints
+
+    evaluator = state.planner_state.evaluator
+    check_constraints(state.lake, state.engine, evaluator, before, after, checked_on)
 
 
 Handler = Callable[[TransactionContext, Any, Params], StatementResult]

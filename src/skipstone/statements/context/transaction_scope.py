@@ -73,7 +73,7 @@ class TransactionScope:
     def begin(self, read_only: bool = False) -> None:
         connection_state = self.session.connection_state
         if self._context is not None:
-            self.mark_failed()
+            self._has_failed = True
             raise ProgrammingError("A transaction was already open, and has now failed.")
         transaction = Transaction(connection_state.lake, read_only=read_only)
         self._context, self._has_failed = (
@@ -123,7 +123,7 @@ class TransactionScope:
     def mark_failed(self) -> None:
         """Mark the open transaction as failed, for a statement that failed before it could run."""
         if self._context is not None:
-            self._has_failed = True
+            self._has_failed |= not self.session.connection_state.forgives_mistakes
         elif self._outer is not None:
             self._outer().mark_failed()
 
@@ -171,7 +171,17 @@ class TransactionScope:
             raise ProgrammingError("A statement of this transaction has failed. ROLLBACK ends it.")
         self._has_failed = True  # until it succeeds, so that even Ctrl-C fails the transaction
         check_interrupt()
-        result = work(self._context)
+        transaction = self._context.transaction
+        snapshot, side_effects = transaction.snapshot, transaction.side_effects
+        try:
+            result = work(self._context)
+        except ProgrammingError:
+            had_effect = (
+                transaction.snapshot is not snapshot or transaction.side_effects > side_effects
+            )
+            self._has_failed = had_effect or not connection_state.forgives_mistakes
+            raise
+        transaction.check_constraints()
         self._has_failed = False
         return result
 
@@ -196,7 +206,7 @@ def run_autocommit(connection_state: ConnectionState, work: StatementFn) -> Stat
     memory = connection_state.engine.memory
     for attempts_left in reversed(range(_ATTEMPTS)):
         check_interrupt()
-        started = time.monotonic()
+        started, draws = time.monotonic(), connection_state.sequences.draws
         turn = WATCHER.turn(memory) if takes_turns else nullcontext()
         with turn, Transaction(connection_state.lake) as transaction:
             context = TransactionContext(connection_state, transaction, is_autocommit=True)
@@ -214,6 +224,7 @@ def run_autocommit(connection_state: ConnectionState, work: StatementFn) -> Stat
                     raise
         is_short = time.monotonic() - started < LONGEST_LOCK_SECONDS
         stays_optimistic = _ATTEMPTS - attempts_left < _OPTIMISTIC_ATTEMPTS
+        stays_optimistic |= connection_state.sequences.draws > draws  # a draw may need the lock
         locks = is_short and not stays_optimistic and transaction.has_operations
     _maintain_after_commit(context)
     return result
@@ -221,7 +232,8 @@ def run_autocommit(connection_state: ConnectionState, work: StatementFn) -> Stat
 
 def _run_under_lock(context: TransactionContext, work: StatementFn) -> StatementResult:
     results = []
-    context.transaction.commit_locked(lambda: results.append(work(context)))
+    with context.connection_state.sequences.under_write_lock():
+        context.transaction.commit_locked(lambda: results.append(work(context)))
     return results[0]
 
 

@@ -11,16 +11,27 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import NamedTuple
 
+from skipstone.common.identifiers import new_id
 from skipstone.engine.cursor import Columns
-from skipstone.errors import ProgrammingError
+from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.read.query_runner import PreparedQuery
-from skipstone.sql.ast_statements import CreateTable
+from skipstone.sql.ast_statements import CreateTable, CreateTableLike
 from skipstone.sql.lexer.parameters import Params
 from skipstone.sql.parser.create_table import copied_name
 from skipstone.sql.quoting import subquery
 from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.ddl.column_definitions import (
+    add_sequences,
+    declared_columns,
+    with_computed_values,
+)
 from skipstone.statements.ddl.common import check_name_available, creation_change
+from skipstone.statements.ddl.constraints import (
+    index_unique_constraints,
+    with_constraints,
+    without_foreign_keys,
+)
 from skipstone.statements.ddl.replace_options import (
     asks_for_merging,
     merges_alike,
@@ -30,7 +41,7 @@ from skipstone.statements.ddl.replace_options import (
     without_unfit_defaults,
 )
 from skipstone.statements.ddl.replace_table import for_new_generation, start_generation
-from skipstone.statements.ddl.table_definition import declared_columns, define_table
+from skipstone.statements.ddl.table_definition import define_table
 from skipstone.statements.ddl.table_properties import check_properties
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.table.schema_change import new_columns
@@ -40,11 +51,17 @@ from skipstone.write.coercion import conform
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
+_REPLACE = "REPLACE TABLE"
+
 
 def create_table(
-    context: TransactionContext, statement: CreateTable, params: Params
+    context: TransactionContext, statement: CreateTable, params: Params, operation: str = _REPLACE
 ) -> StatementResult:
-    """Create or replace a table. With AS, write the query's rows in the same transaction."""
+    """Create or replace a table. With AS, write the query's rows in the same transaction.
+
+    Args:
+        operation: The name of a replacement in the history.
+    """
     context.transaction.check_writable()
     schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
     check_properties(statement.options.properties)
@@ -52,13 +69,16 @@ def create_table(
     found = check_name_available(context.snapshot, schema, name, "table", *flags)
     if found and statement.if_not_exists:
         return StatementResult()
-    old = found if isinstance(found, Table) else None
+    old, constraints = found if isinstance(found, Table) else None, statement.options.constraints
 
     def define(columns: Sequence[Column]) -> Table:
         return context.with_creator(define_table(schema, name, columns, statement.options, old))
 
     if statement.query is None:
-        _create(context, old, define(declared_columns(context.engine, statement.columns or "")))
+        table = define(declared_columns(context, statement.columns))
+        table, sequences = with_computed_values(context, table, statement.columns)
+        _create(context, old, with_constraints(context, table, constraints))
+        add_sequences(context, sequences)
         return StatementResult()
 
     with context.prepare_for_write(statement.query, params) as prepared, ExitStack() as stack:
@@ -72,18 +92,36 @@ def create_table(
             if old and any(use.table.id == old.id for use in prepared.analyzed.requests)
             else None
         )
-        if read_table and rearranges(statement.options):
+        is_rearranged = read_table is not None and rearranges(statement.options)
+        if read_table and is_rearranged:
             rows, source = _rearrange(context, read_table, statement, columns, prepared, typed)
         else:
-            table = define(columns)
+            table = with_constraints(context, define(columns), constraints)
             rows = context.row_writer(table, merge_policy_for(table), may_log=False)
             source = conform(rows.input_table, source, given, table.columns)
         if statement.with_data:
             rows.write(prepared.cursor, source, params)
-    count = _create(context, old, rows.table, rows)
+    count = _create(context, old, rows.table, rows, is_rearranged, operation)
     if read_table:
         warn_of_losses(read_table, rows.table, statement.options)
     return row_count(context.engine, count, prepared.access_paths)
+
+
+def create_table_like(
+    context: TransactionContext, statement: CreateTableLike, params: Params
+) -> StatementResult:
+    """Create an empty table with another's definition, less its indexes and its foreign keys."""
+    context.transaction.check_writable()
+    schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
+    if statement.or_replace:
+        raise NotSupportedError("CREATE TABLE ... LIKE takes no OR REPLACE.")
+    if not check_name_available(
+        context.snapshot, schema, name, "table", False, statement.if_not_exists
+    ):
+        table = without_foreign_keys(for_new_generation(context.namespace.table(statement.source)))
+        table = replace(table, id=new_id(), schema=schema, name=name, external=None)
+        _create(context, None, context.with_creator(table))
+    return StatementResult()
 
 
 def _rearrange(
@@ -116,6 +154,7 @@ def _rearrange(
     )
     if not is_same_rows:
         table = without_unfit_defaults(context.engine, old, table)
+    table = with_constraints(context, table, stated.constraints)
     policy = (
         merge_policy_for(table) if asks_for_merging(stated) or not table.primary_key else UNIQUE
     )
@@ -128,12 +167,26 @@ def _rearrange(
 
 
 def _create(
-    context: TransactionContext, old: Table | None, table: Table, rows: RowWriter | None = None
+    context: TransactionContext,
+    old: Table | None,
+    table: Table,
+    rows: RowWriter | None = None,
+    is_rearranged: bool = False,
+    operation: str = _REPLACE,
 ) -> int:
     """Add the table and its rows to the transaction, and return the number of rows."""
     if old is not None:
-        return start_generation(context, "REPLACE TABLE", old, table, rows, inherits=True)
+        return start_generation(
+            context,
+            operation,
+            old,
+            table,
+            rows,
+            inherits=operation == _REPLACE,
+            stays_unique=is_rearranged,
+        )
     context.transaction.apply(lambda snapshot: creation_change(snapshot, "CREATE TABLE", table))
+    index_unique_constraints(context, table, "CREATE TABLE")
     return add_rows("CREATE TABLE", rows).input_rows if rows else 0
 
 

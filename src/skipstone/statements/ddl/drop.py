@@ -1,20 +1,24 @@
-"""Handlers of DROP, for tables, views, schemas, indexes and macros, and of TRUNCATE.
+"""Handlers of DROP, for every kind of definition, and of TRUNCATE.
 
 Neither deletes a file of the lake: that is left to VACUUM. DuckDB itself runs the statement for a
 temporary object.
 """
 
+from skipstone.common.identifiers import CATALOG, fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.state.change import Change
 from skipstone.model.state.dependencies import with_cascading_drops
+from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import Drop, Truncate
 from skipstone.sql.lexer.parameters import Params
+from skipstone.sql.parser.schema_objects import KINDS
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import entries_to_remove, kind_of, note_removal
 from skipstone.statements.ddl.indexes.commands import drop_index
 from skipstone.statements.ddl.partitions import drop_partitions
 from skipstone.statements.ddl.replace_table import for_new_generation, start_generation
+from skipstone.statements.ddl.schema_objects import drop_object
 from skipstone.statements.ddl.schemas import drop_schema
 from skipstone.statements.ddl.temp_objects import run_temp_ddl, run_temp_statement
 from skipstone.statements.results import StatementResult, row_count
@@ -25,15 +29,24 @@ def drop(context: TransactionContext, statement: Drop, params: Params) -> Statem
         drop_schema(context, statement)
     elif statement.kind == "INDEX":
         drop_index(context, statement)
-    elif statement.kind in ("MACRO", "FUNCTION"):
+    elif statement.kind in KINDS and not drops_temp_macro(context.namespace, statement):
+        drop_object(context, statement)
+    elif statement.kind in KINDS:
         if context.temp_undo.holds_tables:  # ROLLBACK may recreate a table whose default calls it
             raise NotSupportedError("Drop the macro after this transaction has ended.")
         run_temp_ddl(context, None, statement.text)
+        context.planner_state.reread_temp_macros()
     elif context.namespace.is_temporary(statement.name) and statement.kind != "MATERIALIZED VIEW":
         run_temp_ddl(context, statement.name, statement.text)
     else:
         _drop_relation(context, statement)
     return StatementResult()
+
+
+def drops_temp_macro(namespace: Namespace, statement: Drop) -> bool:
+    *qualifiers, name = map(fold_case, statement.name)
+    is_macro = statement.kind.startswith(("MACRO", "FUNCTION"))
+    return is_macro and name in namespace.temp_objects.macros and qualifiers[:1] != [CATALOG]
 
 
 def truncate(context: TransactionContext, statement: Truncate, params: Params) -> StatementResult:

@@ -51,7 +51,7 @@ def asks_for_merging(stated: TableOptions) -> bool:
 
 def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOptions) -> Table:
     """Return a table's definition with these columns, and all of `old` that is not `stated`."""
-    columns = [_with_constraints(each, old.column_named_like(each)) for each in columns]
+    columns = [_with_old_settings(each, old.column_named_like(each)) for each in columns]
     key, partition_by, cluster_by = stated.primary_key, stated.partition_by, stated.cluster_by
     names = {fold_case(column.name) for column in columns}
     if not (key or _KEY in stated.empty_clauses):
@@ -77,7 +77,6 @@ def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOp
             )
             for each in old.cluster_by
         )
-    comments = {each.name: each.comment for each in old.columns if each.comment is not None}
     options = replace(
         stated,
         primary_key=key,
@@ -86,10 +85,12 @@ def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOp
         properties={**stated.properties, **_inherited_merge_properties(old, key, names, stated)},
         text_format={**old.text_format, **stated.text_format},
         comment=old.comment if stated.comment is None else stated.comment,
-        column_comments=comments,
     )
     table = define_table(old.schema, name, columns, options, old)
-    return replace(table, properties={**old.properties, **table.properties})
+    kept = (each for each in old.constraints if table.columns_by_id.keys() >= set(each.column_ids))
+    return replace(
+        table, properties={**old.properties, **table.properties}, constraints=tuple(kept)
+    )
 
 
 def without_unfit_defaults(engine: Engine, old: Table, new: Table) -> Table:
@@ -117,6 +118,8 @@ def warn_of_losses(old: Table, new: Table, stated: TableOptions) -> None:
         (_ORDER, old.cluster_by, new.cluster_by),
     )
     lost = [name for name, had, has in clauses if had and not (has or name in stated.empty_clauses)]
+    kept = {each.name for each in new.constraints}
+    lost += (f'constraint "{each.name}"' for each in old.constraints if each.name not in kept)
     if lost:
         _log.warning('Table "%s" no longer has its %s.', new.name, " and ".join(lost))
     for column in new.columns if rearranges(stated) else ():
@@ -145,13 +148,14 @@ def merges_alike(old: Table, new: Table) -> bool:
     )
 
 
-def _with_constraints(column: Column, old: Column | None) -> Column:
+def _with_old_settings(column: Column, old: Column | None) -> Column:
     if old is None:
         return column
-    dtype_metadata = old.dtype_metadata if old.type == column.type else None
-    return replace(
-        column, not_null=old.not_null, default=old.default, dtype_metadata=dtype_metadata
-    )
+    if old.type == column.type:
+        column = replace(
+            column, dtype_metadata=old.dtype_metadata, identity=old.identity, type_ids=old.type_ids
+        )
+    return replace(column, not_null=old.not_null, default=old.default, comment=old.comment)
 
 
 def _inherited_merge_properties(

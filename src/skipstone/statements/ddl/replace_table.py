@@ -13,15 +13,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from skipstone.common.identifiers import fold_case, new_id
+from skipstone.errors import ProgrammingError
 from skipstone.maintain.compaction.summary_builder import can_build
 from skipstone.model.schema.definitions import Index, Relation, Table
 from skipstone.model.schema.hive_index_tables import default_name
 from skipstone.model.state.change import Change, DataEntry, MetadataEntry
 from skipstone.model.state.cube import Cube
-from skipstone.model.state.snapshot import Snapshot
+from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.model.state.summary import Summary
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import creation_change
+from skipstone.statements.ddl.constraints import index_unique_constraints
 from skipstone.statements.ddl.inherited_indexes import inherited_index
 from skipstone.statements.ddl.views import check_dependent_views
 from skipstone.write.row_writer import RowWriter
@@ -52,6 +54,7 @@ def start_generation(
     rows: RowWriter | None = None,
     entries: Sequence[MetadataEntry] = (),
     inherits: bool = False,
+    stays_unique: bool = True,
 ) -> int:
     """Replace the table `old` by `new`, rebuild its indexes, and return how many `rows` has.
 
@@ -63,13 +66,19 @@ def start_generation(
         entries: The metadata entries of rows whose files exist already, as for RESTORE.
         inherits: Whether to mark the surviving indexes as inherited. CREATE INDEX may define such
             an index again, as a script that recreates the table will.
+        stays_unique: Whether the unique indexes remain so, and do not only speed queries up.
     """
     brought = {fold_case(each.name): each.id for each in entries if isinstance(each, Index)}
 
     def pending_op(snapshot: Snapshot) -> Change:
         check_same_definition(snapshot, old)
+        _check_referred_columns(snapshot.definitions, old, new)
         indexes = [
-            replace(index, inherited=index.inherited or inherits)
+            replace(
+                index,
+                inherited=index.inherited or inherits,
+                is_unique=index.is_unique and stays_unique,
+            )
             for each in snapshot.definitions.indexes(old)
             if fold_case(each.name) not in brought and (index := inherited_index(each, old, new))
         ]
@@ -81,9 +90,43 @@ def start_generation(
     context.transaction.apply(pending_op)
     if new.columns != old.columns:
         check_dependent_views(context, new)
+    index_unique_constraints(context, new, operation)
     count = add_rows(operation, rows).input_rows if rows else 0
     build_indexes(context, new, operation)
     return count
+
+
+def _check_referred_columns(definitions: Definitions, old: Table, new: Table) -> None:
+    """Refuse a new definition in which a foreign key's column ids would mean other columns."""
+    for table, key in definitions.foreign_keys:
+        ids = key.parent_column_ids if key.parent_id == old.id else ()
+        if not all(new.same_column(old.columns_by_id[each]) for each in ids):
+            raise ProgrammingError(
+                f'The foreign key "{key.name}" of table "{table.name}" needs the key of '
+                f'"{old.name}" as it is. Drop that constraint first.'
+            )
+
+
+def swap_tables(context: TransactionContext, one: Table, other: Table) -> None:
+    """Exchange the rows and columns of two tables, with their keys, constraints and order.
+
+    Each name keeps its id, and so its history and grants, and its properties and indexes.
+    """
+    if one.id == other.id:
+        raise ProgrammingError("A table cannot be swapped with itself.")
+    snapshot, last_column_id = context.snapshot, max(one.last_column_id, other.last_column_id)
+    for table, source in (one, other), (other, one):
+        table.check_changeable()
+        context.note_read(table)
+        new = replace(
+            table, columns=source.columns, generation=new_id(), last_column_id=last_column_id,
+            cluster_by=source.cluster_by, primary_key=source.primary_key,
+            partition_by=source.partition_by, constraints=source.constraints,
+        )  # fmt: skip
+        rows = (
+            e for e in snapshot.table_data(source).entries() if _layout_of(e) in (None, source.id)
+        )
+        start_generation(context, "SWAP", table, new, entries=list(_entries_for(new, rows, ())))
 
 
 def build_indexes(context: TransactionContext, table: Table, operation: str) -> None:
@@ -115,7 +158,7 @@ def create_from_entries(
     new = replace(new, id=old.id, properties=properties, last_column_id=last_column_id)
     own = list(_entries_for(new, entries, context.snapshot.definitions.indexes(old)))
     context.source_snapshots.forget(old.id)
-    start_generation(context, operation, old, new, entries=own, inherits=True)
+    start_generation(context, operation, old, new, entries=own, inherits=True, stays_unique=False)
     return new
 
 

@@ -15,6 +15,7 @@ from skipstone.common.identifiers import (
 )
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import Relation, Schema
+from skipstone.model.schema.schema_objects import SchemaObject
 from skipstone.model.state.change import Change
 from skipstone.model.state.dependencies import with_cascading_drops
 from skipstone.model.state.name_resolution import is_index_table
@@ -59,18 +60,23 @@ def drop_schema(context: TransactionContext, statement: Drop) -> None:
             return
         raise ProgrammingError(f'Schema "{name}" does not exist.{did_you_mean(name, schemas)}')
     inside = _relations_in(context.snapshot, name)
-    if inside and not statement.cascade:
+    objects = _objects_in(context.snapshot, name)
+    if (held := [*inside, *objects]) and not statement.cascade:
         raise ProgrammingError(
-            f'Schema "{name}" still holds "{inside[0].name}". CASCADE drops all that it holds.'
+            f'Schema "{name}" still holds "{held[0].name}". CASCADE drops all that it holds.'
         )
 
     def pending_op(snapshot: Snapshot) -> Change:
         schema = snapshot.definitions.schemas.get(fold_case(name))
-        if schema is None or len(_relations_in(snapshot, name)) != len(inside):
+        if (
+            schema is None
+            or len(_relations_in(snapshot, name)) != len(inside)
+            or _objects_in(snapshot, name) != objects
+        ):
             raise ConflictError(f'Another transaction has changed the schema "{name}".')
         entries = (entry for relation in inside for entry in entries_to_remove(snapshot, relation))
         return with_cascading_drops(
-            snapshot, Change("DROP SCHEMA", remove=[*entries, schema]), statement.cascade
+            snapshot, Change("DROP SCHEMA", remove=[*entries, *objects, schema]), statement.cascade
         )
 
     for relation in inside:
@@ -92,6 +98,11 @@ def _relations_in(snapshot: Snapshot, schema: str) -> list[Relation]:
     relations = snapshot.definitions.relations
     inside = (relation for (owner, _), relation in relations.items() if owner == fold_case(schema))
     return [relation for relation in inside if not is_index_table(relation)]
+
+
+def _objects_in(snapshot: Snapshot, schema: str) -> list[SchemaObject]:
+    objects = snapshot.definitions.objects
+    return [each for (_, owner, _), each in objects.items() if owner == fold_case(schema)]
 
 
 def _schema_name(name: Name) -> str:

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skipstone.common.identifiers import fold_case, new_id
-from skipstone.engine.engine import Engine
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.index.registry import check_index
 from skipstone.model.schema.definitions import (
@@ -29,31 +28,11 @@ from skipstone.model.values.sort_keys import TypeFamily, sort_key_codec
 from skipstone.sql.ast_statements import PartitionFieldSpec, SortColumnSpec, TableOptions
 from skipstone.sql.parser.hive import STORED_AS
 from skipstone.statements.ddl.table_properties import MergeProperties, check_properties
-from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.merge_sql import required_type
 from skipstone.write.coercion import columns_named
 
 _log = logging.getLogger("skipstone")
 _NO_OPTIONS = TableOptions()
-
-
-def declared_columns(engine: Engine, definitions: str, table: Table | None = None) -> list[Column]:
-    """Return the columns that a list of SQL column definitions declares.
-
-    DuckDB reads the definitions, on a cursor that has none of the connection's temporary objects.
-
-    Args:
-        table: The table that the columns will be added to, after whose column ids they are
-            numbered.
-    """
-    with engine.cursor() as cursor, cursor.scratch_table() as scratch:
-        cursor.run(f"CREATE TEMP TABLE {scratch} ({definitions}\n)")
-        columns = new_columns(cursor.columns(f"FROM {scratch}") or [], table)
-        described = cursor.run(f"DESCRIBE {scratch}")
-    return [
-        replace(column, not_null=nullable == "NO", default=default)
-        for column, (_, _, nullable, _, default, _) in zip(columns, described, strict=True)
-    ]
 
 
 def sort_keys(table: Table, keys: Sequence[SortColumnSpec]) -> tuple[SortColumn, ...]:
@@ -100,8 +79,6 @@ def define_table(
         properties = replaces.history_properties | properties
     in_key = set(map(fold_case, options.primary_key))
     columns = [replace(c, not_null=True) if fold_case(c.name) in in_key else c for c in columns]
-    comments = {fold_case(name): text for name, text in options.column_comments.items()}
-    columns = [replace(c, comment=comments.get(fold_case(c.name))) for c in columns]
     table = Table(
         table_id, schema, name, tuple(columns), new_id(), last_column_id, properties=properties
     )

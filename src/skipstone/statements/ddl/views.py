@@ -14,7 +14,8 @@ from skipstone.model.schema.definitions import Dependency, Relation, View
 from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import CreateView
-from skipstone.sql.codegen.ddl import create_relation, full_name
+from skipstone.sql.codegen.ddl import create_view as view_ddl
+from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.transaction_context import TransactionContext
@@ -51,12 +52,18 @@ def create_view(
 
 
 def check_dependent_views(context: TransactionContext, relation: Relation) -> list[View]:
-    """Check the materialized views that read a relation which was just replaced, and return them.
+    """Check the materialized views that read a relation which was just replaced. Return them."""
+    return check_matviews(
+        context, list(context.snapshot.definitions.views_of(relation)), relation.name
+    )
+
+
+def check_matviews(context: TransactionContext, readers: list[View], changed: str) -> list[View]:
+    """Check the materialized views that use what has just changed, and return them.
 
     Their dependencies are updated, since they may now read other tables. A view that no longer
     binds is an error, unless the advisor made it: then it is dropped.
     """
-    readers = list(context.snapshot.definitions.views_of(relation))
     for view in readers:
         try:
             check_view(context, view)
@@ -65,7 +72,7 @@ def check_dependent_views(context: TransactionContext, relation: Relation) -> li
                 context.transaction.apply(partial(_dropping, view=view))
                 continue
             raise ProgrammingError(
-                f'Materialized view "{view.name}" needs "{relation.name}" as it is: {error}'
+                f'Materialized view "{view.name}" needs "{changed}" as it is: {error}'
             ) from None
         if (dependencies := context.matviews.dependencies(view)) != view.dependencies:
             context.transaction.apply(
@@ -101,7 +108,7 @@ def check_view(context: TransactionContext, view: View) -> Columns:
                 shadow_catalog.files_as_views(cursor, view.sql),
                 cursor.transaction(),
             ):
-                cursor.run(create_relation(trial, checked=True))
+                cursor.run(view_ddl(trial, checked=True))
                 columns = cursor.columns(f"FROM {full_name(trial)}")
                 cursor.run(f"DROP VIEW {full_name(trial)}")
             return columns or []

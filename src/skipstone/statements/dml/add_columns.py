@@ -13,7 +13,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.sql.quoting import identifier
 from skipstone.statements.auth.permissions import Permissions
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.alter import add_column, set_type
+from skipstone.statements.ddl.alter_columns import add_column, set_type
 from skipstone.table.schema_change import new_columns, widened, without_null_types
 
 _log = logging.getLogger("skipstone")

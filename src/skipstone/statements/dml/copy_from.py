@@ -29,7 +29,7 @@ from skipstone.statements.dml.write_data import write_or_create, write_source
 from skipstone.statements.dml.write_modes import WriteTarget
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.store.temp_files import TempFiles
-from skipstone.write.coercion import columns_named
+from skipstone.write.coercion import columns_to_fill
 from skipstone.write.lossless_cast import cast_unchanged
 
 
@@ -47,7 +47,7 @@ def copy_from(context: TransactionContext, statement: CopyFrom, params: Params) 
     context.transaction.check_writable()
     with _LoadedFiles(context, patterns, options, names_may_differ=True) as files:
         table = files.prepare(table, may_add_columns=statement.columns is None)
-        listed = columns_named(table, statement.columns) if statement.columns else table.columns
+        listed = columns_to_fill(table, statement.columns)
         return write_source(WriteTarget(context, "COPY", table), listed, files.source)
 
 

@@ -12,6 +12,7 @@ from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.search_paths import in_home_directory
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.workbook_writer import write_workbook
+from skipstone.model.schema.definitions import Table
 from skipstone.read.query_runner import PrepareOptions
 from skipstone.sql.ast_statements import CopyTo
 from skipstone.sql.codegen.copy_options import (
@@ -22,6 +23,7 @@ from skipstone.sql.codegen.copy_options import (
     tsv_options,
     writes_tabs,
 )
+from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.exports import for_csv, for_parquet, may_look_like_rows
 from skipstone.sql.codegen.json_exports import has_json, json_copy
 from skipstone.sql.lexer.name_scan import scan_names
@@ -34,7 +36,7 @@ from skipstone.sql.lexer.parameters import (
 )
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser.copy import parse_copy
-from skipstone.sql.quoting import literal, subquery
+from skipstone.sql.quoting import identifiers, literal, subquery
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.store.protected_paths import checked_destination
@@ -50,7 +52,15 @@ def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> S
     calls = scan_names(f"{target} {options}").calls
     is_temporary = bool(calls & {"getvariable", *context.namespace.temp_objects.macros})
     prepare_options = PrepareOptions(statement.text, needs_session_cursor=is_temporary)
-    with context.query_runner.prepare(statement.query, params, prepare_options) as prepared:
+    query, table = statement.query, statement.table and context.namespace.find(statement.table)
+    if (
+        isinstance(table, Table)
+        and table.generated_columns
+        and not context.namespace.is_temporary(statement.table or ())
+    ):
+        names = identifiers(each.name for each in table.writable_columns)  # which COPY FROM takes
+        query = f"SELECT {names} FROM {full_name(table)}"
+    with context.query_runner.prepare(query, params, prepare_options) as prepared:
         path = _destination(prepared.cursor, statement, params)
         cursor, sql = prepared.cursor, prepared.sql
         # The target and any rewritten options stay in the SQL, so that every parameter is used.

@@ -131,12 +131,17 @@ def updated_rows(
         return None
     if any(each.type.children for each in table.columns):  # DuckDB gives these their log's form
         return None
-    if len(update.columns) != len(update.values):
+    if len(update.columns) != len(update.values) or table.generated_columns:
         return None
     arrays = old.for_log()
     for name, value in zip(update.columns, update.values, strict=True):
         column = table.columns_by_name.get(fold_case(name))
-        if column is None or column in table.primary_key_columns or value is None:
+        if (
+            column is None
+            or column in table.primary_key_columns
+            or column.identity
+            or value is None
+        ):
             return None
         values = _new_values(column, value.strip(), arrays[column.id], params, excluded)
         if values is None:

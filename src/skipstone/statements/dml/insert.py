@@ -37,14 +37,20 @@ from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.create_table import with_known_columns
 from skipstone.statements.ddl.temp_objects import insert_into_temp_table
 from skipstone.statements.dml.defaults import default_values
-from skipstone.statements.dml.on_conflict import conflict_verb, insert_or_update
+from skipstone.statements.dml.on_conflict import conflict_keys, insert_or_update
 from skipstone.statements.dml.update_delete_merge import in_users_words
 from skipstone.statements.dml.write_modes import PartitionedTarget, WriteTarget
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_insert
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.merge_policy import UNIQUE, merge_policy_for
-from skipstone.write.coercion import NOT_NULL_FAILED, columns_named, conform, stored_form
+from skipstone.write.coercion import (
+    NOT_NULL_FAILED,
+    columns_to_fill,
+    conform,
+    identity_refusal,
+    stored_form,
+)
 from skipstone.write.fast_path import MAX_VALUES, stored_rows_from_values
 from skipstone.write.row_changes import PendingRows
 from skipstone.write.row_writer import RowWriter
@@ -115,7 +121,8 @@ def insert_many(
 ) -> StatementResult:
     """Run the INSERT once for each set of parameters, as a single write."""
     table = context.namespace.table(statement.table)
-    verb = conflict_verb(table, statement.on_conflict)
+    keys = conflict_keys(context.snapshot.definitions, table, statement.on_conflict)
+    verb = statement.on_conflict.verb if statement.on_conflict else None
     if (
         statement.returning
         and scan_names(statement.returning).calls & context.namespace.temp_objects.macros
@@ -125,8 +132,8 @@ def insert_many(
         check_insert(context, statement, table, runs[0])
     if verb == "UPDATE" or statement.returning is not None:
         context.stop_clock()
-    if verb == "UPDATE":
-        return insert_or_update(context, statement, runs[0], partial(_collect_rows, context, table))
+    if verb == "UPDATE" or keys:
+        return insert_or_update(context, statement, keys, runs, partial(_collect_rows, context))
     # If rows may be discarded or merged, RETURNING shows the stored rows, not the incoming ones.
     resolves_keys = merge_policy_for(table, verb) not in (None, UNIQUE)
     raw = replace(statement, returning=None) if resolves_keys and statement.returning else statement
@@ -157,7 +164,7 @@ def _collect_rows(
     """Run the INSERT's query into a row writer, without adding the rows to the table yet.
 
     Args:
-        verb: What to do on a conflict of primary keys, as from `conflict_verb`.
+        verb: What to do on a conflict of primary keys, REPLACE or IGNORE.
         target: Supplies the writer for an overwrite. None for an append.
 
     Returns:
@@ -165,7 +172,8 @@ def _collect_rows(
     """
 
     def start_writer(names: Sequence[str] | None) -> tuple[RowWriter, Sequence[Column]]:
-        targets = table.columns if names is None else columns_named(table, names)
+        targets = columns_to_fill(table, names)
+        _check_identities(statement, targets)
         if target:
             return target.start(targets), targets
         return context.row_writer(table, merge_policy_for(table, verb, targets)), targets
@@ -187,7 +195,7 @@ def _collect_rows(
         is_staged = statement.has_values and not known_rows
         if is_staged or statement.returning is not None or len(runs) > 1:
             names = statement.columns
-            if statement.by_name and table.primary_key:
+            if statement.by_name and (table.primary_key or any(c.identity for c in table.columns)):
                 names = (
                     tuple(name for name, _ in cursor.columns(prepared.sql, params) or ()) or None
                 )
@@ -206,6 +214,20 @@ def _collect_rows(
             query = conform(rows.input_table, source.query, source.columns, targets)
             rows.write(cursor, query, source.params, known_rows or source.rows)
     return rows, prepared.access_paths, returned
+
+
+def _check_identities(statement: Insert, targets: Sequence[Column]) -> None:
+    """Refuse a value other than DEFAULT for a column that is GENERATED ALWAYS AS IDENTITY."""
+    fixed = {at: each for at, each in enumerate(targets) if each.identity == "ALWAYS"}
+    if not (fixed and statement.query):
+        return
+    reader = TokenReader(statement.query)
+    rows = reader.accept("VALUES") and reader.comma_list(
+        lambda: reader.bracketed_list(lambda: reader.until(",", ")").upper())
+    )
+    for at, column in fixed.items():
+        if not rows or any(row[at : at + 1] != ("DEFAULT",) for row in rows):
+            raise identity_refusal(column)
 
 
 def _returned(
@@ -231,7 +253,7 @@ def _fast_path_rows(
     listed = literal_rows(statement.query or "") if is_simple else None
     if listed is None or len(listed) * len(table.columns) > MAX_VALUES:
         return None
-    columns = columns_named(table, statement.columns) if statement.columns else table.columns
+    columns = columns_to_fill(table, statement.columns)
     ids = [column.id for column in columns]
     parameters = sum(value is PARAMETER for row in listed for value in row)
     if any(len(row) != len(ids) for row in listed):

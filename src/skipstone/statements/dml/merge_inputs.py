@@ -207,7 +207,7 @@ def reads_only_columns(context: TransactionContext, expressions: str, alias: str
         "table",
         "columns",
         "getvariable",
-        *namespace.temp_objects.macros,
+        *namespace.macro_names,
     }
     return (
         not mentioned.may_name_a_table

@@ -1,8 +1,8 @@
-"""INSERT ... ON CONFLICT: checks the clause, and runs DO UPDATE.
+"""INSERT ... ON CONFLICT: checks the clause, and runs it.
 
-DO UPDATE runs as a MERGE. Its source is the incoming rows, and its target is those of the table's
-rows that may have the same primary keys. DO NOTHING, OR IGNORE and OR REPLACE need no MERGE: the
-row writer itself chooses among the rows that share a primary key.
+The clause runs as a MERGE. Its source is the incoming rows, and its target is those of the table's
+rows that may have the same keys. On the primary key alone, DO NOTHING, OR IGNORE and OR REPLACE
+need no MERGE: the row writer itself chooses among the rows that share a key.
 """
 
 from __future__ import annotations
@@ -16,14 +16,14 @@ import pyarrow as pa
 from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
-from skipstone.model.schema.definitions import Table
+from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.cube import Cube
-from skipstone.model.state.snapshot import Snapshot
+from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.plan.access_path import AccessPath
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
 from skipstone.read.query_runner import INTERNAL_QUERY
 from skipstone.sql.ast_statements import Insert, OnConflict
-from skipstone.sql.codegen.ddl import can_declare_primary_key, full_name
+from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.key_expressions import comparable_value
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.lexer.name_scan import scan_names
@@ -48,48 +48,66 @@ from skipstone.sql.parser.update_delete_merge import (
 from skipstone.sql.quoting import identifier
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.dml.direct_changes import OldRows, find_conflicting, updated_rows
+from skipstone.statements.dml.unique_conflicts import conflicting_rows, without_order
 from skipstone.statements.dml.update_delete_merge import in_users_words, run_changes_query
 from skipstone.statements.results import StatementResult, row_count
-from skipstone.statements.validation import check_modification
+from skipstone.statements.validation import check_modification, has_declared_keys
 from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.lake import Lake
-from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.key_resolution import KeyResolver
 from skipstone.table.upsert.merge_policy import UNIQUE
-from skipstone.write.coercion import columns_named
+from skipstone.write.coercion import columns_to_fill
+from skipstone.write.constraints import Key, unique_keys
 from skipstone.write.dml_query import Source, Target, changes_query
+from skipstone.write.key_scans import KeyScans
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
 ReadRows = Callable[
-    [Insert, Sequence[Params], str | None], tuple[RowWriter, Sequence[AccessPath], object]
+    [Table, Insert, Sequence[Params], str | None], tuple[RowWriter, Sequence[AccessPath], object]
 ]
 
 # The alias of the MERGE's source, and of its one struct column. Random, so no user's name clashes.
 _NEW, _ROW = (identifier(f"{name} {new_id()}") for name in ("new", "excluded"))
 
 
-def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
-    """Check the clause against the table's primary key. Return REPLACE, IGNORE, UPDATE or None."""
+def conflict_keys(definitions: Definitions, table: Table, clause: OnConflict | None) -> list[Key]:
+    """Return the keys on which rows conflict, or none if that is the primary key alone."""
     if clause is None:
-        return None
-    if table.primary_key is None:
-        raise ProgrammingError(f'Table "{table.name}" has no PRIMARY KEY, so no row can conflict.')
-    if clause.key and set(columns_named(table, clause.key)) != set(table.primary_key_columns):
-        key = ", ".join(column.name for column in table.primary_key_columns)
-        raise ProgrammingError(f'ON CONFLICT must name the key of "{table.name}": ({key}).')
-    return clause.verb
+        return []
+    primary = [Key.of(table, table.primary_key.column_ids)] if table.primary_key else []
+    keys = [*primary, *unique_keys(definitions, table).values()]
+    if not keys:
+        raise ProgrammingError(
+            f'Table "{table.name}" has no PRIMARY KEY and nothing UNIQUE, so no row can conflict.'
+        )
+    if clause.key:
+        named = set(map(table.column, clause.key))
+        listed = " or ".join(f"({', '.join(c.name for c in each.columns)})" for each in keys)
+        if not (keys := [each for each in keys if set(each.columns) == named][:1]):
+            raise ProgrammingError(f'ON CONFLICT must name the key of "{table.name}": {listed}.')
+    elif clause.verb != "IGNORE":
+        if len(keys) > 1 and not primary:
+            raise ProgrammingError(f'"{table.name}" has several keys. Name one in ON CONFLICT.')
+        keys = keys[:1]
+    return [] if keys == primary else keys
 
 
 def insert_or_update(
-    context: TransactionContext, statement: Insert, params: Params, read: ReadRows
+    context: TransactionContext,
+    statement: Insert,
+    keys: Sequence[Key],
+    runs: Sequence[Params],
+    read: ReadRows,
 ) -> StatementResult:
-    """Run INSERT ... ON CONFLICT DO UPDATE.
+    """Run ON CONFLICT DO UPDATE, or any clause that is on other `keys` than the primary key.
 
     Args:
+        runs: The sets of parameters. DO UPDATE and RETURNING take those of the first.
         read: Runs the INSERT's query into a row writer. It is passed in, since `insert` imports
             this module.
     """
+    params, table = runs[0], context.namespace.table(statement.table)
     with in_users_words(context, statement.text, params):
         text, named = with_named_parameters(statement.text, params)
         # With its own `?`, a row of VALUES may need no query.
@@ -97,20 +115,24 @@ def insert_or_update(
         [insert] = [statement] if keeps_marks else parse_script(text)
         assert isinstance(insert, Insert) and insert.on_conflict
         update = without_query(insert.on_conflict.update, "DO UPDATE")
-        if scan_names(update).calls & context.namespace.temp_objects.macros:
-            raise NotSupportedError("DO UPDATE cannot call a macro. MERGE INTO can.")
+        if scan_names(update).calls & context.namespace.macro_names:
+            raise NotSupportedError("DO UPDATE cannot call this macro. MERGE INTO can.")
         query = replace(insert, returning=None, text="")
-        given = params if keeps_marks else values_used_in(insert.query or "", named)
-        incoming, access_paths, _ = read(query, [given], "IGNORE")
-        table, new = incoming.table, incoming.unresolved_rows()
-        if not can_declare_primary_key(
-            table
-        ):  # DuckDB could not check DO UPDATE, so check it as an UPDATE
+        if not keeps_marks:
+            all_named = (with_named_parameters(statement.text, each)[1] for each in runs)
+            runs = [values_used_in(insert.query or "", each) for each in all_named]
+        if keys:
+            incoming, access_paths, _ = read(without_order(table), query, runs, None)
+        else:
+            incoming, access_paths, _ = read(table, query, runs, "IGNORE")
+        new = None if keys else incoming.unresolved_rows()
+        if update and not has_declared_keys(context, table):  # so check it as an UPDATE
             alias = identifier(insert.alias)
             as_update = f"UPDATE {full_name(table)} AS {alias} {_excluded_as(alias, update)}"
             check_modification(context, as_update, parse_modification(as_update), None, named)
         context.note_read(table)
-        rows, expressions = context.row_writer(table, UNIQUE), f"{update}\n{insert.returning or ''}"
+        rows = context.row_writer(table, UNIQUE if table.primary_key else None)
+        expressions = f"{update}\n{insert.returning or ''}"
         found = find_conflicting(context, table, new) if isinstance(new, MemtableBatch) else None
         if found and isinstance(new, MemtableBatch) and insert.returning is None:
             stored = _without_duckdb(found, update, named, new.rows)
@@ -120,7 +142,6 @@ def insert_or_update(
                 rows.set_rows(stored)
                 add_rows("INSERT", rows, found.ids)
                 return row_count(context.engine, 1, access_paths)
-        merge = _as_merge(insert, table, parse_do_update(_excluded_as(_ROW, update)))
         clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
         is_temporary = "getvariable" in scan_names(expressions).calls
         plan = context.prepare_for_write(
@@ -130,16 +151,30 @@ def insert_or_update(
         )
         with plan as prepared, ExitStack() as stack:
             cursor, old = prepared.cursor, Projection(table.columns, (OWN_ROW_ID,))
-            target = prepared.scanner.pending_rows(old, [])
-            if found:
-                target = found.sql(prepared.scanner)
-            elif new:
-                _check_distinct_keys(context.lake, cursor, table, new)
-                resolver = KeyResolver(context.lake, cursor, table, context.snapshot, new)
-                stack.enter_context(resolver.diagnosing())
-                target = resolver.candidates(old)
-            source, is_small = _source(prepared.scanner, table, new), not isinstance(new, Cube)
-            changes = changes_query(merge, Target.of_query(table, target, insert.alias), source)
+            if keys:
+                evaluator = context.planner_state.evaluator
+                scans = KeyScans(context.lake, context.snapshot, evaluator, cursor)
+                pending, verb = incoming.finish(), insert.on_conflict.verb
+                source = prepared.scanner.pending_rows(old, pending.parts)
+                target, source = conflicting_rows(scans, table, keys, verb, source, pending.rows)
+                is_small = not any(isinstance(each, Cube) for each in pending.parts)
+            else:
+                target = prepared.scanner.pending_rows(old, [])
+                if found:
+                    target = found.sql(prepared.scanner)
+                elif new:
+                    _check_distinct_keys(context.lake, cursor, table, new)
+                    resolver = KeyResolver(context.lake, cursor, table, context.snapshot, new)
+                    stack.enter_context(resolver.diagnosing())
+                    target = resolver.candidates(old)
+                source = prepared.scanner.pending_rows(
+                    Projection(table.columns), [new] if new else []
+                )
+                is_small = not isinstance(new, Cube)
+            merge = _as_merge(insert, table, keys[0].columns if keys else table.primary_key_columns)
+            changes = changes_query(
+                merge, Target.of_query(table, target, insert.alias), _source(table, source)
+            )
             deleted, count, returned = run_changes_query(
                 cursor, changes, merge, rows, named, is_small
             )
@@ -183,30 +218,37 @@ def _excluded_as(name: str, text: str) -> str:
     return "".join([*parts, text[at:]])
 
 
-def _source(scanner: Scanner, table: Table, new: MemtableBatch | Cube | None) -> Source:
+def _source(table: Table, rows: str) -> Source:
     """Return the incoming rows as the MERGE's source.
 
     Each row is one struct, so that an unqualified name means the table's column, as it must.
     """
     fields = ", ".join(f"{identifier(c.name)} := {identifier(c.name)}" for c in table.columns)
-    rows = scanner.pending_rows(Projection(table.columns), [new] if new else [])
     item = f"(SELECT struct_pack({fields}) AS {_ROW} FROM ({rows})) AS {_NEW}"
     return Source(item, "", _NEW)
 
 
-def _as_merge(insert: Insert, table: Table, update: Action) -> Modification:
-    """Return the MERGE that updates the row with the same primary key, or else inserts."""
+def _as_merge(insert: Insert, table: Table, key: Sequence[Column]) -> Modification:
+    """Return the MERGE that updates the row with the same key, or else inserts."""
+    assert insert.on_conflict is not None
     same = (
         " = ".join(
             comparable_value(f"{side}.{identifier(column.name)}", column.type)
             for side in (identifier(insert.alias), _ROW)
         )
-        for column in table.primary_key_columns
+        for column in key
     )
-    values = tuple(f"{_ROW}.{identifier(column.name)}" for column in table.columns)
+    values = {each.name: f"{_ROW}.{identifier(each.name)}" for each in table.writable_columns}
+    adds = Action(MatchKind.SOURCE_ONLY, "INSERT", None, None, (*values.values(),), is_checked=True)
+    verb, updates = insert.on_conflict.verb, []
+    if verb == "UPDATE":
+        updates = [parse_do_update(_excluded_as(_ROW, insert.on_conflict.update))]
+    elif verb == "REPLACE":
+        named = tuple(each.name for each in columns_to_fill(table, insert.columns))
+        given = tuple(values[each] for each in named)
+        updates = [Action(MatchKind.BOTH, "UPDATE", None, named, given, is_checked=True)]
     return Modification(
         "MERGE", "", insert.table, insert.alias, has_alias=True, source=_NEW,
-        condition=" AND ".join(same), using=(),
-        actions=(update, Action(MatchKind.SOURCE_ONLY, "INSERT", None, None, values)),
-        returning=insert.returning,
+        condition="false" if verb == "IGNORE" else " AND ".join(same), using=(),
+        actions=(*updates, adds), returning=insert.returning,
     )  # fmt: skip

@@ -26,6 +26,7 @@ from skipstone.read.query_runner import INTERNAL_QUERY, PreparedQuery
 from skipstone.sql.ast_statements import Modify
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.codegen.row_expressions import with_generated_values
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.parameters import (
     NamedParameters,
@@ -280,7 +281,8 @@ def _returned(
 ) -> Rows | None:
     if statement.returning is None:
         return None
-    values = ", ".join(f"{value_name(each)} AS {identifier(each.name)}" for each in table.columns)
+    by_id = with_generated_values(table, {each.id: value_name(each) for each in table.columns})
+    values = ", ".join(f"{by_id[each.id]} AS {identifier(each.name)}" for each in table.columns)
     select, alias = f"SELECT {statement.returning}\n", identifier(statement.alias)
     query = f"{select}FROM (SELECT {values} FROM {changes}) AS {alias}"
     if statement.verb == "MERGE" and "merge_action" in scan_names(select).names:

@@ -42,7 +42,7 @@ from skipstone.statements.dml.write_modes import (
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.merge_policy import OMITTED, with_omitted_column
-from skipstone.write.coercion import columns_named, conform
+from skipstone.write.coercion import columns_to_fill, conform
 from skipstone.write.fast_path import MAX_VALUES, stored_rows_from_arrow, stored_rows_from_values
 from skipstone.write.row_writer import max_entry_rows
 
@@ -162,7 +162,7 @@ def _write_dicts(target: WriteTarget, rows: Sequence[Mapping[str, object]]) -> S
                 {**row, OMITTED.name: [c.id for name, c in names.items() if name not in row]}
                 for row in rows
             ]
-            columns = with_omitted_column(table).columns
+            columns = with_omitted_column(table).writable_columns
             return write_source(target, columns, _source_of(rows), len(rows))
     if len(rows) * len(table.columns) <= MAX_VALUES and all(rows) and target.operation != OVERWRITE:
         by_id = [
@@ -170,7 +170,7 @@ def _write_dicts(target: WriteTarget, rows: Sequence[Mapping[str, object]]) -> S
         ]
         if (converted := stored_rows_from_values(table, by_id)) is not None:
             return _write_converted(target, list(names.values()), converted)
-    return write_source(target, table.columns, _source_of(rows), len(rows))
+    return write_source(target, table.writable_columns, _source_of(rows), len(rows))
 
 
 def _write_converted(
@@ -220,7 +220,9 @@ def write_or_create(
     namespace = context.namespace
     if namespace.is_temporary(name) or namespace.find(name):
         table = namespace.table(name)
-        return write_source(WriteTarget(context, operation, table), table.columns, source, rows)
+        return write_source(
+            WriteTarget(context, operation, table), table.writable_columns, source, rows
+        )
     context.transaction.check_writable()
     with context.engine.cursor() as cursor, source(cursor, None) as (query, _):
         given = cursor.columns(f"SELECT * FROM ({query})") or []
@@ -268,7 +270,7 @@ def write_source(
     ):
         given = cursor.columns(query) or []
         raw = with_omitted_column(table) if OMITTED in columns else table
-        targets = columns_named(raw, [name for name, _ in given]) if by_name else columns
+        targets = columns_to_fill(raw, [name for name, _ in given]) if by_name else columns
         listed = {column.id for column in columns}
         if stray := [each.name for each in targets if each.id not in listed]:
             raise ProgrammingError(f'The file has the column "{stray[0]}", which is not listed.')

@@ -126,7 +126,7 @@ class PartitionedTarget:
                 )
         fixed, last = named[: len(fixed_names)], named[len(fixed_names) :]
         first = (
-            [c for c in table.columns if c not in named]
+            [c for c in table.writable_columns if c not in named]
             if listed is None
             else columns_named(table, listed)
         )

@@ -72,7 +72,7 @@ def prescan(source: InputFile, dialect: CsvDialect, options: FileOptions) -> Pre
                 may_be_empty, may_reopen = _check_quotes(chunk, dialect)
                 has_empty_string |= may_be_empty
                 needs_copy |= may_reopen
-            if options.null and dialect.width == 1:  # DuckDB would skip the empty strings
+            if options.spells_null and dialect.width == 1:  # DuckDB would skip the empty strings
                 needs_copy = needs_copy or b"" in chunk.splitlines()
     except UnclosedQuoteError:
         if source.compression or not options.rejects:

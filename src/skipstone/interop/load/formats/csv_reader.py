@@ -62,7 +62,7 @@ class CsvReader(FormatReader):
         self._has_short_lines = are_short and self.options.escape is None
         # Where no field is "", the widths can be checked as the rows are read, at no cost.
         self._has_no_null_text = (
-            not self.options.null
+            not any(self.options.null)
             and any(each.ends_in_delimiter for each in self._prescans)
             and all(1 < each.dialect.width == len(each.dialect.names) for each in self._prescans)
             and not any(each.has_empty_string for each in self._prescans)
@@ -82,7 +82,7 @@ class CsvReader(FormatReader):
         self.quotes_all = all(dialect.quotes_all for dialect in dialects)
         self.unnamed = {name for dialect in dialects for name in dialect.unnamed}
         # Where NULL is spelled out, a row of NULLs is no line of delimiters.
-        keeps_empty_rows = self.options.keep_empty_rows or self.options.null
+        keeps_empty_rows = self.options.keep_empty_rows or any(self.options.null)
         self.skips_empty_rows = len(ordered) > 1 and not keeps_empty_rows
         self.texts = {name: UntypedColumn(identifier(name)) for name in ordered}
         return [(name, VARCHAR) for name in ordered]
@@ -101,17 +101,17 @@ class CsvReader(FormatReader):
                 )
             if (
                 found.ends_in_delimiter
-                or self.options.null
+                or any(self.options.null)
                 or found.dialect.width > len(found.dialect.names)
             ):
                 unsure.append(source)
         for dialect, alike in self._groups([] if self._has_no_null_text else unsure):
-            call = self._call(dialect, alike, dialect.width, _NO_NULL_TEXT)
+            call = self._call(dialect, alike, dialect.width, [_NO_NULL_TEXT])
             cursor.run(f"SELECT count(*) FROM {call}")
 
     def records(self, cursor: EngineCursor, at: int) -> Records:
         source, dialect = self._given[at]
-        empty = dialect.quote.encode() * 2 if self.options.null else b""
+        empty = dialect.quote.encode() * 2 if self.options.spells_null else b""
         return Records(source, self._pattern(dialect), dialect.skip, dialect.has_header, empty)
 
     def check_records(self, at: int) -> None:
@@ -157,7 +157,7 @@ class CsvReader(FormatReader):
         self, cursor: EngineCursor, inputs: Sequence[InputFile]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         for dialect, alike in self._groups(inputs):
-            null = _NO_NULL_TEXT if self._has_no_null_text else self.options.null or ""
+            null = [_NO_NULL_TEXT] if self._has_no_null_text else self.options.null or [""]
             yield self._call(dialect, alike, len(dialect.names), null), dialect.names, alike
 
     @property
@@ -172,7 +172,9 @@ class CsvReader(FormatReader):
         runs = groupby(inputs, lambda each: (self._dialects[each.path], each.compression))
         return ((dialect, list(alike)) for (dialect, _), alike in runs)
 
-    def _call(self, dialect: CsvDialect, alike: Sequence[InputFile], width: int, null: str) -> str:
+    def _call(
+        self, dialect: CsvDialect, alike: Sequence[InputFile], width: int, null: Sequence[str]
+    ) -> str:
         """Return a call of read_csv that gives `width` text columns, with `null` as NULL."""
         escape = self.options.escape
         is_short = self._has_short_lines and alike[0].compression
@@ -184,7 +186,6 @@ class CsvReader(FormatReader):
             "skip": dialect.skip,
             "quote": dialect.quote,
             "escape": dialect.quote if escape is None else escape,
-            "nullstr": null,
             "compression": alike[0].compression or "none",
             "allow_quoted_nulls": False,
             "hive_partitioning": False,
@@ -196,7 +197,9 @@ class CsvReader(FormatReader):
         files = literal_list(exact_path(each.path) for each in alike)
         columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
         listed = ", ".join(f"{name} = {literal(value)}" for name, value in arguments.items())
-        return f"read_csv({files}, columns = {{{columns}}}, {listed})"
+        return (
+            f"read_csv({files}, columns = {{{columns}}}, nullstr = {literal_list(null)}, {listed})"
+        )
 
 
 def _alike_named(dialects: Sequence[CsvDialect]) -> Iterator[CsvDialect]:

@@ -66,7 +66,7 @@ class _Copy:
             fields = []
             for column, cell in enumerate(row if number >= options.skip else ()):
                 kind, field = _field(cell, options.decimal_separator or ".")
-                if options.null is not None and options.null in (field, cell):
+                if field in options.null or cell in options.null:
                     kind = field = ""
                 self.last_lines[column, kind] = line
                 self.counts[column, kind] += 1
@@ -86,7 +86,7 @@ class WorkbookReader(CsvReader):
         require("excel")
         self._sheets = [_Copy(each, self.options) for each in self.inputs]
         self.inputs = [each.input for each in self._sheets]
-        self.options = replace(self.options, delimiter=",", quote='"', escape=None, null=None)
+        self.options = replace(self.options, delimiter=",", quote='"', escape=None, null=())
         super().inspect_files()
 
     def _own_columns(self, cursor: EngineCursor) -> Columns:

@@ -50,6 +50,8 @@ def create_index(
         raise NotSupportedError("An index cannot be replaced in one step. DROP INDEX first.")
     context.transaction.check_writable()
     table, name = context.namespace.table(statement.table), statement.name[-1]
+    if statement.is_unique and (statement.kind != "sorted" or statement.hive or table.external):
+        raise NotSupportedError("A unique index is a sorted copy, of a table that is not external.")
     if fold_case(name) == fold_case(table.name):
         raise ProgrammingError("An index cannot have the name of its table.")
     aggregate = aggregates.find_aggregate(context.namespace, statement.name, statement.table)
@@ -152,6 +154,10 @@ def drop_index(context: TransactionContext, statement: st.Drop) -> None:
     if statement.if_exists and not indexes_named(namespace, statement.name, statement.table)[0]:
         return
     _, index = find_index(namespace, statement.name, statement.table)
+    if index.is_implicit:
+        raise ProgrammingError(
+            f'Index "{index.name}" serves a UNIQUE constraint. Drop that instead.'
+        )
 
     def pending_op(snapshot: Snapshot) -> Change:
         current = snapshot.definitions.by_id.get(index.id)

@@ -81,7 +81,10 @@ def define_index(context: TransactionContext, table: Table, statement: CreateInd
         expression_keys=tuple(each for each in found if isinstance(each, ExpressionKey)),
         is_advised=statement.is_advised,
         is_tuned=statement.is_tuned,
+        is_unique=statement.is_unique,
     )  # fmt: skip
+    if index.is_unique and any(each.time_zone for each in index.expression_keys):
+        raise NotSupportedError("A unique index cannot be on what depends on the time zone.")
     if statement.hive:
         index = _with_hive_clauses(context.lake, context.namespace, table, index, statement.hive)
     check_index(Layout.from_index(table, index))

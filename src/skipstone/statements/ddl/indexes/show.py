@@ -54,7 +54,10 @@ def show_indexes(
         for layout, index in zip(
             definitions.index_layouts(table), definitions.indexes(table), strict=True
         ):
-            comment, total = index.hive and index.hive.comment, table_data.live_rows
+            comment, total = (
+                index.comment or (index.hive and index.hive.comment),
+                table_data.live_rows,
+            )
             names = (
                 index.name,
                 table.name,
