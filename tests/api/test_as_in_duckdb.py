@@ -95,6 +95,8 @@ def test_results_that_arrow_has_no_type_for(twins):
     twins.check("SELECT (), kahan_sum(1.5::DOUBLE) EXPORT_STATE IS NULL")
     sql = "SELECT kahan_sum(NULL::DOUBLE) EXPORT_STATE"
     assert twins.db.sql(sql).fetchall() == twins.duck.sql(sql).fetchall()
+    with pytest.raises(NotSupportedError, match="cannot be stored"):
+        twins.db.sql(f"CREATE TABLE t AS {sql}")
 
 
 @pytest.mark.plain_folder

@@ -124,6 +124,14 @@ def test_fields_of_structs_change_as_in_duckdb(twins, change):
     twins.check("FROM t")
 
 
+def test_a_structs_default_stays_short(db):
+    db.sql("CREATE TABLE t (s STRUCT(a INT, b INT) DEFAULT {a: 1, b: 2})")
+    for name in "cdefg":
+        db.sql(f"ALTER TABLE t ADD s.{name} INT DEFAULT 3")
+    assert len(definition(db, "TABLE t")) < 500
+    assert rows(db, "INSERT INTO t DEFAULT VALUES RETURNING s.b, s.g") == [(2, 3)]
+
+
 def test_hives_statements_run_as_typed(db, tmp_path):
     db.sql(f"""CREATE TABLE src (key STRING, value STRING) PARTITIONED BY (ds STRING);
         INSERT INTO src VALUES ('1', NULL, 'a'), ('2', 'two', 'b');

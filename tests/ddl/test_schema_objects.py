@@ -76,6 +76,14 @@ def test_sequences_do_not_keep_a_closed_engine_alive(lake):
     assert engine() is None
 
 
+def test_closing_does_not_undo_anothers_setval(db, lake):
+    db.sql("CREATE SEQUENCE s")
+    with skipstone.connect(lake) as other:
+        assert [rows(other, "SELECT nextval('s')") for _ in range(20)][-1] == [(20,)]
+        db.sql("SELECT setval('s', 22)")
+    assert rows(db, "SELECT nextval('s')") == [(23,)]
+
+
 def test_identity_columns(db):
     db.sql("""CREATE TABLE t (id BIGINT GENERATED ALWAYS AS IDENTITY (START WITH 10), v INT);
         INSERT INTO t (v) VALUES (1); INSERT INTO t VALUES (DEFAULT, 2)""")
@@ -108,6 +116,8 @@ def test_generated_columns_follow_every_write(twins, tmp_path):
         twins.db.sql("ALTER TABLE t DROP n")
     twins.db.sql("ALTER TABLE t ADD half AS (d // 2)")
     assert rows(twins.db, "SELECT count(*) FROM t WHERE half <> n") == [(0,)]
+    twins.db.sql("CREATE OR REPLACE TABLE t PARTITIONED BY () AS SELECT * REPLACE (9 AS n) FROM t")
+    assert rows(twins.db, "SELECT DISTINCT d, half FROM t") == [(18, 9)]
     with pytest.raises(NotSupportedError, match="same value"):
         twins.db.sql("CREATE TABLE u (a INT, b AS (random()))")
 
@@ -121,6 +131,7 @@ MACROS = """
     CREATE MACRO above(l, n) AS list_filter(l, lambda i: i > n);
     CREATE MACRO of_kind(v) AS TABLE SELECT i, v AS kind FROM t WHERE k = v;
     CREATE MACRO either(a) AS a, (a, b) AS a + b; CREATE MACRO shout(x) AS x.upper();
+    CREATE MACRO has(x, l) AS x IN l; CREATE MACRO odd() AS [1, 3]; CREATE MACRO same(x) AS x;
     CREATE SCHEMA other; CREATE MACRO other.twice(x) AS x * 20;
     CREATE VIEW v AS SELECT plus(i), 'low'::mood AS m FROM of_kind(2);
 """
@@ -143,6 +154,11 @@ def test_macros_and_types_mean_what_they_do_in_duckdb(twins):
         "SELECT twice(COLUMNS('^[ik]$')) FROM t WHERE i = 3",
         "SELECT 'high'::mood > 'low'::mood, CAST(['low'] AS mood[]), ('low', 1)::pair, mood 'low'",
         "SELECT 'twice(1)' AS twice, NULL::STRUCT(mood mood) AS mood",
+        "SELECT has('ell', 'hello'), has(1, [1]), 3 IN odd(), 2 IN (most(9)), 2 IN (same(most(9)))",
+        "SELECT -i AS i FROM t ORDER BY same(i) LIMIT 2",
+        "SELECT DISTINCT ON (same(1)) i FROM t ORDER BY i, same(-1), same('b')",
+        "SELECT count(*) FROM t GROUP BY ROLLUP (one())",
+        "FROM of_kind(1) WITH ORDINALITY LIMIT 0",
         "FROM v",
         "SUMMARIZE SELECT m FROM v",
     ):
@@ -192,7 +208,7 @@ def test_objects_are_dropped_with_care(db):
     assert rows(db, "SUMMARIZE FROM s.m()")[0][0] == "n"
     db.sql("DROP SCHEMA s CASCADE; CREATE SCHEMA s; CREATE SEQUENCE s.q")
     db.sql("ALTER SEQUENCE s.q OWNED BY t.n; ALTER TABLE t ADD m INT; SELECT nextval('s.q')")
-    db.sql("DROP TABLE t; DROP SCHEMA s")
+    db.sql("DROP TABLE t; CREATE OR REPLACE SCHEMA s; DROP SCHEMA s")
 
 
 def test_comments_are_listed(twins):

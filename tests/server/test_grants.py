@@ -256,6 +256,9 @@ def test_sequences_types_and_macros_are_under_grants(account):
         CREATE SCHEMA own; GRANT CREATE ON SCHEMA own TO ann""")
     assert rows(ann, "INSERT INTO t (n) VALUES (1) RETURNING id") == [(1,)]
     assert rows(ann, "FROM v") == [(4,)]
+    for sql in ("CREATE TABLE own.c LIKE t", "CREATE VIEW own.v AS SELECT setval('main.s', 9)"):
+        with pytest.raises(AccessError, match="USAGE"):
+            ann.sql(sql)
     for name, sql in {
         "SEQUENCE s": "SELECT nextval('s')",
         "TYPE e": "SELECT 'a'::e",

@@ -77,7 +77,10 @@ class LocalBackend(Session):
             *(fold_case(e.name) for e in macros),
         }:
             raise ProgrammingError(f'A function or a macro named "{name}" already exists.')
-        state.engine.create_function(name, *arguments, **options)
+        try:
+            state.engine.create_function(name, *arguments, **options)
+        except TypeError as error:
+            raise ProgrammingError(f"These arguments define no function. {error}") from None
         state.planner_state.reread_temp_objects()
 
     def remove_function(self, name: str) -> None:

@@ -7,6 +7,7 @@ parameters, under the user's privileges at that time.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from decimal import Decimal
 
 from skipstone.errors import ProgrammingError
 from skipstone.sql import ast_statements as st
@@ -63,7 +64,7 @@ def execute(
         raise ProgrammingError(f'The statement "{statement.name}" takes {wanted}.')
     for name, sql in statement.arguments:
         match literal_rows(f"VALUES {subquery(sql)}"):
-            case [[value]] if value is not PARAMETER:
+            case [[value]] if value is not PARAMETER and not isinstance(value, Decimal):
                 values[name] = value
             case _:
                 with context.engine.session_cursor() as cursor:

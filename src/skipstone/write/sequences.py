@@ -111,11 +111,11 @@ class Sequences:
                 if unused:
                     self._update(id_, partial(_taking_back, unused))
 
-    def _update(self, id_: str, new_count: Callable[[int], int]) -> range:
+    def _update(self, id_: str, new_count: Callable[[int], int], least: int = 0) -> range:
         self._lake.check_writable()
         if self._locked_statements:
             raise ConflictError("Other writers kept this statement from a sequence.")
-        return sequence_counters.update(self._lake.catalog.database, id_, new_count)
+        return sequence_counters.update(self._lake.catalog.database, id_, new_count, least)
 
     def _sequence(self, texts: pa.ChunkedArray) -> tuple[str, str, Progression]:
         """Return the id, the name and the values of the sequence that a call is given."""
@@ -149,7 +149,7 @@ class Sequences:
             wanted = min(steps + bool(is_called or remainder), _MOST_POSITIONS)
             with self._lock:
                 own = self._reservations.setdefault(id_, _Reservation())
-                self._update(id_, partial(max, wanted))
+                self._update(id_, lambda taken: taken, least=wanted)
                 own.positions = range(max(own.positions.start, wanted), own.positions.stop)
                 own.last_value = value
         return values

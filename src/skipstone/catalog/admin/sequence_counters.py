@@ -16,16 +16,18 @@ _DELETE = sa.delete(_rows).where(_rows.c.id == parameter("id"))
 _INSERT = sa.insert(_rows)
 
 
-def read(database: Database, sequence_id: str) -> int:
-    with database.connect() as connection:
-        return next((row["taken"] for row in connection.run(_ONE, id=sequence_id)), 0)
+def update(
+    database: Database, sequence_id: str, new_count: Callable[[int], int], least: int = 0
+) -> range:
+    """Replace a count by `new_count` of it, durably. Return the range from the old to the new.
 
-
-def update(database: Database, sequence_id: str, new_count: Callable[[int], int]) -> range:
-    """Replace a count by `new_count` of it, durably. Return the range from the old to the new."""
+    Args:
+        least: From now on, the count is never below this.
+    """
     with database.writing() as connection:
-        old = next((row["taken"] for row in connection.run(_ONE, id=sequence_id)), 0)
-        record = {"id": sequence_id, "taken": (new := new_count(old))}
+        old = next(iter(connection.run(_ONE, id=sequence_id)), None)
+        taken, least = (old["taken"], max(least, old["least"])) if old else (0, least)
+        record = {"id": sequence_id, "taken": (new := max(new_count(taken), least)), "least": least}
         connection.write(_DELETE, [{"id": sequence_id}])
         connection.write(_INSERT, [row_checksums.with_checksum(_rows, record)])
-    return range(old, new)
+    return range(taken, new)

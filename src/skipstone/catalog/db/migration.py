@@ -57,7 +57,7 @@ _UPGRADED_ROWS: dict[sa.Table, sa.Select[Any]] = {
         | {"time": _ZERO, "sealed": sa.cast(sa.null(), sa.LargeBinary)},
     ).where(sa.false()),
     schema.sequence_counters: _with_new_columns(
-        _lake, schema.sequence_counters, id=_lake.c.uuid, taken=_ZERO
+        _lake, schema.sequence_counters, id=_lake.c.uuid, taken=_ZERO, least=_ZERO
     ).where(sa.false()),
     schema.lake: _with_new_columns(_lake, schema.lake, expired=_lake.c.purged),
     schema.grants: _with_new_columns(_old_table(schema.grants), schema.grants, since=_ZERO),

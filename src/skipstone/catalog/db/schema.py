@@ -239,12 +239,13 @@ tuning = Table(
     info={"secret": ("body",)},
 )
 
-# How many values of each sequence are taken. Not versioned.
+# How many values of each sequence are taken, and the least that setval() has asked for. Not
+# versioned.
 sequence_counters = Table(
     "sequence_counters",
     metadata,
     Column("id", Text, primary_key=True),
-    *_required(BigInteger, "taken"),
+    *_required(BigInteger, "taken", "least"),
     _row_checksum(),
 )
 

@@ -20,7 +20,7 @@ from skipstone.common.lru import LruCache
 from skipstone.model.schema.definitions import View
 from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
 from skipstone.model.state.name_resolution import Namespace
-from skipstone.plan.expansion.macro_template import MacroTemplate
+from skipstone.plan.expansion.macro_template import MacroTemplate, may_follow
 from skipstone.plan.expr.column_references import Parse, with_replacements
 from skipstone.sql.codegen import sequence_calls
 from skipstone.sql.lexer.name_scan import scan_names
@@ -39,7 +39,16 @@ _BEFORE_A_VALUE = frozenset({
     "ILIKE", "IN", "LIKE", "LIMIT", "NOT", "OFFSET", "ON", "OR", "QUALIFY", "RETURNING", "SELECT",
     "THEN", "USING", "WHEN", "WHERE",
 })  # fmt: skip
-_NOT_AFTER_A_CALL = ("AS (", "AS MATERIALIZED", "AS NOT", "USING KEY", "OVER", "FILTER", "WITHIN")
+_NOT_AFTER_A_CALL = (
+    "AS (",
+    "AS MATERIALIZED",
+    "AS NOT",
+    "USING KEY",
+    "OVER",
+    "FILTER",
+    "WITHIN",
+    "WITH ORDINALITY",
+)
 _CLAUSES = frozenset({
     "EXCEPT", "FROM", "GROUP", "HAVING", "INDEX", "INTERSECT", "LIMIT", "OFFSET", "ORDER",
     "QUALIFY", "RETURNING", "SELECT", "SET", "UNION", "VALUES", "WHERE", "WINDOW",
@@ -263,8 +272,8 @@ class _Pass:
             if macro
             else self._sequence(word, arguments)
         )
-        if not sql or (level.clause in ("ORDER", "GROUP") and re.fullmatch(r"[\s()0-9]*", sql)):
-            return None  # a number there would be taken for a column's position
+        if not sql or (macro and not self._keeps_meaning(at, sql, is_table)):
+            return None
         while (
             self._tokens[opening].kind != "end"
             and self._tokens[opening].start < reader.peek().start
@@ -272,6 +281,15 @@ class _Pass:
             opening += 1
         self._replace(self._tokens[at].start, self._tokens[opening - 1].end, sql)
         return opening
+
+    def _keeps_meaning(self, at: int, sql: str, is_table: bool) -> bool:
+        """Whether a macro's body means at this token what its call does."""
+        may_name_an_item = any(
+            each.clause in ("ORDER", "GROUP") or each.opener == "ON" for each in self._levels
+        )
+        if may_name_an_item and sum(each.text not in "()+-" for each in tokenize(sql)) == 1:
+            return False  # it would be taken for a select item's alias or position
+        return is_table or may_follow([self._tokens[at - n].keyword for n in (2, 1)], sql)
 
     def _literal(self, at: int) -> int | None:
         """Expand a literal such as `mood 'low'`, if one starts here. Return the next position."""

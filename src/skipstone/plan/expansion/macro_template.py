@@ -17,6 +17,7 @@ from skipstone.plan.expr.column_references import (
 )
 from skipstone.plan.expr.constants import CLOCK_WORDS
 from skipstone.plan.expr.duckdb_ast import walk
+from skipstone.sql.ast import QUERY_STARTS
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.tokenizer import TokenReader, tokenize
 from skipstone.sql.quoting import subquery
@@ -88,8 +89,24 @@ class MacroTemplate:
             return None
         if self.binds_names and any(_has_column(each or "", parse) for each in values.values()):
             return None
+        tokens = list(tokenize(self.body))
+        for use in self.uses:
+            before = [each.keyword for each in tokens if each.start < use.start]
+            if not may_follow(before[-2:], subquery(values[use.name] or "")):
+                return None
         edits = [(each.start, each.end, subquery(values[each.name] or "")) for each in self.uses]
         return subquery(with_replacements(self.body, edits))
+
+
+def may_follow(keywords: Sequence[str], bracketed: str) -> bool:
+    """Whether a value in brackets is still read as one value, after the last two of some tokens.
+
+    `x IN (l)` is not `x IN l`, and `ANY ((SELECT ...))` is not `ANY` of a scalar subquery.
+    """
+    *_, earlier, last = "", "", *keywords
+    first = next((each.keyword for each in tokenize(bracketed) if each.text != "("), "")
+    takes_query = last == "(" and earlier in ("ALL", "ANY", "ARRAY", "IN", "SOME")
+    return last != "IN" and not (takes_query and first in QUERY_STARTS)
 
 
 def _starts_another_form(reader: TokenReader) -> bool:

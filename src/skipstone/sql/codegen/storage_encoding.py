@@ -92,6 +92,8 @@ def check_storable(column: str, type_: SqlType) -> None:
         problem = None
         if part.id not in _NATIVE and part.id not in _NESTED and part.id not in _CONVERSIONS:
             problem = f"Parquet has no exact form for {part.text}"
+        elif part.text == "AGGREGATE_STATE":
+            problem = "an aggregate's state has no type that a table could declare"
         elif part is not type_ and part.id == "variant":
             problem = "a VARIANT must be a whole column, not a part of one"
         elif part is not type_ and part.collation:

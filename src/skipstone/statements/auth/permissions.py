@@ -18,9 +18,11 @@ from skipstone.errors import AccessError, ProgrammingError
 from skipstone.model.schema.definitions import Index, Relation, Schema, Table, View
 from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
 from skipstone.model.state.dependencies import tables_using
+from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.privileges import WHOLE_ACCOUNT, Privilege, UserPrivileges
 from skipstone.read.visibility import granted_object, refusal, require, require_admin
 from skipstone.sql import ast_statements as st
+from skipstone.sql.codegen import sequence_calls
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.parser import accounts as ac
 from skipstone.sql.parser import alter as al
@@ -184,8 +186,10 @@ class Permissions:
                 self._check_create(statement.name, statement.or_replace)
                 schema = self._context.namespace.schema_for_new(statement.name)
                 check_new_view(self._context, self._privileges, schema, statement.query)
+                self._check_sequences_of_view(View("", schema, "", statement.query))
             case st.CloneTable() | st.CreateTableLike():
                 self.require_on(statement.source, _SELECT)
+                self._require_sequences_of(self._find(statement.source))
                 self._check_create(statement.name, statement.or_replace)
             case st.Undrop():
                 self._check_create(statement.table, or_replace=False)
@@ -256,6 +260,27 @@ class Permissions:
                 found = self._find(table)
                 schema = found.schema if found else self._context.namespace.schema_for_new(table)
                 self._require_owner(self._find((schema, *each.parent)) or self._find(each.parent))
+
+    def _require_sequences_of(self, source: Relation | None) -> None:
+        """Require USAGE on the sequences from which a copy of the table would draw."""
+        columns = source.columns if isinstance(source, Table) else ()
+        self._require_sequences_in(" ".join(each.default or "" for each in columns))
+
+    def _check_sequences_of_view(self, view: View) -> None:
+        """Refuse a view through which a reader would use a sequence that its creator may not."""
+        state, definitions = self._context.planner_state, self._all_definitions
+        sql = state.new_plan_cache(Namespace(definitions)).expander.view(view).sql
+        self._require_sequences_in(sql)
+        if scan_names(sql).calls & sequence_calls.FUNCTIONS.keys():
+            raise AccessError(
+                "In a remote user's view, a sequence must exist, and be named plainly."
+            )
+
+    def _require_sequences_in(self, expanded: str) -> None:
+        definitions = self._all_definitions
+        for each in definitions.objects.values():
+            if each.id in expanded and not self._privileges.may(Privilege.USAGE, each, definitions):
+                raise refusal(self._privileges, f'USAGE on "{each.name}"')
 
     def _check_create_object(self, statement: CreateObject) -> None:
         """A macro runs with its caller's privileges, so only an admin may define one."""

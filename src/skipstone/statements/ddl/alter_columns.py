@@ -88,10 +88,19 @@ def alter_column(context: TransactionContext, table: Table, alteration: al.Alter
             if value := with_changed_field(identifier(column.name), column, alteration, added):
                 if column.default:
                     old = f"CAST({subquery(column.default)} AS {column.type.text})"
-                    column = replace(
-                        column, default=with_changed_field(old, column, alteration, added)
-                    )
+                    default = with_changed_field(old, column, alteration, added) or old
+                    column = replace(column, default=_folded(context, column, default))
                 set_type(context, table, column, "", value)
+
+
+def _folded(context: TransactionContext, column: Column, default: str) -> str:
+    """Return a default as one literal if it is constant, or it would grow with each change."""
+    with context.engine.cursor() as cursor:
+        [(_, type_)] = cursor.columns(f"SELECT {default}") or []
+    column = replace(column, type=type_, default=default)
+    is_constant, text = _constant_default(context, column)
+    may_fold = is_constant and not clock_functions_of([column])
+    return f"CAST({text or 'NULL'} AS {type_.text})" if may_fold else default
 
 
 def _replace_column(context: TransactionContext, table: Table, column: Column) -> None:

@@ -29,6 +29,8 @@ from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.table.schema_change import new_columns
 
 _SELECT = "SELECT "
+_GREATEST = {"tinyint": 2**7 - 1, "smallint": 2**15 - 1, "integer": 2**31 - 1}
+_READ_THE_SESSION = ("age", "current_", "getvariable")  # `age` may read the clock
 
 
 def declared_columns(
@@ -120,9 +122,11 @@ def with_computed_values(
 def _generated(context: TransactionContext, table: Table, sql: str) -> str:
     mentioned = scan_names(sql)
     clock_words = mentioned.calls | (mentioned.names - table.columns_by_name.keys())
-    if context.engine.are_volatile(mentioned.calls) or clock_functions(clock_words):
+    varies = any(each.startswith(_READ_THE_SESSION) for each in mentioned.calls)
+    if varies or context.engine.are_volatile(mentioned.calls) or clock_functions(clock_words):
         raise NotSupportedError(
-            f"A generated column is stored, so {sql} must always give the same value."
+            "A generated column is stored, so it must always have the same value, which "
+            f"{sequence_calls.with_names(sql)} may not."
         )
     return row_expression(context, table, sql, "A generated column")
 
@@ -141,7 +145,11 @@ def _identity_sequence(
     }
     name = unused_name(f"{table.name}_{column.name}_seq", taken)
     sequence = define_sequence(context.engine, table.schema, name, identity.options)
-    return context.with_creator(replace(sequence, table_id=table.id))
+    assert sequence.progression is not None
+    greatest = min(sequence.progression.greatest, _GREATEST.get(column.type.id, 2**63))
+    values = sequence.progression._replace(greatest=max(greatest, sequence.progression.start))
+    sequence = replace(sequence, sql=values.as_options(), progression=values, table_id=table.id)
+    return context.with_creator(sequence)
 
 
 def define_sequence(engine: Engine, schema: str, name: str, options: str) -> SchemaObject:

@@ -21,6 +21,8 @@ from skipstone.engine.engine import Engine
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.model.schema.definitions import Column, MergeEngine, Option, Table
 from skipstone.sql.ast_statements import PartitionFieldSpec, SortColumnSpec, TableOptions
+from skipstone.sql.codegen.row_expressions import inputs_of
+from skipstone.statements.ddl.column_definitions import with_column
 from skipstone.statements.ddl.table_definition import define_table
 from skipstone.statements.ddl.table_properties import (
     ENGINE,
@@ -87,6 +89,11 @@ def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOp
         comment=old.comment if stated.comment is None else stated.comment,
     )
     table = define_table(old.schema, name, columns, options, old)
+    for column in (each for each in old.generated_columns if each.id in table.columns_by_id):
+        inputs = {each.id for each in inputs_of(column.generated or "", old.columns)}
+        if inputs <= table.columns_by_id.keys():
+            new = replace(table.columns_by_id[column.id], generated=column.generated)
+            table = with_column(table, new)
     kept = (each for each in old.constraints if table.columns_by_id.keys() >= set(each.column_ids))
     return replace(
         table, properties={**old.properties, **table.properties}, constraints=tuple(kept)
@@ -120,6 +127,9 @@ def warn_of_losses(old: Table, new: Table, stated: TableOptions) -> None:
     lost = [name for name, had, has in clauses if had and not (has or name in stated.empty_clauses)]
     kept = {each.name for each in new.constraints}
     lost += (f'constraint "{each.name}"' for each in old.constraints if each.name not in kept)
+    for column in old.generated_columns:
+        if (now := new.column_named_like(column)) and not now.generated:
+            lost.append(f'expression for "{column.name}"')
     if lost:
         _log.warning('Table "%s" no longer has its %s.', new.name, " and ".join(lost))
     for column in new.columns if rearranges(stated) else ():

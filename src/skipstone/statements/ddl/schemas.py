@@ -40,7 +40,8 @@ def create_schema(
     def pending_op(snapshot: Snapshot) -> Change | None:
         if fold_case(name) not in snapshot.definitions.schemas:
             return Change("CREATE SCHEMA", [schema])
-        if statement.if_not_exists:
+        is_empty = not (_relations_in(snapshot, name) or _objects_in(snapshot, name))
+        if statement.if_not_exists or (statement.or_replace and is_empty):
             return None
         raise ProgrammingError(f'A schema named "{name}" already exists.')
 
