@@ -163,6 +163,11 @@ def test_a_typed_list_with_a_comma_in_it_has_no_titles(db, save, text):
         db.load("t", save(text))
 
 
+def test_years_that_are_taken_for_names_get_a_notice(db, save, caplog):
+    db.load("t", save("Ann,2023,2024\nBob,1,4\nCy,2,5\n"))
+    assert "--no-header" in caplog.text
+
+
 def test_a_faulty_first_row_with_a_year_is_not_taken_for_the_header(db, save):
     with pytest.raises(skipstone.DataError, match=r"line 1: .*--header"):
         db.load("t", save("Ann,2023,oops\nBob,2021,4\nCy,2020,5\n"))

@@ -127,6 +127,8 @@ def sniff_dialect(source: InputFile, options: FileOptions, expected: Sequence[st
             _log.warning(
                 'Took the first line of "%s" for a row. If it has names, give --header.', path
             )
+        elif has_header and not expected and any(map(csv_titles.DATUM.fullmatch, first.fields)):
+            _log.warning('Took the first line of "%s" for names. If not, give --no-header.', path)
     if titles and has_header:
         line, count = options.skip + first.lines_above + 1, f" ({titles} lines)" * (titles > 1)
         _log.warning('Skipped the title%s above line %d of "%s".', count, line, path)
