@@ -40,7 +40,8 @@ def ask(twins, rng, views, used):
         texts = [draw.wrapped(rng, draw.query(rng, view).sql(rng)) for _ in range(2)]
         for text in [*texts, draw.correlated(rng, view)]:
             [result] = twins.check(text, modes=["'always'"])
-            used[is_behind, any(scan.source.startswith("m") for scan in result.scans)] += 1
+            is_used = any(scan.source.startswith("m") for scan in result.scans)
+            used[(is_behind, is_used) if text in texts else ("correlated", is_used)] += 1
         shown = (
             "* REPLACE (lower(v{0}) AS v{0})".format(view.keys.index("c"))
             if "c" in view.keys
@@ -68,5 +69,6 @@ def test_views_change_no_answer(twins, seed):
         twins.run(rng.choice(["COMMIT", "ROLLBACK"]) if is_open else "SELECT 1")
     assert twins.db.check() == []
     if USING_DEFAULT_SEEDS:
-        assert used[False, True] + used[True, True] >= used.total() / 3
+        plain = used.total() - used["correlated", False] - used["correlated", True]
+        assert used[False, True] + used[True, True] >= plain / 3
         assert used[True, True] >= 3  # with rows that came or went since the refresh
