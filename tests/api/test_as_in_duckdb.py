@@ -25,6 +25,7 @@ def test_prepared_statements(twins):
     twins.check("EXECUTE numbered(2, [1.5, NULL])")
     twins.run("PREPARE unnamed AS SELECT typeof($1)")
     twins.check("EXECUTE unnamed(3::TINYINT)")
+    twins.check("EXECUTE unnamed(0.25)")
     for sql, message in (
         ("EXECUTE put(1)", r"takes \$1, \$2"),
         ("DEALLOCATE put; EXECUTE put(1, NULL)", "prepared"),

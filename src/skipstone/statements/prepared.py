@@ -6,6 +6,7 @@ parameters, under the user's privileges at that time.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 
@@ -81,5 +82,6 @@ def _as_prepared(column: str, types: Mapping[str, str]) -> str:
     """Return a column's name without what has been done to the parameters in its expression."""
     column = column.replace("$p_", "$")
     for name, type_ in types.items():
-        column = column.replace(f"CAST(${name} AS {type_})", f"${name}")
+        cast = re.escape(f"CAST(${name} AS {type_})").replace(",", ", ?")  # as in DECIMAL(2, 1)
+        column = re.sub(cast, f"${name}", column)
     return column
