@@ -20,6 +20,7 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.plan.access_path import AccessPath
+from skipstone.plan.expr.column_references import with_replacements
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
 from skipstone.read.query_runner import INTERNAL_QUERY
 from skipstone.sql.ast_statements import Insert, OnConflict
@@ -209,13 +210,12 @@ def _check_distinct_keys(
 
 def _excluded_as(name: str, text: str) -> str:
     """Return the text with `name` in place of the qualifier in each `excluded.column`."""
-    tokens, parts, at = list(tokenize(text)), [], 0
+    tokens, edits = list(tokenize(text)), []
     for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
         is_name = token.kind != "string" and fold_case(token.value) == "excluded"
         if is_name and after.text == "." != before.text:
-            parts += [text[at : token.start], name]
-            at = token.end
-    return "".join([*parts, text[at:]])
+            edits.append((token.start, token.end, name))
+    return with_replacements(text, edits)
 
 
 def _source(table: Table, rows: str) -> Source:
