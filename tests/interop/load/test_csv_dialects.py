@@ -109,6 +109,10 @@ def test_a_line_with_none_of_the_tables_names_is_not_taken_for_a_header(db, save
         "1,Ann,SW1A 1AA\n2,Bob,10001\n3,Cy,94110\n",
         "31-Jan-2024,Rent,-\n29-Feb-2024,Food,1\n01-Mar-2024,Gas,2\n",
         "0,1\n1.5,2.5\n3.5,4.5\n",
+        "Ann,x,2024\nBob,y,4\nCy,z,5\n",
+        "Ann,1950,2000,2050\nBob,100,400,700\nCy,200,500,800\n",
+        "NO,2024\nDK,NA\nSE,3\n",
+        "Rent,500,400\nFood,$300,$200\nGas,$30,$20\n",
     ],
 )
 def test_a_first_line_that_is_only_partly_like_the_rows_is_in_doubt(db, save, text):
@@ -153,6 +157,8 @@ def test_a_plain_value_above_those_with_commas_is_no_title(db, save):
 @pytest.mark.parametrize(
     "text",
     [
+        "Tags\nred,blue\ngreen,pink\n",
+        "Full name\nSmith,John\nDoe,Jane\nRoe,Ann\n",
         "Tags\nred\nred,blue\ngreen,pink\n",
         "Tags\nred\n\nred,blue\ngreen,pink\n",
         "Address\nunknown\nMain St,12b\nHigh St,4\nElm St,7\n",
@@ -164,7 +170,7 @@ def test_a_typed_list_with_a_comma_in_it_has_no_titles(db, save, text):
 
 
 def test_years_that_are_taken_for_names_get_a_notice(db, save, caplog):
-    db.load("t", save("Ann,2023,2024\nBob,1,4\nCy,2,5\n"))
+    db.load("t", save("item,2023,2024\nPen,1,4\nInk,2,5\n"))
     assert "--no-header" in caplog.text
 
 
@@ -181,12 +187,10 @@ def test_dates_as_column_names(db, save):
 def test_the_first_line_is_a_row_or_a_header(db, save):
     for content, columns in [
         ("2024-01-01 00:00:00,a,x\n2024-01-01 01:00:00,b,y\n", ["column0", "column1", "column2"]),
-        ("Item,2024,2023\nSales,$500,$400\nCosts,$300,$200\n", ["Item", "2024", "2023"]),
         ("Sales by year,,\n,,\nitem,2023,2024\nPen,1,2\nInk,3,4\n", ["item", "2023", "2024"]),
         ("day,a,b\nMon,nan,inf\nTue,0.1,2\n", ["day", "a", "b"]),
         ("day,a,b\nMon,-,<0.5\nTue,0.1,2\n", ["day", "a", "b"]),
         ("key,value\nhost,localhost\nport,5432\n", ["key", "value"]),
-        ("Land,2024\nNO,NA\nSE,3\n", ["Land", "2024"]),
         ("Item,01-Jan-24,01-Feb-24\nTea,1,2\nJam,3,4\n", ["Item", "01-Jan-24", "01-Feb-24"]),
         ("##v=4\n##by=me\n#CHROM\tPOS\nX\t1\nY\t2\n", ["#CHROM", "POS"]),
     ]:

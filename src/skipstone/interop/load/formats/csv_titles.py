@@ -12,7 +12,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 from operator import not_
 from typing import NamedTuple
 
@@ -111,18 +111,17 @@ def may_be_one_column(
 ) -> bool:
     """Whether what seem titles above the header `at` may be the start of one column of texts.
 
-    `Genres` above `Action|Drama` may be. A writer would have quoted a value with the delimiter that
-    `is_usual` for the kind of file, unless it uses another one, as it may for `Smith, John`.
-    With an unusual delimiter, only a blank line or the table's names show a header. The same holds
-    below several lines, which may be a name and values in a list that was typed by hand. Below
-    several single words, a blank line is not enough, and nor is a column of numbers.
+    `Genres` above `Action|Drama` may be, and so may `Tags` above `red,blue` in a typed list. With
+    the delimiter that `is_usual` for the kind of file, a blank line, a name of the table's or a
+    column of numbers shows a header. With another delimiter, or below several single words, it
+    takes both a blank line and numbers.
     """
     is_named = names_any(records[at].fields, expected)
     is_marked = records[at].lines_above > at or is_named
     are_words = all(len(e.fields) == 1 and e.fields[0].strip().isalpha() for e in records[:at])
     if at > 1 and are_words and not is_named:
         return not (is_marked and _stands_out(records, at, expected))
-    would_be_quoted = is_usual and not _is_prose(records[at]) and (is_marked or at == 1)
+    would_be_quoted = is_usual and not _is_prose(records[at]) and is_marked
     is_plain_header = (is_usual or is_marked) and _stands_out(records, at, expected)
     is_table = _is_comment(records[0]) or would_be_quoted or is_plain_header
     return all(len(title.fields) == 1 for title in records[:at]) and not is_table
@@ -131,15 +130,14 @@ def may_be_one_column(
 def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool | None:
     """Whether the first line is a header, or None if that is in doubt.
 
-    It is if it names a column of the table, or heads a new pivot table. It is not if it has numbers
-    or dates wherever the rows below it have, and it is in doubt if it has them in only some of
-    those places. A line of words with none of the table's names may be a header with other names,
-    or a faulty row.
+    It is if it names a column of the table, or plainly heads a new pivot table. It is not if it has
+    numbers or dates wherever the rows below it have, and it is in doubt if it has any other. A line
+    of words with none of the table's names may be a header with other names, or a faulty row.
     """
     if names_any(first, expected):
         return True
     if len(first) > 2 and _are_periods(first, rest):
-        return None if expected else True
+        return None if expected or _may_be_amounts(first) else True
     if _numbers_columns(first, rest):
         return None
     typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
@@ -147,7 +145,15 @@ def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) 
     has_date = any(map(_SPELLED_DATE.fullmatch, _typed(first, rest, _SPELLED_DATE)))
     if (data or has_date) and data == typed:
         return False
-    return None if expected or has_date or data else True
+    return (
+        None if expected or has_date or any(map(DATUM.fullmatch, map(str.strip, first))) else True
+    )
+
+
+def _may_be_amounts(fields: list[str]) -> bool:
+    """Whether a line's rising years may be a row's numbers: there is one, or they have gaps."""
+    years = [int(cell) for cell in map(str.strip, fields) if _YEAR.fullmatch(cell)]
+    return len(years) == 1 or any(later != year + 1 for year, later in pairwise(years))
 
 
 def _numbers_columns(first: list[str], rest: list[list[str]]) -> bool:
