@@ -26,6 +26,8 @@ def test_prepared_statements(twins):
     twins.run("PREPARE unnamed AS SELECT typeof($1)")
     twins.check("EXECUTE unnamed(3::TINYINT)")
     twins.check("EXECUTE unnamed(0.25)")
+    twins.run("PREPARE wide AS PIVOT t ON a USING count(d + ?) GROUP BY z")
+    twins.check("EXECUTE wide(1)")
     for sql, message in (
         ("EXECUTE put(1)", r"takes \$1, \$2"),
         ("DEALLOCATE put; EXECUTE put(1, NULL)", "prepared"),
@@ -109,3 +111,36 @@ def test_no_message_advises_an_extension(db):
     with pytest.raises(skipstone.Error, match="loads no extensions") as error:
         db.sql("SELECT st_area('POINT (1 2)')")
     assert "INSTALL" not in str(error.value)
+
+
+def test_a_star_does_not_show_rowid(twins):
+    twins.run("""CREATE TABLE t AS SELECT i AS a, i * 2 AS b FROM range(5) r(i);
+        CREATE TABLE u AS SELECT i AS a, 'x' AS c FROM range(3) r(i);
+        CREATE VIEW late AS SELECT * FROM t WHERE rowid > 2""")
+    for query in (
+        "SELECT * FROM t ORDER BY rowid DESC",
+        "SELECT rowid, * FROM t WHERE a = 2",
+        "SELECT t.rowid, *, u.rowid FROM t JOIN u USING (a)",
+        "SELECT x.*, u.* FROM t x JOIN u ON x.rowid = u.a",
+        "SELECT * FROM t WHERE rowid IN (SELECT min(rowid) FROM t GROUP BY a % 2)",
+        "FROM late",
+    ):
+        twins.check(query)
+    twins.run("UPDATE t SET b = 7 WHERE t.rowid < 2")
+    twins.check("FROM t")
+
+
+def test_indexes_are_listed(twins):
+    twins.run("""CREATE TABLE t (a INT, b INT); CREATE UNIQUE INDEX pair ON t (a, b, a);
+        CREATE INDEX total ON t ((a + b)); COMMENT ON INDEX total IS 'sum'""")
+    twins.check("SELECT index_name, table_name, is_unique, comment FROM duckdb_indexes()")
+    twins.check("SELECT indexname FROM pg_indexes")
+
+
+def test_a_temporary_table_has_indexes(db):
+    db.sql("CREATE TEMP TABLE t AS SELECT 1 AS a; CREATE UNIQUE INDEX once ON t (a)")
+    db.sql("BEGIN; DROP INDEX once; ROLLBACK")
+    with pytest.raises(skipstone.IntegrityError):
+        db.sql("INSERT INTO t VALUES (1)")
+    db.sql("DROP INDEX once")
+    assert db.sql("FROM duckdb_indexes()").fetchall() == []

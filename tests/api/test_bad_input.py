@@ -50,7 +50,7 @@ def unchanged(db, lake):
         ("SELECT 'open", ProgrammingError, "unterminated|never closed"),
         ("SELECT fair FROM trips", ProgrammingError, r"LINE 1: SELECT fair FROM trips\n +\^"),
         ("FROM trip", ProgrammingError, 'Did you mean "trips"'),
-        ("SELECT rowid, * FROM trips", NotSupportedError, "rowid cannot"),
+        ("SELECT rowid, trips FROM trips", NotSupportedError, "rowid cannot"),
         *(
             (
                 f"DELETE FROM trips WHERE rowid IN (SELECT rowid FROM {rows})",
@@ -99,7 +99,7 @@ def unchanged(db, lake):
         ("CREATE INDEX i ON trips (fair)", ProgrammingError, 'Did you mean "fare"'),
         ("CREATE INDEX i ON trips USING zoder (id)", ProgrammingError, 'Did you mean "zorder"'),
         ("CREATE INDEX i ON trips (id) WITH (fpp = 1)", ProgrammingError, 'no option "fpp"'),
-        ("CREATE INDEX i ON trips (id, id)", ProgrammingError, "twice"),
+        ("CREATE INDEX i ON trips (id, id DESC)", ProgrammingError, "twice"),
         ("CREATE INDEX i ON trips (tags)", ProgrammingError, "cannot be a key"),
         ("CREATE INDEX i ON trips id", ProgrammingError, r"expected \(.*\n\n.*\n +\^"),
         ("CREATE INDEX i ON v (id)", ProgrammingError, "is a view"),
@@ -132,7 +132,6 @@ def unchanged(db, lake):
         ("ALTER TABLE trips DROP CONSTRAINT c", ProgrammingError, 'no constraint "c"'),
         ("ALTER TABLE trips DROP PRIMARY KEY", ProgrammingError, "PRIMARY KEY"),
         ("ALTER TABLE trips ADD c INT, ADD d INT", NotSupportedError, "one change"),
-        ("ALTER TABLE trips DROP COLUMN fare", ProgrammingError, 'key of index "by_fare"'),
         ("ALTER TABLE trips RENAME id TO fare", ProgrammingError, "already has"),
         ("ALTER TABLE trips RENAME TO v", ProgrammingError, "already exists"),
         ("ALTER TABLE trips ALTER tags SET NOT NULL", IntegrityError, r"trips\.tags$"),

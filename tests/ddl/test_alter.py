@@ -87,3 +87,18 @@ def test_properties(twins):
     assert max(row[4] for row in twins.db.sql("SHOW FILES FROM t")) == 4
     twins.db.sql("ALTER TABLE t RESET (file_rows); DELETE FROM t WHERE id = 0; OPTIMIZE t")
     assert {row[4] for row in twins.db.sql("SHOW FILES FROM t")} == {8}
+
+
+def test_an_index_of_one_column_is_dropped_with_it(db):
+    db.sql("""CREATE TABLE t AS SELECT i AS a, i AS b, i AS c, i AS d FROM range(9) r(i);
+        CREATE INDEX by_a ON t (a); CREATE INDEX has_a ON t USING bloom (a);
+        CREATE INDEX by_bd ON t (b, d); CREATE UNIQUE INDEX one_c ON t (c);
+        ALTER TABLE t DROP COLUMN a""")
+    assert sorted(row[0] for row in db.sql("SHOW INDEX ON t")) == ["by_bd", "one_c"]
+    for column, index in (("b", "by_bd"), ("c", "one_c")):
+        with pytest.raises(skipstone.ProgrammingError, match=f'key of index "{index}"'):
+            db.sql(f"ALTER TABLE t DROP COLUMN {column}")
+        db.sql(f"ALTER TABLE t DROP COLUMN {column} CASCADE")
+    assert db.sql("SHOW INDEX ON t").fetchall() == []
+    assert db.sql("SELECT sum(d) FROM t").fetchall() == [(36,)]
+    assert db.check() == []

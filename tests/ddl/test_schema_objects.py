@@ -208,7 +208,41 @@ def test_objects_are_dropped_with_care(db):
     assert rows(db, "SUMMARIZE FROM s.m()")[0][0] == "n"
     db.sql("DROP SCHEMA s CASCADE; CREATE SCHEMA s; CREATE SEQUENCE s.q")
     db.sql("ALTER SEQUENCE s.q OWNED BY t.n; ALTER TABLE t ADD m INT; SELECT nextval('s.q')")
+    with pytest.raises(ProgrammingError, match='"t" owns'):
+        db.sql("DROP SEQUENCE s.q")
     db.sql("DROP TABLE t; CREATE OR REPLACE SCHEMA s; DROP SCHEMA s")
+
+
+@pytest.mark.parametrize(
+    ("kind", "definition", "use"),
+    [
+        ("SEQUENCE", "x", "SELECT nextval('x')"),
+        ("MACRO", "x(a) AS a + 1", "SELECT x(1)"),
+        ("MACRO TABLE", "x() AS TABLE SELECT 1", "FROM x()"),
+        ("TYPE", "x AS ENUM ('a')", "SELECT 'a'::x"),
+    ],
+)
+def test_a_dropped_object_is_gone_for_all(db, lake, kind, definition, use):
+    db.sql(f"CREATE {kind.split()[0]} {definition}")
+    with skipstone.connect(lake) as other:
+        other.sql(f"{use}; DESCRIBE {use}; BEGIN; DROP {kind} x")
+        with pytest.raises(ProgrammingError, match=r'x"? does not exist'):
+            other.sql(use)
+        assert len(rows(other, f"ROLLBACK; {use}")) == 1
+        db.sql(f"DROP {kind} x")
+        with pytest.raises(ProgrammingError, match=r'x"? does not exist'):
+            other.sql(use)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_new_view_and_the_drop_of_its_macro_conflict(db, lake, step):
+    db.sql("CREATE MACRO m(a) AS a + 1; CREATE TABLE t AS SELECT 1 AS a")
+    loser, winner = ["DROP MACRO m", "CREATE MATERIALIZED VIEW v AS SELECT m(a) b FROM t"][::step]
+    with skipstone.connect(lake) as other:
+        db.sql(f"BEGIN; {loser}")
+        other.sql(winner)
+        with pytest.raises(skipstone.ConflictError, match='"m"'):
+            db.sql("COMMIT")
 
 
 def test_comments_are_listed(twins):

@@ -1,12 +1,13 @@
 """Tables give DuckDB's answers when all features are used together, under injected failures.
 
-A run mixes primary keys, partitions, indexes, views, schema changes and clones. With
+A run mixes primary keys, partitions, indexes, views, constraints, schema changes and clones. With
 SKIPSTONE_BACKEND=s3,key the lake is also in S3 and encrypted.
 """
 
 import itertools
 import random
 from collections import Counter
+from contextlib import nullcontext
 
 import pytest
 import random_features as draw
@@ -16,7 +17,7 @@ from seeds import USING_DEFAULT_SEEDS, seeds
 from simulation import FALLIBLE, INJECTED, failing, shrink_limits
 
 import skipstone
-from skipstone import OperationalError
+from skipstone import IntegrityError, OperationalError
 from skipstone.catalog.catalog import Catalog
 from skipstone.catalog.db.connection import UnknownOutcomeError
 
@@ -46,6 +47,7 @@ class Run:
             monkeypatch.setattr(owner, name, failing(getattr(owner, name), kind, self.fails))
         self.db, self.other = self.connect(), self.connect()
         self.both(draw.GROUPS)
+        self.both(draw.NUMBERS)
         self.run(self.db, draw.create(rng, self.engine), "orders")
         self.duck.execute(f"CREATE TABLE orders ({draw.COLUMNS})")
         self.past = {"orders": {}}
@@ -96,7 +98,7 @@ class Run:
         actions = {
             self.write: 10, self.transaction: 3, self.race: 2, self.index: 4, self.view: 3,
             self.alter: 2, self.maintain: 4, self.clone: 1, self.restore: 1, self.erase: 0.5,
-            self.reconnect: 1,
+            self.reconnect: 1, self.constrain: 2,
         }  # fmt: skip
         table = self.rng.choice(sorted(self.past))
         self.rng.choices(list(actions), actions.values())[0](table)
@@ -217,6 +219,31 @@ class Run:
     def alter(self, table):
         self.both(draw.alteration(self.rng, self.extras(table)), table)
         self.run(self.db, f"ALTER TABLE @ SET (write_only = {self.rng.random() < 0.3})", table)
+
+    def constrain(self, table):
+        """Keep a constraint for some writes. Just those that would break it must be refused."""
+        definition, breaking = draw.constraint(self.rng)
+        add = f"ALTER TABLE @ ADD CONSTRAINT rule {definition}"
+        breaking = breaking.replace("@", table)
+        if self.duck.execute(breaking).fetchall():
+            with pytest.raises(IntegrityError):
+                self.run(self.db, add, table)
+            self.both("DELETE FROM @ WHERE k % 20 > 0 OR n = 77", table)
+            if self.duck.execute(breaking).fetchall():
+                return
+        self.run(self.db, add, table)
+        for _ in range(4):
+            self.rng.choice([self.maintain, self.index, self.view])(table)
+            written, ours, theirs = self.some_write(table)
+            before, db = self.copy(written), self.rng.choice([self.db, self.other])
+            theirs()
+            is_refused = bool(self.duck.execute(breaking).fetchall())
+            with pytest.raises(IntegrityError) if is_refused else nullcontext():
+                ours(db)
+            if is_refused:
+                self.put(written, before)
+            self.counts["refused" if is_refused else "allowed"] += 1
+        self.run(self.db, "ALTER TABLE @ DROP CONSTRAINT rule", table)
 
     def maintain(self, table):
         may_rekey = "key" in BACKEND and not self.db.in_transaction

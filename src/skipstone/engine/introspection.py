@@ -94,6 +94,20 @@ def temp_relations(session_cursor: EngineCursor) -> dict[str, TempRelation]:
     }
 
 
+class TempIndex(NamedTuple):
+    """An index of a temporary table. `table` is case-folded, and `create` is its statement."""
+
+    table: str
+    create: str
+
+
+def temp_indexes(session_cursor: EngineCursor) -> dict[str, TempIndex]:
+    """Return the indexes of the session cursor's temporary tables, by case-folded name."""
+    query = "SELECT index_name, table_name, sql FROM duckdb_indexes() WHERE database_name = 'temp'"
+    rows = session_cursor.run(query)
+    return {fold_case(name): TempIndex(fold_case(table), sql) for name, table, sql in rows}
+
+
 def temp_macros(session_cursor: EngineCursor) -> frozenset[str]:
     """Return the case-folded names of the session cursor's temporary macros."""
     query = "SELECT function_name FROM duckdb_functions() WHERE database_name = 'temp'"

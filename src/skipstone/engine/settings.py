@@ -34,6 +34,8 @@ CHANGEABLE = frozenset({
     "late_materialization_max_rows", "merge_join_threshold", "nested_loop_join_threshold",
     "ordered_aggregate_threshold", "perfect_ht_threshold", "pivot_filter_threshold",
     "prefer_range_joins",
+    # How it uses the indexes of temporary tables.
+    "index_scan_max_count", "index_scan_percentage",
     # How it runs a query, and checks itself.
     "debug_asof_iejoin", "debug_disable_optimizer", "debug_enable_caching_operators",
     "debug_eviction_queue_sleep_micro_seconds", "debug_force_external",
@@ -81,7 +83,7 @@ _FIXED = {
         "disable_database_invalidation", "disabled_compression_methods", "enable_fsst_vectors",
         "enable_optimistic_write", "experimental_metadata_reuse", "force_column_metadata_reuse",
         "force_compression", "fsync_mode", "geometry_minimum_shredding_size",
-        "index_scan_max_count", "index_scan_percentage", "initial_column_segment_size",
+        "initial_column_segment_size",
         "max_vacuum_tasks", "standard_vector_size", "storage_block_prefetch",
         "storage_compatibility_version", "vacuum_rebuild_indexes",
         "variant_minimum_shredding_size", "wal_autocheckpoint", "wal_autocheckpoint_entries",

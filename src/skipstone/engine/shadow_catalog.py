@@ -63,6 +63,13 @@ class ShadowCatalog:
         shown = self._shown
         return shown is not None and shown.definitions is definitions
 
+    def objects_not_in(self, definitions: Definitions) -> set[str]:
+        """Return the names of the sequences, types and macros that only the shadow catalog has."""
+        shown = (self._shown or Snapshot()).definitions.objects
+        if not shown or shown is definitions.objects:
+            return set()
+        return {name for _, _, name in shown.keys() - definitions.objects.keys()}
+
     @contextmanager
     def showing(
         self,

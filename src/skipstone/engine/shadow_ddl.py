@@ -13,7 +13,7 @@ from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
 from skipstone.model.state.snapshot import Definitions
 from skipstone.sql.codegen import ddl
 from skipstone.sql.codegen.sequence_calls import FUNCTIONS
-from skipstone.sql.quoting import identifier
+from skipstone.sql.quoting import identifier, literal
 
 _LISTINGS = """
     SELECT replace(table_type, 'BASE ', ''), table_schema, table_name
@@ -113,6 +113,27 @@ def with_foreign_keys(cursor: EngineCursor, definitions: Definitions) -> Iterato
             _create(cursor, table, ddl.create_table(table, keys))
         yield
         apply(cursor, tables[::-1], tables)
+
+
+@contextmanager
+def with_indexes(cursor: EngineCursor, definitions: Definitions) -> Iterator[None]:
+    """Declare the indexes for a while, in the cursor's transaction, for DuckDB to list them.
+
+    Those that DuckDB could not have, for their keys' types or for a name in use, are left out.
+    """
+    creates, drops = [], []
+    for table in definitions.tables:
+        for index in definitions.indexes(table):
+            if not (index.is_implicit or index.is_tuned):
+                name = identifier(CATALOG, table.schema, index.name)
+                creates.append(ddl.create_index(table, index))
+                if index.comment is not None:
+                    creates.append(f"COMMENT ON INDEX {name} IS {literal(index.comment)}")
+                drops.append(f"DROP INDEX IF EXISTS {name}")
+    with cursor.transaction():
+        _run_those_that_bind(cursor, creates)
+        yield
+        _run_those_that_bind(cursor, drops)
 
 
 def _can_declare(table: Table, key: Constraint, parent: Table) -> bool:

@@ -15,7 +15,7 @@ from skipstone.common.identifiers import fold_case
 from skipstone.common.lru import LruCache
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.engine.introspection import temp_macros, temp_relations
+from skipstone.engine.introspection import temp_indexes, temp_macros, temp_relations
 from skipstone.engine.shadow_catalog import ShadowCatalog
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.name_resolution import Namespace, TempObjects
@@ -191,6 +191,7 @@ class PlannerState:
         with self._engine.session_cursor() as session_cursor:
             found = temp_relations(session_cursor)
             tables = {name: each.create for name, each in found.items() if each.kind == "TABLE"}
+            indexes = temp_indexes(session_cursor) if tables else {}
             view_names = found.keys() - tables.keys()
             with self._lock:
                 old = self.temp_objects
@@ -200,6 +201,7 @@ class PlannerState:
                     old,
                     relations=frozenset(found),
                     views={name: each for name, each in views.items() if name in view_names},
+                    indexes={name: each.table for name, each in indexes.items()},
                     macros=old.macros | ({fold_case(macro)} if macro else set()),
                     has_variables=old.has_variables or variable,
                     clock_functions=frozenset().union(*map(clock_functions_in, tables.values())),

@@ -19,7 +19,7 @@ from skipstone.engine.error_translation import UnknownCopyFormatError
 from skipstone.engine.results import Rows
 from skipstone.engine.sandbox import NO_FILES
 from skipstone.engine.shadow_catalog import ShadowCatalog
-from skipstone.engine.shadow_ddl import with_foreign_keys
+from skipstone.engine.shadow_ddl import with_foreign_keys, with_indexes
 from skipstone.errors import AccessError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.snapshot import Snapshot
@@ -34,6 +34,7 @@ _LIST_CONSTRAINTS = frozenset({
     "constraint_column_usage", "constraint_table_usage", "duckdb_constraints", "key_column_usage",
     "pg_constraint", "referential_constraints", "table_constraints",
 })  # fmt: skip
+_LIST_INDEXES = frozenset({"duckdb_indexes", "pg_index", "pg_indexes", "sqlite_master"})
 
 
 class FileItem(NamedTuple):
@@ -82,6 +83,21 @@ class ShadowCatalogSync:
         """Bring the shadow catalog up to the transaction's base version."""
         self._shadow_catalog.sync_to(self._base)
 
+    def hide_dropped_objects(self, statement: str, params: Params) -> None:
+        """Keep a statement from using a sequence, type or macro that only DuckDB still has.
+
+        The planner leaves a name that it does not know to DuckDB, which would find it there.
+        """
+        self.sync()
+        dropped = self._shadow_catalog.objects_not_in(self._definitions)  # by this transaction
+        mentioned = self._plan_cache.mentioned_names(statement).names if dropped else ()
+        if not dropped.isdisjoint(name.rpartition(".")[2] for name in mentioned):
+            try:
+                self.check(statement, params)
+            except ProgrammingError as error:  # DuckDB cannot parse every statement
+                if any(f"name {name} does not exist" in fold_case(str(error)) for name in dropped):
+                    raise
+
     @contextmanager
     def showing(
         self, cursor: EngineCursor, text: str | None, exposed: Sequence[View] = ()
@@ -100,6 +116,8 @@ class ShadowCatalogSync:
             )
             if mentioned and mentioned.names & _LIST_CONSTRAINTS and not exposed:
                 stack.enter_context(with_foreign_keys(cursor, definitions))
+            if mentioned and mentioned.names & _LIST_INDEXES and not exposed:
+                stack.enter_context(with_indexes(cursor, definitions))
             yield
 
     @contextmanager

@@ -81,6 +81,8 @@ def run_statement(
 
 def handle(context: TransactionContext, statement: Statement, params: Params) -> StatementResult:
     """Run a statement that has been `admitted`."""
+    if context.planner_state.shadow_catalog.objects_not_in(context.namespace.definitions):
+        context.shadow_catalog.hide_dropped_objects(statement.text, params)
     if not needs_rewriting(context, statement):
         return handler_for(statement)(context, statement, params)
     from skipstone.statements.rewriting import rewritten
@@ -135,8 +137,7 @@ def admitted(
     for params in runs:
         context.expect_paths(values_of(params))
     _poll_sources(context, statement)
-    if context.snapshot.definitions.objects:
-        context.connection_state.sequences.namespace = context.namespace
+    context.connection_state.sequences.namespace = context.namespace
     token = STATEMENT.set(statement.original or STATEMENT.get())
     try:
         if context.privileges is None:  # the lake's local owner, whom nothing limits

@@ -14,7 +14,13 @@ from skipstone.errors import ProgrammingError
 from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.literal_values import PARAMETER, literal_rows
 from skipstone.sql.lexer.name_scan import scan_names
-from skipstone.sql.lexer.parameters import NamedParameters, Params, parameter_names, with_casts
+from skipstone.sql.lexer.parameters import (
+    NamedParameters,
+    Params,
+    parameter_names,
+    with_casts,
+    with_expressions,
+)
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.parser.session import Deallocate, Execute, Prepare
 from skipstone.sql.quoting import subquery
@@ -22,6 +28,7 @@ from skipstone.statements.context.transaction_context import Handler, Transactio
 from skipstone.statements.results import StatementResult
 
 _PREPARABLE = (st.Query, st.Insert, st.Modify, st.CopyTo, st.CopyFrom, st.Explain)
+_PIVOTS = frozenset({"pivot", "pivot_wider"})
 
 
 def prepare(context: TransactionContext, statement: Prepare, params: Params) -> StatementResult:
@@ -31,7 +38,7 @@ def prepare(context: TransactionContext, statement: Prepare, params: Params) -> 
     shadow, mentioned = context.shadow_catalog, scan_names(inner.text)
     is_duckdbs = isinstance(inner, st.Query | st.Insert | st.Modify) and not (
         mentioned.calls & {"at", "changes"}
-        or mentioned.names & {"overwrite", "partition", "pivot", "show"}
+        or mentioned.names & {"overwrite", "partition", "show", *_PIVOTS}
     )
     if is_duckdbs and shadow.can_bind(inner.text, None):
         with shadow.session_cursor(inner.text) as cursor:
@@ -63,6 +70,9 @@ def execute(
     if sorted(names := parameter_names(text)) != sorted(name for name, _ in statement.arguments):
         wanted = ", ".join(f"${each}" for each in names) or "no parameter"
         raise ProgrammingError(f'The statement "{statement.name}" takes {wanted}.')
+    if not scan_names(text).names.isdisjoint(_PIVOTS):  # DuckDB takes no parameters there
+        inlined = with_expressions(text, {name: subquery(sql) for name, sql in statement.arguments})
+        return run(context, parse_script(inlined)[0], None)
     for name, sql in statement.arguments:
         match literal_rows(f"VALUES {subquery(sql)}"):
             case [[value]] if value is not PARAMETER and not isinstance(value, Decimal):

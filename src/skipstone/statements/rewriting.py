@@ -13,10 +13,10 @@ from itertools import pairwise
 
 from skipstone.engine.cursor import RegisteredData
 from skipstone.errors import NotSupportedError
-from skipstone.plan.expr.column_references import with_replacements
 from skipstone.sql.ast import Query, Statement
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.parameters import Params, values_used_in, with_named_parameters
+from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.tokenizer import TokenReader, tokenize
 from skipstone.sql.parser.script import parse_script
 from skipstone.statements.context.transaction_context import Handler, TransactionContext

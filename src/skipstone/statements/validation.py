@@ -50,6 +50,7 @@ from skipstone.sql.lexer.parameters import (
     values_used_in,
     with_named_parameters,
 )
+from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
 from skipstone.sql.parser import alter as al
 from skipstone.sql.parser.schema_objects import KINDS, CreateObject
@@ -191,10 +192,8 @@ def with_checked_alteration(handler: Handler) -> Handler:
 
 def without_backticks(text: str) -> str:
     """Return the text with Hive's `backticks` around names changed to double quotes."""
-    for token in reversed(list(tokenize(text))) if "`" in text else ():
-        if token.text.startswith("`"):
-            text = text[: token.start] + identifier(token.value) + text[token.end :]
-    return text
+    names = [each for each in tokenize(text) if each.text.startswith("`")] if "`" in text else []
+    return with_replacements(text, ((e.start, e.end, identifier(e.value)) for e in names))
 
 
 def _check_using(context: TransactionContext, statement: Alter, change: al.SetType) -> None:

@@ -8,6 +8,8 @@ COLUMNS = (
     "k INT, tag VARCHAR, zone VARCHAR, day DATE, g INT, n INT, price DECIMAL(9, 2), note VARCHAR"
 )
 GROUPS = "CREATE TABLE groups AS SELECT i::INT AS id, 'g' || i % 3 AS label FROM range(8) r(i)"
+NUMBERS = """CREATE TABLE numbers (value INT PRIMARY KEY);
+    INSERT INTO numbers FROM range(1000) r(i) WHERE i <> 77"""
 ENGINES = (None, "deduplicate", "first-row", "partial-update", "aggregation")
 KEYS = 600
 
@@ -97,6 +99,19 @@ def change_of_groups(rng):
         f"DELETE FROM groups WHERE id = {id_}",
         f"INSERT INTO groups VALUES ({id_}, 'g1')",
     ])  # fmt: skip
+
+
+def constraint(rng):
+    """Return a random constraint, and a query of the rows that would break it."""
+    if rng.random() < 0.3:
+        condition = f"n <> {rng.randrange(200)} OR g > {rng.randrange(9)}"
+        return f"CHECK ({condition})", f"FROM @ WHERE NOT ({condition})"
+    if rng.random() < 0.3:
+        orphans = "FROM @ WHERE n NOT IN (FROM numbers)"
+        return "FOREIGN KEY (n) REFERENCES numbers (value)", orphans
+    key = ", ".join(rng.choice([["n", "note"], ["day", "n"], ["g", "n", "zone"], ["note"]]))
+    whole = f"SELECT {key} FROM @ WHERE {key.replace(',', ' IS NOT NULL AND')} IS NOT NULL"
+    return f"UNIQUE ({key})", f"SELECT 1 FROM ({whole}) GROUP BY {key} HAVING count(*) > 1"
 
 
 def alteration(rng, extras):

@@ -1,7 +1,7 @@
 """Protects what materialized views read, and the keys that foreign keys refer to.
 
 No commit may leave a materialized view without a table, view or column that it depends on, or a
-foreign key without its parent. Such a change is either refused, or extended to drop those as well.
+foreign key without its parent. Such a change is refused, unless it may drop those views as well.
 """
 
 from __future__ import annotations

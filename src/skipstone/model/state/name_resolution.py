@@ -33,6 +33,7 @@ class TempObjects:
 
     Attributes:
         relations: The names of the temporary tables and views.
+        indexes: The table of each index on a temporary table.
         has_variables: Whether any variable has been set with SET VARIABLE.
         clock_functions: The functions, such as `now`, by which the column defaults of the temporary
             tables may read the time.
@@ -40,6 +41,7 @@ class TempObjects:
 
     relations: frozenset[str] = frozenset()
     views: Mapping[str, View] = field(default_factory=dict)
+    indexes: Mapping[str, str] = field(default_factory=dict)
     macros: frozenset[str] = frozenset()
     has_variables: bool = False
     clock_functions: frozenset[str] = frozenset()

@@ -200,10 +200,12 @@ class FromResolver:
             reference.columns = referenced.columns(reference.table, alias)
         mentioned = referenced or duckdb_ast.ReferencedColumns(self._root)
         reference.id_names = mentioned.id_names(reference.table, alias)
-        if reference.id_names and (
-            not referenced or referenced.takes_whole_row(reference.table, alias)
-        ):
-            raise UnplannableError("it also takes the row as a whole, as a star does")
+        if reference.id_names:
+            stars = referenced.plain_stars(reference.table, alias) if referenced else None
+            if stars is None:
+                raise UnplannableError("it also takes the whole row, other than by a plain star")
+            for star in stars:  # the row id becomes a column, which a star would show
+                self._template.exclude(star, [identifier(alias, n) for n in reference.id_names])
         parts: list[TemplatePart] = [reference]
         self._replace(node, table, self._template.cut_at_clause(node, parts) if clause else parts)
         if isinstance(table, IndexTable):  # its rows are made from those of its table

@@ -71,6 +71,7 @@ class SqlTemplate:
     def __init__(self, source: SourceText) -> None:
         self._source = source
         self._edits: dict[tuple[int, int], list[TemplatePart]] = {}
+        self._excluded: dict[int, list[str]] = {}  # by the position of the star
 
     @property
     def edit_count(self) -> int:
@@ -131,6 +132,15 @@ class SqlTemplate:
         tokens = self._tokens(column, 2 * count + 1)
         _check_spelling(tokens, tuple(column["column_names"][: count + 1]))
         self._edits[tokens[0].start, tokens[-1].start] = [" "]
+
+    def exclude(self, star: Node, columns: list[str]) -> None:
+        """Leave columns out of a plain star, besides those that already are."""
+        tokens = self._tokens(star, 3 if "relation_name" in star else 1)
+        if not tokens or (token := tokens[-1]).text != "*":
+            raise UnplannableError("it has no SELECT clause")
+        excluded = self._excluded.setdefault(token.start, [])
+        excluded += columns
+        self._edits[token.start, token.end] = [f"* EXCLUDE ({', '.join(excluded)})"]
 
     def count_at(self, node: Node, is_named: bool) -> tuple[int, int] | None:
         """Return the span of the node if it is a simple count(*), count(1) or count().

@@ -21,9 +21,10 @@ from skipstone.model.schema.definitions import View
 from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.plan.expansion.macro_template import MacroTemplate, may_follow
-from skipstone.plan.expr.column_references import Parse, with_replacements
+from skipstone.plan.expr.column_references import Parse
 from skipstone.sql.codegen import sequence_calls
 from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
 from skipstone.sql.parser.script import parse_name
 from skipstone.sql.quoting import identifier

@@ -13,12 +13,12 @@ from skipstone.plan.expr.column_references import (
     Reference,
     column_references,
     is_lambda,
-    with_replacements,
 )
 from skipstone.plan.expr.constants import CLOCK_WORDS
 from skipstone.plan.expr.duckdb_ast import walk
 from skipstone.sql.ast import QUERY_STARTS
 from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.tokenizer import TokenReader, tokenize
 from skipstone.sql.quoting import subquery
 

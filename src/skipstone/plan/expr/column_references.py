@@ -56,12 +56,3 @@ def is_lambda(node: Node) -> bool:
         return False
     has_keyword: bool = node.get("syntax_type") == "LAMBDA_KEYWORD"
     return has_keyword or any(each.get("class") == "COLUMN_REF" for each in walk(node["expr"]))
-
-
-def with_replacements(text: str, edits: list[tuple[int, int, str]]) -> str:
-    """Return the text with each span, given by its start and end, replaced. None may overlap."""
-    parts, at = [], 0
-    for start, end, new in sorted(edits):
-        parts += [text[at:start], new]
-        at = end
-    return "".join([*parts, text[at:]])

@@ -43,7 +43,13 @@ class UnplannableError(Exception):
     """
 
 
-_KEYS_OF_A_PLAIN_STAR = {"class", "type", "query_location", "query_location_length"}
+_KEYS_OF_A_PLAIN_STAR = {
+    "class",
+    "type",
+    "query_location",
+    "query_location_length",
+    "relation_name",
+}
 
 
 def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
@@ -111,12 +117,17 @@ def rows_are_independent(select: Node) -> bool:
     return not any(n.get("class") == "WINDOW" for n in walk(expressions, into_subqueries=False))
 
 
+def is_plain_star(item: Node) -> bool:
+    """Whether a select item is `*` or `t.*`, with no clause such as EXCLUDE."""
+    return item["class"] == "STAR" and item.keys() <= _KEYS_OF_A_PLAIN_STAR
+
+
 def is_bare_star(select: Node) -> bool:
     """Whether a query is `SELECT * FROM ... WHERE ...`, so that `*` does not affect its rows."""
     clauses = {"modifiers", "group_expressions", "group_sets", "having", "qualify", "sample"}
     first, *others = select["select_list"]
-    is_plain = first["class"] == "STAR" and first.keys() <= _KEYS_OF_A_PLAIN_STAR
     groups_by_all = select.get("aggregate_handling") == "FORCE_AGGREGATES"
+    is_plain = is_plain_star(first) and "relation_name" not in first
     return is_plain and not (others or groups_by_all or clauses & select.keys())
 
 
@@ -193,6 +204,7 @@ class ReferencedColumns:
     """
 
     def __init__(self, select: Node) -> None:
+        self._select = select
         self._paths: set[tuple[str, ...]] = set()
         self._starred: set[str] = set()
         for node in walk(select):
@@ -221,6 +233,15 @@ class ReferencedColumns:
         """Whether all the table's columns may be needed, as by `*`, `t.*` or a bare `t`."""
         is_bare = alias not in table.columns_by_name and any(p[-1] == alias for p in self._paths)
         return self._takes_everything or alias in self._starred or is_bare
+
+    def plain_stars(self, table: Table, alias: str) -> list[Node] | None:
+        """Return the plain stars that take the table's whole row. None if something else does."""
+        items = self._select["select_list"]
+        others = self._select | {"select_list": [e for e in items if not is_plain_star(e)]}
+        if ReferencedColumns(others).takes_whole_row(table, alias):
+            return None
+        stars = filter(is_plain_star, items)
+        return [each for each in stars if fold_case(each.get("relation_name", alias)) == alias]
 
     def names(self, alias: str) -> set[str]:
         """Return the identifiers that may be columns of the table with this alias.

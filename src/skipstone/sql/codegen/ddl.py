@@ -3,11 +3,11 @@
 That catalog has the lake's views and an empty stand-in for each table, so DuckDB can bind queries.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from skipstone.common.identifiers import CATALOG
 from skipstone.model.schema.constraints import Constraint, ConstraintKind
-from skipstone.model.schema.definitions import Column, Relation, Table, View
+from skipstone.model.schema.definitions import Column, Index, Relation, SortColumn, Table, View
 from skipstone.model.schema.schema_objects import ObjectKind, SchemaObject
 from skipstone.sql.codegen.row_expressions import readable
 from skipstone.sql.codegen.sequence_calls import with_names
@@ -70,6 +70,23 @@ def table_elements(table: Table) -> str:
 def create_table(table: Table, foreign_keys: Sequence[str] = ()) -> str:
     elements = ", ".join([with_names(table_elements(table)), *foreign_keys])
     return f"CREATE TABLE {full_name(table)} ({elements})"
+
+
+def key_list(keys: Iterable[SortColumn], names: Mapping[int, str]) -> str:
+    """Return sort keys in brackets. `names` has the SQL for each column, by its id."""
+    return f"({', '.join(names[each.column_id] + ' DESC' * each.descending for each in keys)})"
+
+
+def index_keys(table: Table, index: Index) -> str:
+    names = {each.id: identifier(each.name) for each in table.columns}
+    computed = {e.column.id: f"({readable(e.sql, table.columns)})" for e in index.expression_keys}
+    return key_list(index.keys, names | computed)
+
+
+def create_index(table: Table, index: Index) -> str:
+    """Return the statement for an index of DuckDB's own on the same keys."""
+    head = f"CREATE {'UNIQUE ' * index.is_unique}INDEX {identifier(index.name)}"
+    return f"{head} ON {full_name(table)} {index_keys(table, index)}"
 
 
 def create_view(view: View, checked: bool = False) -> str:

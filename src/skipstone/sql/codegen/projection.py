@@ -16,6 +16,7 @@ from skipstone.model.schema.definitions import ROW_ID, Column
 from skipstone.model.state.layout import Layout
 from skipstone.model.values.types import SqlType
 from skipstone.sql.codegen.storage_encoding import decode, encode, fill_value, with_declared_names
+from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.quoting import identifier
 
@@ -105,9 +106,8 @@ def with_other_inputs(sql: str, new_ids: Mapping[int, int]) -> str:
 def with_inputs_as(sql: str, values: Mapping[int, str]) -> str:
     """Return an expression with other SQL in the place of the columns that it names by id."""
     names = {input_name(id_): value for id_, value in values.items()}
-    for token in reversed(list(tokenize(sql))):
-        sql = sql[: token.start] + names.get(token.text, token.text) + sql[token.end :]
-    return sql
+    inputs = (each for each in tokenize(sql) if each.text in names)
+    return with_replacements(sql, ((each.start, each.end, names[each.text]) for each in inputs))
 
 
 def with_expression_keys(layout: Layout, rows: str) -> str:

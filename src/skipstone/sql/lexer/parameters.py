@@ -14,6 +14,7 @@ from uuid import UUID
 from skipstone.common.identifiers import fold_case
 from skipstone.common.lru import cached_if_short
 from skipstone.errors import ProgrammingError
+from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.quoting import literal
 
@@ -38,34 +39,33 @@ def with_named_parameters(
     """
     given = params.items() if isinstance(params, Mapping) else enumerate(params or (), 1)
     values = {f"p_{fold_case(str(name))}": value for name, value in given}
-    parts, at, used = [], 0, set()
-    for start, end, name in _parameters(text):
-        used.add(f"p_{name}")
-        parts += [text[at:start], f"$p_{name} "]
-        at = end
+    used = {f"p_{name}" for _, _, name in _parameters(text)}
     if missing := sorted(used - values.keys()):
         raise ProgrammingError(f"No value was given for the parameter ${missing[0][2:]}.")
     if excess := sorted(values.keys() - used):
         raise ProgrammingError(f"The statement has no parameter ${excess[0][2:]}.")
-    return "".join([*parts, text[at:]]), values
+    edits = [(start, end, f"$p_{name} ") for start, end, name in _parameters(text)]
+    return with_replacements(text, edits), values
 
 
 def inline_parameters(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> str | None:
     """Return the statement with literals for its parameters, or None if a value has no literal."""
     text, values = with_named_parameters(text, params)
-    for start, end, name in reversed(_parameters(text)):
-        if (value := _literal_of(values[name])) is None:
-            return None
-        text = text[:start] + value + text[end:]
-    return text
+    literals = {name: sql for name, value in values.items() if (sql := _literal_of(value))}
+    return with_expressions(text, literals) if len(literals) == len(values) else None
+
+
+def with_expressions(text: str, expressions: Mapping[str, str]) -> str:
+    """Return the statement with SQL in the place of each parameter, given by its name."""
+    edits = ((start, end, expressions[name]) for start, end, name in _parameters(text))
+    return with_replacements(text, edits)
 
 
 def with_casts(text: str, types: Mapping[str, str]) -> str:
     """Return the statement with a cast around each parameter whose name is in `types`."""
-    for start, end, name in reversed(_parameters(text)) if types else ():
-        if name in types:
-            text = f"{text[:start]} CAST({text[start:end]} AS {types[name]}){text[end:]}"
-    return text
+    typed = [each for each in _parameters(text) if each[2] in types]
+    edits = ((at, end, f" CAST({text[at:end]} AS {types[name]})") for at, end, name in typed)
+    return with_replacements(text, edits)
 
 
 def _literal_of(value: object) -> str | None:

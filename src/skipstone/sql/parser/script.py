@@ -16,6 +16,7 @@ from skipstone.common.lru import cached_if_short
 from skipstone.errors import ProgrammingError
 from skipstone.sql.ast import Query, Statement
 from skipstone.sql.lexer.size_limits import check_length
+from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.tokenizer import syntax_error, tokenize
 
 _ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
@@ -88,9 +89,8 @@ def _with_default_schema(text: str) -> str:
     """
     if HIVE_DEFAULT not in text.lower() or not _DEFAULT_QUALIFIER.search(text):
         return text
-    tokens, parts, at = list(tokenize(text)), [], 0
+    tokens, edits = list(tokenize(text)), []
     for before, token, after in zip([None, *tokens], tokens, tokens[1:], strict=False):
         if (token.keyword, after.text) == ("DEFAULT", ".") and not (before and before.text == "."):
-            parts += [text[at : token.start], DEFAULT_SCHEMA.rjust(len(token.text))]
-            at = token.end
-    return "".join([*parts, text[at:]])
+            edits.append((token.start, token.end, DEFAULT_SCHEMA.rjust(len(token.text))))
+    return with_replacements(text, edits)

@@ -32,7 +32,7 @@ from skipstone.statements.admin import warehouses
 from skipstone.statements.auth import accounts
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import kind_of
-from skipstone.statements.ddl.schema_objects import find_named
+from skipstone.statements.ddl.schema_objects import named_object
 from skipstone.statements.results import StatementResult, report
 from skipstone.table.lake import Lake
 
@@ -141,8 +141,7 @@ def _objects(context: TransactionContext, statement: ChangeGrants) -> Iterator[t
                 if its_schema == schema and not is_index_table(each):
                     yield kind_of(each), each.id
         elif statement.kind in KINDS:
-            found = find_named(context.namespace, statement.kind, name)
-            found = found or context.namespace.object(KINDS[statement.kind], name)
+            found = named_object(context.namespace, statement.kind, name)
             yield found.kind.noun, found.id
         elif statement.kind == "relation":
             yield kind_of(relation := _relation(context.namespace, name)), relation.id

@@ -39,6 +39,7 @@ from skipstone.statements.ddl.comments import commented, is_on_temporary
 from skipstone.statements.ddl.indexes.definition import indexes_named
 from skipstone.statements.ddl.indexes.hive_aggregate import find_aggregate
 from skipstone.statements.ddl.schema_objects import find_named
+from skipstone.statements.ddl.temp_objects import table_of_temp_index
 
 _SELECT, _INSERT = Privilege.SELECT, Privilege.INSERT
 _UPDATE, _DELETE = Privilege.UPDATE, Privilege.DELETE
@@ -230,8 +231,10 @@ class Permissions:
         Other kinds of statement ignore a temporary relation, and act on the lake's of that name.
         """
         match statement:
-            case st.Insert() | st.Modify() | st.Truncate() | st.Alter():
+            case st.Insert() | st.Modify() | st.Truncate() | st.Alter() | st.CreateIndex():
                 return self._context.namespace.is_temporary(statement.table)
+            case st.Drop(kind="INDEX"):
+                return table_of_temp_index(self._context.namespace, statement) is not None
             case st.Drop(kind="TABLE" | "VIEW"):
                 return self._context.namespace.is_temporary(statement.name)
             case CommentOn():

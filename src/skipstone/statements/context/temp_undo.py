@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from skipstone.common.identifiers import TEMP, fold_case
 from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.engine.engine import Engine
-from skipstone.engine.introspection import TempRelation, temp_relations
+from skipstone.engine.introspection import TempRelation, temp_indexes, temp_relations
 from skipstone.errors import ConflictError, NotSupportedError
 from skipstone.model.schema.definitions import View
 from skipstone.read.planner_state import PlannerState
@@ -52,6 +52,7 @@ class TempUndoLog:
         self._planner_state = planner_state
         self._in_use = in_use
         self._tables: list[tuple[TempRelation, RegisteredData]] = []
+        self._indexes: list[str] = []  # their CREATE statements
         self._views: list[View] = []
         self._is_finished = False
 
@@ -108,19 +109,23 @@ class TempUndoLog:
             for relation, rows in self._tables:
                 cursor.run(relation.create)
                 cursor.run(f"INSERT INTO {identifier(TEMP, relation.name)} FROM {rows.name}")
+            for create in self._indexes:
+                cursor.run(create)
             for view in self._views:
                 cursor.run(f"CREATE TEMP VIEW {identifier(view.name)} {view_query(view)}")
         for each in (None, *self._views):
             self._planner_state.reread_temp_objects(view=each)
 
     def _save(self, cursor: EngineCursor, relation: TempRelation) -> None:
-        """Save a table's definition and rows, or a view's definition."""
+        """Save a table's definition, rows and indexes, or a view's definition."""
         if relation.kind == "TABLE":
             if cursor.run(_FOREIGN_KEYS, [relation.name]):
                 raise NotSupportedError(FOREIGN_KEY_REFUSAL)
             columns = identifiers(name for (name,) in cursor.run(_STORED_COLUMNS, [relation.name]))
             rows = cursor.register_query(f"SELECT {columns} FROM {identifier(TEMP, relation.name)}")
             self._tables.append((relation, rows))
+            indexes = temp_indexes(cursor).values()
+            self._indexes += [e.create for e in indexes if e.table == fold_case(relation.name)]
         elif view := self._planner_state.temp_objects.views.get(fold_case(relation.name)):
             self._views.append(view)
         self._in_use[fold_case(relation.name)] = self

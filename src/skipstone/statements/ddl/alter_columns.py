@@ -12,7 +12,7 @@ from dataclasses import replace
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import IntegrityError, ProgrammingError
 from skipstone.model.schema.constraints import ConstraintKind
-from skipstone.model.schema.definitions import Column, Table
+from skipstone.model.schema.definitions import Column, Index, Table
 from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.dependencies import with_cascading_drops
 from skipstone.model.state.layout import Layout
@@ -122,27 +122,24 @@ def add_declared_column(context: TransactionContext, table: Table, spec: ColumnS
 
 
 def redefine(transaction: Transaction, old: Table, new: Table, cascades: bool = False) -> None:
-    """Change the table's definition, and none of its rows. Drop the advisor's indexes that break.
+    """Change the table's definition, and none of its rows. Drop the indexes that go with a column.
 
     Args:
-        cascades: Whether to drop the materialized views that the change would break.
+        cascades: Whether to drop all the indexes and materialized views that it would break.
     """
 
     def pending_op(snapshot: Snapshot) -> Change:
         check_same_definition(snapshot, old)
         removed: list[MetadataEntry] = [old]
-        for index in snapshot.definitions.indexes(old):
-            if index.is_advised and not new.columns_by_id.keys() >= index.input_ids:
-                removed += snapshot.entries_of_index(index)
-        for column in old.columns:
-            if column.id not in new.columns_by_id and (
-                layout := _layout_keyed_on(snapshot, old, column)
-            ):
+        for column in (each for each in old.columns if each.id not in new.columns_by_id):
+            if column.id in (key.column_id for key in Layout.from_table(old).keys):
                 raise ProgrammingError(
-                    f'Column "{column.name}" is a key of index "{layout.name}". Drop that first.'
-                    if layout.index
-                    else f'Column "{column.name}" is in the table\'s CLUSTER BY, and must stay.'
+                    f'Column "{column.name}" is in the table\'s CLUSTER BY, and must stay.'
                 )
+            for index in snapshot.definitions.indexes(old):
+                if column.id in index.input_ids:
+                    _check_goes_with(index, column, cascades)
+                    removed += snapshot.entries_of_index(index)
         return with_cascading_drops(snapshot, Change(OPERATION, [new], removed), cascades)
 
     transaction.apply(pending_op)
@@ -322,10 +319,11 @@ def _check_name_free(table: Table, name: str) -> None:
         raise ProgrammingError(f'Table "{table.name}" already has a column "{name}".')
 
 
-def _layout_keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None:
-    """Return the table's own order, or an index of a user's, that is keyed on the column."""
-    for layout in (Layout.from_table(table), *snapshot.definitions.index_layouts(table)):
-        keys = layout.index.input_ids if layout.index else {key.column_id for key in layout.keys}
-        if column.id in keys and not (layout.index and layout.index.is_advised):
-            return layout
-    return None
+def _check_goes_with(index: Index, column: Column, cascades: bool) -> None:
+    """Refuse to drop an index with a column, if it is a constraint or serves other columns too."""
+    is_needless = index.input_ids == {column.id} and not index.is_unique
+    if not (cascades or is_needless or index.is_advised):
+        raise ProgrammingError(
+            f'Column "{column.name}" is a key of index "{index.name}". Drop that first, or add '
+            "CASCADE."
+        )

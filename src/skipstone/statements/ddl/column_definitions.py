@@ -15,12 +15,13 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.schema.schema_objects import ObjectKind, Progression, SchemaObject
 from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.expr.column_references import column_references, with_replacements
+from skipstone.plan.expr.column_references import column_references
 from skipstone.sql.ast_statements import ColumnSpec, Identity
 from skipstone.sql.codegen import sequence_calls
 from skipstone.sql.codegen.ddl import column_definitions, table_elements
 from skipstone.sql.codegen.projection import input_name
 from skipstone.sql.lexer.name_scan import scan_names
+from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.time_functions import clock_functions
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser.clauses import without_query

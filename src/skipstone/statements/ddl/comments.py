@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from skipstone.common.identifiers import fold_case
@@ -18,7 +19,7 @@ from skipstone.sql.parser.schema_objects import KINDS, CommentOn
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.column_definitions import with_column
 from skipstone.statements.ddl.indexes.definition import find_index
-from skipstone.statements.ddl.schema_objects import find_named
+from skipstone.statements.ddl.schema_objects import named_object
 from skipstone.statements.ddl.temp_objects import run_temp_ddl
 from skipstone.statements.ddl.views import check_view
 from skipstone.statements.results import StatementResult
@@ -32,7 +33,7 @@ def comment_on(
         return StatementResult()
     context.transaction.check_writable()
     target, comment = commented(context.namespace, statement), statement.comment
-    edit: Callable[[Any], Any] = lambda old: replace(old, comment=comment)  # noqa: E731
+    edit: Callable[[Any], Any] = partial(replace, comment=comment)
     if statement.kind == "COLUMN":
         assert isinstance(target, Table | View)
         edit = _column_editor(context, target, statement.name[-1], comment)
@@ -64,8 +65,7 @@ def commented(namespace: Namespace, statement: CommentOn) -> Relation | Index | 
     if not (name := _owner_name(statement)):
         raise ProgrammingError("Name the column with its table, as in t.c.")
     if statement.kind in KINDS:
-        found = find_named(namespace, statement.kind, name)
-        return found or namespace.object(KINDS[statement.kind], name)
+        return named_object(namespace, statement.kind, name)
     if statement.kind == "INDEX":
         return find_index(namespace, name, None)[1]
     check_not_index_table(relation := namespace.find(name))

@@ -13,13 +13,11 @@ from skipstone.model.schema.definitions import (
     Index,
     Option,
     Relation,
-    SortColumn,
     Table,
     View,
 )
 from skipstone.model.state.snapshot import Definitions
 from skipstone.sql.codegen import ddl, sequence_calls
-from skipstone.sql.codegen.row_expressions import readable
 from skipstone.sql.parser import hive
 from skipstone.sql.quoting import identifier, identifiers, literal
 
@@ -45,7 +43,8 @@ def for_view(view: View, columns: Iterable[str] = ()) -> list[str]:
     parts = ["CREATE MATERIALIZED VIEW" if view.materialization else "CREATE VIEW", _name(view)]
     parts += [f"({identifiers(view.aliases)})"] * bool(view.aliases)
     if view.materialization and (order := view.materialization.cluster_by):
-        parts.append(f"CLUSTER BY {_keys(order, dict(enumerate(map(identifier, columns), 1)))}")
+        names = dict(enumerate(map(identifier, columns), 1))
+        parts.append(f"CLUSTER BY {ddl.key_list(order, names)}")
     return [f"{' '.join(parts)} AS\n{view.sql}", *ddl.comments_on(view, _name(view))]
 
 
@@ -85,7 +84,7 @@ def _table(definitions: Definitions, table: Table) -> str:
         )
         lines.append(f"PARTITIONED BY ({', '.join(fields)})")
     if table.cluster_by:
-        lines.append(f"CLUSTER BY {_keys(table.cluster_by, names)}")
+        lines.append(f"CLUSTER BY {ddl.key_list(table.cluster_by, names)}")
     lines += _storage(table.text_format)
     header = {n: v for n, v in table.text_format.items() if n == hive.HEADER_LINES}
     if properties := properties_of(table) | header:
@@ -110,8 +109,7 @@ def _external(table: Table) -> str:
 
 
 def _index(table: Table, index: Index) -> Iterator[str]:
-    computed = {e.column.id: f"({readable(e.sql, table.columns)})" for e in index.expression_keys}
-    keys, name = _keys(index.keys, _column_names(table) | computed), identifier(index.name)
+    keys, name = ddl.index_keys(table, index), identifier(index.name)
     if index.hive:
         parts = [f"CREATE INDEX {name} ON TABLE {_name(table)} {keys} AS {_hive_text(index.kind)}"]
         parts += ["WITH DEFERRED REBUILD"] * (index.only_for is not None)
@@ -175,10 +173,6 @@ def _hive_text(text: str) -> str:
 
 def _column_names(table: Table) -> dict[int, str]:
     return {each.id: identifier(each.name) for each in table.columns}
-
-
-def _keys(keys: Iterable[SortColumn], names: Mapping[int, str]) -> str:
-    return f"({', '.join(names[each.column_id] + ' DESC' * each.descending for each in keys)})"
 
 
 def _options(options: Mapping[str, Option]) -> str:

@@ -20,13 +20,19 @@ from skipstone.statements.ddl.partitions import drop_partitions
 from skipstone.statements.ddl.replace_table import for_new_generation, start_generation
 from skipstone.statements.ddl.schema_objects import drop_object
 from skipstone.statements.ddl.schemas import drop_schema
-from skipstone.statements.ddl.temp_objects import run_temp_ddl, run_temp_statement
+from skipstone.statements.ddl.temp_objects import (
+    run_temp_ddl,
+    run_temp_statement,
+    table_of_temp_index,
+)
 from skipstone.statements.results import StatementResult, row_count
 
 
 def drop(context: TransactionContext, statement: Drop, params: Params) -> StatementResult:
     if statement.kind == "SCHEMA":
         drop_schema(context, statement)
+    elif statement.kind == "INDEX" and (table := table_of_temp_index(context.namespace, statement)):
+        run_temp_ddl(context, table, statement.text)
     elif statement.kind == "INDEX":
         drop_index(context, statement)
     elif statement.kind in KINDS and not drops_temp_macro(context.namespace, statement):

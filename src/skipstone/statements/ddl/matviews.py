@@ -12,10 +12,11 @@ from dataclasses import replace
 
 from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.engine.engine import Engine
-from skipstone.errors import AccessError, ProgrammingError, did_you_mean
+from skipstone.errors import AccessError, ConflictError, ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import DefinerView, Materialization, SortColumn, Table, View
+from skipstone.model.state.change import Change
 from skipstone.model.state.privileges import Privilege
-from skipstone.model.state.snapshot import Definitions
+from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.read.visibility import readable, require
@@ -105,7 +106,16 @@ def define_matview(
         raise ProgrammingError(f'"{view.name}" cannot read itself.')
     assert view.materialization is not None
     view = replace(view, materialization=replace(view.materialization, dependencies=dependencies))
-    context.transaction.apply(lambda snapshot: creation_change(snapshot, operation, view, old=old))
+    objects = context.snapshot.definitions.objects
+    names = context.plan_cache.mentioned_names(view.sql).names
+
+    def pending_op(snapshot: Snapshot) -> Change:
+        for key, each in objects.items():
+            if fold_case(each.name) in names and snapshot.definitions.objects.get(key) != each:
+                raise ConflictError(f'Another transaction has replaced or dropped "{each.name}".')
+        return creation_change(snapshot, operation, view, old=old)
+
+    context.transaction.apply(pending_op)
     context.refreshed_views += check_dependent_views(context, view)
     return view
 

@@ -139,17 +139,24 @@ def find_named(namespace: Namespace, kind: str, name: tuple[str, ...]) -> Schema
     return found or (namespace.find_object(ObjectKind.TABLE_MACRO, name) if is_macro else None)
 
 
+def named_object(namespace: Namespace, kind: str, name: tuple[str, ...]) -> SchemaObject:
+    """Return what `find_named` does, or raise if there is no such object."""
+    return find_named(namespace, kind, name) or namespace.object(KINDS[kind], name)
+
+
 def drop_object(context: TransactionContext, statement: Drop) -> None:
     context.transaction.check_writable()
-    found = find_named(context.namespace, statement.kind, statement.name)
-    if found is None and statement.if_exists:
+    if statement.if_exists and not find_named(context.namespace, statement.kind, statement.name):
         return
-    old = found or context.namespace.object(KINDS[statement.kind], statement.name)
+    old = named_object(context.namespace, statement.kind, statement.name)
     users: list[Table] = tables_using(context.snapshot.definitions, old)
     if users and not statement.cascade:
         raise ProgrammingError(
             f'Table "{users[0].name}" uses the {old.kind.noun} "{old.name}". CASCADE drops both.'
         )
+    owner = context.snapshot.definitions.table(old.table_id or "")
+    if owner and not statement.cascade:
+        raise ProgrammingError(f'Table "{owner.name}" owns the sequence "{old.name}". Add CASCADE.')
 
     def pending_op(snapshot: Snapshot) -> Change:
         _check_unchanged(snapshot.definitions.by_id.get(old.id), old, old.name)
@@ -183,5 +190,13 @@ def _checking_matviews(
         if mentioned(each.sql).names & definitions.object_names
     }
     yield
+    known = {each.id for each in context.snapshot.definitions.materialized}
+
+    def check_no_new_view(snapshot: Snapshot) -> None:
+        for each in snapshot.definitions.materialized:
+            if each.id not in known and fold_case(name) in mentioned(each.sql).names:
+                raise ConflictError(f'Another transaction has changed what uses "{name}".')
+
+    context.transaction.apply(check_no_new_view, always=True)
     views = [each for each in context.snapshot.definitions.materialized if each.id in ids]
     context.refreshed_views += check_matviews(context, views, name)

@@ -14,7 +14,7 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.read.query_runner import PrepareOptions
-from skipstone.sql.ast_statements import CreateTemporary, Insert, SetVariable
+from skipstone.sql.ast_statements import CreateTemporary, Drop, Insert, SetVariable
 from skipstone.sql.lexer.name_scan import scan_names
 from skipstone.sql.lexer.parameters import Params
 from skipstone.statements.context.temp_undo import FOREIGN_KEY_REFUSAL
@@ -85,6 +85,13 @@ def run_temp_ddl(
     ):
         cursor.run_as_written(text, params)
     context.planner_state.reread_temp_objects(view=view)
+
+
+def table_of_temp_index(namespace: Namespace, statement: Drop) -> Name | None:
+    """Return the temporary table whose index a DROP INDEX names, if it names such an index."""
+    *qualifiers, name = map(fold_case, statement.name)
+    table = None if statement.table else namespace.temp_objects.indexes.get(name)
+    return (table,) if table and namespace.is_temporary((*qualifiers, table)) else None
 
 
 def modify_temp_table(

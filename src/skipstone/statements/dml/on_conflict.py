@@ -20,7 +20,6 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.plan.access_path import AccessPath
-from skipstone.plan.expr.column_references import with_replacements
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
 from skipstone.read.query_runner import INTERNAL_QUERY
 from skipstone.sql.ast_statements import Insert, OnConflict
@@ -35,6 +34,7 @@ from skipstone.sql.lexer.parameters import (
     values_used_in,
     with_named_parameters,
 )
+from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.parser.clauses import without_query

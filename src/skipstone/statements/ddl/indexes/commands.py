@@ -32,6 +32,7 @@ from skipstone.statements.ddl.indexes.definition import (
 )
 from skipstone.statements.ddl.indexes.show import build_receipt
 from skipstone.statements.ddl.partitions import partition_choice
+from skipstone.statements.ddl.temp_objects import run_temp_ddl
 from skipstone.statements.results import StatementResult
 from skipstone.write.transaction import Transaction, check_unchanged
 
@@ -48,6 +49,9 @@ def create_index(
     """
     if statement.or_replace:
         raise NotSupportedError("An index cannot be replaced in one step. DROP INDEX first.")
+    if context.namespace.is_temporary(statement.table):  # which DuckDB keeps, and indexes itself
+        run_temp_ddl(context, statement.table, statement.text)
+        return StatementResult()
     context.transaction.check_writable()
     table, name = context.namespace.table(statement.table), statement.name[-1]
     if statement.is_unique and (statement.kind != "sorted" or statement.hive or table.external):

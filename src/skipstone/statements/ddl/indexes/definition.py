@@ -65,16 +65,15 @@ _NUMBERS = (TypeFamily.NUMBER, TypeFamily.FLOAT, TypeFamily.BOOLEAN)
 def define_index(context: TransactionContext, table: Table, statement: CreateIndex) -> Index:
     """Return the checked definition of the index that a CREATE INDEX describes."""
     is_summary = isinstance(handler_of(statement.kind), SummaryHandler)
-    found = [_index_key(context, table, key) for key in statement.keys]
+    specs = list(dict.fromkeys(statement.keys))  # to sort by a key again changes nothing
+    found = [_index_key(context, table, key) for key in specs]
     columns = [each.column if isinstance(each, ExpressionKey) else each for each in found]
     for column in columns:
         _check_key(column, is_summary, columns)
     if is_summary and statement.include:
         raise ProgrammingError(f"A {statement.kind} index holds no rows, so it takes no INCLUDE.")
     include = tuple(table.column(name).id for name in statement.include or ())
-    keys = (
-        SortColumn(c.id, key.descending) for c, key in zip(columns, statement.keys, strict=True)
-    )
+    keys = (SortColumn(c.id, key.descending) for c, key in zip(columns, specs, strict=True))
     index = Index(
         new_id(), table.id, statement.name[-1], statement.kind, tuple(keys),
         include if include or is_summary else None, statement.options, is_summary=is_summary,
