@@ -7,7 +7,7 @@ import shutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import write_deltalake
+from deltalake import convert_to_deltalake, write_deltalake
 
 import skipstone
 
@@ -76,6 +76,17 @@ def test_a_rewrite_that_keeps_size_and_time(db, lake, tmp_path, other_refreshes)
         db.sql(statement)
         assert db.sql("FROM e WHERE a IN (2, 8)").fetchall() == [(8,)]
         assert db.sql("FROM total").fetchall() == [(24,)]
+
+
+def test_a_delta_table_that_is_made_anew_with_the_same_file_names(db, tmp_path):
+    for values in ([1, 2, 3], [7, 8, 9]):
+        shutil.rmtree(folder := tmp_path / "delta", ignore_errors=True)
+        folder.mkdir()
+        put(folder / "part-0.parquet", values)
+        convert_to_deltalake(folder)
+        db.sql(f"CREATE EXTERNAL TABLE IF NOT EXISTS e FROM '{folder}'")
+        db.sql("CREATE INDEX IF NOT EXISTS i ON e (a)")
+        assert db.sql("FROM e WHERE a IN (2, 8)").fetchall() == [(values[1],)]
 
 
 def test_a_rewritten_csv_file_leaves_the_footer_cache_on(db, tmp_path):

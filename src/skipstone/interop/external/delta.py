@@ -20,7 +20,7 @@ from skipstone.interop.external.listing import (
     Listing,
     SourceFile,
     blob_text,
-    immutable_file,
+    data_file,
 )
 from skipstone.interop.paths import DELTA_LOG
 from skipstone.store.backend.external_files import ExternalFiles, is_remote
@@ -83,7 +83,7 @@ def listing(external_files: ExternalFiles, location: str, state: str) -> Listing
     vectors = adds["deletion_vector"].to_pylist() if has_vectors else [None] * len(adds)
     deleted, files = deleted_positions(external_files, location, vectors), []
     for at, add in enumerate(adds.select(["path", "size_bytes"]).to_pylist()):
-        entry = immutable_file(logged_path(location, add["path"]), add["size_bytes"])
+        entry = data_file(external_files, logged_path(location, add["path"]), add["size_bytes"])
         constants = {name: values[at] for name, values in texts.items()}
         files.append(SourceFile(entry, constants, deleted[at]))
     mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()

@@ -6,7 +6,6 @@ module also has the helpers for paths, files and errors that the formats share.
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -80,17 +79,24 @@ class Format(Protocol):
         """Return the files of that state, or of a later one."""
 
 
-def immutable_file(path: str, size: int) -> FileInfo:
-    """Return the record of a Delta or Iceberg data file, which is never replaced."""
-    if not is_remote(path):
-        size = os.stat(path).st_size
-    return FileInfo(path, size, 0)
+def data_file(external_files: ExternalFiles, path: str, size: int) -> FileInfo:
+    """Return the record of a data file that a Delta or Iceberg table lists with this size.
+
+    The formats forbid replacing a file. On a disk, the file's times still show it if one is. In S3,
+    they would cost a request for each file.
+    """
+    return FileInfo(path, size, 0) if is_remote(path) else _existing(external_files, path)
+
+
+def _existing(external_files: ExternalFiles, path: str) -> FileInfo:
+    if (found := external_files.file_info(path)) is None:
+        raise OperationalError(f'The file "{path}" of an external table is missing.')
+    return found
 
 
 def read_file(external_files: ExternalFiles, location: str) -> bytes:
     """Return the bytes of a file that a table's metadata names."""
-    if (entry := external_files.file_info(plain_path(location, is_encoded=False))) is None:
-        raise OperationalError(f'The file "{location}" of an external table is missing.')
+    entry = _existing(external_files, plain_path(location, is_encoded=False))
     with external_files.reader(entry) as file:
         return file.read()
 

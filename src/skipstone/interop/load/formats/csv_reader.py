@@ -138,7 +138,8 @@ class CsvReader(FormatReader):
             return f'{counts}, so it lacks column "{names[found]}"'
         if dialect.width > len(names):
             return f"{counts} and then end in a delimiter, as the other rows do"
-        return f'{counts}, the last being column "{names[-1]}"'
+        hint = "If the header is further down, give --skip, which in COPY is SKIP"
+        return f'{counts}, the last being column "{names[-1]}". {hint}'
 
     def use_copy(self, at: int, path: str) -> None:
         self.inputs[at] = replace(self.inputs[at], path=path, compression=None)

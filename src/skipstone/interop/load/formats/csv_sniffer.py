@@ -37,6 +37,7 @@ from skipstone.sql.lexer.size_limits import MAX_COLUMNS
 _log = logging.getLogger("skipstone")
 
 _HEAD_LINES = 200
+_SHOWN_CELLS = 5
 _HEAD_BYTES = 4 << 20
 _DECLARED_DELIMITER = re.compile(rb"sep=([ -~\t])\r?\n")  # a line that Excel reads
 
@@ -110,7 +111,7 @@ def sniff_dialect(source: InputFile, options: FileOptions, expected: Sequence[st
     if options.header is not False and not _is_expected(first, expected):
         _check_quotes(location, first, delimiter, options)
         if len(first.fields) == 1:
-            _check_one_column(location, first, splits, is_one_of_many=len(expected) > 1)
+            _check_one_column(location, first, splits, expected)
     if options.header is None and (other := csv_titles.doubtful_header(records, expected)):
         skip = options.skip + other.lines_above
         raise DataError(
@@ -163,9 +164,10 @@ def sniff_dialect(source: InputFile, options: FileOptions, expected: Sequence[st
 
 def _header_in_doubt(location: str, cells: Sequence[str], skip: int) -> DataError:
     """Return the error for a line that may be a row or a header, below `skip` lines of titles."""
+    shown = ", ".join(cells if len(cells) <= _SHOWN_CELLS else [*cells[:3], "...", cells[-1]])
     also = f" For the lines above it, also give --skip {skip}, or (SKIP {skip})." if skip else ""
     return DataError(
-        f"{location}: This line ({', '.join(cells[:4])}) may be a header or a row. Give --header "
+        f"{location}: This line ({shown}) may be a header or a row. Give --header "
         f"or --no-header, or (HEADER true | false) in COPY.{also}"
     )
 
@@ -297,21 +299,18 @@ def _check_quotes(location: str, header: CsvRecord, delimiter: str, options: Fil
 
 
 def _check_one_column(
-    location: str, header: CsvRecord, splits: dict[str, list[CsvRecord]], is_one_of_many: bool
+    location: str, header: CsvRecord, splits: dict[str, list[CsvRecord]], expected: Sequence[str]
 ) -> None:
-    """Raise or warn if a file that seems to have one column may be a table below a title.
-
-    Args:
-        is_one_of_many: Whether it is loaded into a table of several columns.
-    """
+    """Raise or warn if a file that seems to have one column may be a table below a title."""
     for delimiter, records in splits.items():
         width = usual_width(rows := records[1:])
         alike = [row for row in rows if len(row.fields) == width and not row.has_stray_quote]
         if width < 2 or len(splits) == 1 or len(alike) <= len(rows) * MAJORITY:
             continue
         doubt = _one_column_or_title(location)
-        may_be_text = delimiter in ";|" or (delimiter, width) == (",", 2)
-        if is_one_of_many or not (may_be_text or COLUMN_NAME.fullmatch(header.fields[0])):
+        is_name = COLUMN_NAME.fullmatch(header.fields[0])
+        is_text = all(map(csv_titles.is_prose, alike)) or (delimiter in ";|" and is_name)
+        if len(expected) > 1 or not (is_text or names_any(header.fields, expected)):
             raise DataError(doubt)
         _log.warning("%s", doubt)
 

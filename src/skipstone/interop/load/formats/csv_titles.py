@@ -35,6 +35,8 @@ _WORD = re.compile(rf"{_NOT_MISSING}[^\W\d]\D*$", re.IGNORECASE)
 _DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
 _SPELLED_DATE = re.compile(f"{SPELLED_DATE}|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[ T][0-9].*")
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
+_DIGITS = re.compile("[0-9]+")
+_SPAN = re.compile("[0-9]+([-/][0-9]+|[+])")
 _YEAR = re.compile("(19|20)[0-9]{2}")
 
 
@@ -85,7 +87,7 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
         return second
     if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
         return None
-    is_prose = len(_filled(first)) > 1 and _is_prose(first) and not _is_prose(records[-1])
+    is_phrase = len(_filled(first)) > 1 and is_prose(first) and not is_prose(records[-1])
     has_datum = len(first.fields) > 1 and _has_datum(first)
     for at in _candidates(records):
         record, is_set_apart = records[at], _is_set_apart(records, at)
@@ -95,14 +97,14 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
             if is_unique and len(first.fields) > 1 and _may_be_header(records, at, expected):
                 return record
             continue
-        is_odd = is_prose or _is_comment(first) or len(_filled(first)) < len(_filled(record))
+        is_odd = is_phrase or _is_comment(first) or len(_filled(first)) < len(_filled(record))
         is_odd = is_odd or not all(map(str.strip, _filled(first)))
         if _heads_values(records, at) and (is_odd or has_datum or is_set_apart):
             return record
         is_below_two_values = len(first.fields) == 1 and at == 2
         if _has_names(record.fields) and (is_odd or is_below_two_values) and is_set_apart:
             return record
-    is_remark = first.text.startswith(b"# ") or (is_prose and (has_datum or _is_comment(first)))
+    is_remark = first.text.startswith(b"# ") or (is_phrase and (has_datum or _is_comment(first)))
     return second if is_remark and _overlap(first, second) and _has_names(second.fields) else None
 
 
@@ -121,7 +123,7 @@ def may_be_one_column(
     are_words = all(len(e.fields) == 1 and e.fields[0].strip().isalpha() for e in records[:at])
     if at > 1 and are_words and not is_named:
         return not (is_marked and _stands_out(records, at, expected))
-    would_be_quoted = is_usual and not _is_prose(records[at]) and is_marked
+    would_be_quoted = is_usual and not is_prose(records[at]) and is_marked
     is_plain_header = (is_usual or is_marked) and _stands_out(records, at, expected)
     is_table = _is_comment(records[0]) or would_be_quoted or is_plain_header
     return all(len(title.fields) == 1 for title in records[:at]) and not is_table
@@ -130,36 +132,64 @@ def may_be_one_column(
 def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool | None:
     """Whether the first line is a header, or None if that is in doubt.
 
-    It is if it names a column of the table, or plainly heads a new pivot table. It is not if it has
-    numbers or dates wherever the rows below it have, and it is in doubt if it has any other. A line
-    of words with none of the table's names may be a header with other names, or a faulty row.
+    It is if it names a column of the table, plainly heads a new pivot table, or has nothing that
+    looks like a value. It is not if it has numbers or dates like those of the rows, wherever these
+    have any. A line of words with none of the table's names may be a header with other names, or a
+    faulty row.
     """
     if names_any(first, expected):
         return True
     if len(first) > 2 and _are_periods(first, rest):
         return None if expected or _may_be_amounts(first) else True
-    if _numbers_columns(first, rest):
-        return None
     typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
     data = list(filter(DATUM.fullmatch, typed))
     has_date = any(map(_SPELLED_DATE.fullmatch, _typed(first, rest, _SPELLED_DATE)))
     if (data or has_date) and data == typed:
-        return False
+        return None if _may_label_columns(first, rest) else False
+    return None if expected or has_date or _has_value(first, rest) else True
+
+
+def _has_value(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a line has a datum, a missing value above numbers, or a code like one below it.
+
+    Empty fields at the start are pandas' unnamed index. A code is such as `A-100` or `$12.50`.
+    """
+    cells = [cell.strip() for cell in first]
+    unnamed = len(cells) - len(list(dropwhile(not_, cells)))
+    above_values = _typed(cells[unnamed:], [row[unnamed:] for row in rest], _VALUE)
     return (
-        None if expected or has_date or any(map(DATUM.fullmatch, map(str.strip, first))) else True
+        any(map(DATUM.fullmatch, cells))
+        or any(cell in ("", *MISSING) or cell.lower() == "nan" for cell in above_values)
+        or any(_DIGITS.search(c) and _is_like_below(c, at, rest) for at, c in enumerate(cells))
     )
 
 
+def _is_like_below(cell: str, at: int, rows: list[list[str]]) -> bool:
+    """Whether a column has a value that differs from the cell only in its digits."""
+    shape = _DIGITS.sub("0", cell)
+    return any(_DIGITS.sub("0", row[at].strip()) == shape for row in rows if at < len(row))
+
+
+def _may_label_columns(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a line of numbers may be names: years in a row, or spans such as `0-17`."""
+    cells = [cell.strip() for cell in first]
+    has_years = sum(map(bool, map(_YEAR.fullmatch, cells))) > 2 and not _may_be_amounts(cells)
+    spans = [(at, cell) for at, cell in enumerate(cells) if _SPAN.fullmatch(cell)]
+    has_span = bool(rest) and not all(_is_like_below(cell, at, rest) for at, cell in spans)
+    return has_years or has_span or _numbers_columns(cells, rest)
+
+
 def _may_be_amounts(fields: list[str]) -> bool:
-    """Whether a line's rising years may be a row's numbers: there is one, or they have gaps."""
+    """Whether a line's years may be a row's numbers: there is one, or they have gaps."""
     years = [int(cell) for cell in map(str.strip, fields) if _YEAR.fullmatch(cell)]
-    return len(years) == 1 or any(later != year + 1 for year, later in pairwise(years))
+    return len(years) == 1 or any(abs(one - other) != 1 for one, other in pairwise(years))
 
 
 def _numbers_columns(first: list[str], rest: list[list[str]]) -> bool:
     """Whether a line is `0,1,2` above fractions, as pandas writes for a frame with no names."""
-    is_count = first == [str(at) for at in range(max(len(first), 2))]
-    return is_count and bool(rest) and all("." in cell for cell in rest[0])
+    names = first[first[0] == "" :]  # after any unnamed index
+    is_count = names == [str(at) for at in range(max(len(names), 2))]
+    return is_count and bool(rest) and all("." in cell for cell in rest[0][-len(names) :])
 
 
 def names_any(fields: list[str], expected: Sequence[str]) -> bool:
@@ -223,7 +253,7 @@ def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
         return (
             _is_set_apart(records, at)
             and (is_narrower or not _overlap(line, header))
-            and (_has_datum(line) or (_is_prose(line) and not _is_prose(header)))
+            and (_has_datum(line) or (is_prose(line) and not is_prose(header)))
         )
 
     return all(map(is_title, above))
@@ -231,7 +261,7 @@ def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
 
 def _may_be_row(line: CsvRecord, header: CsvRecord) -> bool:
     """Whether a line may be a row that stands above its header, as in a file that was sorted."""
-    is_phrase = line.text.startswith(b"# ") or (_is_prose(line) and not _is_prose(header))
+    is_phrase = line.text.startswith(b"# ") or (is_prose(line) and not is_prose(header))
     return len(_filled(line)) > 1 and _overlap(line, header) and not is_phrase
 
 
@@ -320,7 +350,7 @@ def _is_comment(record: CsvRecord) -> bool:
     return record.text.startswith(b"#")
 
 
-def _is_prose(record: CsvRecord) -> bool:
+def is_prose(record: CsvRecord) -> bool:
     """Whether each delimiter has a space after it, as in "March 1, 2024"."""
     return all(cell.startswith(" ") for cell in _filled(record)[1:])
 
@@ -352,7 +382,7 @@ def _typed(first: list[str], rest: list[list[str]], value: re.Pattern[str] = DAT
 
 
 def _are_periods(first: list[str], rest: list[list[str]]) -> bool:
-    """Whether a line has rising years over other values, or several days over plain numbers.
+    """Whether a line has years in order over other values, or several days over plain numbers.
 
     Such a line is the header of a pivot table.
     """
@@ -360,5 +390,6 @@ def _are_periods(first: list[str], rest: list[list[str]]) -> bool:
     below = [row[first.index(names[0])] for row in rest if names and names[0] in first[: len(row)]]
     if len(names) > 1 and all(map(_DAY.fullmatch, names)):
         return bool(below) and all(map(_NUMBER.fullmatch, filter(None, below)))
-    are_years = all(map(_YEAR.fullmatch, names)) and names == sorted(set(names))
+    is_ordered = sorted(set(names)) in (names, names[::-1])
+    are_years = all(map(_YEAR.fullmatch, names)) and is_ordered
     return bool(below) and are_years and not any(map(_YEAR.fullmatch, below))
