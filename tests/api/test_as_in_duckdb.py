@@ -126,6 +126,7 @@ def test_a_star_does_not_show_rowid(twins):
         "FROM late",
     ):
         twins.check(query)
+    assert twins.db.sql("DELETE FROM u WHERE a = 2 RETURNING *, rowid").fetchall() == [(2, "x", 2)]
     twins.run("UPDATE t SET b = 7 WHERE t.rowid < 2")
     twins.check("FROM t")
 

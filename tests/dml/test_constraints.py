@@ -210,3 +210,15 @@ def test_constraints_are_added_and_dropped(db):
     assert rows(db, "SHOW INDEXES") == []
     with pytest.raises(NotSupportedError, match="CASCADE"):
         db.sql("CREATE TABLE u (a INT PRIMARY KEY, b INT REFERENCES u ON DELETE CASCADE)")
+
+
+@pytest.mark.parametrize("key", ["PRIMARY KEY", "UNIQUE"])
+def test_equal_rows_of_one_key_count_once_in_do_update(twins, key):
+    twins.run(f"CREATE TABLE t (k INT {key}, n INT, l INT[]); INSERT INTO t VALUES (1, 1, [])")
+    upsert = "INSERT INTO t VALUES {} ON CONFLICT DO UPDATE SET n = excluded.n + 1"
+    twins.run(upsert.format("(1, 5, [NULL]), (2, 7, NULL), (1, 5, [NULL]), (2, 7, NULL)"))
+    with pytest.raises(IntegrityError, match='"k: 3" comes twice'):
+        twins.db.sql(upsert.format("(3, 5, [1]), (1, 1, []), (3, 5, [2])"))
+    with pytest.raises(IntegrityError, match='"k: 1" comes twice'):
+        twins.db.sql(upsert.format("(1, 5, []), (1, 5, [])") + " + t.n")
+    twins.check("FROM t")

@@ -85,7 +85,7 @@ _UNPLANNED_TIME_TRAVEL = (
 )
 # Generated SQL reports a broken constraint with error(), which DuckDB takes for invalid input.
 _OWN_CHECK = (
-    "(?s)Invalid Input Error: (Constraint Error: (NOT NULL constraint|Merge error|A key) .*)"
+    "(?s)Invalid Input Error: (Constraint Error: (NOT NULL constraint|Merge error|The key) .*)"
 )
 _EXTENSION_ADVICE = r"(?s)\s*Please try installing and loading .*"
 _NO_EXTENSIONS = "\nSkipstone loads no extensions of DuckDB."

@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 
+from skipstone.engine.shadow_catalog import check_syntax
 from skipstone.errors import ProgrammingError
 from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.literal_values import PARAMETER, literal_rows
@@ -40,6 +41,9 @@ def prepare(context: TransactionContext, statement: Prepare, params: Params) -> 
         mentioned.calls & {"at", "changes"}
         or mentioned.names & {"overwrite", "partition", "show", *_PIVOTS}
     )
+    if mentioned.names & _PIVOTS and isinstance(inner, st.Query):
+        with context.engine.cursor() as cursor:
+            check_syntax(cursor, inner.text)
     if is_duckdbs and shadow.can_bind(inner.text, None):
         with shadow.session_cursor(inner.text) as cursor:
             cursor.signature(inner.text)

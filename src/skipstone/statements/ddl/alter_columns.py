@@ -10,7 +10,7 @@ import logging
 from dataclasses import replace
 
 from skipstone.common.identifiers import fold_case
-from skipstone.errors import IntegrityError, ProgrammingError
+from skipstone.errors import ConflictError, IntegrityError, ProgrammingError
 from skipstone.model.schema.constraints import ConstraintKind
 from skipstone.model.schema.definitions import Column, Index, Table
 from skipstone.model.state.change import Change, MetadataEntry
@@ -127,6 +127,7 @@ def redefine(transaction: Transaction, old: Table, new: Table, cascades: bool = 
     Args:
         cascades: Whether to drop all the indexes and materialized views that it would break.
     """
+    known = transaction.snapshot.definitions.by_id
 
     def pending_op(snapshot: Snapshot) -> Change:
         check_same_definition(snapshot, old)
@@ -138,6 +139,8 @@ def redefine(transaction: Transaction, old: Table, new: Table, cascades: bool = 
                 )
             for index in snapshot.definitions.indexes(old):
                 if column.id in index.input_ids:
+                    if index.id not in known and not index.is_advised:
+                        raise ConflictError(f'Another transaction has indexed "{column.name}".')
                     _check_goes_with(index, column, cascades)
                     removed += snapshot.entries_of_index(index)
         return with_cascading_drops(snapshot, Change(OPERATION, [new], removed), cascades)

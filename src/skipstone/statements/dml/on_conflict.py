@@ -7,21 +7,21 @@ need no MERGE: the row writer itself chooses among the rows that share a key.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from skipstone.common.identifiers import fold_case, new_id
-from skipstone.engine.cursor import EngineCursor
-from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
+from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.plan.access_path import AccessPath
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
-from skipstone.read.query_runner import INTERNAL_QUERY
+from skipstone.read.query_runner import INTERNAL_QUERY, PreparedQuery
 from skipstone.sql.ast_statements import Insert, OnConflict
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.key_expressions import comparable_value
@@ -49,12 +49,15 @@ from skipstone.sql.parser.update_delete_merge import (
 from skipstone.sql.quoting import identifier
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.dml.direct_changes import OldRows, find_conflicting, updated_rows
-from skipstone.statements.dml.unique_conflicts import conflicting_rows, without_order
+from skipstone.statements.dml.unique_conflicts import (
+    conflicting_rows,
+    without_order,
+    without_repeats,
+)
 from skipstone.statements.dml.update_delete_merge import in_users_words, run_changes_query
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification, has_declared_keys
 from skipstone.table.caches.memtable import MemtableBatch
-from skipstone.table.lake import Lake
 from skipstone.table.upsert.key_resolution import KeyResolver
 from skipstone.table.upsert.merge_policy import UNIQUE
 from skipstone.write.coercion import columns_to_fill
@@ -150,35 +153,20 @@ def insert_or_update(
             None,
             INTERNAL_QUERY._replace(needs_session_cursor=is_temporary, clock_functions=clock),
         )
-        with plan as prepared, ExitStack() as stack:
-            cursor, old = prepared.cursor, Projection(table.columns, (OWN_ROW_ID,))
-            if keys:
-                evaluator = context.planner_state.evaluator
-                scans = KeyScans(context.lake, context.snapshot, evaluator, cursor)
-                pending, verb = incoming.finish(), insert.on_conflict.verb
-                source = prepared.scanner.pending_rows(old, pending.parts)
-                target, source = conflicting_rows(scans, table, keys, verb, source, pending.rows)
-                is_small = not any(isinstance(each, Cube) for each in pending.parts)
-            else:
-                target = prepared.scanner.pending_rows(old, [])
-                if found:
-                    target = found.sql(prepared.scanner)
-                elif new:
-                    _check_distinct_keys(context.lake, cursor, table, new)
-                    resolver = KeyResolver(context.lake, cursor, table, context.snapshot, new)
-                    stack.enter_context(resolver.diagnosing())
-                    target = resolver.candidates(old)
-                source = prepared.scanner.pending_rows(
-                    Projection(table.columns), [new] if new else []
+        with plan as prepared:
+            sides = (
+                _on_unique_keys(context, prepared, table, incoming, keys, insert.on_conflict)
+                if keys
+                else _on_primary_key(context, prepared, table, new, found, insert.on_conflict)
+            )
+            with sides as (target, source, is_small):
+                key = keys[0].columns if keys else table.primary_key_columns
+                merge = _as_merge(insert, table, key)
+                old = Target.of_query(table, target, insert.alias)
+                changes = changes_query(merge, old, _source(table, source))
+                deleted, count, returned = run_changes_query(
+                    prepared.cursor, changes, merge, rows, named, is_small
                 )
-                is_small = not isinstance(new, Cube)
-            merge = _as_merge(insert, table, keys[0].columns if keys else table.primary_key_columns)
-            changes = changes_query(
-                merge, Target.of_query(table, target, insert.alias), _source(table, source)
-            )
-            deleted, count, returned = run_changes_query(
-                cursor, changes, merge, rows, named, is_small
-            )
     add_rows("INSERT", rows, deleted)
     if returned is None:
         return row_count(context.engine, count, access_paths)
@@ -196,16 +184,54 @@ def _without_duckdb(
     return None if has_nulls else new
 
 
-def _check_distinct_keys(
-    lake: Lake, cursor: EngineCursor, table: Table, new: MemtableBatch | Cube
-) -> None:
-    """Refuse incoming rows that repeat a primary key among themselves."""
-    resolver = KeyResolver(lake, cursor, table, Snapshot(), new)
-    if new.end_row > 1 and (repeated := resolver.matches(UNIQUE, range(0)).discarded):
-        raise IntegrityError(
-            f'Constraint Error: The key "{resolver.key_at(repeated.min())}" comes twice in one '
-            "INSERT, and ON CONFLICT DO UPDATE changes a row once."
-        )
+class _Sides(NamedTuple):
+    """Queries of the MERGE's target and source. `is_small` says whether the source is in memory."""
+
+    target: str
+    source: str
+    is_small: bool
+
+
+@contextmanager
+def _on_unique_keys(
+    context: TransactionContext,
+    prepared: PreparedQuery,
+    table: Table,
+    incoming: RowWriter,
+    keys: Sequence[Key],
+    clause: OnConflict,
+) -> Iterator[_Sides]:
+    evaluator, pending = context.planner_state.evaluator, incoming.finish()
+    scans = KeyScans(context.lake, context.snapshot, evaluator, prepared.cursor)
+    source = prepared.scanner.pending_rows(Projection(table.columns, (OWN_ROW_ID,)), pending.parts)
+    target, source = conflicting_rows(scans, table, keys, clause, source, pending.rows)
+    yield _Sides(target, source, not any(isinstance(each, Cube) for each in pending.parts))
+
+
+@contextmanager
+def _on_primary_key(
+    context: TransactionContext,
+    prepared: PreparedQuery,
+    table: Table,
+    new: MemtableBatch | Cube | None,
+    found: OldRows | None,
+    clause: OnConflict,
+) -> Iterator[_Sides]:
+    """Yield the sides for the `new` rows. `found` has the old ones, if a direct lookup got them."""
+    scanner, with_ids = prepared.scanner, Projection(table.columns, (OWN_ROW_ID,))
+    source = scanner.pending_rows(Projection(table.columns), [new] if new else [])
+    is_small = not isinstance(new, Cube)
+    if found or not new:
+        target = found.sql(scanner) if found else scanner.pending_rows(with_ids, [])
+        yield _Sides(target, source, is_small)
+        return
+    alone = KeyResolver(context.lake, prepared.cursor, table, Snapshot(), new)
+    if new.end_row > 1 and alone.matches(UNIQUE, range(0)).discarded:
+        key = Key.of(table, [each.id for each in table.primary_key_columns])
+        source = without_repeats(table, [key], clause, scanner.pending_rows(with_ids, [new]))
+    resolver = KeyResolver(context.lake, prepared.cursor, table, context.snapshot, new)
+    with resolver.diagnosing():
+        yield _Sides(resolver.candidates(with_ids), source, is_small)
 
 
 def _excluded_as(name: str, text: str) -> str:

@@ -58,6 +58,8 @@ from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
 _MAX_ROWS_IN_MEMORY, _MAX_BYTES_IN_MEMORY = 300_000, 70 << 20  # a full block is within both
+# What RETURNING may name besides the table's columns, and the column of the changes that has it.
+_RETURNED_TOO = {"MERGE": ("merge_action", ACTION), "DELETE": (ROWID, OLD_ROW_ID)}
 
 
 def modify(context: TransactionContext, statement: Modify, params: Params) -> StatementResult:
@@ -285,9 +287,10 @@ def _returned(
     values = ", ".join(f"{by_id[each.id]} AS {identifier(each.name)}" for each in table.columns)
     select, alias = f"SELECT {statement.returning}\n", identifier(statement.alias)
     query = f"{select}FROM (SELECT {values} FROM {changes}) AS {alias}"
-    if statement.verb == "MERGE" and "merge_action" in scan_names(select).names:
-        # As a lateral column, merge_action can be named, but a star does not include it.
-        actions = f"(SELECT *, {ACTION} AS merge_action FROM {changes})"
+    name, column = _RETURNED_TOO.get(statement.verb, ("", ""))
+    if column and name in scan_names(select).names:
+        # As a lateral column, it can be named, but a star does not include it.
+        actions = f"(SELECT *, {column} AS {name} FROM {changes})"
         query = f'SELECT "the result".* FROM {actions}, ({select}FROM (SELECT {values}) AS {alias})'
         query += ' AS "the result"'
     return cursor.materialize(query, values_used_in(select, params))
