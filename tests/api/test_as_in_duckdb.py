@@ -123,6 +123,7 @@ def test_a_star_does_not_show_rowid(twins):
         "SELECT t.rowid, *, u.rowid FROM t JOIN u USING (a)",
         "SELECT x.*, u.* FROM t x JOIN u ON x.rowid = u.a",
         "SELECT * FROM t WHERE rowid IN (SELECT min(rowid) FROM t GROUP BY a % 2)",
+        "SELECT * FROM t SEMI JOIN u ON u.rowid = t.a",
         "FROM late",
     ):
         twins.check(query)

@@ -116,7 +116,7 @@ def test_generated_columns_follow_every_write(twins, tmp_path):
         twins.db.sql("ALTER TABLE t DROP n")
     twins.db.sql("ALTER TABLE t ADD half AS (d // 2)")
     assert rows(twins.db, "SELECT count(*) FROM t WHERE half <> n") == [(0,)]
-    twins.db.sql("CREATE OR REPLACE TABLE t PARTITIONED BY () AS SELECT * REPLACE (9 AS n) FROM t")
+    twins.db.sql("CREATE OR REPLACE TABLE t PARTITIONED BY () AS FROM t; UPDATE t SET n = 9")
     assert rows(twins.db, "SELECT DISTINCT d, half FROM t") == [(18, 9)]
     with pytest.raises(NotSupportedError, match="same value"):
         twins.db.sql("CREATE TABLE u (a INT, b AS (random()))")
@@ -252,3 +252,10 @@ def test_comments_are_listed(twins):
         COMMENT ON SEQUENCE s IS 'counts'; COMMENT ON MACRO m IS 'same'; ALTER TABLE t ADD b INT""")
     for listing in ("tables", "views", "columns", "sequences", "functions"):
         twins.check(f"SELECT comment FROM duckdb_{listing}() WHERE comment IS NOT NULL")
+
+
+def test_a_replacement_keeps_the_values_that_it_gives_a_generated_column(db, caplog):
+    db.sql("CREATE TABLE g (a INT, b INT GENERATED ALWAYS AS (a * 2)); INSERT INTO g VALUES (1)")
+    db.sql("CREATE OR REPLACE TABLE g (PRIMARY KEY (a)) AS SELECT a, b * 100 AS b FROM g")
+    assert rows(db, "FROM g") == [(1, 200)]
+    assert 'expression for "b"' in caplog.text

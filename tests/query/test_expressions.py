@@ -191,9 +191,9 @@ def test_an_expression_index_follows_writes_renames_and_settings(twins):
     twins.db.sql("INSERT INTO t VALUES (-1, 'no number'); OPTIMIZE")
     assert twins.db.sql("SHOW INDEX ON t").fetchall()[0][-1] == 1.0
     assert twins.db.check() == []
-    for change in ("DROP b", "ALTER b TYPE BLOB"):
-        with pytest.raises(skipstone.ProgrammingError, match='"half"'):
-            twins.db.sql(f"ALTER TABLE t {change}")
+    with pytest.raises(skipstone.ProgrammingError, match='"half"'):
+        twins.db.sql("ALTER TABLE t ALTER b TYPE BLOB")
+    assert twins.db.sql("ALTER TABLE t DROP b; SHOW INDEX ON t").fetchall() == []
 
 
 @pytest.mark.parametrize("key", ["x::DATE", "v::DATE"])

@@ -87,6 +87,8 @@ def test_a_delta_table_that_is_made_anew_with_the_same_file_names(db, tmp_path):
         db.sql(f"CREATE EXTERNAL TABLE IF NOT EXISTS e FROM '{folder}'")
         db.sql("CREATE INDEX IF NOT EXISTS i ON e (a)")
         assert db.sql("FROM e WHERE a IN (2, 8)").fetchall() == [(values[1],)]
+    (folder / "part-0.parquet").chmod(0o640)  # which is no change of the table
+    assert db.sql("FROM e").fetchall() == [(7,), (8,), (9,)]
 
 
 def test_a_rewritten_csv_file_leaves_the_footer_cache_on(db, tmp_path):

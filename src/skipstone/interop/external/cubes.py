@@ -38,11 +38,11 @@ _ALL_NULL = ColumnStats(None, None, has_nulls=True, has_values=False)
 
 
 def checksum_of(file: SourceFile) -> int:
-    """Return a checksum of a file's partition values and deleted rows.
+    """Return a checksum of a file's partition values, deleted rows and `times`.
 
-    If either changes, the file counts as a new one.
+    If any changes, the file counts as a new one.
     """
-    said = ascii(sorted(file.constants.items())).encode()
+    said = ascii([*sorted(file.constants.items()), *file.times]).encode()
     return zlib.crc32(file.deleted.to_array(), zlib.crc32(said))
 
 

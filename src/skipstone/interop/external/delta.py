@@ -18,9 +18,8 @@ from skipstone.interop.external.delta_deletes import deleted_positions, logged_p
 from skipstone.interop.external.listing import (
     FieldLocator,
     Listing,
-    SourceFile,
     blob_text,
-    data_file,
+    logged_file,
 )
 from skipstone.interop.paths import DELTA_LOG
 from skipstone.store.backend.external_files import ExternalFiles, is_remote
@@ -83,9 +82,9 @@ def listing(external_files: ExternalFiles, location: str, state: str) -> Listing
     vectors = adds["deletion_vector"].to_pylist() if has_vectors else [None] * len(adds)
     deleted, files = deleted_positions(external_files, location, vectors), []
     for at, add in enumerate(adds.select(["path", "size_bytes"]).to_pylist()):
-        entry = data_file(external_files, logged_path(location, add["path"]), add["size_bytes"])
+        path = logged_path(location, add["path"])
         constants = {name: values[at] for name, values in texts.items()}
-        files.append(SourceFile(entry, constants, deleted[at]))
+        files.append(logged_file(path, add["size_bytes"], constants, deleted[at]))
     mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
     schema = pa.schema(table.schema().to_arrow())
     return Listing(files, schema, partial(_locator, mode), frozenset(texts))

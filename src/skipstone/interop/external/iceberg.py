@@ -22,10 +22,9 @@ from skipstone.interop.external.iceberg_deletes import DATA, ListedFile, deleted
 from skipstone.interop.external.listing import (
     FieldLocator,
     Listing,
-    SourceFile,
     UnknownStateError,
     blob_text,
-    data_file,
+    logged_file,
     plain_path,
     read_file,
 )
@@ -87,7 +86,7 @@ def listing(external_files: ExternalFiles, location: str, state: str) -> Listing
             raise NotSupportedError(f'"{file.path}" is {file.format}, and not Parquet.')
         constants = dict(_constants(schema, specs[file.spec_id], file.partition))
         gone = deleted.get(file.path, BitMap64())
-        files.append(SourceFile(data_file(external_files, file.path, file.size), constants, gone))
+        files.append(logged_file(file.path, file.size, constants, gone))
     names = dict(_mapped(metadata.name_mapping() or ()))
     folders = filter(None, [metadata.location, metadata.properties.get("write.data.path")])
     paths = [plain_path(folder, is_encoded=False).rstrip("/") for folder in folders]

@@ -6,6 +6,7 @@ module also has the helpers for paths, files and errors that the formats share.
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -40,11 +41,13 @@ class SourceFile:
     Attributes:
         constants: Its partition values as text, by column.
         deleted: The positions of the rows that the source has deleted.
+        times: When it was modified and changed, if `info` leaves that out and it is known.
     """
 
     info: FileInfo
     constants: Mapping[str, str | None] = field(default_factory=dict)
     deleted: BitMap64 = field(default_factory=BitMap64)
+    times: tuple[int, ...] = ()
 
     @property
     def path(self) -> str:
@@ -79,24 +82,25 @@ class Format(Protocol):
         """Return the files of that state, or of a later one."""
 
 
-def data_file(external_files: ExternalFiles, path: str, size: int) -> FileInfo:
-    """Return the record of a data file that a Delta or Iceberg table lists with this size.
+def logged_file(
+    path: str, size: int, constants: Mapping[str, str | None], deleted: BitMap64
+) -> SourceFile:
+    """Return a data file that a Delta or Iceberg table lists with this size.
 
-    The formats forbid replacing a file. On a disk, the file's times still show it if one is. In S3,
-    they would cost a request for each file.
+    The formats forbid replacing a file, so its times are not checked when it is read. On a disk,
+    they still tell the next listing if it has been. In S3, they would cost a request for each file.
     """
-    return FileInfo(path, size, 0) if is_remote(path) else _existing(external_files, path)
-
-
-def _existing(external_files: ExternalFiles, path: str) -> FileInfo:
-    if (found := external_files.file_info(path)) is None:
-        raise OperationalError(f'The file "{path}" of an external table is missing.')
-    return found
+    if is_remote(path):
+        return SourceFile(FileInfo(path, size, 0), constants, deleted)
+    stat = os.stat(path)
+    times = stat.st_mtime_ns, stat.st_ctime_ns
+    return SourceFile(FileInfo(path, stat.st_size, 0), constants, deleted, times)
 
 
 def read_file(external_files: ExternalFiles, location: str) -> bytes:
     """Return the bytes of a file that a table's metadata names."""
-    entry = _existing(external_files, plain_path(location, is_encoded=False))
+    if (entry := external_files.file_info(plain_path(location, is_encoded=False))) is None:
+        raise OperationalError(f'The file "{location}" of an external table is missing.')
     with external_files.reader(entry) as file:
         return file.read()
 

@@ -444,6 +444,8 @@ class Analyzer:
     ) -> Scope:
         """Analyse a join, push its condition down to both sides, and return its scope."""
         left = self._from(node["left"], context, referenced)
+        if referenced and node["join_type"] in ("SEMI", "ANTI"):  # no star shows the right side
+            referenced = referenced.without_plain_stars()
         right = self._from(node["right"], context, referenced)
         subqueries = self._subqueries(node.get("condition"), context)
         kind, method = node["join_type"], node.get("ref_type", "REGULAR")

@@ -6,6 +6,8 @@ query skip less data.
 The module also has `UnplannableError`, by which any part of the planner gives up on a query.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -234,13 +236,15 @@ class ReferencedColumns:
         is_bare = alias not in table.columns_by_name and any(p[-1] == alias for p in self._paths)
         return self._takes_everything or alias in self._starred or is_bare
 
+    def without_plain_stars(self) -> ReferencedColumns:
+        others = [each for each in self._select["select_list"] if not is_plain_star(each)]
+        return ReferencedColumns(self._select | {"select_list": others})
+
     def plain_stars(self, table: Table, alias: str) -> list[Node] | None:
         """Return the plain stars that take the table's whole row. None if something else does."""
-        items = self._select["select_list"]
-        others = self._select | {"select_list": [e for e in items if not is_plain_star(e)]}
-        if ReferencedColumns(others).takes_whole_row(table, alias):
+        if self.without_plain_stars().takes_whole_row(table, alias):
             return None
-        stars = filter(is_plain_star, items)
+        stars = filter(is_plain_star, self._select["select_list"])
         return [each for each in stars if fold_case(each.get("relation_name", alias)) == alias]
 
     def names(self, alias: str) -> set[str]:

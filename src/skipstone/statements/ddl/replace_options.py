@@ -21,7 +21,6 @@ from skipstone.engine.engine import Engine
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.model.schema.definitions import Column, MergeEngine, Option, Table
 from skipstone.sql.ast_statements import PartitionFieldSpec, SortColumnSpec, TableOptions
-from skipstone.sql.codegen.row_expressions import inputs_of
 from skipstone.statements.ddl.column_definitions import with_column
 from skipstone.statements.ddl.table_definition import define_table
 from skipstone.statements.ddl.table_properties import (
@@ -89,11 +88,8 @@ def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOp
         comment=old.comment if stated.comment is None else stated.comment,
     )
     table = define_table(old.schema, name, columns, options, old)
-    for column in (each for each in old.generated_columns if each.id in table.columns_by_id):
-        inputs = {each.id for each in inputs_of(column.generated or "", old.columns)}
-        if inputs <= table.columns_by_id.keys():
-            new = replace(table.columns_by_id[column.id], generated=column.generated)
-            table = with_column(table, new)
+    for column in (each for each in columns if each.generated):  # the old table's own
+        table = with_column(table, replace(table.column(column.name), generated=column.generated))
     kept = (each for each in old.constraints if table.columns_by_id.keys() >= set(each.column_ids))
     return replace(
         table, properties={**old.properties, **table.properties}, constraints=tuple(kept)

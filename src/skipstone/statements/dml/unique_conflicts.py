@@ -20,7 +20,7 @@ from skipstone.write.key_scans import KeyScans
 
 _TWICE = (
     'Constraint Error: The key "{}" comes twice in one INSERT, and ON CONFLICT DO UPDATE changes '
-    "a row once."
+    "a row once. Keep one row for each key, as with DISTINCT ON."
 )
 
 
@@ -97,9 +97,9 @@ def _reads_old_row(table: Table, clause: OnConflict) -> bool:
     """Whether DO UPDATE may read a column other than as `excluded.column`."""
     action = parse_do_update(clause.update)
     text = " ".join(filter(None, [*(action.values or ()), action.condition]))
-    words = [fold_case(token.value) for token in tokenize(text)]
+    words = ["" if each.kind == "string" else fold_case(each.value) for each in tokenize(text)]
     return any(
-        word in table.columns_by_name and words[at - 2 : at] != ["excluded", "."]
+        word in table.columns_by_name and words[at - 2 : at] not in (["excluded", "."], [":", ":"])
         for at, word in enumerate(words)
     )
 

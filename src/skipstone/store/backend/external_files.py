@@ -185,7 +185,7 @@ class ExternalFiles:
         Times are compared in whole seconds. The inode's change time reveals such a change, since no
         program can set it.
         """
-        if not info.changed and info.modified:  # a catalog of format 1 has no change times
+        if not info.changed:  # as for Delta and Iceberg, and in a catalog of format 1
             info = self.file_info(info.path) or info
         key = info.path, info.modified // 10**9
         before = self._change_times.setdefault(key, info.changed)

@@ -35,6 +35,9 @@ _WORD = re.compile(rf"{_NOT_MISSING}[^\W\d]\D*$", re.IGNORECASE)
 _DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
 _SPELLED_DATE = re.compile(f"{SPELLED_DATE}|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[ T][0-9].*")
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
+_NO_VALUE = re.compile(f"|-|[?]|nan|{'|'.join(map(re.escape, MISSING))}", re.IGNORECASE)
+_PLAIN_NAME = re.compile(r"[^\W\d][\w .()]*")
+_WITH_DIGIT = re.compile(".*[0-9].*", re.DOTALL)
 _DIGITS = re.compile("[0-9]+")
 _SPAN = re.compile("[0-9]+([-/][0-9]+|[+])")
 _YEAR = re.compile("(19|20)[0-9]{2}")
@@ -150,17 +153,23 @@ def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) 
 
 
 def _has_value(first: list[str], rest: list[list[str]]) -> bool:
-    """Whether a line has a datum, a missing value above numbers, or a code like one below it.
+    """Whether a line has a datum or, unless a name heads some numbers, what may be a value.
 
-    Empty fields at the start are pandas' unnamed index. A code is such as `A-100` or `$12.50`.
+    That is a missing value above numbers, or a code such as `A-100` or `$12` above other codes.
+    Empty fields at the start are pandas' unnamed index.
     """
     cells = [cell.strip() for cell in first]
+    if any(map(DATUM.fullmatch, cells)):
+        return True
     unnamed = len(cells) - len(list(dropwhile(not_, cells)))
     above_values = _typed(cells[unnamed:], [row[unnamed:] for row in rest], _VALUE)
-    return (
-        any(map(DATUM.fullmatch, cells))
-        or any(cell in ("", *MISSING) or cell.lower() == "nan" for cell in above_values)
-        or any(_DIGITS.search(c) and _is_like_below(c, at, rest) for at, c in enumerate(cells))
+    if any(_NAME.match(cell) and not _NO_VALUE.fullmatch(cell) for cell in above_values):
+        return False
+    codes = (cell for cell in _typed(cells, rest, _WITH_DIGIT) if _WITH_DIGIT.fullmatch(cell))
+    return any(map(_NO_VALUE.fullmatch, above_values)) or any(
+        not _PLAIN_NAME.fullmatch(cell) or _is_like_below(cell, cells.index(cell), rest)
+        for cell in codes
+        if rest
     )
 
 
@@ -180,9 +189,10 @@ def _may_label_columns(first: list[str], rest: list[list[str]]) -> bool:
 
 
 def _may_be_amounts(fields: list[str]) -> bool:
-    """Whether a line's years may be a row's numbers: there is one, or they have gaps."""
+    """Whether a line's years may be a row's numbers: one, two that fall, or some with gaps."""
     years = [int(cell) for cell in map(str.strip, fields) if _YEAR.fullmatch(cell)]
-    return len(years) == 1 or any(abs(one - other) != 1 for one, other in pairwise(years))
+    steps = [later - year for year, later in pairwise(years)]
+    return len(years) == 1 or steps == [-1] or any(abs(step) != 1 for step in steps)
 
 
 def _numbers_columns(first: list[str], rest: list[list[str]]) -> bool:
