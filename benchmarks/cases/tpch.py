@@ -15,7 +15,7 @@ import skipstone
 TABLES = "lineitem", "orders", "part", "partsupp", "supplier", "customer", "nation", "region"
 
 PASSES = 3
-_RUNS = 3
+_RUNS, _RUNS_OF_ONE_TEXT = 3, 9  # the worst of TPC-DS's fifty medians needs more runs
 
 
 def read_queries(folder: Path) -> list[str]:
@@ -27,11 +27,11 @@ def query_texts(folder: Path, has_parameters: bool) -> dict[str, list[str]]:
 
     Only TPC-H `has_parameters`. None of its timed texts is then among those of the passes.
     """
-    texts = {}
+    texts, runs = {}, _RUNS if has_parameters else _RUNS_OF_ONE_TEXT
     for number, path in enumerate(sorted(folder.glob("q*.sql")), 1):
-        count, text = PASSES + 1 + _RUNS, path.read_text()
+        count, text = PASSES + 1 + runs, path.read_text()
         drawn = variants(number, text, count) if has_parameters else [text] * count
-        texts[path.stem.upper()] = [*drawn[:PASSES], *islice(cycle(drawn[PASSES:]), 1 + _RUNS)]
+        texts[path.stem.upper()] = [*drawn[:PASSES], *islice(cycle(drawn[PASSES:]), 1 + runs)]
     return texts
 
 
