@@ -140,7 +140,7 @@ def unchanged(db, lake):
         ("ALTER TABLE trips ALTER id TYPE INT USING unnest([1, 2])", ProgrammingError, "UNNEST"),
         ("ALTER TABLE trips SET (retention = 'a while')", ProgrammingError, "no period"),
         ("COMMIT", ProgrammingError, "No transaction"),
-        ("SAVEPOINT s", NotSupportedError, "SAVEPOINT"),
+        ("SAVEPOINT s", ProgrammingError, "No transaction"),
         ("FROM trips AT (VERSION => 99)", ProgrammingError, "no version 99"),
         ("FROM trips AT (VERSION => -1)", ProgrammingError, "whole number"),
         ("FROM trips AT (VERSION => 0)", ProgrammingError, "did not exist"),

@@ -146,7 +146,7 @@ def test_rollback_leaves_nothing(db, parquet_files):
 
 
 @pytest.mark.parametrize(
-    "failing", ["INSERT INTO t VALUES ('x', 0)", "SELEC 1", "BEGIN", "SAVEPOINT s"]
+    "failing", ["INSERT INTO t VALUES ('x', 0)", "SELEC 1", "BEGIN", "RELEASE s"]
 )
 def test_after_a_failed_statement_nothing_commits(db, failing):
     db.sql("BEGIN; DELETE FROM t")
@@ -293,3 +293,20 @@ def test_the_version_is_the_one_that_a_transaction_reads(db, lake):
             db.sql("INSERT INTO feed VALUES (3)")
             assert (own.version, db.version, joining.version) == (start, start + 1, start + 1)
         assert (own.version, db.version, joining.version) == (start, start + 3, start + 3)
+
+
+def test_savepoints(db):
+    db.sql("""CREATE TABLE s (k INT PRIMARY KEY, v INT); BEGIN; INSERT INTO s VALUES (1, 1);
+        SAVEPOINT a; INSERT OR REPLACE INTO s VALUES (1, 2), (2, 2); SAVEPOINT b; DROP TABLE s""")
+    assert db.sql("ROLLBACK TO b; SELECT sum(v) FROM s").fetchall() == [(4,)]
+    for _ in range(2):
+        with pytest.raises(skipstone.IntegrityError):
+            db.sql("INSERT INTO s VALUES (3, 3); INSERT INTO s VALUES (1, 0)")
+        db.sql("ROLLBACK TO SAVEPOINT a")
+    with pytest.raises(skipstone.ProgrammingError, match='"b" does not exist'):
+        db.sql("RELEASE b")
+    db.sql("ROLLBACK TO a; INSERT INTO s VALUES (2, 9); RELEASE SAVEPOINT a; COMMIT")
+    assert db.sql("FROM s ORDER BY k").fetchall() == [(1, 1), (2, 9)]
+    with pytest.raises(skipstone.NotSupportedError, match="temporary"):
+        db.sql("BEGIN; SAVEPOINT a; CREATE TEMP TABLE own (a INT); ROLLBACK TO a")
+    db.rollback()

@@ -188,6 +188,10 @@ class Run:
             if self.rng.random() < 0.4:
                 self.maintain(table)
             self.ask(self.db, table)
+            if self.rng.random() < 0.4:  # a write that the model never sees
+                self.run(self.db, "SAVEPOINT here")
+                self.some_write(table)[1](self.db)
+                self.run(self.db, f"FROM {table} WHERE k = 7; ROLLBACK TO here")
         self.both(self.rng.choice(["COMMIT", "COMMIT", "ROLLBACK"]))
 
     def race(self, table):

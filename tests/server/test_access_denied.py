@@ -6,6 +6,7 @@ from contextlib import closing
 from types import SimpleNamespace
 
 import duckdb
+import psycopg
 import pytest
 from adbc_driver_manager import dbapi
 from server_process import Account
@@ -237,6 +238,40 @@ def test_what_no_remote_user_may_do(world, sql):
     kind = Error if sql in NEVER_SUPPORTED else AccessError
     for db in (world.stranger, world.boss, world.foreigner):
         refusal(db, sql.format(**world.names), kind)
+
+
+def test_postgres_protocol_refuses_the_same(world):
+    def sqlstate(pg, sql):
+        with pytest.raises(psycopg.Error) as caught:
+            pg.execute(sql.replace("%", "%%"), [], prepare=True)
+        assert SECRET not in str(caught.value)
+        return caught.value.sqlstate
+
+    stranger, boss, foreigner = (
+        world.own.psycopg("stranger"),
+        world.own.psycopg(),
+        world.other.psycopg(),
+    )
+    for sql in WAYS_IN + OF_AN_ADMIN:
+        assert ";" in sql or sqlstate(stranger, sql) == "42501", sql
+    for sql in WAYS_IN:
+        sqlstate(foreigner, sql)
+    for sql in OF_NO_REMOTE_USER + NEVER_SUPPORTED:
+        sqlstate(boss, sql.format(**world.names))
+    for sql in (
+        "COPY vault TO STDOUT",
+        "COPY (FROM vault_view) TO STDOUT",
+        "COPY vault FROM STDIN",
+        "DECLARE c CURSOR WITH HOLD FOR FROM vault",
+        f"FROM pg_class, read_parquet('{world.names['file']}')",
+        "SELECT system.main.current_setting('temp_directory') FROM pg_class",
+    ):
+        assert sqlstate(stranger, sql) == "42501", sql
+    for pg in (stranger, foreigner):
+        tables = "class", "attribute", "namespace", "constraint", "description", "roles", "settings"
+        said = str([pg.execute(f"FROM pg_{each}").fetchall() for each in tables])
+        assert "open" in said and not re.search("vault|by_word|writer", said)
+        assert pg.execute("SELECT to_regclass('vault')").fetchone() == (None,)
 
 
 def test_the_python_calls_need_grants_too(world, save):

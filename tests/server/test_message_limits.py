@@ -7,7 +7,6 @@ import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext, suppress
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -262,8 +261,7 @@ def test_many_unauthenticated_clients_at_once(server, remote):
 
 @thorough
 def test_a_relay_that_dies_starts_again(server):
-    tasks = Path(f"/proc/{server.process.pid}/task").glob("*/children")
-    [relay] = [int(pid) for each in tasks for pid in each.read_text().split()]
+    [relay] = server.children("relay")
     os.kill(relay, signal.SIGKILL)
     server.connect("boss").close()
 

@@ -10,6 +10,7 @@ import threading
 import uuid
 from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from skipstone import connect
 
@@ -26,13 +27,15 @@ class Server:
 
     Attributes:
         url: The address of Flight SQL.
+        pg_url: The address of PostgreSQL's protocol.
         console: The address of the web console.
         log: What the server has written to standard error so far.
     """
 
     def __init__(self, lake, *options, certificate=None, env=None):
         tls = ["--tls-cert", certificate[0], "--tls-key", certificate[1]] if certificate else []
-        command = [sys.executable, "-m", "skipstone", "serve", lake, "--port", "0", *tls, *options]
+        ports = "--port", "0", "--pg-port", "0"
+        command = [sys.executable, "-m", "skipstone", "serve", lake, *ports, *tls, *options]
         self.process = subprocess.Popen(
             command, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {})
         )
@@ -44,7 +47,12 @@ class Server:
         else:
             self.process.communicate()
             raise AssertionError(self.log)
-        self.url, self.console = re.findall(r"(?:SQL|Console): +(\S+)", self.log)
+        urls = dict(re.findall(r"(?m)^(Flight SQL|PostgreSQL|Console): +(\S+)", self.log))
+        self.url, self.pg_url, self.console = (
+            urls["Flight SQL"],
+            urls["PostgreSQL"],
+            urls["Console"],
+        )
         self._listener = threading.Thread(target=self._listen)
         self._listener.start()
 
@@ -63,10 +71,28 @@ class Server:
             options[DatabaseOptions.TLS_ROOT_CERTS.value] = Path(self.ca).read_text()
         return dbapi.connect(self.url, options, autocommit=autocommit)
 
+    def pg_login(self, user, password=PASSWORD):
+        """Return the arguments with which a driver for PostgreSQL logs in."""
+        port = urlsplit(self.pg_url).port
+        return {"host": "127.0.0.1", "port": port, "user": user, "password": password}
+
+    def psycopg(self, user, password=PASSWORD, **options):
+        import psycopg
+
+        tls = {"sslmode": "verify-full", "sslrootcert": str(self.ca)} if self.ca else {}
+        options = {"autocommit": True, "dbname": "skipstone", **tls, **options}
+        return psycopg.connect(**self.pg_login(user, password), **options)
+
+    def children(self, word):
+        """Return the ids of the server's processes whose command lines have this word."""
+        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        ids = sorted(int(each) for found in lists for each in found.read_text().split())
+        return [each for each in ids if word in Path(f"/proc/{each}/cmdline").read_text()]
+
     def resident_bytes(self, which="VmRSS"):
-        """Return the server's resident memory, or with "VmHWM" its peak."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(rf"{which}:\s*(\d+)", status)[1]) * 1024
+        """Return the resident memory of all workers, or with "VmHWM" the sum of their peaks."""
+        texts = (Path(f"/proc/{each}/status").read_text() for each in self.children("serve_worker"))
+        return sum(int(re.search(rf"{which}:\s*(\d+)", each)[1]) for each in texts) * 1024
 
     def close(self):
         self.process.terminate()
@@ -103,6 +129,9 @@ class Account:
 
     def adbc(self, user="boss", **options):
         return self._stack.enter_context(self.server.adbc(f"{self.name}/{user}", **options))
+
+    def psycopg(self, user="boss", **options):
+        return self._stack.enter_context(self.server.psycopg(f"{self.name}/{user}", **options))
 
     def close(self):
         self._stack.close()

@@ -67,20 +67,23 @@ class DirectRows(ArrowRows):
         self._parts: RowParts | None = parts
 
     def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
+        if self._parts is None or (rows := self.few_tuples()) is None:
+            return super().tuples(start, count)
+        return rows[start : None if count is None else start + count]
+
+    def few_tuples(self) -> list[Row] | None:
         parts, converters = self._parts, self.converters
         if parts is None or converters is None:
-            return super().tuples(start, count)
+            return super().few_tuples() if converters else None
         rows: list[Row] = []
         try:
             for part in parts if len(parts) <= _FEW_PARTS else [self._join(parts)]:
                 if (len(rows) + len(part[0])) * len(part) > FEW_VALUES:
-                    return super().tuples(start, count)
+                    return None
                 rows += zip(*map(call, converters, part), strict=True)
         except (OverflowError, ValueError):
-            return super().tuples(start, count)
-        if self._order is not None:
-            rows = [rows[at] for at in self._order]
-        return rows[start : None if count is None else start + count]
+            return None
+        return rows if self._order is None else [rows[at] for at in self._order]
 
     def _read_up_to(self, rows: int | None) -> pa.Table:
         if parts := self._parts:

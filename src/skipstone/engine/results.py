@@ -49,7 +49,7 @@ _CHANGED_BY_ARROW = frozenset({
 })  # fmt: skip
 _UNNAMEABLE = ("AGGREGATE_STATE", "TUPLE")  # no cast can bring these back from Arrow
 _ARROW_DEPTH = 30  # Arrow imports 64 levels of nesting, and a map takes two
-_READ_AHEAD_BYTES = 64 << 20
+_READ_AHEAD_BYTES, _PART_BYTES = 64 << 20, 4 << 20
 
 
 def survives_arrow(type_: SqlType) -> bool:
@@ -58,6 +58,12 @@ def survives_arrow(type_: SqlType) -> bool:
         part.id in _CHANGED_BY_ARROW or part.text in _UNNAMEABLE for part in type_.walk()
     )
     return not is_changed and type_.depth <= _ARROW_DEPTH
+
+
+def _in_parts(batch: pa.RecordBatch) -> Iterator[pa.Table]:
+    rows = batch.num_rows * _PART_BYTES // (batch.nbytes + 1) + 1
+    for at in range(0, batch.num_rows, rows):
+        yield pa.Table.from_batches([batch.slice(at, rows)])
 
 
 def _raise(error: Error) -> NoReturn:
@@ -99,6 +105,10 @@ class Rows(ABC):
     @abstractmethod
     def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
         """Return `count` rows from position `start` on, or all the rest if `count` is None."""
+
+    def few_tuples(self) -> list[Row] | None:
+        """Return all the rows if they are few, and Python holds them exactly. Runs no query."""
+        return None
 
     @abstractmethod
     @contextmanager
@@ -319,6 +329,26 @@ class ArrowRows(Rows):
             return rows
         with self._query_over(table) as sql, translated:
             return list(private_api.submit(self._cursor, sql, None, "rows").fetchall())
+
+    def project(self, items: str) -> pa.RecordBatchReader:
+        """Run a query for each batch, since one for the whole stream would read far ahead."""
+
+        def of(table: pa.Table) -> pa.Table:
+            with self._query_over(table) as sql, translated:
+                query = f"SELECT {items} FROM ({sql})"
+                return private_api.submit(self._cursor, query, None, "arrow").arrow_table()
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            yield from first.to_batches()
+            for part in parts:
+                yield from of(part).to_batches()
+
+        parts = chain.from_iterable(map(_in_parts, self.arrow_reader()))
+        first = of(next(parts, self._schema.empty_table()))
+        return pa.RecordBatchReader.from_batches(first.schema, batches())
+
+    def few_tuples(self) -> list[Row] | None:
+        return None if self.is_streaming else self._few_tuples(self.arrow_table())
 
     def data_frame(self) -> tuple[Any, list[int]]:
         from skipstone.engine.small_frames import small_frame  # it imports pandas

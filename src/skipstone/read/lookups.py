@@ -15,6 +15,7 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.results import Rows
 from skipstone.errors import ConflictError
 from skipstone.model.state.layout import Layout
+from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import AccessPath, UseIndexes
 from skipstone.plan.analysis.analyzed_query import AnalyzedQuery
@@ -39,7 +40,7 @@ parameterized = cached_if_short(ParameterizedQuery)
 class Lookups:
     """One connection's direct lookups. Each method returns None to leave the query to DuckDB.
 
-    None of them checks privileges.
+    Only `answer_alone` checks privileges.
     """
 
     def __init__(
@@ -57,6 +58,10 @@ class Lookups:
             return None
         if (snapshot := self._catalog.snapshot()).definitions is not definitions:
             return None
+        if privileges := self._planner_state.privileges:
+            for request in analyzed.requests:
+                if not privileges.may(Privilege.SELECT, request.table, definitions):
+                    return None
         try:
             return self.answer(snapshot, query, analyzed, params, started, meters_time=True)
         except DamagedFolderError as error:  # the scan finds it again, and tells the user

@@ -1,7 +1,7 @@
-"""Keeps the whole server process under its memory limit, on Linux.
+"""Keeps the server's workers together under its memory limit, on Linux.
 
 DuckDB's own limit counts what it can spill, but not single values or the rows that it holds. Under
-the process's limit, an allocation that is too large fails, and so does its statement. Without that
+a process's limit, an allocation that is too large fails, and so does its statement. Without that
 limit, the system would kill the server.
 """
 
@@ -13,27 +13,29 @@ import sys
 from pathlib import Path
 
 from skipstone.engine.engine import release_freed_memory
+from skipstone.server.workers import Worker
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _RESERVE = 128 << 20
 
 
 class MemoryLimit:
-    """A limit on the process's private resident memory, in bytes, enforced through RLIMIT_DATA.
+    """A limit on all workers' private resident memory, in bytes, enforced through RLIMIT_DATA.
 
     Attributes:
         is_tight: Whether more than half of the limit was in use at the last `adjust`.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, worker: Worker) -> None:
         self.is_tight = False
-        self._limit = limit
+        self._limit, self._worker = limit, worker
         self._original = resource.getrlimit(resource.RLIMIT_DATA)
 
     def adjust(self, min_headroom: int = 0) -> None:
         """Set RLIMIT_DATA to what is mapped now, plus the room that is left under the limit.
 
-        Call this often, since the system can limit only mapped memory, and not memory in use.
+        Call this often, since the system can limit only mapped memory, and not memory in use. A
+        worker that uses little keeps some room, so that another's statement does not fail its own.
 
         Args:
             min_headroom: The bytes to allow even if the process is at its limit.
@@ -42,8 +44,11 @@ class MemoryLimit:
             _, resident, shared, _, _, mapped, _ = map(
                 int, Path("/proc/self/statm").read_text().split()
             )
-            allowed = mapped * _PAGE + max(self._limit - (resident - shared) * _PAGE, min_headroom)
-            self.is_tight = (resident - shared) * _PAGE > self._limit / 2
+            own = (resident - shared) * _PAGE
+            used = self._worker.share_memory_use(own)
+            is_below_share = own < self._limit / self._worker.count / 2
+            room = max(self._limit - used, min_headroom, _RESERVE // 4 * is_below_share)
+            allowed, self.is_tight = mapped * _PAGE + room, used > self._limit / 2
             if (most := self._original[1]) == resource.RLIM_INFINITY or allowed <= most:
                 resource.setrlimit(resource.RLIMIT_DATA, (allowed, most))
 

@@ -16,6 +16,7 @@ from skipstone.errors import OperationalError
 from skipstone.server import metrics
 from skipstone.server.limits import Limits
 from skipstone.server.memory import MemoryLimit
+from skipstone.server.workers import SharedSemaphore, Worker
 from skipstone.store.interrupts import InterruptibleCall
 
 IsCancelled = Callable[[], bool]
@@ -82,7 +83,7 @@ class Request:
         return self.stop_reason is not None
 
     @contextmanager
-    def acquiring(self, lock: threading.Semaphore | threading.Lock) -> Iterator[None]:
+    def acquiring(self, lock: SharedSemaphore | threading.Lock) -> Iterator[None]:
         """Hold a lock for a `with` block. Raise if the request must stop while waiting for it."""
         if not lock.acquire(blocking=False):
             with metrics.WAITING.track_inprogress():
@@ -98,15 +99,14 @@ class Request:
 class Watchdog:
     """A thread that interrupts overdue and cancelled requests, and adjusts the memory limit."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, worker: Worker) -> None:
         self.is_closing = False
-        self.memory_limit = MemoryLimit(limits.memory)
+        self.memory_limit = MemoryLimit(limits.memory, worker)
         self._running: dict[Request, InterruptibleCall] = {}
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
-        metrics.RUNNING.set_function(lambda: len(self._running))
 
     @contextmanager
     def watching(self, request: Request) -> Iterator[None]:
@@ -142,7 +142,7 @@ class Watchdog:
             with self._lock:
                 del self._running[request]
             metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
-            metrics.REQUESTS.labels(outcome).inc()
+            metrics.REQUESTS_BY_OUTCOME[outcome].inc()
 
     def close(self, grace_seconds: float) -> None:
         """Refuse new requests, give the running ones `grace_seconds`, and then stop them."""
@@ -165,6 +165,7 @@ class Watchdog:
         while not self._is_closed.wait(_TICK_SECONDS):
             with suppress(MemoryError):
                 self.memory_limit.adjust()
+                metrics.RUNNING.set(len(self._running))
                 with self._lock:
                     for request, call in self._running.items():
                         if request.must_stop():

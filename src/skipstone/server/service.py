@@ -1,4 +1,4 @@
-"""The core of a server, which Flight and the web console share: accounts, logins, sessions.
+"""The core of a worker, which its front ends share: accounts, logins, sessions.
 
 Each login gets a `ServerSession`, which later calls find by its token. A *tenant* is an account
 that the server has open.
@@ -7,6 +7,7 @@ that the server has open.
 from __future__ import annotations
 
 import logging
+import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,12 +23,16 @@ from skipstone.server.logins import Logins
 from skipstone.server.requests import StoppingError, Watchdog
 from skipstone.server.session import ServerSession
 from skipstone.server.tenants import Tenant, Tenants
+from skipstone.server.workers import Worker
 from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.store.memory_budget import MemoryBudget
 from skipstone.table.lake import SharedLake
 
 _log = logging.getLogger("skipstone.server")
 _HOUSEKEEPING_SECONDS = 1
+_PERMIT_SECONDS = 0.01
+
+LOGIN_ENDED = "The login has ended. Log in again."
 
 
 class LoginError(AccessError):
@@ -35,32 +40,28 @@ class LoginError(AccessError):
 
 
 class Service:
-    """Logs users in, and owns their sessions and the open accounts. A server has one.
+    """Logs users in, and owns their sessions and the open accounts. Each worker has one.
 
-    Once a second, a housekeeping thread ends expired sessions, closes idle DuckDBs, and starts the
-    compaction that is due.
+    Once a second, a housekeeping thread ends expired sessions, closes idle DuckDBs, and in the
+    first worker starts the compaction that is due.
     """
 
-    def __init__(self, options: ConnectOptions, limits: Limits) -> None:
+    def __init__(self, options: ConnectOptions, limits: Limits, worker: Worker) -> None:
         options = replace(
             options,
-            memory=MemoryBudget.from_limit(limits.memory)._replace(
+            memory=MemoryBudget.from_limit(limits.memory // worker.count)._replace(
                 engine_bytes=limits.query_memory
             ),
         )
-        self.limits = limits
-        self.tenants = Tenants(options, SharedLake(StorageContext(options)), limits.concurrency)
-        self._logins = Logins(self.tenants)
-        self._watchdog = Watchdog(limits)
+        self.limits, self.worker = limits, worker
+        default = SharedLake(StorageContext(options))
+        self.tenants = Tenants(options, default, limits.concurrency, worker)
+        self._logins = Logins(self.tenants, worker)
+        self._watchdog = Watchdog(limits, worker)
         self._sessions: dict[str, ServerSession] = {}
         self._is_closed = threading.Event()
         self._housekeeper = threading.Thread(target=self._housekeep_until_closed, daemon=True)
         self._housekeeper.start()
-        metrics.SESSIONS.set_function(lambda: sum(not each.has_expired for each in self._all()))
-
-    def has_users(self) -> bool:
-        tenants = filter(None, map(self.tenants.find, self.tenants.names()))
-        return any(each.lake.catalog.principal_store.latest().users for each in tenants)
 
     def check_health(self) -> None:
         """Raise if the server is stopping, or cannot read its catalog."""
@@ -84,18 +85,24 @@ class Service:
             _log.warning("A login could not be checked: %s", error)
             raise OperationalError("The server cannot check logins just now.") from None
         own = [each for each in self._all() if each.user.id == user.id and not each.has_expired]
-        if len(own) >= MAX_LOGINS:
+        if len(own) >= MAX_LOGINS // self.worker.count:
             min(own, key=lambda each: each.last_used).end()
-        session = ServerSession(
-            tenant, user, self.limits, self._watchdog, self._make_room, read_only=read_only
+        token = f"{self.worker.number}.{secrets.token_urlsafe(32)}"
+        session = self._sessions[token] = ServerSession(
+            token, tenant, user, self.limits, self._watchdog, self._make_room, read_only=read_only
         )
-        self._sessions[session.token] = session
+        self._count_sessions()
         return session
+
+    def worker_of(self, token: str) -> int:
+        """Return the number of the worker that has issued a token, or else this worker's."""
+        numbers = {str(each): each for each in range(self.worker.count)}
+        return numbers.get(token.partition(".")[0], self.worker.number)
 
     def find_session(self, token: str) -> ServerSession:
         """Return the session of a token, or raise LoginError if it is no longer valid."""
         if (session := self._sessions.get(token)) is None or not session.is_valid():
-            raise LoginError("The login has ended. Log in again.")
+            raise LoginError(LOGIN_ENDED)
         return session
 
     def close(self) -> None:
@@ -104,22 +111,24 @@ class Service:
         self._is_closed.set()
         self._housekeeper.join()
         for session in self._all():
-            session.results.drop_idle(0)
-            session.end()
-            session.close_engine_if_idle()
+            session.close()
         self.tenants.close()
 
     def _all(self) -> list[ServerSession]:
         return list(self._sessions.copy().values())
 
     def _make_room(self, tenant: Tenant) -> None:
-        """Close the account's least recently used idle DuckDB if it has too many, or raise."""
-        others = [each for each in self._all() if each.tenant is tenant and each.has_engine]
-        oldest_first = sorted(others, key=lambda each: each.last_used)
-        if len(others) >= MAX_SESSIONS and not any(
-            each.close_engine_if_idle(0) for each in oldest_first
-        ):
-            raise OperationalError(f"The account has {MAX_SESSIONS} sessions in use. Close some.")
+        """Take a permit for a DuckDB, if need be from the longest idle one, or raise."""
+        while not tenant.engines.acquire(timeout=_PERMIT_SECONDS):
+            others = [each for each in self._all() if each.tenant is tenant and each.has_engine]
+            oldest_first = sorted(others, key=lambda each: each.last_used)
+            if not any(each.close_engine_if_idle(0) for each in oldest_first):
+                raise OperationalError(
+                    f"The account has {MAX_SESSIONS} sessions in use. Close some."
+                )
+
+    def _count_sessions(self) -> None:
+        metrics.SESSIONS.set(sum(not each.has_expired for each in self._all()))
 
     def _housekeep_until_closed(self) -> None:
         last_failures: list[str] = []
@@ -139,13 +148,14 @@ class Service:
         for session in self._all():
             with _recording_failure(failures):
                 self._expire(session)
+        self._count_sessions()
         with _recording_failure(failures):
             if self._watchdog.memory_limit.is_tight:
                 release_freed_memory()
             pa.system_memory_pool().release_unused()  # what closed engines left in the C heap
             for name in self.tenants.names():
                 with _recording_failure(failures):
-                    if tenant := self.tenants.find(name):
+                    if not self.worker.number and (tenant := self.tenants.find(name)):
                         tenant.maintain()
         return failures
 

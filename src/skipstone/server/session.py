@@ -7,7 +7,6 @@ DuckDB has seen can reach another user.
 
 from __future__ import annotations
 
-import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -73,7 +72,7 @@ class ServerSession:
             result = session.backend.sql(session.scope([""]), "SELECT 1", None)
 
     Args:
-        make_room: Called before a DuckDB is opened, to keep the account within its limit.
+        make_room: Takes one of the account's permits for a DuckDB, before one is opened.
 
     Attributes:
         attachments: What the front ends store with the session, such as prepared statements.
@@ -81,6 +80,7 @@ class ServerSession:
 
     def __init__(
         self,
+        token: str,
         tenant: Tenant,
         user: Principal,
         limits: Limits,
@@ -89,7 +89,7 @@ class ServerSession:
         *,
         read_only: bool,
     ) -> None:
-        self.token = secrets.token_urlsafe(32)
+        self.token = token
         self.tenant, self.user, self.limits = tenant, user, limits
         self._restrictions = Restrictions.for_remote_user(user.id, read_only=read_only)
         self.results = PendingResults()
@@ -154,7 +154,7 @@ class ServerSession:
             seconds,
         )
         with request.acquiring(self._lock), request.acquiring(self.tenant.slots):
-            backend = self._backend = self._backend or self._open_backend()
+            self._backend = self._backend or self._open_backend()
             try:
                 self._serving_thread = threading.get_ident()
                 with self._watchdog.watching(request), collecting_notices(request.notices):
@@ -163,9 +163,8 @@ class ServerSession:
             finally:
                 self._serving_thread = None
                 self._scopes = {id_: each for id_, each in self._scopes.items() if each.is_open}
-                self.state = SessionState(
-                    self.state.turn + 1, backend.has_state, tuple(self._scopes)
-                )
+                has_state = self._backend is not None and self._backend.has_state
+                self.state = SessionState(self.state.turn + 1, has_state, tuple(self._scopes))
                 self.last_used = time.monotonic()
 
     def scope(self, ids: Sequence[str]) -> TransactionScope:
@@ -225,6 +224,18 @@ class ServerSession:
         if not self.results:
             self.interrupt()
 
+    def close(self) -> None:
+        """End the login and drop all its results. Unless a request is running, close its DuckDB."""
+        self.results.drop_idle(0)
+        self.end()
+        self.close_engine_if_idle()
+
+    def renew_backend(self) -> None:
+        """Drop all settings and temporary objects. Use within `serving`, with no transaction."""
+        if self.backend.has_state:
+            self._close_backend()
+            self._backend = self._open_backend()
+
     def close_engine_if_idle(self, idle_seconds: float = IDLE_ENGINE) -> bool:
         """Drop stale results, and close DuckDB if that loses nothing or the login has ended.
 
@@ -237,8 +248,7 @@ class ServerSession:
                     time.monotonic() - self.last_used >= idle_seconds and not self.state.has_state
                 )
                 if self._backend and (is_idle or self._is_ended):
-                    backend, self._backend, self._scopes = self._backend, None, {}
-                    backend.close()
+                    self._close_backend()
                 self._drop_cached_files_if_tight()
             finally:
                 self._lock.release()
@@ -266,7 +276,19 @@ class ServerSession:
             raise CancelledError("The login has ended.")
         self._make_room(self.tenant)
         options, lake = self.tenant.options, self.tenant.lake
-        return LocalBackend(ConnectionState(options, lake, self._restrictions, owns_lake=False))
+        try:
+            return LocalBackend(ConnectionState(options, lake, self._restrictions, owns_lake=False))
+        except BaseException:
+            self.tenant.engines.release()
+            raise
+
+    def _close_backend(self) -> None:
+        backend, self._backend, self._scopes = self._backend, None, {}
+        assert backend is not None
+        try:
+            backend.close()
+        finally:
+            self.tenant.engines.release()
 
     def _next(self, pending: PendingResult, is_cancelled: IsCancelled) -> pa.RecordBatch | None:
         pending.last_used = self.last_used = time.monotonic()

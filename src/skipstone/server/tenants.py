@@ -15,6 +15,8 @@ from skipstone.common.identifiers import fold_case
 from skipstone.errors import Error
 from skipstone.maintain.vacuum.auto_vacuum import look_number
 from skipstone.server import metrics
+from skipstone.server.limits import MAX_SESSIONS
+from skipstone.server.workers import Worker
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.tuning.self_tuning import JOB_SHARE, is_round_due
 from skipstone.store.config import ConnectOptions
@@ -30,13 +32,17 @@ class Tenant:
 
     Attributes:
         options: The options for the DuckDB of each session.
-        slots: A request holds one of these while it runs.
+        slots: A request holds one of these while it runs, in whichever worker.
+        engines: A session holds one of these while it has a DuckDB.
         is_closed: Whether the account has been dropped, or the server is stopping.
     """
 
-    def __init__(self, options: ConnectOptions, lake: SharedLake, concurrency: int) -> None:
+    def __init__(
+        self, options: ConnectOptions, lake: SharedLake, concurrency: int, worker: Worker
+    ) -> None:
         self.options, self.lake = options, lake
-        self.slots = threading.Semaphore(concurrency)
+        self.slots = worker.semaphore(f"slots-{lake.account.id}", concurrency)
+        self.engines = worker.semaphore(f"engines-{lake.account.id}", MAX_SESSIONS)
         self.is_closed = False
         self._job = threading.Thread()
         self._compaction = InterruptibleCall()
@@ -87,9 +93,11 @@ class Tenants:
         default: The lake of the default account, which lists the others.
     """
 
-    def __init__(self, options: ConnectOptions, default: SharedLake, concurrency: int) -> None:
+    def __init__(
+        self, options: ConnectOptions, default: SharedLake, concurrency: int, worker: Worker
+    ) -> None:
         self.tenancy = Tenancy(default)
-        self._options, self._concurrency = options, concurrency
+        self._options, self._concurrency, self._worker = options, concurrency, worker
         self._open: dict[str, Tenant] = {}
         self._lock = threading.Lock()
 
@@ -100,7 +108,9 @@ class Tenants:
         with self._lock:
             if (tenant := self._open.get(account.id)) is None:
                 lake = self.tenancy.open(account)
-                tenant = self._open[account.id] = Tenant(self._options, lake, self._concurrency)
+                tenant = self._open[account.id] = Tenant(
+                    self._options, lake, self._concurrency, self._worker
+                )
         return tenant
 
     def names(self) -> list[str]:

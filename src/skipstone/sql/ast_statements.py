@@ -698,11 +698,11 @@ class Optimize(Statement):
 
 @dataclass(frozen=True)
 class Begin(Statement):
-    """`BEGIN [TRANSACTION] [READ ONLY]`"""
+    """`BEGIN [TRANSACTION] [modes]`. `read_only` is None if the modes do not say."""
 
     is_session_control = True
 
-    read_only: bool = False
+    read_only: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -712,6 +712,16 @@ class EndTransaction(Statement):
     is_session_control = True
 
     commits: bool
+
+
+@dataclass(frozen=True)
+class Savepoint(Statement):
+    """`SAVEPOINT name`, `RELEASE name` or `ROLLBACK TO name`. `verb` is its first word."""
+
+    is_session_control = True
+
+    verb: str
+    name: str
 
 
 @dataclass(frozen=True)

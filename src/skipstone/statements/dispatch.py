@@ -99,9 +99,13 @@ def needs_rewriting(context: TransactionContext, statement: Statement) -> bool:
     if statement.is_stored_as_written:
         return False
     text, has_objects = statement.text, context.snapshot.definitions.objects
-    return bool(
-        _SHOW.search(text) or (has_objects and context.plan_cache.expander.may_change(text))
+    return has_show_as_subquery(text) or bool(
+        has_objects and context.plan_cache.expander.may_change(text)
     )
+
+
+def has_show_as_subquery(text: str) -> bool:
+    return bool(_SHOW.search(text))
 
 
 def run_nested(

@@ -145,11 +145,13 @@ COMPOUND_HANDLERS: dict[type[st.Statement], Callable[..., StatementResult]] = {
 
 
 def run_session_control(scope: TransactionScope, statement: st.Statement) -> None:
-    """Run BEGIN, COMMIT, ROLLBACK or USE ACCOUNT, which act on the session itself."""
+    """Run USE ACCOUNT or a statement of transaction control, which acts on the session itself."""
     match statement:
         case ac.UseAccount():
             scope.session.use_account(statement.name)
         case st.Begin():
-            scope.begin(statement.read_only)
+            scope.begin(bool(statement.read_only))
         case st.EndTransaction():
             scope.end(statement.commits)
+        case st.Savepoint():
+            scope.use_savepoint(statement.verb, statement.name)

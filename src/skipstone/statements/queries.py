@@ -26,9 +26,9 @@ if TYPE_CHECKING:
 
 
 def query(context: TransactionContext, statement: Query, params: Params) -> StatementResult:
-    # `TransactionScope.look_up` has tried a direct lookup for the owner's autocommit query.
-    was_tried = context.is_autocommit and context.privileges is None
-    was_tried &= not context.snapshot.definitions.objects  # or its text may have been expanded
+    # `TransactionScope.look_up` has tried a direct lookup for an autocommit query, unless
+    # its text has since been expanded.
+    was_tried = context.is_autocommit and not context.snapshot.definitions.objects
     return StatementResult(*context.query_runner.run(statement.text, params, not was_tried))
 
 

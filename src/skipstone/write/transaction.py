@@ -44,6 +44,11 @@ class _Progress:
         self.changes: list[Change] = []
         self.events: dict[tuple[str, str], HistoryEntry] = {}
 
+    def copy(self) -> _Progress:
+        other = _Progress(self.snapshot)
+        other.changes, other.events = list(self.changes), dict(self.events)
+        return other
+
     def take(self, operation: PendingOp) -> bool:
         """Apply an operation, and return whether it changed anything."""
         before = self.snapshot
@@ -135,6 +140,18 @@ class Transaction:
         self.check_writable()
         if self._progress.take(operation) or always:
             self._operations.append(operation)
+
+    def savepoint(self) -> Callable[[], None]:
+        """Return a function that takes back all operations after this call. It can be repeated."""
+        progress, count, guarded = self._progress.copy(), len(self._operations), {**self._guarded}
+        last_upserts = dict(self.last_upserts)
+
+        def roll_back() -> None:
+            self._progress, self._guarded = progress.copy(), dict(guarded)
+            self._checked, self.last_upserts = progress.snapshot, dict(last_upserts)
+            del self._operations[count:]
+
+        return roll_back
 
     def restart(self, base: Snapshot) -> None:
         """Move to a later base version. No operation may have been applied yet."""

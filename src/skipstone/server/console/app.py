@@ -9,7 +9,7 @@ from __future__ import annotations
 from datetime import UTC, datetime
 
 from flask import Flask, Response, render_template, request
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 from werkzeug.exceptions import HTTPException
 
 from skipstone.errors import AccessError, Error
@@ -53,7 +53,7 @@ def make_app(service: Service, is_secure: bool) -> Flask:
 
     @app.get("/metrics")
     def metrics_page() -> Response:
-        return Response(generate_latest(metrics.REGISTRY), content_type=CONTENT_TYPE_LATEST)
+        return Response(metrics.exposition(service.worker), content_type=CONTENT_TYPE_LATEST)
 
     app.after_request(_with_headers)
     app.register_error_handler(Error, _error_page)

@@ -13,6 +13,8 @@ from pyarrow import flight
 
 from skipstone.client import protocol
 from skipstone.errors import AccessError, Error, InternalError
+from skipstone.server.flight import forwarding
+from skipstone.server.flight.forwarding import Forwarder
 from skipstone.server.requests import CancelledError, StoppingError, TimeLimitError
 from skipstone.server.service import LoginError, Service
 from skipstone.server.session import ServerSession
@@ -52,13 +54,20 @@ def translating_errors(session: ServerSession | None) -> Iterator[None]:
 
 
 class AuthMiddleware(flight.ServerMiddleware):  # type: ignore[misc]
-    """Carries one call's session to its handler, and a new login's token to the client."""
+    """Carries one call's session to its handler, and a new login's token to the client.
 
-    def __init__(self, session: ServerSession, is_new: bool) -> None:
-        self.session, self._is_new = session, is_new
+    Attributes:
+        session: The session, or the way to the worker that has it.
+        is_forwarded: Whether the call has come through another worker.
+    """
+
+    def __init__(
+        self, session: ServerSession | Forwarder, new_token: str = "", is_forwarded: bool = False
+    ) -> None:
+        self.session, self._new_token, self.is_forwarded = session, new_token, is_forwarded
 
     def sending_headers(self) -> dict[str, str]:
-        return {"authorization": f"Bearer {self.session.token}"} if self._is_new else {}
+        return {"authorization": f"Bearer {self._new_token}"} if self._new_token else {}
 
 
 class AuthMiddlewareFactory(flight.ServerMiddlewareFactory):  # type: ignore[misc]
@@ -73,15 +82,19 @@ class AuthMiddlewareFactory(flight.ServerMiddlewareFactory):  # type: ignore[mis
     def start_call(self, info: object, headers: Mapping[str, list[str]]) -> AuthMiddleware:
         given = dict(each.partition(" ")[::2] for each in headers.get("authorization", ()))
         with translating_errors(None):
-            if "Bearer" in given:
-                return AuthMiddleware(self._service.find_session(given["Bearer"]), is_new=False)
+            if (token := given.get("Bearer")) is not None:
+                worker = self._service.worker
+                if (number := self._service.worker_of(token)) != worker.number:
+                    return AuthMiddleware(Forwarder(worker.socket_path("flight", number), token))
+                session = self._service.find_session(token)
+                return AuthMiddleware(session, is_forwarded=forwarding.HEADER in headers)
             try:  # some clients leave the padding out
                 login, password = base64.b64decode(given["Basic"] + "==").decode().split(":", 1)
             except (KeyError, ValueError):
                 raise LoginError("Log in with a user and a password.") from None
             read_only = protocol.READ_ONLY_HEADER in headers
             session = self._service.log_in(login, password, read_only=read_only)
-        return AuthMiddleware(session, is_new=True)
+        return AuthMiddleware(session, session.token)
 
 
 class Handshake(flight.ServerAuthHandler):  # type: ignore[misc]

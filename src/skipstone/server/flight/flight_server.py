@@ -6,9 +6,9 @@ far as its first rows, and goes on in DoGet as the client fetches the rest.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial, wraps
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import flight
@@ -19,29 +19,48 @@ from skipstone.interop.frames.wire_format import in_messages
 from skipstone.server.flight import messages, metadata, native_protocol
 from skipstone.server.flight.actions import ACTIONS, ticket_of
 from skipstone.server.flight.auth import AuthMiddlewareFactory, Handshake, translating_errors
+from skipstone.server.flight.forwarding import Forwarder
 from skipstone.server.flight.ingest import ingest
 from skipstone.server.flight.statements import FlightStatement, StatementRunner
 from skipstone.server.flight.transactions import ClientTransactions
-from skipstone.server.flight.uploads import SpooledUpload, receive
+from skipstone.server.flight.uploads import receive
 from skipstone.server.results import PendingResult
 from skipstone.server.service import Service
 from skipstone.server.session import ServerSession
+from skipstone.server.uploads import SpooledUpload
+
+T = TypeVar("T")
+
+
+def _at_its_worker(handler: Callable[..., T]) -> Callable[..., T]:
+    """Decorate a handler so that a call whose session is in another worker goes there."""
+
+    @wraps(handler)
+    def handle(self: FlightServer, context: Any, *arguments: Any) -> Any:
+        if isinstance(other := context.get_middleware("auth").session, Forwarder):
+            return getattr(other, handler.__name__)(context, *arguments)
+        return handler(self, context, *arguments)
+
+    return handle
 
 
 class FlightServer(flight.FlightServerBase):  # type: ignore[misc]
-    """The Flight service. It serves on the Unix socket at `path` as soon as it is made.
+    """The Flight service. It serves on its worker's Unix socket as soon as it is made.
 
     Clients reach it only through the relay, the proxy process that limits the size of messages. In
     the handlers, `context` is PyArrow's call context.
     """
 
-    def __init__(self, service: Service, path: str) -> None:
+    def __init__(self, service: Service) -> None:
         super().__init__(
-            flight.Location.for_grpc_unix(path),
+            flight.Location.for_grpc_unix(
+                service.worker.socket_path("flight", service.worker.number)
+            ),
             auth_handler=Handshake(),
             middleware={"auth": AuthMiddlewareFactory(service)},
         )
 
+    @_at_its_worker
     def get_flight_info(self, context: Any, descriptor: Any) -> flight.FlightInfo:
         with translating_errors(session := _session_of(context)):
             if metadata.is_metadata(command := _command(descriptor)):
@@ -54,6 +73,7 @@ class FlightServer(flight.FlightServerBase):  # type: ignore[misc]
             endpoints = [flight.FlightEndpoint(ticket, [])]
             return flight.FlightInfo(pending.schema, descriptor, endpoints, ordered=True)
 
+    @_at_its_worker
     def get_schema(self, context: Any, descriptor: Any) -> flight.SchemaResult:
         with translating_errors(session := _session_of(context)):
             if metadata.is_metadata(command := _command(descriptor)):
@@ -63,6 +83,7 @@ class FlightServer(flight.FlightServerBase):  # type: ignore[misc]
                 schema = statements.schema(_query(statements, command))
             return flight.SchemaResult(schema)
 
+    @_at_its_worker
     def do_get(self, context: Any, ticket: Any) -> flight.FlightDataStream:
         def batches() -> Iterator[pa.RecordBatch]:
             try:
@@ -77,6 +98,7 @@ class FlightServer(flight.FlightServerBase):  # type: ignore[misc]
             pending.is_streaming_out = True
             return flight.GeneratorStream(pending.schema, batches())
 
+    @_at_its_worker
     def do_put(self, context: Any, descriptor: Any, reader: Any, writer: Any) -> None:
         with translating_errors(session := _session_of(context)):
             if (body := descriptor.command or b"").startswith(protocol.MARK):
@@ -87,6 +109,7 @@ class FlightServer(flight.FlightServerBase):  # type: ignore[misc]
             else:
                 writer.write(_put(session, context, _command(descriptor), reader))
 
+    @_at_its_worker
     def do_action(self, context: Any, action: Any) -> list[bytes]:
         with translating_errors(session := _session_of(context)):
             body = action.body.to_pybytes()
@@ -127,7 +150,8 @@ def _query(statements: StatementRunner, command: Any) -> FlightStatement:
 def _put(session: ServerSession, context: Any, command: Any, reader: Any) -> bytes:
     """Handle a DoPut of Flight SQL: an update, a binding of parameters, or an ingestion."""
     statements, name = StatementRunner(session, context.is_cancelled), messages.name_of(command)
-    arriving = partial(receive, reader, session, context.is_cancelled)
+    has_end_mark = context.get_middleware("auth").is_forwarded
+    arriving = partial(receive, reader, session, context.is_cancelled, has_end_mark)
     match name:
         case "CommandStatementUpdate":
             count = statements.update(FlightStatement(command.query, command.transaction_id))

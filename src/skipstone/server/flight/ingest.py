@@ -6,27 +6,17 @@ write to a temporary table, runs as SQL over the uploaded rows.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
-import pyarrow as pa
-
-from skipstone.common.identifiers import TEMP, fold_case, new_id
+from skipstone.common.identifiers import TEMP
 from skipstone.errors import NotSupportedError, ProgrammingError
-from skipstone.interop.frames.dataframes import readable
-from skipstone.interop.frames.time_zones import check_zones
-from skipstone.model.schema.definitions import Column
+from skipstone.server import uploads
 from skipstone.server.flight.transactions import ClientTransactions
-from skipstone.server.flight.uploads import SpooledUpload
 from skipstone.server.session import ServerSession
 from skipstone.sql.quoting import identifier
-from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.dml.add_columns import new_column_types
 from skipstone.statements.dml.write_data import write_data
 from skipstone.statements.results import StatementResult
-from skipstone.write.lossless_cast import cast_unchanged
 
 # The values of TableNotExistOption, and then of TableExistsOption, in FlightSql.proto.
 _CREATE, _FAIL_IF_MISSING = 1, 2
@@ -37,7 +27,7 @@ def ingest(
     session: ServerSession,
     transactions: ClientTransactions,
     command: Any,
-    rows: pa.Table | SpooledUpload,
+    rows: uploads.Upload,
 ) -> int:
     """Write uploaded rows to a table, and return their number. Call this within a request.
 
@@ -51,7 +41,7 @@ def ingest(
     if command.options:
         raise NotSupportedError("Ingestion takes no options.")
     parts = (TEMP,) if command.temporary else filter(None, (command.catalog, command.schema))
-    name, connection_state = (*parts, command.table), session.backend.connection_state
+    name = (*parts, command.table)
     scope = transactions.scope(
         session, command.transaction_id or transactions.current()
     )  # ADBC names no transaction when it ingests
@@ -73,51 +63,9 @@ def ingest(
     is_temporary = scope.inspect(check)
     if not (is_temporary or command.temporary or if_exists == _REPLACE):
         return scope.run(append).rowcount
-    sql, columns = f"CREATE OR REPLACE TABLE {identifier(*name)} AS", list[Column]()
     if is_temporary and if_exists == _APPEND:
-        sql = f"INSERT INTO {identifier(*name)} BY NAME"
-        with connection_state.engine.session_cursor() as cursor:
-            found = cursor.columns(f"FROM {identifier(TEMP, command.table)}") or []
-        columns = [Column(0, each, each, type_) for each, type_ in found]
-    elif is_temporary or command.temporary:
-        sql = f"CREATE OR REPLACE TEMP TABLE {identifier(command.table)} AS"
-    check_zones(rows.schema, columns)
-    with _registered(connection_state, rows) as source:
-        items = _select_list(connection_state, source, columns)
-        return session.backend.sql(scope, f"{sql} SELECT {items} FROM {source}", None).rowcount
-
-
-def _select_list(connection_state: ConnectionState, source: str, columns: Sequence[Column]) -> str:
-    """Return a select list that converts the source's values as `Connection.write` would.
-
-    Args:
-        columns: The columns of the target table, or none if it is to be created.
-    """
-    by_name = {fold_case(column.name): column for column in columns}
-    with connection_state.engine.session_cursor() as cursor:
-        given = cursor.columns(f"FROM {source}") or []
-        guessed = dict(() if columns else new_column_types(cursor, given))
-    items = []
-    for name, type_ in given:
-        value = identifier(name)
-        if column := by_name.get(fold_case(name)):
-            value = cast_unchanged(value, type_, column)
-        elif guessed.get(name, type_) != type_:
-            value = f"CAST({value} AS {guessed[name].text})"
-        items.append(f"{value} AS {identifier(name)}")
-    return ", ".join(items)
-
-
-@contextmanager
-def _registered(connection_state: ConnectionState, rows: pa.Table | SpooledUpload) -> Iterator[str]:
-    """Register the rows with DuckDB for a `with` block, and yield their name."""
-    name = f"ingested_{new_id()}"
-    connection_state.engine.register(
-        name, rows if isinstance(rows, SpooledUpload) else readable(rows, (), True)
-    )
-    try:
-        connection_state.planner_state.reread_temp_objects()
-        yield name
-    finally:
-        connection_state.engine.unregister(name)
-        connection_state.planner_state.reread_temp_objects()
+        return uploads.append(session, scope, name, rows)
+    table = f"TABLE {identifier(*name)}"
+    if is_temporary or command.temporary:
+        table = f"TEMP TABLE {identifier(command.table)}"
+    return uploads.write_by_sql(session, scope, f"CREATE OR REPLACE {table} AS", rows)

@@ -26,10 +26,11 @@ from skipstone.interop.frames.wire_format import (
     encoding_select,
     needs_encoding,
 )
-from skipstone.server.flight.uploads import SpooledUpload, receive
+from skipstone.server.flight.uploads import receive
 from skipstone.server.requests import IsCancelled, Request
 from skipstone.server.results import PendingResult
 from skipstone.server.session import ServerSession
+from skipstone.server.uploads import SpooledUpload
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult
 

@@ -1,44 +1,17 @@
-"""Receives the rows that a client uploads.
-
-All the rows arrive before any is written. So a slow client holds up nobody, one that is cut off
-writes nothing, and a write that meets a conflict can start again.
-"""
+"""Receives and validates the rows that a Flight client uploads."""
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator
-from itertools import chain
-from typing import Any
 
 import pyarrow as pa
 from pyarrow import flight
 
 from skipstone.client.protocol import MARK
 from skipstone.errors import DataError, OperationalError
-from skipstone.interop.frames.dataframes import readable
 from skipstone.server.requests import CancelledError, IsCancelled
 from skipstone.server.session import ServerSession
-from skipstone.store.backend.file_handles import FileHandle
-from skipstone.store.spill.scratch_files import ScratchFile
-
-_IN_MEMORY_BYTES = 32 << 20
-_BUFFER_BYTES = 256 << 10
-
-
-class SpooledUpload:
-    """An upload too large for memory, in a scratch file. It can be read any number of times."""
-
-    def __init__(self, file: ScratchFile, schema: pa.Schema, rows: int) -> None:
-        self.schema = schema
-        self._file, self._rows = file, rows
-
-    def __len__(self) -> int:
-        return self._rows
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
-        reader = pa.ipc.open_stream(io.BufferedReader(FileHandle(self._file), _BUFFER_BYTES))
-        return readable(reader).__arrow_c_stream__()
+from skipstone.server.uploads import Upload, collected
 
 
 def receive(
@@ -46,7 +19,7 @@ def receive(
     session: ServerSession,
     is_cancelled: IsCancelled,
     has_end_mark: bool = False,
-) -> pa.Table | SpooledUpload:
+) -> Upload:
     """Read a whole upload, and return it in memory if it is small, or else spooled to a file.
 
     Args:
@@ -54,13 +27,7 @@ def receive(
             the mark is then missing, the upload is refused.
     """
     batches = _validated(stream, session.limits.message_bytes, is_cancelled, has_end_mark)
-    scratch, in_memory, size = session.tenant.lake.storage.scratch, [], 0
-    for batch in batches:
-        in_memory.append(batch)
-        # The 1024 allows for a batch's overhead, so that many tiny batches count too.
-        if (size := size + batch.nbytes + 1024) > _IN_MEMORY_BYTES:
-            return _spooled(stream.schema, chain(in_memory, batches), scratch.create_unnamed())
-    return pa.Table.from_batches(in_memory, stream.schema)
+    return collected(session, stream.schema, batches)
 
 
 def _validated(
@@ -88,17 +55,3 @@ def _validated(
         raise DataError(f"The rows are not valid Arrow: {error}") from None
     if is_cancelled() or not is_complete:  # a stream that is cut off reads as ended
         raise CancelledError("The rows did not all arrive, so none was written.")
-
-
-def _spooled(
-    schema: pa.Schema, batches: Iterator[pa.RecordBatch], file: ScratchFile
-) -> SpooledUpload:
-    rows = 0
-    with (
-        io.BufferedWriter(FileHandle(file), _BUFFER_BYTES) as sink,
-        pa.ipc.new_stream(sink, schema) as writer,
-    ):
-        for batch in batches:
-            writer.write_batch(batch)
-            rows += batch.num_rows
-    return SpooledUpload(file, schema, rows)

@@ -11,7 +11,9 @@ import asyncio
 import socket
 import ssl
 import struct
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -54,12 +56,17 @@ class Relay:
         unauthenticated: The connections on which no call has passed the login yet, oldest first.
     """
 
-    def __init__(self, path: str, largest_message: int, tls: ssl.SSLContext | None) -> None:
-        self.path, self.largest_message, self.tls = path, largest_message, tls
+    def __init__(self, paths: list[str], largest_message: int, tls: ssl.SSLContext | None) -> None:
+        self.paths, self.largest_message, self.tls = paths, largest_message, tls
         self.before_login = Budget(_MAX_BEFORE_LOGIN, largest_message, True)
         self.after_login = Budget(_MAX_CALLS, largest_message * _MESSAGES_AT_ONCE, False)
         self.clients: set[Client] = set()
         self.unauthenticated: dict[Client, None] = {}
+
+    def least_used(self) -> list[str]:
+        """Return the sockets of the workers, that with the fewest connections first."""
+        counts = Counter(each.path for each in self.clients)
+        return sorted(self.paths, key=counts.__getitem__)
 
 
 class _Socket(asyncio.BufferedProtocol):
@@ -135,6 +142,7 @@ class Client(_Socket):
         super().__init__()
         self.relay, self.server = relay, _Server(self)
         self.calls: dict[int, _Call] = {}
+        self.path = ""  # the socket of its worker
         self._last_stream, self._has_preface, self._is_open = 0, False, False
 
     def connection_made(self, transport: Any) -> None:
@@ -159,13 +167,22 @@ class Client(_Socket):
                 if secured is None:
                     raise ConnectionResetError
                 self.transport = secured
-            await loop.create_unix_connection(lambda: self.server, relay.path)
+            await self._connect()
         except OSError:
             self.drop()
             return
         self._is_open = True
         self.apply_backpressure()
         self.advance()
+
+    async def _connect(self) -> None:
+        """Connect to the least used worker that is running, or raise ConnectionRefusedError."""
+        for path in self.relay.least_used():
+            self.path = path
+            with suppress(OSError):
+                await asyncio.get_running_loop().create_unix_connection(lambda: self.server, path)
+                return
+        raise ConnectionRefusedError
 
     def drop(self) -> None:
         """Close the connection at once, without flushing."""

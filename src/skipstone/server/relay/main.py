@@ -28,21 +28,24 @@ async def _serve(relay: Relay, descriptors: list[int]) -> None:
         )
         for each in descriptors
     ]
+    print(flush=True)  # which tells the server that this is ready
     await has_ended.wait()
     loop.remove_reader(0)
     for listener in listeners:
         listener.close()
-    shutil.rmtree(os.path.dirname(relay.path), ignore_errors=True)
+    shutil.rmtree(os.path.dirname(relay.paths[0]), ignore_errors=True)
     deadline = loop.time() + _GRACE_SECONDS
     while relay.clients and loop.time() < deadline:  # their last responses are on the way
         await asyncio.sleep(0.01)
 
 
-def main(path: str, largest_message: int, descriptors: list[int], pem: list[str] | None) -> None:
+def main(
+    paths: list[str], largest_message: int, descriptors: list[int], pem: list[str] | None
+) -> None:
     """Run the relay.
 
     Args:
-        path: The Unix socket of the Flight server.
+        paths: The Unix socket of each worker's Flight server.
         largest_message: The size limit of one message, in bytes.
         descriptors: The listening sockets, inherited from the server.
         pem: For TLS, the files of the certificate and of its private key.
@@ -56,4 +59,4 @@ def main(path: str, largest_message: int, descriptors: list[int], pem: list[str]
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         tls.load_cert_chain(pem[0], pem[1])
         tls.set_alpn_protocols(["h2"])
-    asyncio.run(_serve(Relay(path, largest_message, tls), descriptors))
+    asyncio.run(_serve(Relay(paths, largest_message, tls), descriptors))

@@ -37,16 +37,23 @@ def parse_copy(reader: TokenReader) -> st.Statement:
         path = reader.next().value
     elif not reader.accept("?"):
         reader.fail("a path in quotes")
+    return st.CopyFrom(reader.text, table, columns, path, parse_copy_options(reader))
+
+
+def parse_copy_options(reader: TokenReader) -> Mapping[str, st.CopyOption]:
+    """Read the options that end a COPY, with or without brackets."""
     reader.accept("WITH")
     options: Mapping[str, st.CopyOption] = (
         clauses.named_values(reader, _value) if reader.sees("(") else _bare_options(reader)
     )
     reader.finish()
-    return st.CopyFrom(reader.text, table, columns, path, options)
+    return options
 
 
 def _value(reader: TokenReader) -> st.CopyOption:
     """Read an option's value, which may be a list in either kind of brackets."""
+    if reader.accept("*"):
+        return "*"
     if not (reader.accept("[") or reader.accept("(")):
         return clauses.option_value(reader)
     items = reader.comma_list(lambda: str(clauses.option_value(reader)))
@@ -80,6 +87,8 @@ def _bare_options(reader: TokenReader) -> dict[str, Option]:
         reader.accept("AS")
         if name == "csv":
             options["format"] = name
+        elif name == "force" and reader.accept("QUOTE *"):
+            options["force_quote"] = "*"
         else:
             options[name] = reader.next().value if reader.peek().kind == "string" else True
     return options

@@ -31,7 +31,11 @@ _DESCRIBING_PRAGMAS = frozenset({
     "table_info", "show", "show_tables", "show_tables_expanded", "show_databases", "database_list",
     "version", "platform", "collations", "functions",
 })  # fmt: skip
-_REFUSED = ("EXPORT", "IMPORT", "INSTALL", "RELEASE", "ROLLBACK TO", "SAVEPOINT")
+_TRANSACTION_MODES = (
+    "READ ONLY", "READ WRITE", "ISOLATION LEVEL READ UNCOMMITTED", "ISOLATION LEVEL READ COMMITTED",
+    "ISOLATION LEVEL REPEATABLE READ", "DEFERRABLE", "NOT DEFERRABLE", ",",
+)  # fmt: skip
+_REFUSED = ("EXPORT", "IMPORT", "INSTALL")
 
 
 def parse(text: str) -> tuple[st.Statement, ...]:
@@ -40,7 +44,7 @@ def parse(text: str) -> tuple[st.Statement, ...]:
 
 
 def _parse(text: str) -> tuple[st.Statement, ...]:
-    statements, at, pieces = [], 0, _split(text)
+    statements, at, pieces = [], 0, split_script(text)
     for number, (statement_text, after) in enumerate(pieces, 1):
         original = text[at:after] if number < len(pieces) else text[at:]
         statements.append(replace(_statement(TokenReader(statement_text)), original=original))
@@ -51,7 +55,7 @@ def _parse(text: str) -> tuple[st.Statement, ...]:
 _parse_cached = lru_cache(maxsize=256)(_parse)
 
 
-def _split(text: str) -> list[tuple[str, int]]:
+def split_script(text: str) -> list[tuple[str, int]]:
     """Return the text of each statement, with the offset after its semicolon."""
     statements = []
     start, end, depth = None, 0, 0
@@ -112,16 +116,40 @@ def _truncate(reader: TokenReader) -> st.Truncate:
 def _begin(reader: TokenReader) -> st.Begin:
     reader.next()
     any(map(reader.accept, ("TRANSACTION", "WORK")))
-    read_only = not reader.accept("READ WRITE") and reader.accept("READ ONLY")
-    reader.finish()
-    return st.Begin(reader.text, read_only)
+    return st.Begin(reader.text, transaction_modes(reader))
 
 
-def _end(reader: TokenReader) -> st.EndTransaction:
+def transaction_modes(reader: TokenReader) -> bool | None:
+    """Read the modes that end a BEGIN. Return whether they say READ ONLY, or None for neither.
+
+    Snapshot isolation gives all that the levels below SERIALIZABLE promise.
+    """
+    read_only = None
+    while not reader.at_end:
+        if reader.sees("ISOLATION LEVEL SERIALIZABLE"):
+            raise NotSupportedError("Transactions have snapshot isolation, and not SERIALIZABLE.")
+        if not (mode := next(filter(reader.accept, _TRANSACTION_MODES), "")):
+            reader.finish()
+        read_only = {"READ ONLY": True, "READ WRITE": False}.get(mode, read_only)
+    return read_only
+
+
+def _end(reader: TokenReader) -> st.Statement:
     verb = reader.next().keyword
     any(map(reader.accept, ("TRANSACTION", "WORK")))
+    if verb == "ROLLBACK" and reader.accept("TO"):
+        return _savepoint(reader, verb)
     reader.finish()
     return st.EndTransaction(reader.text, commits=verb in ("COMMIT", "END"))
+
+
+def _savepoint(reader: TokenReader, verb: str = "") -> st.Savepoint:
+    verb = verb or reader.next().keyword
+    if reader.peek(1).kind != "end":
+        reader.accept("SAVEPOINT")
+    name = fold_case(reader.identifier())
+    reader.finish()
+    return st.Savepoint(reader.text, verb, name)
 
 
 def _alter(reader: TokenReader) -> st.Statement:
@@ -350,6 +378,7 @@ def _optimize(reader: TokenReader) -> st.Optimize:
 _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     **dict.fromkeys(("BEGIN", "START"), _begin),
     **dict.fromkeys(("COMMIT", "END", "ROLLBACK", "ABORT"), _end),
+    **dict.fromkeys(("SAVEPOINT", "RELEASE"), _savepoint),
     **dict.fromkeys(("GRANT", "REVOKE"), accounts.parse_grant),
     **dict.fromkeys(("ANALYZE", "ANALYSE"), _analyze),
     **dict.fromkeys(("DESCRIBE", "DESC"), _describe),

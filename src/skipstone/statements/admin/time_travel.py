@@ -38,6 +38,7 @@ from skipstone.statements.ddl.replace_table import create_from_entries, start_ge
 from skipstone.statements.results import StatementResult, report
 from skipstone.statements.tuning.self_tuning import drop_forgotten
 
+VACUUM_COLUMNS = {"path": VARCHAR, "bytes": BIGINT}
 _HISTORY_COLUMNS = {
     "version": BIGINT,
     "time": TIMESTAMPTZ,
@@ -157,7 +158,7 @@ def run_vacuum(
     vacuum = Vacuum(context.lake, context.engine, table_id, statement.retention)
     sizes = vacuum.dry_run() if statement.dry_run else vacuum.run()
     rows = [(context.lake.display_path(path), size) for path, size in sizes.items()]
-    return report(context.engine, {"path": VARCHAR, "bytes": BIGINT}, rows)
+    return report(context.engine, VACUUM_COLUMNS, rows)
 
 
 def _may_have_read(snapshot: Snapshot, table: Relation, query: QueryStats) -> bool:

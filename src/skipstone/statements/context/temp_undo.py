@@ -43,6 +43,9 @@ class TempUndoLog:
     Args:
         in_use: Shared by the whole connection. Maps the case-folded name of each relation that an
             open transaction has changed to that transaction's undo log.
+
+    Attributes:
+        changes: How many statements have changed a relation.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class TempUndoLog:
         self._indexes: list[str] = []  # their CREATE statements
         self._views: list[View] = []
         self._is_finished = False
+        self.changes = 0
 
     @contextmanager
     def changing(self, name: str, may_be_undone: bool) -> Iterator[None]:
@@ -73,6 +77,7 @@ class TempUndoLog:
                 self._save(cursor, before[fold_case(name)])
             yield
             with uninterrupted():
+                self.changes += 1
                 self._in_use |= dict.fromkeys(temp_relations(cursor).keys() - before.keys(), self)
 
     @property

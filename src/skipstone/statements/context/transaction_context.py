@@ -206,6 +206,21 @@ class TransactionContext:
             _log.warning("%s Another layout was read. Run `skipstone check --repair`.", each)
         return result
 
+    def savepoint(self) -> Callable[[], None]:
+        """Return a function that takes the transaction back to where it is now."""
+        roll_back_operations, temp_changes = self.transaction.savepoint(), self.temp_undo.changes
+        views, dropped = list(self.refreshed_views), list(self.dropped_tables)
+
+        def roll_back() -> None:
+            if self.temp_undo.changes > temp_changes:
+                raise NotSupportedError(
+                    "A change to a temporary table or view is taken back only by a whole ROLLBACK."
+                )
+            roll_back_operations()
+            self.refreshed_views, self.dropped_tables = list(views), list(dropped)
+
+        return roll_back
+
     @property
     def can_retry(self) -> bool:
         """Whether the statement may be run again from its start, as after a conflict."""

@@ -57,6 +57,7 @@ class TransactionScope:
         self._outer = outer
         self._context: TransactionContext | None = None
         self._has_failed = False
+        self._savepoints: list[tuple[str, Callable[[], None]]] = []
 
     @property
     def is_open(self) -> bool:
@@ -95,7 +96,7 @@ class TransactionScope:
                 raise ProgrammingError("No transaction is open. BEGIN starts one.")
             self._outer().end(commits)
             return
-        had_failed, self._has_failed = self._has_failed, True
+        had_failed, self._has_failed, self._savepoints = self._has_failed, True, []
         try:
             if commits and had_failed:
                 raise ProgrammingError(
@@ -110,6 +111,28 @@ class TransactionScope:
             self._detach_context()
         if commits:
             _maintain_after_commit(context)
+
+    def use_savepoint(self, verb: str, name: str) -> None:
+        """Run SAVEPOINT, RELEASE or ROLLBACK TO. The last lets a failed transaction go on."""
+        if self._context is None:
+            if self._outer is None:
+                raise ProgrammingError("No transaction is open. BEGIN starts one.")
+            self._outer().use_savepoint(verb, name)
+            return
+        if verb != "ROLLBACK":
+            self._check_not_failed()
+        self._has_failed = True  # until this succeeds
+        places = [at for at, (each, _) in enumerate(self._savepoints) if each == name]
+        if verb == "SAVEPOINT":
+            self._savepoints.append((name, self._context.savepoint()))
+        elif not places:
+            raise ProgrammingError(f'Savepoint "{name}" does not exist.')
+        elif verb == "ROLLBACK":
+            self._savepoints[places[-1]][1]()
+            del self._savepoints[places[-1] + 1 :]
+        else:
+            del self._savepoints[places[-1] :]
+        self._has_failed = False
 
     def end_if_open(self, commits: bool) -> None:
         if self.is_open:
@@ -139,14 +162,13 @@ class TransactionScope:
             connection_state.query_log.add_usage(Usage(time.perf_counter() - started))
 
     def look_up(self, query: str, params: Params) -> StatementResult | None:
-        """Answer a query by a direct lookup alone, if that needs no transaction or privilege."""
+        """Answer a query by a direct lookup alone, if that needs no transaction."""
         if self._context is not None:
             return None
         if self._outer:
             return self._outer().look_up(query, params)
         connection_state = self.session.connection_state
-        if connection_state.user_id is not None:
-            return None
+        connection_state.refresh_privileges()
         answer = connection_state.lookups.answer_alone(query, params)
         return StatementResult(*answer) if answer else None
 
@@ -167,8 +189,7 @@ class TransactionScope:
     def _run(self, connection_state: ConnectionState, work: StatementFn) -> StatementResult:
         if self._context is None:
             return run_autocommit(connection_state, work)
-        if self._has_failed:
-            raise ProgrammingError("A statement of this transaction has failed. ROLLBACK ends it.")
+        self._check_not_failed()
         self._has_failed = True  # until it succeeds, so that even Ctrl-C fails the transaction
         check_interrupt()
         transaction = self._context.transaction
@@ -185,8 +206,12 @@ class TransactionScope:
         self._has_failed = False
         return result
 
+    def _check_not_failed(self) -> None:
+        if self._has_failed:
+            raise ProgrammingError("A statement of this transaction has failed. ROLLBACK ends it.")
+
     def _detach_context(self) -> TransactionContext | None:
-        context, self._context = self._context, None
+        context, self._context, self._savepoints = self._context, None, []
         self.session.active_scopes.discard(self)
         return context
 

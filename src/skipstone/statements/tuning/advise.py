@@ -32,7 +32,7 @@ _QUERIES_COLUMNS = {
     "sources": VARCHAR,
     "last_run": TIMESTAMPTZ,
 }
-_ADVICE_COLUMNS = {
+ADVICE_COLUMNS = {
     "statement": VARCHAR,
     "bytes": BIGINT,
     "queries_helped": BIGINT,
@@ -87,8 +87,8 @@ def advise(context: TransactionContext, statement: st.Advise, params: Params) ->
         with state.twin() as timer:
             applier = Applier(state, timer, history, statement.budget, tables, is_tuning=False)
             creations = list(_create_all(applier, study, room))
-    rows = [each[: len(_ADVICE_COLUMNS)] for each in (*creations, *drops)]
-    return report(context.engine, _ADVICE_COLUMNS, rows)
+    rows = [each[: len(ADVICE_COLUMNS)] for each in (*creations, *drops)]
+    return report(context.engine, ADVICE_COLUMNS, rows)
 
 
 def _create_all(applier: Applier, study: Study, room: StorageBudget) -> Iterator[Advice]:
