@@ -134,4 +134,22 @@ def crowd(arguments: Namespace, work: Path) -> Figures:
     ]
 
 
-PARTS = remote, warehouses, endpoint, crowd
+def postgres(arguments: Namespace, work: Path) -> Figures:
+    """PostgreSQL's protocol against PostgreSQL itself: lookups, a mix with totals, and COPY."""
+    from cases import pg_protocol as case
+
+    with case.systems(work) as systems:
+        rates = {"key lookups": case.rates(systems, 0), "nine to one total": case.rates(systems, 1)}
+        ours, theirs = case.copy_seconds(systems, work / "copied.txt").values()
+    figures = [
+        (
+            f"{name}, from {case.CLIENTS} clients",
+            f"{a / b:.2f}x its rate ({a:,.0f} and {b:,.0f} a second)",
+        )
+        for name, (a, b) in ((name, each.values()) for name, each in rates.items())
+    ]
+    copied = f"{ours / theirs:.2f}x its time ({ours:.2f} s and {theirs:.2f} s)"
+    return [*figures, ("a million rows through COPY TO STDOUT", copied)]
+
+
+PARTS = remote, warehouses, endpoint, postgres, crowd

@@ -1,4 +1,4 @@
-"""A server's worker processes act as one: in their sessions, limits and metrics, and if one dies."""
+"""A server's worker processes act as one, in sessions, limits and metrics, and if one dies."""
 
 import os
 import re

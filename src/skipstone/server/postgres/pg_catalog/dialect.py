@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 
 from skipstone.common.identifiers import Name, fold_case
+from skipstone.server.postgres.values.decoders import decode
+from skipstone.server.postgres.values.pg_types import TEXT
 from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
 from skipstone.sql.quoting import literal_list
 
@@ -103,8 +105,8 @@ class _Translator:
             return self._bracketed(token)
         if token.text == "$":
             return f"${reader.next().text}"
-        if token.kind == "string" and re.fullmatch('{[^"{}]*}', token.value):
-            return literal_list(filter(None, token.value[1:-1].split(",")))
+        if token.kind == "string" and re.fullmatch("{[^:{}]*}", token.value):
+            return literal_list(decode(token.value.encode(), TEXT.array, is_binary=False))
         if token.kind not in ("word", "quoted"):
             return token.text
         if token.keyword in _USERS:
