@@ -22,7 +22,7 @@ from server_process import Server, add_users
 import skipstone
 
 ROWS, SHOPS, COPIED_ROWS = 20_000_000, 100, 1_000_000
-CLIENTS, ROUNDS, SECONDS = 4, 3, 8
+CLIENTS, WARM_UPS, ROUNDS, SECONDS = 4, 3, 3, 8
 
 _COLUMNS = "id BIGINT, shop INT, cents INT, sold TIMESTAMP, memo TEXT"
 _SALES = f"""SELECT i, hash(i) % {SHOPS}, hash(i, 1) % 50000,
@@ -63,15 +63,15 @@ def systems(work: Path) -> Iterator[dict[str, str]]:
         yield found
 
 
-def rates(systems: dict[str, str], totals_in_ten: int) -> dict[str, float]:
-    """Return each system's median number of requests a second, after a round to warm it up."""
+def rates(systems: dict[str, str], totals_in_ten: int) -> dict[str, tuple[float, float]]:
+    """Return each system's requests a second: in the first round, and as a median once warm."""
     found: dict[str, list[float]] = {name: [] for name in systems}
     with ProcessPoolExecutor(CLIENTS, get_context("spawn")) as pool:
-        for _ in range(1 + ROUNDS):
+        for _ in range(WARM_UPS + ROUNDS):
             for name, login in systems.items():
                 clients = [pool.submit(_client, login, totals_in_ten) for _ in range(CLIENTS)]
                 found[name].append(sum(each.result() for each in clients))
-    return {name: statistics.median(each[1:]) for name, each in found.items()}
+    return {name: (each[0], statistics.median(each[WARM_UPS:])) for name, each in found.items()}
 
 
 def copy_seconds(systems: dict[str, str], file: Path) -> dict[str, float]:

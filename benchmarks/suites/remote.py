@@ -141,13 +141,12 @@ def postgres(arguments: Namespace, work: Path) -> Figures:
     with case.systems(work) as systems:
         rates = {"key lookups": case.rates(systems, 0), "nine to one total": case.rates(systems, 1)}
         ours, theirs = case.copy_seconds(systems, work / "copied.txt").values()
-    figures = [
-        (
-            f"{name}, from {case.CLIENTS} clients",
-            f"{a / b:.2f}x its rate ({a:,.0f} and {b:,.0f} a second)",
-        )
-        for name, (a, b) in ((name, each.values()) for name, each in rates.items())
-    ]
+    figures = []
+    for name, each in rates.items():
+        (first, ours_warm), (_, theirs_warm) = each.values()
+        figure = f"{ours_warm / theirs_warm:.2f}x its rate ({ours_warm:,.0f} and {theirs_warm:,.0f} "
+        figure += f"a second); {first:,.0f} in the first {case.SECONDS} s"
+        figures.append((f"{name}, from {case.CLIENTS} clients", figure))
     copied = f"{ours / theirs:.2f}x its time ({ours:.2f} s and {theirs:.2f} s)"
     return [*figures, ("a million rows through COPY TO STDOUT", copied)]
 

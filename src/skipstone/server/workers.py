@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 _POLL_SECONDS = 0.001
 
@@ -37,7 +38,7 @@ class Worker:
 
     def semaphore(self, name: str, count: int) -> SharedSemaphore:
         """Return a semaphore of the whole server. A process must make each only once."""
-        return SharedSemaphore(f"{self.folder}/{name}", count)
+        return SharedSemaphore(f"{self.folder}/{name}", count, count // self.count, self.number)
 
     def share_memory_use(self, size: int) -> int:
         """Tell the others how many bytes this worker uses, and return how many all do."""
@@ -61,19 +62,23 @@ class Worker:
 class SharedSemaphore:
     """A semaphore across processes. Each of its `count` permits is a lock on one byte of a file.
 
-    Whoever waits for a permit holds a *turnstile*, which all must pass. Otherwise a busy process
-    would take each permit again before another could see it free.
+    Whoever waits for a permit holds a *turnstile*, which a process must pass once it has its
+    `share`. Otherwise a busy one would take each permit again before another could see it free.
     """
 
-    def __init__(self, path: str, count: int) -> None:
+    def __init__(self, path: str, count: int, share: int, worker: int) -> None:
         self._permits, self._turnstile = (
             os.open(each, os.O_RDWR | os.O_CREAT, 0o600) for each in (path, f"{path}.turnstile")
         )
-        self._count, self._held = count, set[int]()
+        self._count, self._share, self._held = count, share, set[int]()
+        self._first = share * worker  # where the others look last
         self._queue, self._released = threading.Lock(), threading.Condition()
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         """Take a permit, as with `threading.Lock`. The turnstile may add another's timeout."""
+        with self._released:
+            if len(self._held) < self._share and self._take_free():
+                return True
         deadline = time.monotonic() + (timeout if timeout >= 0 else float("inf"))
         if not self._queue.acquire(blocking, timeout):
             return False
@@ -107,10 +112,12 @@ class SharedSemaphore:
         os.close(self._turnstile)
 
     def _take_free(self) -> bool:
-        for number in range(self._count):
+        for number in chain(range(self._first, self._count), range(self._first)):
             if number not in self._held:
-                with suppress(BlockingIOError, PermissionError):
+                try:
                     fcntl.lockf(self._permits, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, number)
-                    self._held.add(number)
-                    return True
+                except (BlockingIOError, PermissionError):
+                    continue
+                self._held.add(number)
+                return True
         return False
