@@ -4,8 +4,11 @@ A page's `python` examples run in order, and its `text` blocks must be among the
 examples need a server, so the page's own test runs them.
 """
 
+import os
 import re
 import shlex
+import shutil
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -147,6 +150,20 @@ def test_examples_of_the_server(db, lake):
     db.sql(shlex.split(commands)[3])
     with closing(Server(lake)) as server:
         exec(replaced("".join(programs), "grpc://127.0.0.1:8815", server.url), {})
+    assert db.sql("SELECT born FROM people").fetchall() == [(1815,)]
+
+
+def test_examples_of_tools(db, lake):
+    if not (shutil.which("psql") or os.environ.get("CI")):
+        pytest.skip("psql is not installed")
+    [commands], programs = (examples(NAMED["tools.md"], each) for each in ("sh", "py"))
+    add_user, _, psql = commands.splitlines()
+    db.sql(shlex.split(add_user)[3])
+    with closing(Server(lake)) as server:
+        port, environment = str(server.pg_login("me")["port"]), {"PGPASSWORD": "change this"}
+        psql = shlex.split(replaced(psql, "5433", port))
+        assert b"people" in subprocess.check_output(psql, env=os.environ | environment)
+        exec(replaced("".join(programs), "5433", port), {})
     assert db.sql("SELECT born FROM people").fetchall() == [(1815,)]
 
 

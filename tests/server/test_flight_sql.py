@@ -93,6 +93,21 @@ def test_no_value_is_changed_on_the_way(cursor):
     assert cursor.adbc_prepare("FROM shop.items WHERE id = ?").types == [pa.int32()]
 
 
+@pytest.mark.parametrize(
+    "sql", ["PIVOT shop.items ON id USING sum(price)", "SELECT ?", "VACUUM shop.items DRY RUN"]
+)
+def test_a_statement_with_rows_is_described_with_columns(account, sql):
+    """JDBC's driver takes a statement without them for an update, and drops its rows."""
+    with account.adbc().cursor() as cursor:
+        assert len(cursor.adbc_execute_schema(sql)) > 0
+
+
+def test_a_timestamp_parameter_is_described_in_milliseconds_and_takes_more(cursor):
+    query, time = "SELECT ?::TIMESTAMP", dt.datetime(2024, 5, 6, 7, 8, 9, 123456)
+    assert cursor.adbc_prepare(query).types == [pa.timestamp("ms")]
+    assert run(cursor, query, [time]) == [(time,)]
+
+
 def test_a_wide_result_comes_in_pieces_that_the_driver_takes(cursor):
     cursor.execute("SELECT repeat('x', if(range < 40, 1_000_000, 1)) FROM range(100_000)")
     assert cursor.fetch_arrow_table().num_rows == 100_000

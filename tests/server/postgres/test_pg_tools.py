@@ -105,6 +105,8 @@ def test_pgbench_loses_no_update(account, tmp_path, mode):
 
 @pytest.mark.thorough
 def test_jdbc(account):
+    if not (JDBC_DRIVER.exists() or os.environ.get("CI")):
+        pytest.skip("PostgreSQL's JDBC driver is not installed")
     login = account.server.pg_login(f"{account.name}/boss")
     url = f"jdbc:postgresql://127.0.0.1:{login['port']}/skipstone"
     program = Path(__file__).with_name("Metadata.java")
