@@ -1,6 +1,8 @@
 """Sets up .venv, then runs the demo, the tests, the linters or the benchmark.
 
-python3 dev.py demo | test | lint | bench [arguments for that program]
+python3 dev.py demo | test | lint | bench | dbt [arguments for that program]
+
+`dbt` runs the tests of the dbt adapter. They use .venv-dbt, since dbt holds protobuf back.
 """
 
 import os
@@ -10,8 +12,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-VENV = ROOT / ".venv"
-BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
+BIN = "Scripts" if os.name == "nt" else "bin"
 
 # For each task: the extras that it needs, and its commands.
 TASKS = {
@@ -22,11 +23,12 @@ TASKS = {
         [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]],
     ),
     "bench": ("[bench]", [["python", "benchmarks/run.py"]]),
+    "dbt": ("[test-dbt]", [["pytest", "-q", "-n", "auto", "tests/dbt"]]),
 }
 
 
-def run(program: str, *arguments: str) -> None:
-    if status := subprocess.call([BIN / program, *arguments], cwd=ROOT):
+def run(environment: Path, program: str, *arguments: str) -> None:
+    if status := subprocess.call([environment / BIN / program, *arguments], cwd=ROOT):
         sys.exit(status)
 
 
@@ -36,14 +38,15 @@ def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("Skipstone needs Python 3.11 or later.")
     extras, commands = TASKS[sys.argv[1]]
-    print("Installing into .venv ...", file=sys.stderr, flush=True)
-    if not any(BIN.glob("pip*")):
-        venv.create(VENV, with_pip=True)
-    run("python", "-m", "pip", "install", "--quiet", "--editable", f".{extras}")
+    environment = ROOT / (".venv-dbt" if sys.argv[1] == "dbt" else ".venv")
+    print(f"Installing into {environment.name} ...", file=sys.stderr, flush=True)
+    if not any((environment / BIN).glob("pip*")):
+        venv.create(environment, with_pip=True)
+    run(environment, "python", "-m", "pip", "install", "--quiet", "--editable", f".{extras}")
     # As pip does for an ordinary install. Each of the tests' many processes might do it again.
-    run("python", "-m", "compileall", "-q", "src")
+    run(environment, "python", "-m", "compileall", "-q", "src")
     for command in commands:
-        run(*command, *sys.argv[2:])
+        run(environment, *command, *sys.argv[2:])
 
 
 if __name__ == "__main__":
