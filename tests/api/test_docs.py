@@ -153,7 +153,9 @@ def test_examples_of_the_server(db, lake):
     assert db.sql("SELECT born FROM people").fetchall() == [(1815,)]
 
 
-def test_examples_of_tools(db, lake):
+@pytest.mark.plain_folder
+def test_examples_of_tools(db, lake, monkeypatch):
+    monkeypatch.chdir(lake.parent)
     if not (shutil.which("psql") or os.environ.get("CI")):
         pytest.skip("psql is not installed")
     [commands], programs = (examples(NAMED["tools.md"], each) for each in ("sh", "py"))

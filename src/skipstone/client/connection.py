@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import wraps
+from types import SimpleNamespace
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from skipstone.client.backend import Backend, TransactionScopeProtocol
@@ -148,7 +149,7 @@ class Connection:
 
     def __init__(self, backend: Backend[Any]) -> None:
         self._owner, self._owned_backend = OwningProcess(), never_destroy_in_forks(backend)
-        self._thread = threading.local()
+        self._thread: Any = threading.local()
         self._calls: set[InterruptibleCall] = set()
         self._release = weakref.finalize(self, self._owner.run, backend.release)  # also at exit
 
@@ -378,6 +379,10 @@ class Connection:
         )
         return scope
 
+    def _share_transactions(self) -> None:
+        """Give all threads one transaction between them. They must then take turns."""
+        self._thread = SimpleNamespace()
+
     def _thread_scope(self) -> TransactionScopeProtocol:
         """Return the calling thread's scope (its transaction state), making it on first use."""
         if not hasattr(self._thread, "scope"):
@@ -392,7 +397,7 @@ class Connection:
     def _end_all(self, commits: bool) -> None:
         self._backend.check_open()
         for scope in self._backend.open_scopes():
-            if scope.thread is threading.current_thread():
+            if scope.thread is threading.current_thread() or scope is self._thread_scope():
                 scope.end_if_open(commits)
 
     @_interruptible
