@@ -35,9 +35,9 @@ _WORD = re.compile(rf"{_NOT_MISSING}[^\W\d]\D*$", re.IGNORECASE)
 _DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
 _SPELLED_DATE = re.compile(f"{SPELLED_DATE}|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[ T][0-9].*")
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
-_NO_VALUE = re.compile(f"|-|[?]|nan|{'|'.join(map(re.escape, MISSING))}", re.IGNORECASE)
+_NO_VALUE = re.compile(f"-*|[?]|na[nt]|n[.]a[.]|{'|'.join(map(re.escape, MISSING))}", re.IGNORECASE)
 _PLAIN_NAME = re.compile(r"[^\W\d][\w .()]*")
-_WITH_DIGIT = re.compile(".*[0-9].*", re.DOTALL)
+_NAME_START = re.compile(r"[^\W\d]|% ")
 _DIGITS = re.compile("[0-9]+")
 _SPAN = re.compile("[0-9]+([-/][0-9]+|[+])")
 _YEAR = re.compile("(19|20)[0-9]{2}")
@@ -153,9 +153,8 @@ def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) 
 
 
 def _has_value(first: list[str], rest: list[list[str]]) -> bool:
-    """Whether a line has a datum or, unless a name heads some numbers, what may be a value.
+    """Whether a line has a datum, a code, or above numbers as many missing values as names.
 
-    That is a missing value above numbers, or a code such as `A-100` or `$12` above other codes.
     Empty fields at the start are pandas' unnamed index.
     """
     cells = [cell.strip() for cell in first]
@@ -163,14 +162,38 @@ def _has_value(first: list[str], rest: list[list[str]]) -> bool:
         return True
     unnamed = len(cells) - len(list(dropwhile(not_, cells)))
     above_values = _typed(cells[unnamed:], [row[unnamed:] for row in rest], _VALUE)
-    if any(_NAME.match(cell) and not _NO_VALUE.fullmatch(cell) for cell in above_values):
-        return False
-    codes = (cell for cell in _typed(cells, rest, _WITH_DIGIT) if _WITH_DIGIT.fullmatch(cell))
-    return any(map(_NO_VALUE.fullmatch, above_values)) or any(
-        not _PLAIN_NAME.fullmatch(cell) or _is_like_below(cell, cells.index(cell), rest)
-        for cell in codes
-        if rest
-    )
+    missing = [cell for cell in above_values if _NO_VALUE.fullmatch(cell)]
+    names = [cell for cell in above_values if _NAME.match(cell) and cell not in missing]
+    return len(missing) >= max(len(names), 1) or _has_code(cells, rest, bool(names))
+
+
+def _has_code(cells: list[str], rest: list[list[str]], has_name: bool) -> bool:
+    """Whether a cell looks like the codes below it, as `A-100` and `$12` may.
+
+    Numbered names, such as `gene1,gene2`, are no codes. In a line that `has_name` above some
+    numbers, a code must differ from another only in its digits.
+    """
+    for at, cell in enumerate(cells):
+        stem = cell.rstrip("0123456789")
+        is_numbered = has_name and {f"{stem}1", f"{stem}2"} <= set(cells)
+        if is_numbered or not _DIGITS.search(cell):
+            continue
+        if _is_like_below(cell, at, rest):
+            return True
+        below = [row[at].strip() for row in rest if at < len(row)]
+        is_alike = _outline(cell) in map(_outline, below) or not _NAME_START.match(cell)
+        if (
+            is_alike
+            and any(map(_DIGITS.search, below))
+            and not (has_name or _PLAIN_NAME.fullmatch(cell))
+        ):
+            return True
+    return False
+
+
+def _outline(cell: str) -> str:
+    """Return a text with `0` for each number and `a` for each word: `a-0` for `SKU-100`."""
+    return re.sub(r"[^\W\d]+", "a", re.sub("[0-9][0-9.,]*", "0", cell))
 
 
 def _is_like_below(cell: str, at: int, rows: list[list[str]]) -> bool:
