@@ -259,3 +259,11 @@ def test_a_replacement_keeps_the_values_that_it_gives_a_generated_column(db, cap
     db.sql("CREATE OR REPLACE TABLE g (PRIMARY KEY (a)) AS SELECT a, b * 100 AS b FROM g")
     assert rows(db, "FROM g") == [(1, 200)]
     assert 'expression for "b"' in caplog.text
+
+
+def test_a_macro_that_was_rolled_back_is_gone(db):
+    db.sql("""CREATE TABLE t (v INT); BEGIN; CREATE SEQUENCE s; CREATE SCHEMA other;
+        CREATE MACRO same(x) AS x; CREATE MATERIALIZED VIEW total AS SELECT sum(v) FROM t""")
+    db.rollback()
+    with pytest.raises(skipstone.ProgrammingError, match="same"):
+        db.sql("SELECT same(1)")

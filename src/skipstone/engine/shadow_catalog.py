@@ -15,6 +15,7 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.error_translation import translated
 from skipstone.model.schema.definitions import Definition, Schema, View
+from skipstone.model.schema.schema_objects import SchemaObject
 from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.sql.quoting import identifier, literal
 
@@ -145,7 +146,11 @@ def _shadowed_by_id(definitions: Definitions) -> dict[str, Definition]:
 
 
 def _named(definitions: list[Definition], names: Set[str]) -> list[Definition]:
-    """Return the schemas, and those other definitions that have one of the names."""
+    """Return the tables and views that have one of the names, and all other definitions.
+
+    A macro that was left out would be created along with the others, and then never dropped.
+    """
+    always = Schema | SchemaObject
     return [
-        each for each in definitions if isinstance(each, Schema) or fold_case(each.name) in names
+        each for each in definitions if isinstance(each, always) or fold_case(each.name) in names
     ]
