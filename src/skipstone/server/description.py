@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from skipstone.engine.cursor import Columns
@@ -38,11 +39,14 @@ def has_rows(statement: st.Statement) -> bool:
     return is_query or _is_show(statement)
 
 
-def signature_of(context: TransactionContext, statement: st.Statement) -> Signature:
+def signature_of(
+    context: TransactionContext, statement: st.Statement, given: Mapping[str, str] | None = None
+) -> Signature:
     """Bind a statement, under the same checks of privileges as for a run.
 
     Nothing is changed. A SHOW is run, and so is a query whose columns depend on the data, as those
-    of PIVOT do. A parameter whose type nothing shows counts as text in the columns.
+    of PIVOT do. A parameter whose type the statement does not show counts as of the type that
+    is `given` for its name, or else as text.
     """
     if isinstance(statement, Execute):
         [statement] = parse_script(prepared_text(context, statement))
@@ -61,7 +65,9 @@ def signature_of(context: TransactionContext, statement: st.Statement) -> Signat
                 with context.query_runner.prepare(text, nulls, options) as found:
                     return Signature(found.cursor.columns(found.sql, nulls), {})
             case st.Query() | st.Insert() | st.Modify() if not dispatch.has_show_as_subquery(text):
-                columns, types = _bind(context, text, names)
+                columns, types = _bind(
+                    context, text, dict.fromkeys(names, "VARCHAR") | {**(given or {})}
+                )
                 if not has_rows(statement):
                     return Signature(None, types)
                 if columns or not isinstance(statement, st.Query):
@@ -72,14 +78,16 @@ def signature_of(context: TransactionContext, statement: st.Statement) -> Signat
         return Signature(rows.columns if rows else None, {})
 
 
-def _bind(context: TransactionContext, text: str, names: list[str]) -> Signature:
+def _bind(context: TransactionContext, text: str, assumed: dict[str, str]) -> Signature:
     def is_known(columns: Columns | None) -> bool:
         return bool(columns) and all(type_.id != "unknown" for _, type_ in columns or ())
 
     with context.shadow_catalog.session_cursor(text) as cursor:
         columns, types = cursor.signature(text)
-        if not is_known(columns) and (untyped := [name for name in names if name not in types]):
-            columns = cursor.signature(with_casts(text, dict.fromkeys(untyped, "VARCHAR")))[0]
+        if not is_known(columns) and (untyped := assumed.keys() - types):
+            columns = cursor.signature(with_casts(text, {each: assumed[each] for each in untyped}))[
+                0
+            ]
     return Signature(columns if is_known(columns) else None, types)
 
 

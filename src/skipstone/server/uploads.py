@@ -20,10 +20,10 @@ from skipstone.engine.cursor import Columns
 from skipstone.interop.frames.dataframes import readable
 from skipstone.interop.frames.time_zones import check_zones
 from skipstone.model.schema.definitions import Column
-from skipstone.model.state.privileges import Privilege
 from skipstone.server.session import ServerSession
+from skipstone.sql.parser.script import parse_script
 from skipstone.sql.quoting import identifier, identifiers
-from skipstone.statements.auth.permissions import Permissions
+from skipstone.statements import dispatch
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
@@ -78,9 +78,9 @@ def columns_to_fill(
         with context.engine.session_cursor() as cursor:
             listed = identifiers(names) if names else "*"
             return cursor.columns(f"SELECT {listed} FROM {identifier(*name)}") or []
-    assert context.privileges is not None
-    Permissions(context, context.privileges).require_on(name, Privilege.INSERT)
-    found = coercion.columns_to_fill(context.namespace.table(name), names)
+    [insert] = parse_script(f"INSERT INTO {identifier(*name)} DEFAULT VALUES")
+    with dispatch.admitted(context, insert):
+        found = coercion.columns_to_fill(context.namespace.table(name), names)
     return [(each.name, each.type) for each in found]
 
 

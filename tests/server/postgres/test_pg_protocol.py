@@ -250,3 +250,33 @@ def test_no_bytes_break_the_server(plain, seed):
                 assert "XX000" not in answer
     time.sleep(0.1)
     assert "Traceback" not in plain.server.log, plain.server.log
+
+
+@pytest.mark.parametrize("undo", ["ROLLBACK", "ROLLBACK TO mark"])
+def test_a_rollback_closes_the_cursors_that_it_undoes(pg, undo):
+    for each in ("BEGIN", "DECLARE older CURSOR WITH HOLD FOR SELECT 7", "COMMIT", "BEGIN"):
+        pg.execute(each)
+    pg.execute("SAVEPOINT mark; INSERT INTO t VALUES (1, 1)")
+    pg.execute("DECLARE newer CURSOR WITH HOLD FOR FROM t")
+    pg.execute(undo)
+    assert pg.execute("FETCH ALL FROM older").fetchall() == [(7,)]
+    with pytest.raises(errors.InvalidCursorName):
+        pg.execute("FETCH ALL FROM newer")
+
+
+@pytest.mark.parametrize(
+    ("options", "data", "error"),
+    [("(HEADER MATCH)", "1\t1\n", "header"), ("", "1\t1\n\\.\n2\t2\n", "mark of its end")],
+)
+def test_a_copy_that_would_be_misread_is_refused(pg, options, data, error):
+    with (
+        pytest.raises(psycopg.Error, match=error),
+        pg.cursor().copy(f"COPY t FROM STDIN {options}") as copy,
+    ):
+        copy.write(data)
+
+
+def test_current_user_is_the_user_or_is_refused(pg):
+    assert pg.execute("SELECT current_user").fetchone() == ("boss",)
+    with pytest.raises(errors.FeatureNotSupported):
+        pg.execute("SELECT current_user FROM t")

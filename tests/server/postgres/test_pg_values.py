@@ -196,3 +196,36 @@ def test_the_options_of_copy(pg, kind):
     with pg.cursor().copy("COPY o TO STDOUT (FORMAT csv, HEADER, DELIMITER '|')") as copy:
         assert b"".join(copy) == b'n|s\n9|AB\t\n9|""\n|"a|b\\"\n1|""\n2|\n'
     pg.execute("DROP TABLE o")
+
+
+def test_bytes_as_psycopg2_quotes_them(account):
+    query = r"SELECT '\x68656c6c6f'::bytea, '\x'::bytea, '\x68\x69'::bytea, '\x6869'"
+    assert account.psycopg().execute(query).fetchone() == (b"hello", b"", b"hi", r"\x6869")
+
+
+@pytest.mark.parametrize("format", ["text", "csv", "binary"])
+def test_nested_values_come_back_from_json(account, format):
+    db, text = account.psycopg(), 'café\n\t"\\'
+    db.execute("CREATE OR REPLACE TABLE nested (s STRUCT(t TEXT), m MAP(TEXT, INT), l TEXT[][])")
+    given = [psycopg.types.json.Json(each) for each in ({"t": text}, {text: 1}, [[text]])]
+    db.execute("INSERT INTO nested VALUES (%s, %s, %s)", given)
+    with db.cursor().copy(f"COPY nested TO STDOUT (FORMAT {format})") as copy:
+        data = b"".join(copy)
+    with db.cursor().copy(f"COPY nested FROM STDIN (FORMAT {format})") as copy:
+        copy.write(data)
+    assert account.owner.sql("FROM nested").fetchall() == [({"t": text}, {text: 1}, [[text]])] * 2
+
+
+def test_a_parameter_takes_the_type_of_the_other_operand(account):
+    async def converse():
+        db = await asyncpg.connect(**account.server.pg_login(f"{account.name}/boss"), ssl="require")
+        await db.execute("CREATE TABLE pay AS SELECT 1 AS id, 5.25 AS due, 'a' AS tag")
+        await db.execute("UPDATE pay SET due = pay.due - $1 WHERE id = $2", Decimal("0.5"), 1)
+        query = "SELECT due, $1 * id FROM pay WHERE id = ANY($2) AND tag <> ALL($3)"
+        assert tuple(await db.fetchrow(query, 3, [1, 2], ["b"])) == (Decimal("4.75"), 3)
+        assert dict(await db.fetchrow("SELECT * EXCLUDE (due) FROM pay")) == {"id": 1, "tag": "a"}
+        await db.execute("ALTER TABLE pay RENAME tag TO label")
+        assert dict(await db.fetchrow("SELECT * EXCLUDE (due) FROM pay")) == {"id": 1, "label": "a"}
+        await db.close()
+
+    asyncio.run(converse())

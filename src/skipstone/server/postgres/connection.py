@@ -165,7 +165,7 @@ class Connection:
             prepared, form = portal.prepared, self._format_of(portal, name)
         else:
             raise ProtocolError(PROTOCOL_VIOLATION, "Only a statement or a portal is described.")
-        prepared.shape = form.shape if form else None
+        prepared.promise(form or None)
         self._channel.send(form.description if form else _NO_DATA)
 
     def _format_of(self, portal: Portal, name: str) -> ResultFormat | None:
@@ -173,7 +173,7 @@ class Connection:
         if not (portal.has_run or portal.prepared.may_have_rows):
             return None
         if not portal.has_run and self._channel.comes_next(b"E", string(name)):
-            portal.prepared.shape = None  # the client is about to learn it anew
+            portal.prepared.promise(None)  # the client is about to learn it anew
             self.runner.run(portal, is_alone=self._channel.peek(ahead=1) == b"S")
         if portal.sender:
             return portal.sender.form

@@ -73,7 +73,8 @@ def parse_copy_format(reader: TokenReader) -> CopyFormat:
     name = "binary" if options.pop("binary", False) else str(options.pop("format", "text")).lower()
     if name not in ("text", "csv", "binary"):
         raise NotSupportedError("Through the connection, COPY's format is text, csv or binary.")
-    header = str(options.pop("header", False)).lower() in ("true", "on", "1")
+    if header := str(options.get("header")).lower() in ("true", "on", "1"):
+        del options["header"]
     found = CopyFormat(
         name,
         str(options.pop("delimiter", "," if name == "csv" else "\t")),
@@ -83,6 +84,7 @@ def parse_copy_format(reader: TokenReader) -> CopyFormat:
         options.get("force_quote") == "*",
     )
     harmless = {"escape": [quote], "encoding": ["utf8", "utf-8"], "force_quote": ["*"]}
+    harmless["header"] = ["false", "off", "0"]
     for option, value in options.items():
         if option != "freeze" and str(value).lower() not in harmless.get(option, ()):
             raise NotSupportedError(f'COPY cannot take "{option}" with the value {value}.')

@@ -27,12 +27,15 @@ from skipstone.store.interrupts import check_interrupt
 _BLOCK_BYTES = 4 << 20
 _BINARY_BATCH_ROWS = 8192
 _END_MARK = re.compile(rb"(?m)^\\\.\r?\n?\Z")
+_INNER_END_MARK = re.compile(rb"\\\.(?<![^\n]\\\.)\r?\n")
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|(.))", re.DOTALL)
 _UNESCAPED = {escape.encode(): character.encode() for character, escape in ESCAPES.items()}
 
 
 def schema_for(columns: Columns) -> pa.Schema:
-    return pa.schema((name, _arrow_type(pg.pg_type_of(type_))) for name, type_ in columns)
+    """Return the schema of the batches. JSON is marked as such, so that its escapes are read."""
+    types = [(name, pg.pg_type_of(type_)) for name, type_ in columns]
+    return pa.schema((name, pa.json_() if t is pg.JSON else _arrow_type(t)) for name, t in types)
 
 
 def read_batches(file: IO[bytes], format: CopyFormat, columns: Columns) -> Iterator[pa.RecordBatch]:
@@ -42,7 +45,8 @@ def read_batches(file: IO[bytes], format: CopyFormat, columns: Columns) -> Itera
         rows = _binary_rows(file, types)
         while part := list(islice(rows, _BINARY_BATCH_ROWS)):
             check_interrupt()
-            yield pa.record_batch(list(map(list, zip(*part, strict=True))), schema)
+            columns_of_part = map(pa.array, zip(*part, strict=True), map(_arrow_type, types))
+            yield pa.record_batch(list(columns_of_part), schema)
         return
     for number, block in enumerate(_blocks(file, format)):
         check_interrupt()
@@ -70,6 +74,8 @@ def _blocks(file: IO[bytes], format: CopyFormat) -> Iterator[bytes]:
             is_in_quotes ^= line.count(quote) % 2
         if end := _END_MARK.search(block, max(0, len(block) - 4)):
             del block[end.start() :]
+        if format.name == "text" and _INNER_END_MARK.search(block):
+            raise ProtocolError(BAD_COPY_FORMAT, "COPY's data goes on after the mark of its end.")
         if block:
             yield bytes(block)
 

@@ -6,17 +6,19 @@ statement with values for them, and once it has run, the rows that have yet to b
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
 from skipstone.engine.cursor import Columns
 from skipstone.engine.results import Rows
+from skipstone.model.values.types import SqlType
 from skipstone.server.description import Signature, has_rows
 from skipstone.server.postgres import commands
-from skipstone.server.postgres.pg_catalog.dialect import may_be_catalog_query
+from skipstone.server.postgres.pg_catalog.dialect import USER_KEYWORDS, may_be_catalog_query
 from skipstone.server.postgres.results import ResultFormat, RowSender, formats_for
+from skipstone.server.postgres.rewrites import showing_parameter_types
 from skipstone.server.postgres.sqlstates import (
     FEATURE_NOT_SUPPORTED,
     PROTOCOL_VIOLATION,
@@ -36,7 +38,7 @@ _MAX_PARAMETERS = 65_535
 _NOUNS = ("CREATE", "DROP", "ALTER", "REFRESH", "DISCARD")
 _ADJECTIVES = ("OR", "REPLACE", "TEMP", "TEMPORARY", "UNIQUE", "EXTERNAL", "RECURSIVE")
 # Their Python values are texts, which an expression would not take for what they are.
-_ALWAYS_CAST = (pg.INTERVAL, pg.TIME, pg.TIMETZ)
+_ALWAYS_CAST = (pg.INTERVAL, pg.TIME, pg.TIMETZ, pg.JSON, pg.JSONB)
 
 
 class PreparedStatement:
@@ -46,7 +48,6 @@ class PreparedStatement:
         types: The type of each parameter. It is None until either the client or DuckDB has told.
         reads_catalog: Whether it has turned out to be a query of `pg_catalog`.
         signature: What binding the statement has shown, once that has been needed.
-        shape: The types of the columns, once the client has been told them, and may rely on them.
     """
 
     def __init__(self, statement: st.Statement | None, oids: Sequence[int] = ()) -> None:
@@ -60,7 +61,8 @@ class PreparedStatement:
         self.types = [pg.BY_OID.get(each) for each in [*oids, *[0] * count][:count]]
         self.reads_catalog = False
         self.signature: Signature | None = None
-        self.shape: list[int] | None = None
+        self._shape: list[int] | None = None
+        self._names: Sequence[str] | None = None
         self._format: tuple[object, ResultFormat] | None = None
 
     @cached_property
@@ -81,6 +83,31 @@ class PreparedStatement:
         if (text := self.typed_text()) == self.statement.text:
             return self.statement
         return commands.parse_commands(text)[0]
+
+    @cached_property
+    def names_the_user(self) -> bool:
+        """Whether it has `current_user` or the like, which DuckDB takes to be "duckdb"."""
+        text = self.statement.text if self.statement else ""
+        return any(each.keyword in USER_KEYWORDS for each in tokenize(text))
+
+    def known_types(self) -> dict[str, str]:
+        """Return DuckDB's type for each parameter that has a type so far, by its number."""
+        return {str(at): each.sql or "DECIMAL" for at, each in enumerate(self.types, 1) if each}
+
+    def adopt_types(self, inferred: Mapping[str, SqlType]) -> None:
+        """Give the parameters that have no type those that DuckDB has inferred."""
+        for at, type_ in enumerate(self.types):
+            if type_ is None and (found := inferred.get(str(at + 1))):
+                self.types[at] = pg.pg_type_of(found)
+
+    def text_for_inference(self) -> str:
+        """Return a text from which DuckDB may infer more types than from the statement's own."""
+        assert self.statement is not None
+        return showing_parameter_types(with_casts(self.statement.text, self.known_types()))
+
+    def promise(self, form: ResultFormat | None) -> None:
+        """Note that the client relies on these columns from now on, or with None on none."""
+        self._shape, self._names = form.shape if form else None, None
 
     def typed_text(self) -> str:
         """Return the text with casts around those parameters whose values do not show their types.
@@ -117,12 +144,13 @@ class PreparedStatement:
         return values or None
 
     def format_of(self, rows: Rows, codes: Sequence[int]) -> ResultFormat:
-        """Return how to send a result. Raise if its types are not those that were promised."""
+        """Return how to send a result. Raise if its columns are not those that were promised."""
         key = rows.names, rows.duckdb_types, codes
         if self._format is None or self._format[0] != key:
             columns = [(n, pg.with_oids(t) if self.reads_catalog else t) for n, t in rows.columns]
             self._format = key, ResultFormat(columns, codes)
-        if self.shape not in (None, self._format[1].shape):
+        self._names = self._names or rows.names
+        if self._shape and (self._shape, self._names) != (self._format[1].shape, rows.names):
             raise ProtocolError(FEATURE_NOT_SUPPORTED, CHANGED_RESULT)
         return self._format[1]
 
@@ -163,6 +191,7 @@ class Portal:
     Attributes:
         codes: The formats in which the client wants the columns.
         is_held: Whether it outlasts its transaction, as a cursor WITH HOLD does.
+        declared_in: For a cursor, the number of its transaction, until that has committed.
         tag: The text of its CommandComplete, if that is not the statement's usual one.
         count: The number of rows written, once it has run.
         rows: Its result, until `sender` takes that over.
@@ -172,6 +201,7 @@ class Portal:
     params: Params = None
     codes: Sequence[int] = ()
     is_held: bool = False
+    declared_in: int | None = None
     has_run: bool = False
     tag: str = ""
     count: int = -1

@@ -5,13 +5,14 @@ from __future__ import annotations
 import io
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 
 import pyarrow as pa
 
+from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns
-from skipstone.errors import AccessError, NotSupportedError
+from skipstone.errors import AccessError, NotSupportedError, ProgrammingError
 from skipstone.model.values.types import VARCHAR
 from skipstone.server import uploads
 from skipstone.server.description import Signature, signature_of
@@ -57,6 +58,7 @@ class Runner:
         self.settings, self.transactions = settings.Settings(), Transactions(session)
         self.statements: dict[str, PreparedStatement] = {}
         self.portals: dict[str, Portal] = {}
+        self._open_at_savepoint: dict[str, set[Portal]] = {}
         self._at_login: dict[str, str] = {}
         self._deadline = 0.0
         self._is_asked_to_cancel = False
@@ -154,28 +156,32 @@ class Runner:
         return CatalogDatabase(self.session, self.settings)
 
     def _bind(self, prepared: PreparedStatement, context: TransactionContext) -> None:
-        def signature() -> Signature:
-            text = prepared.typed_text() if prepared.statement else ""
+        def signature(text: str) -> Signature:
             match statement := next(iter(commands.parse_commands(text)), None):
                 case commands.ShowParameter():
                     return Signature([(statement.name, VARCHAR)], {})
                 case commands.Fetch():
                     return Signature(self.portal(statement.name).columns, {})
                 case commands.DeclareCursor():
-                    return signature_of(context, statement.query)._replace(columns=None)
+                    return signature_of(context, statement.query, prepared.known_types())._replace(
+                        columns=None
+                    )
                 case st.Query() if self._reads_catalog(prepared, context):
                     return self._catalog.signature(context, statement.text)
                 case st.Statement() if prepared.may_have_rows or statement.takes_parameters:
-                    return signature_of(context, statement)
+                    return signature_of(context, statement, prepared.known_types())
             return Signature(None, {})
 
-        found = signature()
-        if None in prepared.types:
-            for at in (at for at, each in enumerate(prepared.types) if each is None):
-                inferred = found.parameters.get(str(at + 1), VARCHAR)
-                prepared.types[at] = pg_types.pg_type_of(inferred)
-            found = signature() if prepared.may_have_rows else found
-        prepared.signature = found
+        if prepared.statement is None:
+            prepared.signature = Signature(None, {})
+        elif None in prepared.types:
+            if (text := prepared.text_for_inference()) != prepared.statement.text:
+                with suppress(ProgrammingError):  # the rewritten text may not be valid
+                    prepared.adopt_types(signature(text).parameters)
+            if None in prepared.types:
+                prepared.adopt_types(signature(prepared.typed_text()).parameters)
+        prepared.types = [each or pg_types.TEXT for each in prepared.types]
+        prepared.signature = prepared.signature or signature(prepared.typed_text())
 
     def _reads_catalog(self, prepared: PreparedStatement, context: TransactionContext) -> bool:
         text = prepared.statement.text if prepared.statement else ""
@@ -193,7 +199,7 @@ class Runner:
             case st.EndTransaction():
                 portal.tag = "COMMIT" if transactions.end(statement.commits) else "ROLLBACK"
             case st.Savepoint():
-                transactions.use_savepoint(statement.verb, statement.name)
+                self._use_savepoint(statement, portal)
             case commands.SetTransaction(read_only=read_only):
                 if read_only is not None:
                     transactions.set_access(read_only)
@@ -227,6 +233,7 @@ class Runner:
         if isinstance(statement, st.Set | commands.SetParameter | commands.Discard):
             self._report_parameters()
         if transactions.ended != ended:
+            self._open_at_savepoint.clear()
             self._close_portals(even_held=False)
 
     def _run_on_lake(self, portal: Portal, statement: st.Statement, is_alone: bool) -> None:
@@ -237,10 +244,24 @@ class Runner:
             query = partial(self._catalog.query, text=statement.text, params=portal.params)
             portal.rows = scope.inspect(query)
             return
+        if prepared.names_the_user:
+            raise NotSupportedError(
+                "Only a query without the lake's tables knows current_user. Give the name instead."
+            )
         result = dispatch.run_statement(scope, statement, portal.params)
         portal.count = result.rowcount
         if prepared.may_have_rows and not result.is_receipt:
             portal.rows = result.rows
+
+    def _use_savepoint(self, statement: st.Savepoint, running: Portal) -> None:
+        self.transactions.use_savepoint(statement.verb, statement.name)
+        name = fold_case(statement.name)
+        if statement.verb == "SAVEPOINT":
+            self._open_at_savepoint[name] = set(self.portals.values())
+        elif _rolls_back(statement):
+            kept = self._open_at_savepoint[name] | {running}
+            for each in [name for name, portal in self.portals.items() if portal not in kept]:
+                self.close_portal(each)
 
     def _start_sending(
         self, portal: Portal, prepared: PreparedStatement, codes: Sequence[int]
@@ -259,6 +280,7 @@ class Runner:
         cursor = Portal(PreparedStatement(statement.query), portal.params, has_run=True)
         cursor.codes, cursor.is_held = [1] * statement.is_binary, statement.is_held
         self._run_on_lake(cursor, statement.query, is_alone=True)
+        cursor.declared_in = None if self.transactions.status == b"I" else self.transactions.ended
         self.portals[statement.name] = cursor
 
     def _fetch(self, cursor: Portal, portal: Portal) -> None:
@@ -270,8 +292,12 @@ class Runner:
         portal.sender = sender
 
     def _close_portals(self, even_held: bool) -> None:
-        for name in [name for name, each in self.portals.items() if even_held or not each.is_held]:
-            self.close_portal(name)
+        """Close the portals, but for the cursors WITH HOLD whose transactions have committed."""
+        for name, portal in list(self.portals.items()):
+            if portal.declared_in == self.transactions.last_committed:
+                portal.declared_in = None
+            if even_held or not portal.is_held or portal.declared_in is not None:
+                self.close_portal(name)
 
     def _copy_out(self, statement: commands.CopyOut, is_alone: bool) -> int:
         format, portal = statement.format, Portal(PreparedStatement(statement.query))

@@ -19,11 +19,13 @@ class Transactions:
 
     Attributes:
         status: As in ReadyForQuery: b"I" with no transaction, b"T" in one, and b"E" once it failed.
-        ended: How many transactions have ended.
+        ended: How many transactions have ended, and so the number of the current one.
+        last_committed: The number of the last one that has committed.
     """
 
     def __init__(self, session: ServerSession) -> None:
         self.status, self.is_implicit, self.ended = b"I", False, 0
+        self.last_committed = -1
         self._session, self._is_unused = session, False
 
     @property
@@ -81,6 +83,7 @@ class Transactions:
         commits &= self.status == b"T"
         try:
             self.scope.end_if_open(commits)
+            self.last_committed = self.ended if commits else self.last_committed
         finally:
             self.status = b"E" if self.scope.is_open else b"I"
             self.is_implicit, self.ended = False, self.ended + 1

@@ -29,7 +29,7 @@ _NAMED = ("regclass", "regtype")  # an OID, which reads as a name
 _OPERATORS = {"~": "regexp_matches({}, {})", "!~": "NOT regexp_matches({}, {})"}
 _OPERATORS |= {f"{name}*": call.replace("{})", "{}, 'i')") for name, call in _OPERATORS.items()}
 _FUNCTIONS = {"json_build_object": "json_object"}
-_USERS = ("CURRENT_USER", "SESSION_USER", "CURRENT_ROLE")
+USER_KEYWORDS = ("CURRENT_USER", "SESSION_USER", "CURRENT_ROLE")
 _NOT_CALLS = ("AND", "OR", "NOT", "ON", "IN", "SELECT", "WHERE", "WHEN", "THEN", "ELSE", "BY")
 
 
@@ -109,7 +109,7 @@ class _Translator:
             return literal_list(decode(token.value.encode(), TEXT.array, is_binary=False))
         if token.kind not in ("word", "quoted"):
             return token.text
-        if token.keyword in _USERS:
+        if token.keyword in USER_KEYWORDS:
             return "fact('user', '')"
         if token.keyword == "CAST" and reader.accept("("):
             return self._cast_call()

@@ -1,0 +1,56 @@
+"""Rewrites of a client's SQL, where drivers count on something that only PostgreSQL does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+from skipstone.sql.lexer.text_edits import with_replacements
+from skipstone.sql.lexer.tokenizer import Token, tokenize
+
+_HEXADECIMAL = re.compile(r"'\\x((?:[0-9a-fA-F]{2})*+)'")
+_CAST_TO_BYTEA = [":", ":", "BYTEA"]
+# These match a statement with one letter for each token, as `_letter` gives.
+_OPERAND = r"(?:w(?:\.w)*(?:\(\))?|n)"
+_ARITHMETIC = re.compile(rf"(?P<a>{_OPERAND})o(?P<b>\$n)|(?P<c>\$n)o(?P<d>{_OPERAND})(?![(.])")
+_ANY = re.compile(rf"(?P<a>{_OPERAND})[=<>!]+A\((?P<b>\$n)\)")
+_LETTERS = {"ANY": "A", "ALL": "A", **dict.fromkeys("+-*/%", "o")}
+
+
+def with_bytes_decoded(text: str) -> str:
+    r"""Rewrite `'\x6869'::bytea`, as psycopg2 quotes bytes. DuckDB would decode only the first."""
+    if "'\\x" not in text:
+        return text
+    tokens = list(tokenize(text))
+    edits = [
+        (token.start, token.end, f"from_hex('{found[1]}')")
+        for at, token in enumerate(tokens)
+        if (found := _HEXADECIMAL.fullmatch(token.text))
+        and [each.keyword for each in tokens[at + 1 : at + 4]] == _CAST_TO_BYTEA
+    ]
+    return with_replacements(text, edits)
+
+
+def showing_parameter_types(text: str) -> str:
+    """Return a statement that is only to be bound, and from which DuckDB infers more types.
+
+    As in PostgreSQL, a parameter takes the type of the other operand. So `n + $1` becomes
+    `coalesce(n, $1)`, and `id = ANY($1)` becomes `[id] = $1`.
+    """
+    for pattern, template in ((_ARITHMETIC, "coalesce({}, {})"), (_ANY, "[{}] = {}")):
+        text = with_replacements(text, _edits(text, list(tokenize(text)), pattern, template))
+    return text
+
+
+def _edits(
+    text: str, tokens: Sequence[Token], pattern: re.Pattern[str], template: str
+) -> Iterator[tuple[int, int, str]]:
+    for match in pattern.finditer("".join(map(_letter, tokens))):
+        spans = (match.span(name) for name, found in match.groupdict().items() if found)
+        operands = (text[tokens[start].start : tokens[end - 1].end] for start, end in spans)
+        yield tokens[match.start()].start, tokens[match.end() - 1].end, template.format(*operands)
+
+
+def _letter(token: Token) -> str:
+    by_kind = {"word": "w", "quoted": "w", "number": "n", "string": "s"}
+    return _LETTERS.get(token.keyword) or by_kind.get(token.kind, token.text)
