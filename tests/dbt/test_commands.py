@@ -1,33 +1,16 @@
 """The manual's example, dbt's portable functions, and its other commands."""
 
 import datetime as dt
+import re
+from pathlib import Path
 
 import pytest
 import yaml
 from dbt.tests.util import run_dbt, write_file
 from projects import build, definition, indexes, rows, write_model
 
-PROFILE = """\
-shop:
-  target: dev
-  outputs:
-    dev:
-      type: skipstone
-      path: lake
-      schema: analytics
-      threads: 4
-"""
-MODEL = """\
-{{ config(
-    materialized='incremental',
-    unique_key='id',
-    primary_key='id',
-    partition_by='month(placed)',
-    indexes=[{'columns': ['customer']}, {'columns': ['note'], 'type': 'ngram'}],
-) }}
-SELECT id, customer, placed, note FROM main.raw_orders
-{% if is_incremental() %} WHERE placed >= (SELECT max(placed) FROM {{ this }}) {% endif %}
-"""
+MANUAL = (Path(__file__).parents[2] / "docs" / "operations" / "tools.md").read_text()
+PROFILE, MODEL = re.findall(r"(?ms)^```(?:yaml|jinja)\n(.*?)^```", MANUAL)
 FUNCTIONS = {
     "dateadd('month', -1, \"date '2024-03-31'\")": dt.datetime(2024, 2, 29),
     "datediff(\"'2023-12-31'\", \"'2024-01-01'\", 'year')": 1,
