@@ -144,7 +144,9 @@ def postgres(arguments: Namespace, work: Path) -> Figures:
     figures = []
     for name, each in rates.items():
         (first, ours_warm), (_, theirs_warm) = each.values()
-        figure = f"{ours_warm / theirs_warm:.2f}x its rate ({ours_warm:,.0f} and {theirs_warm:,.0f} "
+        figure = (
+            f"{ours_warm / theirs_warm:.2f}x its rate ({ours_warm:,.0f} and {theirs_warm:,.0f} "
+        )
         figure += f"a second); {first:,.0f} in the first {case.SECONDS} s"
         figures.append((f"{name}, from {case.CLIENTS} clients", figure))
     copied = f"{ours / theirs:.2f}x its time ({ours:.2f} s and {theirs:.2f} s)"

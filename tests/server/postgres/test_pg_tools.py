@@ -146,3 +146,11 @@ def test_sqlalchemys_dialect_for_postgres_reflects(account):
         assert "Staff" in inspector.get_table_names("hr")
     finally:
         engine.dispose()
+
+
+def test_what_superset_sends_beyond_sqlalchemy(account):
+    db = account.psycopg()
+    assert db.execute("SELECT pg_backend_pid()").fetchone() == (db.info.backend_pid,)
+    times = """SELECT TO_DATE('2024-02-01', 'YYYY-MM-DD'),
+        TO_TIMESTAMP('2024-02-01 03:04:05.000006', 'YYYY-MM-DD HH24:MI:SS.US')"""
+    assert [*map(str, db.execute(times).fetchone())] == ["2024-02-01", "2024-02-01 03:04:05.000006"]

@@ -13,7 +13,7 @@ from skipstone.common.identifiers import Name, fold_case
 from skipstone.errors import NotSupportedError
 from skipstone.server.postgres import settings
 from skipstone.server.postgres.copy_format import CopyFormat, parse_copy_format
-from skipstone.server.postgres.rewrites import with_bytes_decoded
+from skipstone.server.postgres.rewrites import with_duckdb_literals
 from skipstone.sql.ast import Query, Statement
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser import clauses
@@ -101,7 +101,7 @@ class CopyOut(Statement):
 def parse_commands(text: str) -> list[Statement]:
     """Return all statements of a script, so that a syntax error is raised before any runs."""
     statements = []
-    for each, _ in split_script(with_bytes_decoded(text)):
+    for each, _ in split_script(with_duckdb_literals(text)):
         reader = TokenReader(each)
         parse = _PARSERS.get(reader.next().keyword)
         statements += [found] if parse and (found := parse(reader)) else parse_script(each)

@@ -104,6 +104,7 @@ class PostgresListener:
             process_id = next(each for each in ids if each not in self._by_process_id)
             self._by_process_id[process_id] = secret, connection
         try:
+            connection.runner.settings.process_id = INT32.unpack(process_id)[0]
             connection.runner.configure(given)
             channel.send(message(b"K", process_id, secret))
             connection.serve()

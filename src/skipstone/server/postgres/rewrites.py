@@ -10,6 +10,10 @@ from skipstone.sql.lexer.tokenizer import Token, tokenize
 
 _HEXADECIMAL = re.compile(r"'\\x((?:[0-9a-fA-F]{2})*+)'")
 _CAST_TO_BYTEA = [":", ":", "BYTEA"]
+_ISO_TIMES = {
+    ("TO_DATE", "'YYYY-MM-DD'"): "DATE",
+    ("TO_TIMESTAMP", "'YYYY-MM-DD HH24:MI:SS.US'"): "TIMESTAMP",
+}
 # These match a statement with one letter for each token, as `_letter` gives.
 _OPERAND = r"(?:w(?:\.w)*(?:\(\))?|n)"
 _ARITHMETIC = re.compile(rf"(?P<a>{_OPERAND})o(?P<b>\$n)|(?P<c>\$n)o(?P<d>{_OPERAND})(?![(.])")
@@ -17,7 +21,27 @@ _ANY = re.compile(rf"(?P<a>{_OPERAND})[=<>!]+A\((?P<b>\$n)\)")
 _LETTERS = {"ANY": "A", "ALL": "A", **dict.fromkeys("+-*/%", "o")}
 
 
-def with_bytes_decoded(text: str) -> str:
+def with_duckdb_literals(text: str) -> str:
+    """Rewrite the constants that tools spell in ways which DuckDB lacks, or reads otherwise."""
+    return _with_times_cast(_with_bytes_decoded(text))
+
+
+def _with_times_cast(text: str) -> str:
+    """Rewrite `TO_DATE('2024-05-01', 'YYYY-MM-DD')` and the like, as Superset spells times."""
+    if "'YYYY-MM-DD" not in text:
+        return text
+    tokens = list(tokenize(text))
+    calls = zip(*(tokens[at:] for at in range(6)), strict=False)
+    edits = [
+        (name.start, end.end, f"{type_} {value.text}")
+        for name, start, value, comma, format, end in calls
+        if (type_ := _ISO_TIMES.get((name.keyword, format.text)))
+        and (start.text, value.kind, comma.text, end.text) == ("(", "string", ",", ")")
+    ]
+    return with_replacements(text, edits)
+
+
+def _with_bytes_decoded(text: str) -> str:
     r"""Rewrite `'\x6869'::bytea`, as psycopg2 quotes bytes. DuckDB would decode only the first."""
     if "'\\x" not in text:
         return text

@@ -71,12 +71,14 @@ class Settings:
     """One connection's parameters, by their names in lower case.
 
     Attributes:
+        process_id: The number by which the client knows its connection.
         at_login: The values to which RESET returns.
         read_only: Whether a transaction is read-only unless its BEGIN says otherwise.
         timeout: The seconds after which a statement is cancelled, or 0.
     """
 
     def __init__(self) -> None:
+        self.process_id = 0
         self.values = {name: each.default for name, each in _PARAMETERS.items()}
         self.at_login = dict(self.values)
         self.read_only, self.timeout = False, 0.0

@@ -115,6 +115,7 @@ class CatalogDatabase:
         self._facts.clear()
         self._facts |= contents.facts | {("setting", n): v for n, v in parameters.items()}
         self._facts["version", ""] = f"PostgreSQL {VERSION} (Skipstone {__version__})"
+        self._facts["process_id", ""] = str(self._settings.process_id)
         for table in self._filled:
             cursor.run(f"DELETE FROM {table}")
         self._filled = list(contents.rows)

@@ -146,6 +146,7 @@ CREATE MACRO _pg_expandarray(l) AS unnest(list_transform(l, lambda x, n: {x: x, 
 CREATE MACRO array_upper(l, _) AS nullif(len(l), 0);
 CREATE MACRO quote_ident(x) AS
   if(regexp_full_match(x, '[a-z_][a-z0-9_]*'), x, '"' || replace(x, '"', '""') || '"');
+CREATE MACRO pg_backend_pid() AS fact('process_id', '')::INTEGER;
 CREATE MACRO version() AS fact('version', '');
 CREATE MACRO current_setting(name) AS fact('setting', lower(name)),
   (name, _) AS fact('setting', lower(name));
