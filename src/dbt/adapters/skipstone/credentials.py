@@ -56,7 +56,7 @@ class SkipstoneCredentials(Credentials):
         return ("path", "database", "schema", "account", "user", "read_only", "memory_limit")
 
     def connect(self) -> skipstone.Connection:
-        return skipstone.connect(
+        db = skipstone.connect(
             self.path,
             account=self.account,
             user=self.user,
@@ -72,3 +72,5 @@ class SkipstoneCredentials(Credentials):
             key=self.key,
             password=self.password,
         )
+        db.sql("SET TimeZone = 'UTC'")  # dbt's batches are days and hours of UTC
+        return db

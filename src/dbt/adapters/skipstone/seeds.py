@@ -13,7 +13,10 @@ import agate
 import pyarrow as pa
 from dbt_common.clients.agate_helper import from_csv
 
-_PLAIN_NUMBER = re.compile(r"\s*-?(0|[1-9]\d*|(?=\.\d))(\.\d*)?([eE][-+]?\d+)?\s*", re.ASCII)
+# `12E3` is likelier a code than a number, unlike `1.2E4` and `1e-3`.
+_PLAIN_NUMBER = re.compile(
+    r"\s*-?(0|[1-9]\d*|(?=\.\d))(\.\d*([eE][-+]?\d+)?|[eE][-+]\d+)?\s*", re.ASCII
+)
 _INTEGER_BITS = {"INTEGER": 31, "BIGINT": 63, "HUGEINT": 127}
 
 
