@@ -1,6 +1,7 @@
 """Programs that use SQLAlchemy work on a lake, in the process and through a server."""
 
 import datetime as dt
+import gc
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from urllib.parse import urlsplit
@@ -176,3 +177,23 @@ def test_dlt_loads_and_merges(engine, tmp_path, monkeypatch):
 def test_a_url_that_names_no_lake_is_refused(url):
     with pytest.raises(sa.exc.ArgumentError, match="Name a"):
         sa.create_engine(url)
+
+
+def test_the_collector_may_roll_a_connection_back_at_any_moment(engine):
+    thresholds = gc.get_threshold()
+    with engine.connect() as connection:
+        try:
+            for allocations in range(1, 150, 2):
+                gc.collect(0)
+                gc.disable()
+                forgotten = [engine.connect()]
+                forgotten[0].exec_driver_sql("SELECT 1").all()
+                forgotten.append(forgotten)
+                del forgotten
+                gc.set_threshold(gc.get_count()[0] + allocations)
+                gc.enable()
+                assert connection.exec_driver_sql("SELECT 2").scalar() == 2
+        finally:
+            gc.enable()
+            gc.set_threshold(*thresholds)
+            gc.collect()

@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 _log = logging.getLogger("skipstone")
 _GRPC = ForkUnsafe("The client for a server")
+# The garbage collector may run a finalizer within `submit`, where another `submit` would deadlock.
+_SUBMITTING = threading.Lock()
 _LOGIN_SECONDS = 60
 _GRACE_SECONDS = 2
 _LARGEST_CALL = 8 << 20
@@ -184,9 +186,11 @@ class FlightClient:
         self.check_open()
         if threading.current_thread() is not threading.main_thread():
             return blocking_call()
-        try:
-            future = self._waiter.submit(blocking_call)
-        except RuntimeError:  # the program is ending
+        future = None
+        if not _SUBMITTING.locked():
+            with _SUBMITTING, suppress(RuntimeError):  # the program is ending
+                future = self._waiter.submit(blocking_call)
+        if future is None:
             return blocking_call()
         try:
             return future.result()
