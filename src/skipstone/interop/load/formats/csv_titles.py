@@ -35,8 +35,11 @@ _WORD = re.compile(rf"{_NOT_MISSING}[^\W\d]\D*$", re.IGNORECASE)
 _DAY = re.compile("[0-9]{4}-[0-9]{2}(-[0-9]{2}( 00:00:00)?)?|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2,4}")
 _SPELLED_DATE = re.compile(f"{SPELLED_DATE}|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[ T][0-9].*")
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
-_NO_VALUE = re.compile(f"-*|[?]|na[nt]|n[.]a[.]|{'|'.join(map(re.escape, MISSING))}", re.IGNORECASE)
-_PLAIN_NAME = re.compile(r"[^\W\d][\w .()]*")
+_NO_VALUE = re.compile(
+    "(?!(?-i:Na)$)"  # sodium
+    f"(?:[-\u2013\u2014]*|[?]|-?inf|na[nt]|n[.]a[.]|{'|'.join(map(re.escape, MISSING))})",
+    re.IGNORECASE,
+)
 _NAME_START = re.compile(r"[^\W\d]|% ")
 _DIGITS = re.compile("[0-9]+")
 _SPAN = re.compile("[0-9]+([-/][0-9]+|[+])")
@@ -181,12 +184,9 @@ def _has_code(cells: list[str], rest: list[list[str]], has_name: bool) -> bool:
         if _is_like_below(cell, at, rest):
             return True
         below = [row[at].strip() for row in rest if at < len(row)]
-        is_alike = _outline(cell) in map(_outline, below) or not _NAME_START.match(cell)
-        if (
-            is_alike
-            and any(map(_DIGITS.search, below))
-            and not (has_name or _PLAIN_NAME.fullmatch(cell))
-        ):
+        is_alike = _outline(cell) in map(_outline, below) or {*map(len, below)} == {len(cell)}
+        is_no_name = not _NAME_START.match(cell) or len(_DIGITS.findall(cell)) > 2
+        if (is_alike or is_no_name) and any(map(_DIGITS.search, below)) and not has_name:
             return True
     return False
 
