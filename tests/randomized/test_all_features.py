@@ -40,6 +40,7 @@ class Run:
         self.lake, self.rng, self.duck = lake, rng, plain_duckdb()
         self.trace, self.counts, self.numbers = [], Counter(), itertools.count()
         self.failure_rate, self.engine = 0, rng.choice(draw.ENGINES)
+        self.has_unique = False
         for owner, name, kind in [
             *((*each, OperationalError) for each in FALLIBLE),
             (Catalog, "commit", UnknownOutcomeError),
@@ -130,7 +131,12 @@ class Run:
         return sorted(name for name in names if name.startswith(f"view_{table}"))
 
     def upsert(self, db, table, rows):
-        if self.rng.random() < 0.5:
+        uses_sql = self.rng.random() < 0.5
+        if self.engine == "deduplicate" and self.extras(table):
+            uses_sql = True  # `write` would keep the values of the columns that it omits
+        if not self.engine and self.has_unique:
+            uses_sql = False  # as in DuckDB, OR REPLACE needs a table with one key
+        if uses_sql:
             verb = "INSERT" if self.engine else "INSERT OR REPLACE"
             self.run(db, f"{verb} INTO @ BY NAME {rows}", table)
         else:
@@ -236,6 +242,7 @@ class Run:
             if self.duck.execute(breaking).fetchall():
                 return
         self.run(self.db, add, table)
+        self.has_unique = definition.startswith("UNIQUE")
         for _ in range(4):
             self.rng.choice([self.maintain, self.index, self.view])(table)
             written, ours, theirs = self.some_write(table)
@@ -248,6 +255,7 @@ class Run:
                 self.put(written, before)
             self.counts["refused" if is_refused else "allowed"] += 1
         self.run(self.db, "ALTER TABLE @ DROP CONSTRAINT rule", table)
+        self.has_unique = False
 
     def maintain(self, table):
         may_rekey = "key" in BACKEND and not self.db.in_transaction
