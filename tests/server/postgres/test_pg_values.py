@@ -223,6 +223,10 @@ def test_a_parameter_takes_the_type_of_the_other_operand(account):
         await db.execute("UPDATE pay SET due = pay.due - $1 WHERE id = $2", Decimal("0.5"), 1)
         query = "SELECT due, $1 * id FROM pay WHERE id = ANY($2) AND tag <> ALL($3)"
         assert tuple(await db.fetchrow(query, 3, [1, 2], ["b"])) == (Decimal("4.75"), 3)
+        assert await db.fetchval("SELECT id * $1::DOUBLE FROM pay", 1.5) == 1.5
+        assert await db.fetchval("SELECT id FROM pay WHERE due = ANY($1)", [Decimal("4.75")]) == 1
+        with pytest.raises(asyncpg.UndefinedFunctionError):  # an integer would lose the fraction
+            await db.fetchval("SELECT due * id + $1 FROM pay", 0.5)
         assert dict(await db.fetchrow("SELECT * EXCLUDE (due) FROM pay")) == {"id": 1, "tag": "a"}
         await db.execute("ALTER TABLE pay RENAME tag TO label")
         assert dict(await db.fetchrow("SELECT * EXCLUDE (due) FROM pay")) == {"id": 1, "label": "a"}

@@ -92,7 +92,8 @@ class PreparedStatement:
 
     def known_types(self) -> dict[str, str]:
         """Return DuckDB's type for each parameter that has a type so far, by its number."""
-        return {str(at): each.sql or "DECIMAL" for at, each in enumerate(self.types, 1) if each}
+        any_scale = {pg.NUMERIC: "DECIMAL", pg.NUMERIC.array: "DECIMAL[]"}
+        return {str(at): any_scale.get(t, t.sql) for at, t in enumerate(self.types, 1) if t}
 
     def adopt_types(self, inferred: Mapping[str, SqlType]) -> None:
         """Give the parameters that have no type those that DuckDB has inferred."""

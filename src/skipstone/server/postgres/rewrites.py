@@ -9,15 +9,19 @@ from skipstone.sql.lexer.text_edits import with_replacements
 from skipstone.sql.lexer.tokenizer import Token, tokenize
 
 _HEXADECIMAL = re.compile(r"'\\x((?:[0-9a-fA-F]{2})*+)'")
-_CAST_TO_BYTEA = [":", ":", "BYTEA"]
+_CASTS_TO_BYTEA = ([":", ":", "BYTEA"], ["AS", "BYTEA", ")"])
 _ISO_TIMES = {
     ("TO_DATE", "'YYYY-MM-DD'"): "DATE",
     ("TO_TIMESTAMP", "'YYYY-MM-DD HH24:MI:SS.US'"): "TIMESTAMP",
 }
 # These match a statement with one letter for each token, as `_letter` gives.
 _OPERAND = r"(?:w(?:\.w)*(?:\(\))?|n)"
-_ARITHMETIC = re.compile(rf"(?P<a>{_OPERAND})o(?P<b>\$n)|(?P<c>\$n)o(?P<d>{_OPERAND})(?![(.])")
-_ANY = re.compile(rf"(?P<a>{_OPERAND})[=<>!]+A\((?P<b>\$n)\)")
+# Beside another operator or a cast, the operand may be of another type than it seems.
+_ALONE = r"(?<![o:.$|^&])(?:{})(?![o:.(\[|^&])"
+_ARITHMETIC = re.compile(
+    _ALONE.format(rf"(?P<a>{_OPERAND})o(?P<b>\$n)|(?P<c>\$n)o(?P<d>{_OPERAND})")
+)
+_ANY = re.compile(_ALONE.format(rf"(?P<a>{_OPERAND})[=<>!]+A\((?P<b>\$n)\)"))
 _LETTERS = {"ANY": "A", "ALL": "A", **dict.fromkeys("+-*/%", "o")}
 
 
@@ -50,7 +54,7 @@ def _with_bytes_decoded(text: str) -> str:
         (token.start, token.end, f"from_hex('{found[1]}')")
         for at, token in enumerate(tokens)
         if (found := _HEXADECIMAL.fullmatch(token.text))
-        and [each.keyword for each in tokens[at + 1 : at + 4]] == _CAST_TO_BYTEA
+        and [each.keyword for each in tokens[at + 1 : at + 4]] in _CASTS_TO_BYTEA
     ]
     return with_replacements(text, edits)
 
