@@ -37,7 +37,8 @@ _SPELLED_DATE = re.compile(f"{SPELLED_DATE}|[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}[ T]
 _NUMBER = re.compile("-?[0-9]*[.,]?[0-9]+")
 _NO_VALUE = re.compile(
     "(?!(?-i:Na)$)"  # sodium
-    f"(?:[-\u2013\u2014]*|[?]|-?inf|na[nt]|n[.]a[.]|{'|'.join(map(re.escape, MISSING))})",
+    "(?:[-\u2013\u2014]*|[?]|[-+]?inf(?:inity)?|na[nt]|n[.]a[.]|"
+    f"{'|'.join(map(re.escape, MISSING))})",
     re.IGNORECASE,
 )
 _NAME_START = re.compile(r"[^\W\d]|% ")
@@ -173,20 +174,23 @@ def _has_value(first: list[str], rest: list[list[str]]) -> bool:
 def _has_code(cells: list[str], rest: list[list[str]], has_name: bool) -> bool:
     """Whether a cell looks like the codes below it, as `A-100` and `$12` may.
 
-    Numbered names, such as `gene1,gene2`, are no codes. In a line that `has_name` above some
-    numbers, a code must differ from another only in its digits.
+    Numbered names, such as `gene1,gene2`, speak for a header, and so does a line that `has_name`
+    above some numbers. With one of these signs, a code must differ from another only in its digits.
+    With both, there is none.
     """
     for at, cell in enumerate(cells):
         stem = cell.rstrip("0123456789")
-        is_numbered = has_name and {f"{stem}1", f"{stem}2"} <= set(cells)
-        if is_numbered or not _DIGITS.search(cell):
+        is_numbered = {f"{stem}1", f"{stem}2"} <= set(cells)
+        if (is_numbered and has_name) or not _DIGITS.search(cell):
             continue
         if _is_like_below(cell, at, rest):
             return True
+        if is_numbered or has_name:
+            continue
         below = [row[at].strip() for row in rest if at < len(row)]
         is_alike = _outline(cell) in map(_outline, below) or {*map(len, below)} == {len(cell)}
         is_no_name = not _NAME_START.match(cell) or len(_DIGITS.findall(cell)) > 2
-        if (is_alike or is_no_name) and any(map(_DIGITS.search, below)) and not has_name:
+        if (is_alike or is_no_name) and any(map(_DIGITS.search, below)):
             return True
     return False
 
