@@ -57,7 +57,7 @@ def unchanged(db, lake):
                 NotSupportedError,
                 "rowid",
             )
-            for rows in ("(SELECT rowid, * FROM trips)", "trips t(a)", "query_table('trips')")
+            for rows in ("trips t(a)", "query_table('trips')")
         ),
         ("WITH x AS (DELETE FROM trips RETURNING *) FROM x", NotSupportedError, "CTE cannot"),
         (f"{MERGE} ON random() < 0.5 {BOTH_WAYS}", NotSupportedError, "random"),

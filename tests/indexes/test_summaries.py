@@ -244,7 +244,7 @@ def _holds(path, text):
         ("bloom (k) WITH (fpp = 'low')", "fpp must be"),
         ("bloom (k) WITH (fp = 0.1)", 'Did you mean "fpp"'),
         ("bloom (k) INCLUDE (id)", "no INCLUDE"),
-        ("bloom (k, k)", "twice"),
+        ("sorted (k, k DESC)", "twice"),
         ("bloom (z)", "TIME WITH TIME ZONE"),
         ("ngram (k)", "one VARCHAR"),
         ("ngram (s) WITH (n = 9)", "from 1 to 8"),
