@@ -127,11 +127,11 @@ def test_a_star_does_not_show_rowid(twins):
         "FROM late",
     ):
         twins.check(query)
-    assert twins.db.sql("DELETE FROM u WHERE a = 2 RETURNING *, rowid").fetchall() == [(2, "x", 2)]
     twins.run(
         "DELETE FROM u WHERE rowid IN (SELECT rowid FROM (SELECT rowid, * FROM u) WHERE a = 1)"
     )
     twins.check("FROM u")
+    assert twins.db.sql("DELETE FROM u WHERE a = 2 RETURNING *, rowid").fetchall() == [(2, "x", 2)]
     twins.run("UPDATE t SET b = 7 WHERE t.rowid < 2")
     twins.check("FROM t")
 
