@@ -140,12 +140,13 @@ def test_a_large_result_streams_into_duckdb(db):
 
 
 STREAMS = """
-import resource, sys, pyarrow as pa, skipstone
+import sys, pyarrow as pa, skipstone
 batch = pa.record_batch({"s": ["x" * 1000] * 10_000})
 with skipstone.connect(sys.argv[1], memory_limit="300MB") as db:
     db.write("t", pa.RecordBatchReader.from_batches(batch.schema, (batch for _ in range(400))))
     rows = sum(each.num_rows for each in pa.RecordBatchReader.from_stream(db.sql("FROM t")))
-print(rows, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
+# Unlike ru_maxrss, VmHWM leaves out the peak of the parent process.
+print(rows, next(int(e.split()[1]) for e in open('/proc/self/status') if 'VmHWM' in e) // 1000)
 """
 
 
