@@ -9,8 +9,8 @@ import shlex
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -129,13 +129,13 @@ def _run(settings: ConnectOptions, address: Address, limits: Limits, workers: in
 
     address.check()
     log_server_messages()
-    with wait_for_signal() as wait:
-        if not _has_users(settings):
-            command = f'skipstone sql {shlex.quote(settings.location)} "{_FIRST_USER}"'
-            note(f"The lake has no user, so nobody can log in yet. Make one with:\n  {command}")
-        with closing(Supervisor(settings, address, limits, workers)) as server:
-            note("\n".join(f"{title + ':':11} {url}" for title, url in server.urls.items()))
-            wait()
+    wait = catch_stop_signals()
+    if not _has_users(settings):
+        command = f'skipstone sql {shlex.quote(settings.location)} "{_FIRST_USER}"'
+        note(f"The lake has no user, so nobody can log in yet. Make one with:\n  {command}")
+    with closing(Supervisor(settings, address, limits, workers)) as server:
+        note("\n".join(f"{title + ':':11} {url}" for title, url in server.urls.items()))
+        wait()
     note("Stopped.")
 
 
@@ -155,9 +155,8 @@ def log_server_messages() -> None:
         log_with_times(logging.getLogger(name))
 
 
-@contextmanager
-def wait_for_signal() -> Iterator[Callable[[], None]]:
-    """Catch Ctrl-C and SIGTERM from now on, and yield a function that returns once one has come."""
+def catch_stop_signals() -> Callable[[], None]:
+    """Catch Ctrl-C and SIGTERM from now on, and return a function that waits for one."""
 
     def wait() -> None:
         while not received:  # poll, since a signal that another thread catches ends no wait
@@ -166,4 +165,4 @@ def wait_for_signal() -> Iterator[Callable[[], None]]:
     received: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda sent, _: received.append(sent))
-    yield wait
+    return wait

@@ -9,7 +9,7 @@ import sys
 import threading
 from contextlib import closing
 
-from skipstone.cli.serve import log_server_messages, wait_for_signal
+from skipstone.cli.serve import catch_stop_signals, log_server_messages
 from skipstone.server.listeners import Listeners
 from skipstone.server.service import Service
 from skipstone.server.supervisor import WorkerSetup
@@ -26,13 +26,13 @@ def main() -> None:
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as pipe:
         setup: WorkerSetup = pickle.load(pipe)
     log_server_messages()
-    with wait_for_signal() as wait:
-        threading.Thread(target=_follow_supervisor, daemon=True).start()
-        with closing(Service(setup.options, setup.limits, setup.worker)) as service:
-            listeners = Listeners(service, setup)
-            print(flush=True)
-            os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads the pipe any more
-            wait()
+    wait = catch_stop_signals()
+    threading.Thread(target=_follow_supervisor, daemon=True).start()
+    with closing(Service(setup.options, setup.limits, setup.worker)) as service:
+        listeners = Listeners(service, setup)
+        print(flush=True)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # nobody reads the pipe any more
+        wait()
     listeners.close()
     os._exit(0)  # the lake is safely closed, and a normal exit would wait for a stalled call
 

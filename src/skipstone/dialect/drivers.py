@@ -13,6 +13,7 @@ from sqlalchemy.exc import ArgumentError
 from sqlalchemy.sql.compiler import InsertmanyvaluesSentinelOpts
 
 import skipstone
+from skipstone.common.identifiers import CATALOG
 from skipstone.common.network import is_loopback
 from skipstone.dialect import types
 from skipstone.dialect.compilers import DDLCompiler, StatementCompiler
@@ -139,7 +140,7 @@ class ServerDialect(LocalDialect):
     supports_statement_cache = True  # SQLAlchemy asks each class
 
     def create_connect_args(self, url: URL) -> tuple[list[str], dict[str, Any]]:
-        if not url.host or url.database not in (None, "", "skipstone"):
+        if not url.host or url.database not in (None, "", CATALOG):
             raise ArgumentError("Name a server as skipstone+grpc://user:password@host:port.")
         options = {"user": url.username, "password": url.password} | _options(url)
         scheme = "grpc" if is_loopback(url.host) and "tls_ca" not in options else "grpc+tls"

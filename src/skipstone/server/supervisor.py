@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from prometheus_client.multiprocess import mark_process_dead
 
+from skipstone.common.identifiers import CATALOG
 from skipstone.errors import OperationalError
 from skipstone.server.child_process import ChildProcess
 from skipstone.server.limits import SHUTDOWN_GRACE, Limits
@@ -88,7 +89,7 @@ class Supervisor:
             return address.with_port(sockets[0].getsockname()[1])
 
         self.urls = {"Flight SQL": f"grpc{'+tls' * bool(address.tls)}://{place(flight)}"}
-        self.urls |= {"PostgreSQL": f"postgresql://{place(pg)}/skipstone"} if pg else {}
+        self.urls |= {"PostgreSQL": f"postgresql://{place(pg)}/{CATALOG}"} if pg else {}
         self.urls["Console"] = f"http{'s' * bool(address.tls)}://{place(http)}"
 
     def close(self) -> None:

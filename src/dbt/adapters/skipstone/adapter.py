@@ -1,6 +1,5 @@
 """The object that dbt's macros know as `adapter`."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -15,10 +14,9 @@ from dbt.adapters.skipstone.column import SkipstoneColumn
 from dbt.adapters.skipstone.connections import SkipstoneConnectionManager
 from dbt.adapters.skipstone.relation import SkipstoneRelation
 from dbt.adapters.skipstone.seeds import read_seed
-from skipstone.sql.parser.script import split_script
+from skipstone.sql.ast_statements import CreateIndex
+from skipstone.sql.parser.script import parse_script
 from skipstone.sql.quoting import identifier, literal
-
-_UNIQUE_INDEX = re.compile(r'\s*CREATE UNIQUE INDEX "((?:[^"]|"")+)"')
 
 
 class SkipstoneAdapter(SQLAdapter):
@@ -103,8 +101,8 @@ class SkipstoneAdapter(SQLAdapter):
     def unique_indexes(self, relation: BaseRelation) -> dict[str, str]:
         """Return the statement for each of a table's unique indexes, by the index's name."""
         _, shown = self.execute(f"SHOW CREATE TABLE {relation}", fetch=True)
-        matches = [(_UNIQUE_INDEX.match(sql), sql) for sql in split_script(shown[0][0])]
-        return {match[1].replace('""', '"'): sql for match, sql in matches if match}
+        indexes = (each for each in parse_script(shown[0][0]) if isinstance(each, CreateIndex))
+        return {each.name[-1]: each.text for each in indexes if each.is_unique}
 
     @available
     def restore_unique_indexes(self, relation: BaseRelation, statements: Mapping[str, str]) -> None:

@@ -6,8 +6,7 @@ from dbt.adapters.contracts.connection import Credentials
 from dbt_common.exceptions import DbtConfigError
 
 import skipstone
-
-DATABASE = "skipstone"
+from skipstone.common.identifiers import CATALOG
 
 
 @dataclass
@@ -17,7 +16,7 @@ class SkipstoneCredentials(Credentials):
     The option `threads` is called `engine_threads`, since dbt has a `threads` of its own.
     """
 
-    database: str = DATABASE
+    database: str = CATALOG
     schema: str = "main"
     path: str = ""
     account: str | None = None
@@ -39,8 +38,8 @@ class SkipstoneCredentials(Credentials):
             raise DbtConfigError(
                 "The profile needs a path: a folder, s3://bucket/prefix or grpc://host:port."
             )
-        if self.database != DATABASE:
-            raise DbtConfigError(f'The database is always "{DATABASE}". Leave it out.')
+        if self.database != CATALOG:
+            raise DbtConfigError(f'The database is always "{CATALOG}". Leave it out.')
 
     @property
     def type(self) -> str:
@@ -49,7 +48,7 @@ class SkipstoneCredentials(Credentials):
     @property
     def unique_field(self) -> str:
         """What dbt's telemetry would hash to tell users apart. It is the same for all."""
-        return DATABASE
+        return CATALOG
 
     def _connection_keys(self) -> tuple[str, ...]:
         """Return the fields that `dbt debug` prints, and that Jinja's `target` has."""

@@ -17,7 +17,7 @@ from skipstone.server.postgres.rewrites import with_duckdb_literals
 from skipstone.sql.ast import Query, Statement
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser import clauses
-from skipstone.sql.parser.parser import split_script, transaction_modes
+from skipstone.sql.parser.parser import split_with_offsets, transaction_modes
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.quoting import identifier, identifiers
 
@@ -101,7 +101,7 @@ class CopyOut(Statement):
 def parse_commands(text: str) -> list[Statement]:
     """Return all statements of a script, so that a syntax error is raised before any runs."""
     statements = []
-    for each, _ in split_script(with_duckdb_literals(text)):
+    for each, _ in split_with_offsets(with_duckdb_literals(text)):
         reader = TokenReader(each)
         parse = _PARSERS.get(reader.next().keyword)
         statements += [found] if parse and (found := parse(reader)) else parse_script(each)

@@ -88,6 +88,8 @@ class PreparedStatement:
     def names_the_user(self) -> bool:
         """Whether it has `current_user` or the like, which DuckDB takes to be "duckdb"."""
         text = self.statement.text if self.statement else ""
+        if not any(each in text.upper() for each in USER_KEYWORDS):  # far quicker than tokenizing
+            return False
         return any(each.keyword in USER_KEYWORDS for each in tokenize(text))
 
     def known_types(self) -> dict[str, str]:

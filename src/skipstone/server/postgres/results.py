@@ -106,10 +106,6 @@ class RowSender:
             reader, self._ready = rows.project(form.select_list), []
             self._pending = session.results.add(PendingResult(rows, reader, True, seconds))
 
-    @property
-    def is_finished(self) -> bool:
-        return self._pending is None and not len(self._ready)
-
     def send(self, channel: Channel, limit: int | None, is_cancelled: IsCancelled) -> int:
         """Send up to `limit` rows, or with None all that are left. Return their number."""
         count, batches = 0, self._batches(is_cancelled)

@@ -179,7 +179,9 @@ class Runner:
                 with suppress(ProgrammingError):  # the rewritten text may not be valid
                     prepared.adopt_types(signature(text).parameters)
             if None in prepared.types:
-                prepared.adopt_types(signature(prepared.typed_text()).parameters)
+                prepared.adopt_types((found := signature(prepared.typed_text())).parameters)
+                if not prepared.may_have_rows:  # with no columns to type, one binding is enough
+                    prepared.signature = found
         prepared.types = [each or pg_types.TEXT for each in prepared.types]
         prepared.signature = prepared.signature or signature(prepared.typed_text())
 

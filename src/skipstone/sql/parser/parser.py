@@ -44,7 +44,7 @@ def parse(text: str) -> tuple[st.Statement, ...]:
 
 
 def _parse(text: str) -> tuple[st.Statement, ...]:
-    statements, at, pieces = [], 0, split_script(text)
+    statements, at, pieces = [], 0, split_with_offsets(text)
     for number, (statement_text, after) in enumerate(pieces, 1):
         original = text[at:after] if number < len(pieces) else text[at:]
         statements.append(replace(_statement(TokenReader(statement_text)), original=original))
@@ -55,7 +55,7 @@ def _parse(text: str) -> tuple[st.Statement, ...]:
 _parse_cached = lru_cache(maxsize=256)(_parse)
 
 
-def split_script(text: str) -> list[tuple[str, int]]:
+def split_with_offsets(text: str) -> list[tuple[str, int]]:
     """Return the text of each statement, with the offset after its semicolon."""
     statements = []
     start, end, depth = None, 0, 0

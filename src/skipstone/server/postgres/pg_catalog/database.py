@@ -21,7 +21,7 @@ from skipstone.server.postgres.settings import VERSION, Settings
 from skipstone.server.postgres.values.pg_types import with_oids
 from skipstone.server.session import ServerSession
 from skipstone.sql.lexer.parameters import Params
-from skipstone.sql.parser.parser import split_script
+from skipstone.sql.parser.parser import split_with_offsets
 from skipstone.statements.auth.function_allowlist import check_allowed
 from skipstone.statements.context.transaction_context import TransactionContext
 
@@ -103,7 +103,7 @@ class CatalogDatabase:
         )
         with engine.cursor() as cursor:
             script = resources.files(__package__).joinpath("schema.sql").read_text()
-            for statement, _ in split_script(script):
+            for statement, _ in split_with_offsets(script):
                 cursor.run(statement)
         engine.enter_sandbox([])
         return engine

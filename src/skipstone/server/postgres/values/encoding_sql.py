@@ -5,6 +5,7 @@ Each function takes the SQL of a value, and gives NULL for NULL.
 
 from __future__ import annotations
 
+from skipstone.model.values.sort_keys import decimal_size
 from skipstone.model.values.types import SqlType
 from skipstone.server.postgres.values import pg_types as pg
 from skipstone.server.postgres.values.pg_types import pg_type_of
@@ -82,7 +83,9 @@ def as_binary(value: str, type_: SqlType) -> str:
 
 def _has_no_whole_digit(type_: SqlType) -> bool:
     """Whether DuckDB prints the type's values with no digit before the point, as in `.5`."""
-    precision, scale = divmod(pg.modifier_of(type_) - 4, 1 << 16)
+    if type_.id != "decimal":
+        return False
+    precision, scale = decimal_size(type_.text)
     return precision == scale
 
 

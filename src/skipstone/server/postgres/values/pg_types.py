@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from skipstone.model.values.sort_keys import decimal_size
 from skipstone.model.values.types import SqlType
 
 
@@ -110,5 +110,5 @@ def modifier_of(type_: SqlType) -> int:
     """Return the *type modifier*, which has a decimal's precision and scale, or else -1."""
     if type_.id != "decimal":
         return -1
-    precision, scale = map(int, re.findall("[0-9]+", type_.text))
+    precision, scale = decimal_size(type_.text)
     return (precision << 16 | scale) + 4
