@@ -280,3 +280,11 @@ def test_current_user_is_the_user_or_is_refused(pg):
     assert pg.execute("SELECT current_user").fetchone() == ("boss",)
     with pytest.raises(errors.FeatureNotSupported):
         pg.execute("SELECT current_user FROM t")
+
+
+def test_a_rollback_to_a_reused_name_closes_the_cursors_since_the_older_savepoint(pg):
+    cursor = "DECLARE newer CURSOR FOR SELECT 7"
+    for each in ("BEGIN", "SAVEPOINT a", cursor, "SAVEPOINT a", "RELEASE a", "ROLLBACK TO a"):
+        pg.execute(each)
+    with pytest.raises(errors.InvalidCursorName):
+        pg.execute("FETCH ALL FROM newer")

@@ -10,7 +10,6 @@ from functools import cached_property, partial
 
 import pyarrow as pa
 
-from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns
 from skipstone.errors import AccessError, NotSupportedError, ProgrammingError
 from skipstone.model.values.types import VARCHAR
@@ -58,7 +57,6 @@ class Runner:
         self.settings, self.transactions = settings.Settings(), Transactions(session)
         self.statements: dict[str, PreparedStatement] = {}
         self.portals: dict[str, Portal] = {}
-        self._open_at_savepoint: dict[str, set[Portal]] = {}
         self._at_login: dict[str, str] = {}
         self._deadline = 0.0
         self._is_asked_to_cancel = False
@@ -201,7 +199,8 @@ class Runner:
             case st.EndTransaction():
                 portal.tag = "COMMIT" if transactions.end(statement.commits) else "ROLLBACK"
             case st.Savepoint():
-                self._use_savepoint(statement, portal)
+                close_newer = partial(self._close_newer_portals, set(self.portals.values()))
+                transactions.use_savepoint(statement.verb, statement.name, close_newer)
             case commands.SetTransaction(read_only=read_only):
                 if read_only is not None:
                     transactions.set_access(read_only)
@@ -235,7 +234,6 @@ class Runner:
         if isinstance(statement, st.Set | commands.SetParameter | commands.Discard):
             self._report_parameters()
         if transactions.ended != ended:
-            self._open_at_savepoint.clear()
             self._close_portals(even_held=False)
 
     def _run_on_lake(self, portal: Portal, statement: st.Statement, is_alone: bool) -> None:
@@ -255,15 +253,11 @@ class Runner:
         if prepared.may_have_rows and not result.is_receipt:
             portal.rows = result.rows
 
-    def _use_savepoint(self, statement: st.Savepoint, running: Portal) -> None:
-        self.transactions.use_savepoint(statement.verb, statement.name)
-        name = fold_case(statement.name)
-        if statement.verb == "SAVEPOINT":
-            self._open_at_savepoint[name] = set(self.portals.values())
-        elif _rolls_back(statement):
-            kept = self._open_at_savepoint[name] | {running}
-            for each in [name for name, portal in self.portals.items() if portal not in kept]:
-                self.close_portal(each)
+    def _close_newer_portals(self, older: set[Portal]) -> None:
+        """Close the portals since a savepoint, but for that of the ROLLBACK TO which is running."""
+        for name, portal in list(self.portals.items()):
+            if portal not in older and not _rolls_back(portal.prepared.statement):
+                self.close_portal(name)
 
     def _start_sending(
         self, portal: Portal, prepared: PreparedStatement, codes: Sequence[int]
@@ -384,7 +378,7 @@ class Runner:
         self._reported = now
 
 
-def _rolls_back(statement: st.Statement) -> bool:
+def _rolls_back(statement: st.Statement | None) -> bool:
     return isinstance(statement, st.Savepoint) and statement.verb == "ROLLBACK"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 
 from skipstone.server.postgres.sqlstates import ProtocolError
 from skipstone.server.session import ServerSession
@@ -69,10 +70,10 @@ class Transactions:
         else:
             raise ProtocolError("25001", "SET TRANSACTION must come before any statement.")
 
-    def use_savepoint(self, verb: str, name: str) -> None:
+    def use_savepoint(self, verb: str, name: str, on_rollback: Callable[[], None]) -> None:
         if self.status == b"I" or self.is_implicit:
             raise ProtocolError("25P01", "No transaction is open. BEGIN starts one.")
-        self.scope.use_savepoint(verb, name)
+        self.scope.use_savepoint(verb, name, on_rollback)
         self.status, self._is_unused = b"T", False
 
     def end(self, commits: bool) -> bool:

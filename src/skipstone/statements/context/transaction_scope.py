@@ -57,7 +57,7 @@ class TransactionScope:
         self._outer = outer
         self._context: TransactionContext | None = None
         self._has_failed = False
-        self._savepoints: list[tuple[str, Callable[[], None]]] = []
+        self._savepoints: list[tuple[str, list[Callable[[], None]]]] = []
 
     @property
     def is_open(self) -> bool:
@@ -112,23 +112,28 @@ class TransactionScope:
         if commits:
             _maintain_after_commit(context)
 
-    def use_savepoint(self, verb: str, name: str) -> None:
-        """Run SAVEPOINT, RELEASE or ROLLBACK TO. The last lets a failed transaction go on."""
+    def use_savepoint(self, verb: str, name: str, *also: Callable[[], None]) -> None:
+        """Run SAVEPOINT, RELEASE or ROLLBACK TO. The last lets a failed transaction go on.
+
+        Args:
+            also: For SAVEPOINT, the caller's own functions for each ROLLBACK TO it to run.
+        """
         if self._context is None:
             if self._outer is None:
                 raise ProgrammingError("No transaction is open. BEGIN starts one.")
-            self._outer().use_savepoint(verb, name)
+            self._outer().use_savepoint(verb, name, *also)
             return
         if verb != "ROLLBACK":
             self._check_not_failed()
         self._has_failed = True  # until this succeeds
         places = [at for at, (each, _) in enumerate(self._savepoints) if each == name]
         if verb == "SAVEPOINT":
-            self._savepoints.append((name, self._context.savepoint()))
+            self._savepoints.append((name, [self._context.savepoint(), *also]))
         elif not places:
             raise ProgrammingError(f'Savepoint "{name}" does not exist.')
         elif verb == "ROLLBACK":
-            self._savepoints[places[-1]][1]()
+            for roll_back in self._savepoints[places[-1]][1]:
+                roll_back()
             del self._savepoints[places[-1] + 1 :]
         else:
             del self._savepoints[places[-1] :]
